@@ -1,0 +1,213 @@
+//! `claim`: wait for devices, make them ready, and hand them over.
+
+use std::collections::BTreeSet;
+
+use super::attempt::{Applicant, Outcome};
+use super::discover::{Haste, Sight};
+use super::job::Pulse;
+use super::turn::Turn;
+use super::{Broker, ClaimView, refusal};
+use crate::config::Config;
+use crate::error::{Code, Error, Result};
+use crate::home;
+use crate::host::Bell;
+use crate::model::{
+    Claim, ClaimId, Class, DeviceId, EndReason, NameGlob, Need, Now, OsRange, Process, Request, Task,
+};
+use crate::store::Tx;
+
+/// A caller's conditions, as the front doors take them: for one device, or a list of needs.
+#[derive(Default)]
+pub struct Choice {
+    pub class: Option<Class>,
+    pub device: Option<DeviceId>,
+    pub name: Option<NameGlob>,
+    pub os: Option<OsRange>,
+    pub needs: Vec<Need>,
+    pub erase: bool,
+}
+
+/// Claims that are ready, but that end with this process until they are confirmed.
+#[must_use]
+pub struct Handover {
+    claims: Vec<Claim>,
+    pub views: Vec<ClaimView>,
+}
+
+impl Broker {
+    pub fn needs(&self, choice: Choice) -> Result<Vec<Need>> {
+        let Choice { class, device, name, os, needs, erase } = choice;
+        if needs.is_empty() {
+            let class = match (class, &device) {
+                (Some(class), _) => class,
+                (None, Some(device)) => self.find_devices(device)?.swap_remove(0).class,
+                (None, None) => Class::IOS,
+            };
+            return Ok(vec![Need { class, name, os, device, erase }]);
+        }
+        if class.is_some() || device.is_some() || name.is_some() || os.is_some() {
+            let cause = Code::Usage
+                .because("a need carries its own conditions, so it can't go with class, device, name or os");
+            return Err(cause.hint("put them in the need, as in ios,name=iPad*,os=18"));
+        }
+        if needs.len() > Request::MAX_NEEDS {
+            let cause =
+                format!("a request takes at most {} devices, not {}", Request::MAX_NEEDS, needs.len());
+            return Err(Code::Usage.because(cause).hint("ask for fewer"));
+        }
+        Ok(needs.into_iter().map(|need| Need { erase, ..need }).collect())
+    }
+
+    pub fn claim(&self, request: &Request) -> Result<Handover> {
+        let mut applicant = Applicant::arrive(request, &*self.machine);
+        let claims = self.acquire(&mut applicant).inspect_err(|error| {
+            // A row that can't be removed goes silent, and so holds nobody up.
+            if applicant.is_queued && error.code != Code::Storage {
+                let why = if error.code == Code::Interrupted { "interrupted" } else { "failed" };
+                let _ = self.decide(|turn| applicant.leave(turn, why));
+            }
+        })?;
+        self.make_ready(claims, request)
+    }
+
+    /// Lets the claims outlive this process. With a `command`, that becomes their holder.
+    pub fn confirm(&self, handover: &Handover, command: Option<Process>) -> Result<()> {
+        self.decide(|turn| {
+            if command.is_some() {
+                turn.stir();
+            }
+            turn.update_all(&handover.claims, |claim| {
+                claim.maker = None;
+                claim.holder = command.or(claim.holder);
+            })
+        })
+        .map(drop)
+    }
+
+    /// Gives back claims that could not be handed over.
+    pub fn withdraw(&self, handover: &Handover) {
+        self.abandon(&handover.claims);
+    }
+
+    fn acquire(&self, applicant: &mut Applicant) -> Result<Vec<Claim>> {
+        let mut bell = None;
+        loop {
+            self.check_interrupt()?;
+            let config = self.config()?;
+            let outcome = match self.look_for(applicant, &config)? {
+                Some(refusal) => self.decide(|turn| applicant.refuse(turn, refusal))?,
+                None => self.decide(|turn| {
+                    let outcome = applicant.attempt(turn)?;
+                    // Hung before the row is committed, so that no ring can be missed.
+                    if applicant.is_queued && bell.is_none() {
+                        bell = Some(self.hang_bell(applicant)?);
+                    }
+                    Ok(outcome)
+                })?,
+            };
+            match (outcome, &bell) {
+                (Outcome::Granted(grant), _) => {
+                    grant.warnings.iter().for_each(|warning| self.warn(warning));
+                    return Ok(grant.claims);
+                }
+                (Outcome::Refused(refusal), _) => return Err(refusal),
+                (Outcome::Chore(chore), _) => drop(self.perform(chore, &self.pulse_of(applicant))?),
+                (Outcome::Blocked(_), Some(bell)) if self.interrupt.is_away() => {
+                    self.stand_aside(applicant, bell)?
+                }
+                (Outcome::Blocked(vigil), Some(bell)) => self.keep_vigil(applicant, vigil, bell, &config)?,
+                (Outcome::Blocked(_), None) => return Err(Code::Internal.because("a waiter has no bell")),
+            }
+        }
+    }
+
+    /// Refreshes the classes that the applicant needs. Gives the refusal if one of them can't exist.
+    pub(super) fn look_for(&self, applicant: &mut Applicant, config: &Config) -> Result<Option<Error>> {
+        let classes: BTreeSet<_> = applicant.request.needs.iter().map(|need| &need.class).collect();
+        if let Some(unknown) = classes.iter().find(|class| !config.has_class(class)) {
+            return Ok(Some(refusal::unknown_class(config, unknown)));
+        }
+        let mut stale = Vec::new();
+        for class in classes.into_iter().filter(|class| config.capacity(class) > 0) {
+            match self.refresh(config, class, Haste::Patient, &self.pulse_of(applicant))? {
+                Sight::Fresh => {}
+                Sight::Cached => stale.push(class.clone()),
+                Sight::NotInstalled(refusal) => return Ok(Some(refusal)),
+            }
+        }
+        applicant.stale = stale;
+        Ok(None)
+    }
+
+    /// Keeps the applicant's place while it is busy with something slow.
+    fn pulse_of<'a>(&'a self, applicant: &'a Applicant) -> Pulse<'a> {
+        Pulse::new(self, || {
+            let keeps_place = applicant.is_queued && !self.interrupt.is_away();
+            if keeps_place { self.decide(|turn| turn.hear(&applicant.waiter)) } else { Ok(()) }
+        })
+    }
+
+    fn hang_bell(&self, applicant: &Applicant) -> Result<Bell> {
+        home::create_private(&self.home.bells())?;
+        let path = self.home.bells().join(applicant.waiter.id.as_str());
+        Bell::hang(path.clone()).map_err(|cause| home::failure("create", &path, &cause))
+    }
+
+    /// Erases and boots as asked. If anything fails, no claim is left.
+    pub(super) fn make_ready(&self, claims: Vec<Claim>, request: &Request) -> Result<Handover> {
+        let mut steps = Vec::new();
+        for (claim, need) in claims.iter().zip(&request.needs) {
+            if !claim.class.is_declared() {
+                steps.extend(
+                    [(need.erase, Task::Erase), (request.boot, Task::Boot)]
+                        .into_iter()
+                        .filter_map(|(asked, task)| asked.then_some((claim, task))),
+                );
+            } else if need.erase {
+                self.warn(&format!("{} is a declared device, so there is nothing to erase", claim.device));
+            }
+        }
+        let handover = || {
+            if steps.is_empty() {
+                return self.store.read(|tx| Handover::of(claims.clone(), tx, &self.machine.now()));
+            }
+            steps
+                .iter()
+                .try_for_each(|&(claim, task)| self.prepare(claim, task, &claims, request.headless))?;
+            // The claims may have been ended meanwhile. If not, their TTL starts now.
+            self.decide(|turn| {
+                let claims =
+                    turn.update_all(&claims, |claim| claim.extend(claim.ttl.duration(), &turn.now))?;
+                Handover::of(claims, turn.tx, &turn.now)
+            })
+        };
+        handover()
+            .and_then(|handover| self.check_interrupt().map(|()| handover))
+            .inspect_err(|_| self.abandon(&claims))
+    }
+
+    /// What can't be ended here ends with this process.
+    fn abandon(&self, claims: &[Claim]) {
+        let ids: Vec<ClaimId> = claims.iter().map(|claim| claim.id.clone()).collect();
+        let _ = self.end_claims(&ids, EndReason::Released);
+    }
+}
+
+impl Handover {
+    fn of(claims: Vec<Claim>, tx: &Tx, now: &Now) -> Result<Self> {
+        let views = claims.iter().map(|claim| ClaimView::load(claim, tx, now)).collect::<Result<_>>()?;
+        Ok(Self { claims, views })
+    }
+}
+
+impl Turn<'_> {
+    /// Changes claims that must all still be live.
+    pub fn update_all(&self, claims: &[Claim], change: impl Fn(&mut Claim)) -> Result<Vec<Claim>> {
+        let update = |claim: &Claim| {
+            let mut claim = self.live_claim(&claim.id)??;
+            change(&mut claim);
+            self.tx.update_claim(&claim).map(|_| claim)
+        };
+        claims.iter().map(update).collect()
+    }
+}

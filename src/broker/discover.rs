@@ -1,0 +1,209 @@
+//! Keeping the table of devices true, at the least cost: from files if they suffice, else from the tool.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::job::Pulse;
+use super::turn::Turn;
+use super::{Broker, tool_failure};
+use crate::config::Config;
+use crate::error::{Code, Error, Result};
+use crate::model::{Class, Device, DeviceId, Now, Status};
+use crate::platform::{Listing, NotInstalled, Platform};
+use crate::store::{Listed, Tx};
+
+/// The files can't show everything, such as a runtime that was removed.
+const ASK_EVERY: Duration = Duration::from_mins(5);
+const LIMIT_WITH_CACHE: Duration = Duration::from_secs(10);
+pub const LIMIT_WITHOUT_CACHE: Duration = Duration::from_secs(45);
+
+/// How long to wait for a tool when there is a cached list to fall back on.
+#[derive(Clone, Copy)]
+pub enum Haste {
+    Patient,
+    /// For somebody who mainly wants to see the claims.
+    Hurried,
+}
+
+pub enum Sight {
+    Fresh,
+    Cached,
+    /// The refusal for a claim in this class.
+    NotInstalled(Error),
+}
+
+/// What the table holds of a class.
+#[derive(PartialEq)]
+enum Table {
+    Current,
+    Dated,
+    Empty,
+}
+
+impl Broker {
+    /// The platform of a class, for work on one device.
+    pub(super) fn platform(&self, tx: &Tx, class: &Class) -> Result<Box<dyn Platform>> {
+        Ok(self.platforms.of(class, &[], tx.listed(class)?.map(|listed| listed.memo)))
+    }
+
+    pub(super) fn refresh(
+        &self,
+        config: &Config,
+        class: &Class,
+        haste: Haste,
+        pulse: &Pulse,
+    ) -> Result<Sight> {
+        let arrived = self.machine.now();
+        let limit = match (self.refresh_from_files(config, class, &arrived)?, haste) {
+            (Table::Current, _) => return Ok(Sight::Fresh),
+            (Table::Empty, _) => LIMIT_WITHOUT_CACHE,
+            (Table::Dated, Haste::Patient) => LIMIT_WITH_CACHE,
+            (Table::Dated, Haste::Hurried) => Duration::from_secs(2),
+        };
+        let began = Instant::now();
+        // Callers take turns, so that one answer serves all who came before it was asked for.
+        let lock = format!("listing-{}", if class.is_declared() { "declared" } else { class.as_str() });
+        let _turn = self.home.lock(&lock, limit.min(LIMIT_WITH_CACHE), || pulse.beat())?;
+        let table = self.refresh_from_files(config, class, &arrived)?;
+        if table == Table::Current {
+            return Ok(Sight::Fresh);
+        }
+
+        let asked = self.machine.now();
+        let answer = match limit.checked_sub(began.elapsed()) {
+            Some(left) => self.ask(config, class, left, pulse),
+            None => Err(anyhow::anyhow!("the tool has not answered another simbroker either")),
+        };
+        match answer {
+            Ok(listing) => {
+                self.decide(|turn| turn.record_listing(class, listing, &asked, None)).map(|()| Sight::Fresh)
+            }
+            Err(cause) => self.do_without(class, cause, table == Table::Dated),
+        }
+    }
+
+    fn refresh_from_files(&self, config: &Config, class: &Class, arrived: &Now) -> Result<Table> {
+        let Some(listed) = self.store.read(|tx| tx.listed(class))? else { return Ok(Table::Empty) };
+        let now = self.machine.now();
+        if now.awake.is_within(ASK_EVERY, listed.asked) && now.wall.is_within(ASK_EVERY, listed.asked_at) {
+            let platform = self.platforms.of(class, config.declared(class), Some(listed.memo.clone()));
+            let is_shared = !class.is_declared() && (arrived.awake..=now.awake).contains(&listed.began);
+            if is_shared || platform.is_unchanged() {
+                return Ok(Table::Current);
+            }
+            if let Some(listing) = platform.read_files(&self.store.read(|tx| tx.devices(class))?) {
+                return self
+                    .decide(|turn| turn.record_listing(class, listing, &now, Some(&listed)))
+                    .map(|()| Table::Current);
+            }
+        }
+        Ok(Table::Dated)
+    }
+
+    /// Asks the tool, and records nothing.
+    pub(super) fn ask(
+        &self,
+        config: &Config,
+        class: &Class,
+        limit: Duration,
+        pulse: &Pulse,
+    ) -> anyhow::Result<Listing> {
+        let (listed, known) = self.store.read(|tx| Ok((tx.listed(class)?, tx.devices(class)?)))?;
+        self.platforms
+            .of(class, config.declared(class), listed.map(|listed| listed.memo))
+            .ask(&known, limit, pulse)
+    }
+
+    /// "Could not ask" is never "no devices".
+    fn do_without(&self, class: &Class, cause: anyhow::Error, has_cache: bool) -> Result<Sight> {
+        if !has_cache && let Some(NotInstalled(refusal)) = cause.downcast_ref() {
+            return Ok(Sight::NotInstalled(refusal.clone()));
+        }
+        let error = tool_failure(cause);
+        if error.code != Code::Device {
+            return Err(error);
+        }
+        let cause = format!("can't list the {class} devices: {error}");
+        if has_cache {
+            self.warn(&format!("{cause}; using the cached list"));
+            return Ok(Sight::Cached);
+        }
+        Err(Code::Device
+            .because(cause)
+            .hint(error.hint.unwrap_or_else(|| "try again, or run `simbroker doctor`".into())))
+    }
+
+    /// The devices with this id or name, in whichever class has any. Tools are asked only if none is known.
+    pub(super) fn find_devices(&self, called: &DeviceId) -> Result<Vec<Device>> {
+        let config = self.config()?;
+        let (declared, discovered): (Vec<_>, Vec<_>) =
+            config.classes().into_iter().partition(Class::is_declared);
+        // Each class with whether to refresh it first, cheapest first.
+        let places = [(&declared, true), (&discovered, false), (&discovered, true)];
+        let mut failure = None;
+        for (class, refreshed) in
+            places.into_iter().flat_map(|(classes, it)| classes.iter().map(move |class| (class, it)))
+        {
+            if refreshed {
+                failure = self.refresh(&config, class, Haste::Patient, &Pulse::plain(self)).err().or(failure);
+            }
+            let mut devices = self.store.read(|tx| tx.devices(class))?;
+            devices.retain(|device| device.is_called(called));
+            if !devices.is_empty() {
+                return Ok(devices);
+            }
+        }
+        let unknown = Code::NoMatch.because(format!("no device has the id or name \"{called}\""));
+        Err(failure.unwrap_or_else(|| unknown.hint("`simbroker devices` lists them all")))
+    }
+}
+
+impl Turn<'_> {
+    /// Takes in a listing that was begun at `began`. One read from files names the tool's listing that it `extends`.
+    pub fn record_listing(
+        &self,
+        class: &Class,
+        listing: Listing,
+        began: &Now,
+        extends: Option<&Listed>,
+    ) -> Result<()> {
+        let is_newer = |time| began.awake < time && time <= self.now.awake;
+        if self.tx.listed(class)?.is_some_and(|listed| is_newer(listed.began)) {
+            return Ok(());
+        }
+        // A claim that should have ended must not make a new boot ours.
+        self.sweep()?;
+        let mut known: HashMap<_, _> =
+            self.tx.devices(class)?.into_iter().map(|it| (it.id.clone(), it)).collect();
+        for sighting in listing.devices {
+            let before = known.remove(&sighting.id);
+            let mut device =
+                before.clone().unwrap_or_else(|| Device::first_seen(class.clone(), sighting.clone()));
+            (device.name, device.os, device.version) = (sighting.name, sighting.os, sighting.version);
+            if !device.noted_at.is_some_and(is_newer) {
+                device.observe(sighting.status, began.wall);
+            }
+            if before.as_ref() != Some(&device) {
+                self.tx.save_device(&device)?;
+                self.stir();
+            }
+        }
+        for vanished in known.values().filter(|device| !device.noted_at.is_some_and(is_newer)) {
+            self.tx.delete_device(vanished)?;
+        }
+        let (asked, asked_at) =
+            extends.map_or((began.awake, began.wall), |listed| (listed.asked, listed.asked_at));
+        self.tx.save_listed(
+            class,
+            &Listed { began: began.awake, asked, asked_at, seen_at: self.now.wall, memo: listing.memo },
+        )
+    }
+
+    /// Takes in the status of one device, seen just now.
+    pub fn note(&self, class: &Class, id: &DeviceId, status: Status) -> Result<Option<Device>> {
+        self.change_device(class, id, |device| {
+            device.observe(status, self.now.wall);
+            device.noted_at = Some(self.now.awake);
+        })
+    }
+}

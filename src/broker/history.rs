@@ -1,0 +1,108 @@
+//! `history` and `stats`. They only read.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::Broker;
+use crate::error::Result;
+use crate::model::{Claim, ClaimId, Class, DeviceId, EndReason, Note, Obstacle, Timestamp, millis};
+use crate::store::{Filter, GaveUp, Usage};
+
+#[derive(Serialize)]
+pub struct History {
+    pub claims: Vec<PastClaim>,
+    pub gave_up: Vec<GaveUp>,
+}
+
+/// A row of the view `claim_history`, and a little more.
+#[derive(Serialize)]
+pub struct PastClaim {
+    pub claim_id: ClaimId,
+    pub udid: DeviceId,
+    pub device: String,
+    pub class: Class,
+    pub label: Note,
+    pub pid: Option<i32>,
+    pub hostname: String,
+    pub created_at: Timestamp,
+    pub expires_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    pub end_reason: Option<EndReason>,
+    pub waited_ms: i64,
+    pub held_ms: Option<i64>,
+    pub end_note: Option<String>,
+    pub warm: bool,
+    pub in_the_way: Vec<Obstacle>,
+}
+
+#[derive(Serialize)]
+pub struct Stats {
+    /// No earlier than the first claim on record.
+    pub since: Timestamp,
+    pub until: Timestamp,
+    pub classes: Vec<ClassStats>,
+}
+
+#[derive(Serialize)]
+pub struct ClassStats {
+    pub class: Class,
+    pub capacity: usize,
+    /// The time held, as a share of what today's capacity allows.
+    pub utilisation: Option<f64>,
+    #[serde(flatten)]
+    pub usage: Usage,
+}
+
+impl Broker {
+    pub fn now(&self) -> Timestamp {
+        self.machine.now().wall
+    }
+
+    pub fn history(&self, filter: &Filter) -> Result<History> {
+        self.store.read(|tx| {
+            let claims = tx.claim_history(filter)?.into_iter().map(PastClaim::from).collect();
+            Ok(History { claims, gave_up: tx.waits_given_up(filter)? })
+        })
+    }
+
+    pub fn stats(&self, period: Duration) -> Result<Stats> {
+        let (config, until) = (self.config()?, self.now());
+        self.store.read(|tx| {
+            let since = (until - period).max(tx.history_begins()?.unwrap_or(Timestamp(0))).min(until);
+            let mut classes = config.classes();
+            classes.extend(tx.classes_used(since)?.into_iter().filter(|class| !config.has_class(class)));
+            let of_class = |class: Class| {
+                let (usage, capacity) = (tx.usage(&class, since, until)?, config.capacity(&class));
+                let offered = millis(until.since(since)) as f64 * capacity as f64;
+                let utilisation = (offered > 0.0).then(|| usage.held_ms as f64 / offered);
+                Ok(ClassStats { class, capacity, utilisation, usage })
+            };
+            Ok(Stats { since, until, classes: classes.into_iter().map(of_class).collect::<Result<_>>()? })
+        })
+    }
+}
+
+impl From<Claim> for PastClaim {
+    fn from(claim: Claim) -> Self {
+        let ending = claim.ending.as_ref();
+        Self {
+            pid: claim.holder.map(|holder| holder.pid),
+            ended_at: ending.map(|ending| ending.at),
+            end_reason: ending.map(|ending| ending.reason.clone()),
+            held_ms: ending.map(|ending| millis(ending.held)),
+            end_note: ending.and_then(|ending| ending.note.clone()),
+            waited_ms: millis(claim.waited),
+            claim_id: claim.id,
+            udid: claim.device,
+            device: claim.device_name,
+            class: claim.class,
+            label: claim.label,
+            hostname: claim.hostname,
+            created_at: claim.created_at,
+            expires_at: claim.expires_at,
+            warm: claim.warm,
+            in_the_way: claim.in_the_way,
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The operations. Each has three beats:
+//!
+//! 1. **Look**, with no lock: read the config, discover devices.
+//! 2. **Decide**, in one transaction (a [`Turn`]): end what is due, grant, write the history.
+//! 3. **Act**, with no lock: boot, stop, erase, wake the waiters.
+//!
+//! A process may die between any two steps, so nothing relies on cleaning up after itself.
+
+mod attempt;
+mod board;
+mod ceiling;
+mod chores;
+mod claim;
+mod disable;
+mod discover;
+mod doctor;
+mod gc;
+mod history;
+mod job;
+mod list;
+mod prepare;
+mod provision;
+mod refusal;
+mod release;
+mod renew;
+mod revoke;
+mod shares;
+mod turn;
+mod view;
+mod wait;
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::fmt;
+use std::time::Duration;
+
+pub use chores::Stop;
+pub use claim::{Choice, Handover};
+pub use discover::Haste;
+pub use doctor::{Checkup, Verdict, examine};
+pub use gc::Collected;
+pub use history::{History, Stats};
+pub use provision::Provisioned;
+pub use release::Released;
+pub use view::{ClaimView, ClassView, DeviceView, Overview, WaiterView};
+
+use self::turn::Turn;
+use crate::config::Config;
+use crate::error::{Code, Error, Result};
+use crate::home::Home;
+use crate::host::{Interrupt, Machine, ThisMachine};
+use crate::model::brief;
+use crate::platform::{Installed, NotInstalled, Platforms};
+use crate::store::Store;
+
+/// Whoever the broker is working for.
+pub trait Audience {
+    fn warn(&self, text: &str);
+
+    /// Called again every few seconds, also when there is no news.
+    fn progress(&self, progress: &Progress);
+}
+
+/// What is being waited for.
+pub struct Progress {
+    pub news: String,
+    pub estimate: Option<Duration>,
+}
+
+impl Progress {
+    pub fn of(news: String) -> Self {
+        Self { news, estimate: None }
+    }
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.news)?;
+        self.estimate.iter().try_for_each(|&estimate| write!(f, "; about {} to go", brief(estimate)))
+    }
+}
+
+pub struct Broker {
+    home: Home,
+    store: Store,
+    machine: Box<dyn Machine>,
+    platforms: Box<dyn Platforms>,
+    audience: Box<dyn Audience>,
+    interrupt: Interrupt,
+    warned: RefCell<HashSet<String>>,
+}
+
+impl Broker {
+    pub fn new(home: Home, store: Store, audience: impl Audience + 'static, interrupt: Interrupt) -> Self {
+        Self {
+            machine: Box::new(ThisMachine { bells: home.bells() }),
+            platforms: Box::new(Installed(home.clone())),
+            audience: Box::new(audience),
+            warned: RefCell::default(),
+            home,
+            store,
+            interrupt,
+        }
+    }
+
+    pub fn interrupt(&self) -> &Interrupt {
+        &self.interrupt
+    }
+
+    /// The config as it is now.
+    fn config(&self) -> Result<Config> {
+        let config = Config::load(&self.home.config())?;
+        config.unknown.iter().for_each(|note| self.warn(note));
+        Ok(config)
+    }
+
+    /// Runs `decision` in one transaction, and then wakes the waiters whom it let move.
+    fn decide<T>(&self, decision: impl FnOnce(&Turn) -> Result<T>) -> Result<T> {
+        let config = self.config();
+        let (value, to_wake) = self.store.write(|tx| {
+            let turn = Turn::begin(tx, &*self.machine, &config);
+            Ok((decision(&turn)?, turn.waiters_to_wake()?))
+        })?;
+        to_wake.iter().for_each(|waiter| self.machine.ring(waiter));
+        Ok(value)
+    }
+
+    /// Says it once, however long the wait in which it keeps coming up.
+    fn warn(&self, text: &str) {
+        if self.warned.borrow_mut().insert(text.to_owned()) {
+            self.audience.warn(text);
+        }
+    }
+
+    fn check_interrupt(&self) -> Result<()> {
+        if self.interrupt.is_cancelled() { Err(Code::Interrupted.because("interrupted")) } else { Ok(()) }
+    }
+}
+
+/// What a platform reports is a device error, unless it only passes on one of the broker's own.
+fn tool_failure(cause: anyhow::Error) -> Error {
+    match cause.downcast() {
+        Ok(NotInstalled(refusal)) => Error { code: Code::Device, ..refusal },
+        Err(cause) => Error::classify(Code::Device, cause),
+    }
+}

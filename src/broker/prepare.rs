@@ -1,0 +1,97 @@
+//! Booting and erasing a device for the claim that holds it.
+
+use serde_json::json;
+
+use super::job::{Pulse, Work};
+use super::{Broker, Progress, tool_failure};
+use crate::error::{Code, Error, Result};
+use crate::model::{Chore, Claim, Device, EndReason, EventKind, Status, Task, Trouble, millis};
+use crate::platform::Platform;
+
+impl Broker {
+    /// Does `task` to the device of `claim`, which is one of `all` those granted together.
+    pub(super) fn prepare(&self, claim: &Claim, task: Task, all: &[Claim], headless: bool) -> Result<()> {
+        let (chore, device, platform) = self.decide(|turn| {
+            turn.update_all(all, |claim| claim.extend(task.allowance() + claim.ttl.duration(), &turn.now))?;
+            let (worker, due) = (Some(turn.machine.me()), turn.now.awake + task.allowance());
+            let chore = Chore { worker, due, ..turn.chore_for(claim, task) };
+            let device = turn.tx.device(&claim.class, &claim.device)?.ok_or_else(|| {
+                Code::Device
+                    .because(format!("{} vanished as it was granted", claim.device_name))
+                    .hint("claim again")
+            })?;
+            turn.tx.insert_chore(&chore)?;
+            Ok((chore, device, self.platform(turn.tx, &claim.class)?))
+        })?;
+
+        let began = self.machine.now().awake;
+        let news =
+            Progress::of(format!("{} {device}", if task == Task::Erase { "erasing" } else { "booting" }));
+        let report = || self.audience.progress(&news);
+        if task == Task::Erase || !device.is_running() {
+            report();
+        }
+        let pulse = Pulse::new(self, || {
+            report();
+            all.iter().try_for_each(|claim| self.peek(&claim.id))
+        });
+        let mut work = Work::new(chore, &pulse);
+        work.headless = headless;
+        let result = match task {
+            Task::Erase => self.erase(&device, &*platform, &work),
+            _ => platform.boot(&device, &work),
+        };
+
+        match result.map_err(tool_failure) {
+            Ok(status) => work.finish(|turn, chore| {
+                turn.note(&device.class, &device.id, status)?;
+                let detail = json!({ "duration_ms": millis(turn.now.awake.since(began)) });
+                if task == Task::Erase {
+                    turn.record(&EventKind::Erased.of_chore(chore, detail.clone()))?;
+                }
+                if work.has_launched.get() {
+                    turn.record(&EventKind::Booted.of_chore(chore, detail))?;
+                }
+                turn.change_device(&device.class, &device.id, |device| device.trouble = None).map(drop)
+            }),
+            Err(error) => Err(self.fail(claim, &*platform, &work, error)),
+        }
+    }
+
+    fn erase(&self, device: &Device, platform: &dyn Platform, work: &Work) -> anyhow::Result<Status> {
+        match work.note(platform.look(device, work)?)? {
+            Some(device) if device.is_started_outside() => {
+                anyhow::bail!("somebody has started it outside a claim")
+            }
+            Some(device) if device.is_running() => self.stop(&device, platform, work)?,
+            _ => {}
+        }
+        platform.erase(&Device { status: Status::DOWN, ..device.clone() }, work)
+    }
+
+    /// Closes the chore of a boot or erase that did not finish. If the device was at fault, its claim ends.
+    fn fail(&self, claim: &Claim, platform: &dyn Platform, work: &Work, mut error: Error) -> Error {
+        let device = self.store.read(|tx| tx.device(&claim.class, &claim.device)).unwrap_or_default();
+        let status = device.and_then(|device| platform.look(&device, &Pulse::plain(self)).ok());
+        let is_device_fault = error.code == Code::Device;
+        if is_device_fault {
+            let cause = format!("can't {} {}: {error}", work.chore().task, claim.device_name);
+            let hint = error
+                .hint
+                .unwrap_or_else(|| "claim again, and another device is tried first if one is free".into());
+            error = Code::Device.because(cause).hint(hint);
+        }
+        // If this fails too, the chore and the claim both lapse with this process.
+        let _ = work.finish(|turn, _| {
+            status.map(|status| turn.note(&claim.class, &claim.device, status)).transpose()?;
+            if is_device_fault && let Ok(claim) = turn.live_claim(&claim.id)? {
+                turn.change_device(&claim.class, &claim.device, |device| {
+                    device.trouble = Some(Trouble::BootFailed)
+                })?;
+                turn.end(claim, EndReason::BootFailed, Some(error.message.clone()))?;
+            }
+            Ok(())
+        });
+        error
+    }
+}

@@ -1,0 +1,133 @@
+//! `simbroker demo`: real simbroker processes, competing for declared devices in a temporary folder.
+
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, ensure};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::Context;
+use super::output::{self, BOLD, DIM, Page};
+use crate::error::Code;
+use crate::home::Home;
+use crate::host::{self, Interrupt, Signal};
+
+const CONFIG: &str = r#"{"devices": {"phone": ["phone-1", "phone-2", "phone-3"]}, "capacity": {"phone": 2}}"#;
+/// A pause for the reader.
+const BEAT: Duration = Duration::from_millis(500);
+
+pub fn run(context: &Context) -> crate::error::Result<()> {
+    context.interrupt.cancel_on_signals();
+    Ok(Stage::set(context.interrupt.clone())?.play()?)
+}
+
+struct Stage {
+    simbroker: PathBuf,
+    interrupt: Interrupt,
+    jobs: Vec<Child>,
+    folder: TempDir,
+}
+
+impl Stage {
+    fn set(interrupt: Interrupt) -> Result<Self> {
+        let folder = TempDir::with_prefix("simbroker-demo-").context("can't make a temporary folder")?;
+        std::fs::write(Home::at(folder.path()).config(), CONFIG).context("can't write the demo's config")?;
+        Ok(Self { simbroker: std::env::current_exe()?, interrupt, jobs: Vec::new(), folder })
+    }
+
+    fn play(&mut self) -> Result<()> {
+        self.say("1.", "Three make-believe phones, room for two at once, and four jobs that each want one.")?;
+        let labels = ["ci-job", "agent-1", "agent-2", "terminal"];
+        for (started, label) in labels.into_iter().enumerate() {
+            self.start_job(label)?;
+            self.until(|list| count(list, "claims") + count(list, "waiters") > started)?;
+        }
+        self.show(&["list", "--class", "phone"])?;
+
+        self.say("2.", "A caller that won't wait is told who is in the way.")?;
+        self.show(&["claim", "--class", "phone"])?;
+
+        self.say(
+            "3.",
+            "ci-job is killed with SIGKILL. There is no daemon, yet its phone goes to the next in line.",
+        )?;
+        let run = host::identify(self.jobs[0].id() as i32).context("ci-job has ended by itself")?;
+        host::signal(run, Signal::SIGKILL);
+        self.until(|list| count(list, "waiters") == 1)?;
+        self.show(&["list", "--class", "phone"])?;
+
+        self.say("4.", "The others finish, and the history has it all.")?;
+        for job in &mut self.jobs {
+            // This closes the job's input, which ends its `cat`.
+            job.wait()?;
+        }
+        self.show(&["history"])
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(&self.simbroker);
+        host::detach(command.args(arguments).env("SIMBROKER_HOME", self.folder.path()));
+        command
+    }
+
+    fn start_job(&mut self, label: &str) -> Result<()> {
+        let arguments = ["run", "--class", "phone", "--label", label, "--", "cat"];
+        echo(&arguments, " &")?;
+        self.jobs.push(self.command(&arguments).stdin(Stdio::piped()).stderr(Stdio::null()).spawn()?);
+        Ok(())
+    }
+
+    fn until(&self, holds: impl Fn(&Value) -> bool) -> Result<()> {
+        let began = Instant::now();
+        loop {
+            let list = self.command(&["list", "--class", "phone", "--json"]).output()?;
+            if holds(
+                &serde_json::from_slice(&list.stdout)
+                    .with_context(|| String::from_utf8_lossy(&list.stderr).into_owned())?,
+            ) {
+                return Ok(());
+            }
+            ensure!(began.elapsed() < Duration::from_secs(20), "the demo's jobs have stalled");
+            self.pause(Duration::from_millis(20))?;
+        }
+    }
+
+    fn show(&self, arguments: &[&str]) -> Result<()> {
+        echo(arguments, "")?;
+        self.command(arguments).stderr(std::io::stdout()).status()?;
+        self.pause(BEAT)?;
+        Ok(output::print("\n")?)
+    }
+
+    fn say(&self, step: &str, text: &str) -> Result<()> {
+        let mut page = Page::default();
+        page.tagged(BOLD, step, text);
+        output::print(&page.0)?;
+        self.pause(BEAT / 2)
+    }
+
+    fn pause(&self, span: Duration) -> Result<()> {
+        std::thread::sleep(span);
+        ensure!(!self.interrupt.is_cancelled(), Code::Interrupted.because("interrupted"));
+        Ok(())
+    }
+}
+
+impl Drop for Stage {
+    /// The jobs go before the folder does.
+    fn drop(&mut self) {
+        for job in &mut self.jobs {
+            let _ = job.kill().and_then(|()| job.wait());
+        }
+    }
+}
+
+fn echo(arguments: &[&str], suffix: &str) -> Result<()> {
+    Ok(output::print(&format!("{DIM}$ simbroker {}{suffix}{DIM:#}\n", arguments.join(" ")))?)
+}
+
+fn count(list: &Value, field: &str) -> usize {
+    list[field].as_array().map_or(0, Vec::len)
+}

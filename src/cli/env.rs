@@ -1,0 +1,51 @@
+//! Claims as environment variables, for `claim --env` and for the command of `run`.
+
+use crate::broker::ClaimView;
+use crate::error::Code;
+use crate::model::{Class, printable};
+
+const NAMES: [&str; 5] =
+    ["SIMBROKER_CLAIM_ID", "SIMBROKER_UDID", "SIMBROKER_DEVICE", "SIMBROKER_CLASS", "ANDROID_SERIAL"];
+
+/// The variables to set, and with no value those to unset. `numbered` adds a set for each claim.
+pub fn variables(claims: &[ClaimView], numbered: bool) -> Vec<(String, Option<String>)> {
+    let first = claims.first().map(|claim| (claim, String::new()));
+    let each =
+        claims.iter().zip(1..).filter(|_| numbered).map(|(claim, number)| (claim, format!("_{number}")));
+    let mut variables = Vec::new();
+    for (claim, suffix) in first.into_iter().chain(each) {
+        let always = [
+            claim.claim_id.to_string(),
+            claim.udid.to_string(),
+            claim.device.clone(),
+            claim.class.to_string(),
+        ];
+        // For an emulator that is not booted, a serial left by an earlier claim would be somebody else's.
+        let serial = (claim.class == Class::ANDROID).then(|| claim.serial.clone());
+        let values = always.into_iter().map(Some).chain(serial);
+        variables.extend(NAMES.iter().zip(values).map(|(name, value)| (format!("{name}{suffix}"), value)));
+    }
+    variables
+}
+
+pub fn exports(claims: &[ClaimView], numbered: bool, for_terminal: bool) -> String {
+    let line = |(name, value): (String, Option<String>)| match value {
+        Some(value) => {
+            let value = if for_terminal { printable(&value) } else { value };
+            format!("export {name}='{}';\n", value.replace('\'', r"'\''"))
+        }
+        None => format!("unset {name};\n"),
+    };
+    variables(claims, numbered).into_iter().map(line).collect()
+}
+
+/// Shell that makes `eval` fail, and leaves no earlier claim's device to be driven by mistake.
+pub fn refusal(code: Code) -> String {
+    let is_numbered = |variable: &String| {
+        let (name, number) = variable.rsplit_once('_').unwrap_or_default();
+        NAMES.contains(&name) && number.bytes().all(|digit| digit.is_ascii_digit())
+    };
+    let set = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    let names: Vec<_> = NAMES.map(String::from).into_iter().chain(set.filter(is_numbered)).collect();
+    format!("unset {}; (exit {})\n", names.join(" "), code.exit_status())
+}

@@ -1,0 +1,85 @@
+//! `simbroker list`
+
+use super::output::{BOLD, Page, tail};
+use super::{Context, devices};
+use crate::broker::{ClaimView, ClassView, DeviceView, Haste, Overview, WaiterView};
+use crate::error::Result;
+use crate::model::{Class, Priority, State, brief, listed};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  simbroker list\n  simbroker list --class ios --json")]
+pub struct Args {
+    /// Only this class
+    #[arg(long)]
+    class: Option<Class>,
+}
+
+pub fn run(args: &Args, context: &Context) -> Result<()> {
+    context
+        .out
+        .show(&context.interruptible_broker()?.overview(args.class.as_ref(), Haste::Hurried)?, describe)
+}
+
+fn describe(overview: &Overview) -> Page {
+    let mut page = Page::default();
+    for ClassView { class, capacity, held, free } in &overview.classes {
+        let devices: Vec<_> = overview.devices.iter().filter(|device| device.class == *class).collect();
+        if devices.is_empty() && *held == 0 {
+            continue;
+        }
+        page.gap();
+        page.tagged(BOLD, &format!("{class}:"), format!("{held} of {capacity} held, {free} free"));
+        let claims = overview.claims.iter().filter(|claim| claim.class == *class);
+        page.table(["DEVICE", "HOLDER", "FOR", "LEFT", "CLAIM"], claims.map(claim_row));
+
+        let unheld = || devices.iter().filter(|device| device.claim_id.is_none());
+        let is_plain = |device: &DeviceView| device.in_pool && devices::remarks(device).is_empty();
+        let mut available: Vec<_> = unheld().filter(|device| is_plain(device)).collect();
+        available.sort_by_key(|device| device.state != State::Booted);
+        if !available.is_empty() {
+            let name = |device: &&&DeviceView| match device.state {
+                State::Booted => format!("{} (warm)", device.name),
+                _ => device.name.clone(),
+            };
+            page.line(format!("Not held: {}", listed(available.iter().map(name))));
+        }
+        for device in devices.iter().filter(|device| !devices::remarks(device).is_empty()) {
+            page.line(format!("{}: {}", device.name, devices::remarks(device)));
+        }
+    }
+    if page.0.is_empty() {
+        page.line("There are no devices. `simbroker doctor` says what is missing.");
+    }
+    if !overview.test_clones.is_empty() {
+        page.gap();
+        page.tagged(BOLD, "xcodebuild clones running:", listed(&overview.test_clones));
+    }
+    if !overview.waiters.is_empty() {
+        page.gap();
+        page.tagged(BOLD, "queue:", format!("{} waiting", overview.waiters.len()));
+        page.table(["#", "WAITER", "NEEDS", "FOR", "PRIORITY"], overview.waiters.iter().map(waiter_row));
+    }
+    page
+}
+
+fn claim_row(claim: &ClaimView) -> [String; 5] {
+    let left = match claim.pid {
+        Some(pid) if claim.overdue => format!("overdue, pid {pid}"),
+        Some(pid) => format!("{}, pid {pid}", brief(claim.left)),
+        None if claim.overdue => "overdue".to_owned(),
+        None => brief(claim.left),
+    };
+    [claim.device.clone(), tail(&claim.label, 40), brief(claim.held), left, claim.claim_id.to_string()]
+}
+
+fn waiter_row(waiter: &WaiterView) -> [String; 5] {
+    let priority =
+        if waiter.priority == Priority::Normal { String::new() } else { waiter.priority.to_string() };
+    [
+        waiter.position.to_string(),
+        tail(&waiter.label, 40),
+        waiter.needs.join(" + "),
+        brief(waiter.waited),
+        priority,
+    ]
+}

@@ -1,0 +1,207 @@
+//! The command line: one file a command. It parses and prints, and leaves all policy to the broker.
+
+mod check;
+mod claim;
+mod demo;
+mod devices;
+mod disable;
+mod doctor;
+mod env;
+mod gc;
+mod history;
+mod list;
+mod output;
+mod provision;
+mod release;
+mod renew;
+mod request;
+mod revoke;
+mod run;
+mod stats;
+mod terminal;
+mod version;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Context as _;
+use clap::{Parser, Subcommand};
+
+use self::output::Output;
+use self::terminal::Terminal;
+use crate::broker::Broker;
+use crate::error::{Code, Error, Result};
+use crate::home::Home;
+use crate::host::Interrupt;
+use crate::store::Store;
+
+/// Lease iOS simulators and Android emulators, so that no two jobs drive the same one
+#[derive(Parser)]
+#[command(version, after_help = HELP_FOOTER)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print JSON, also for errors
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+}
+
+const HELP_FOOTER: &str = "\
+Examples:
+  simbroker demo                      See it work, on any machine
+  simbroker run -- ./ui-tests {udid}  Wait for a simulator, boot it, run, release
+  simbroker list                      Who holds what
+
+Exit status:
+  0 done   1 storage or internal   2 usage    3 busy: try later
+  4 no match: waiting can't help   5 claim gone   6 config   7 device";
+
+// Deferred, so that a command's start doesn't pay for building the arguments of all the others.
+#[derive(Subcommand)]
+#[command(defer = true)]
+enum Command {
+    /// Wait for a device, boot it, run a command, and release it
+    Run(run::Args),
+    /// Claim a device
+    Claim(claim::Args),
+    /// Move a claim's deadline
+    Renew(renew::Args),
+    /// End claims
+    Release(release::Args),
+    /// Succeed if a claim is still live
+    Check(check::Args),
+    /// End somebody else's claim
+    Revoke(revoke::Args),
+    /// Show what is free, who holds what, and who is waiting
+    List(list::Args),
+    /// Show every device
+    Devices(devices::Args),
+    /// Show past claims, and waits that gave up
+    History(history::Args),
+    /// Show utilisation, waits and refusals per class
+    Stats(stats::Args),
+    /// End claims that are due, and stop idle devices
+    Gc(gc::Args),
+    /// Create the simulators that config.json lists
+    Provision(provision::Args),
+    /// Take a device out of the pool
+    Disable(disable::DisableArgs),
+    /// Put a disabled device back in the pool
+    Enable(disable::EnableArgs),
+    /// Check the state folder, the config and the device tools
+    Doctor(doctor::Args),
+    /// Serve the Model Context Protocol on stdin and stdout
+    #[command(after_help = "Example:\n  claude mcp add --scope user simbroker -- simbroker mcp")]
+    Mcp,
+    /// Show simbroker at work, in a temporary folder with make-believe devices
+    Demo,
+    /// Print the version
+    Version,
+}
+
+/// What every command is given.
+struct Context {
+    out: Output,
+    interrupt: Interrupt,
+}
+
+impl Context {
+    fn broker(&self) -> Result<Broker> {
+        let home = Home::locate()?;
+        let store = Store::open(&home)?;
+        Ok(Broker::new(home, store, Terminal::default(), self.interrupt.clone()))
+    }
+
+    /// For a command that has something to put in order before it dies of a signal.
+    fn interruptible_broker(&self) -> Result<Broker> {
+        self.broker().inspect(|_| self.interrupt.cancel_on_signals())
+    }
+}
+
+/// Runs the command that this process's arguments name.
+pub fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    let cli = match Cli::try_parse_from(&arguments) {
+        Ok(cli) => cli,
+        Err(error) => return misuse(&error, &arguments),
+    };
+    let out = Output { json: cli.json };
+    let manners = Manners {
+        out,
+        is_run: matches!(cli.command, Command::Run(_)),
+        is_env: matches!(&cli.command, Command::Claim(args) if args.env),
+    };
+    let interrupt = match Interrupt::new().context("can't make a pipe") {
+        Ok(interrupt) => interrupt,
+        Err(cause) => return manners.fail(&cause.into()),
+    };
+    let context = Context { out, interrupt };
+    dispatch(cli.command, &context).unwrap_or_else(|error| {
+        let status = manners.fail(&error);
+        let signal = context.interrupt.signal().filter(|_| error.code == Code::Interrupted);
+        signal.map_or(status, run::status_of_signal)
+    })
+}
+
+fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
+    match command {
+        Command::Run(args) => return run::run(args, context),
+        Command::Claim(args) => claim::run(args, context),
+        Command::Renew(args) => renew::run(&args, context),
+        Command::Release(args) => release::run(&args, context),
+        Command::Check(args) => check::run(&args, context),
+        Command::Revoke(args) => revoke::run(args, context),
+        Command::List(args) => list::run(&args, context),
+        Command::Devices(args) => devices::run(&args, context),
+        Command::History(args) => history::run(args, context),
+        Command::Stats(args) => stats::run(&args, context),
+        Command::Gc(args) => gc::run(&args, context),
+        Command::Provision(args) => provision::run(&args, context),
+        Command::Disable(args) => disable::disable(args, context),
+        Command::Enable(args) => disable::enable(&args, context),
+        Command::Doctor(_) => doctor::run(context),
+        Command::Mcp => crate::mcp::serve(Home::locate()?),
+        Command::Demo => demo::run(context),
+        Command::Version => version::run(context),
+    }
+    .map(|()| ExitCode::SUCCESS)
+}
+
+/// How the caller expects to hear of a failure.
+struct Manners {
+    out: Output,
+    /// Other statuses are the command's own.
+    is_run: bool,
+    is_env: bool,
+}
+
+impl Manners {
+    fn fail(&self, error: &Error) -> ExitCode {
+        self.out.error(error);
+        self.status(error.code)
+    }
+
+    fn status(&self, code: Code) -> ExitCode {
+        if self.is_env {
+            let _ = output::print(&env::refusal(code));
+        }
+        ExitCode::from(if self.is_run { run::OWN_FAILURE } else { code.exit_status() })
+    }
+}
+
+/// Arguments that don't parse still show which form of failure their caller is ready for.
+fn misuse(error: &clap::Error, arguments: &[OsString]) -> ExitCode {
+    if !error.use_stderr() {
+        let _ = error.print();
+        return ExitCode::SUCCESS;
+    }
+    let own = || arguments.iter().skip(1).take_while(|argument| *argument != "--");
+    let command = own().find(|argument| *argument != "--json");
+    let manners = Manners {
+        out: Output { json: own().any(|argument| argument == "--json") },
+        is_run: command.is_some_and(|command| command == "run"),
+        is_env: own().any(|argument| argument == "--env"),
+    };
+    manners.out.usage_error(error);
+    manners.status(Code::Usage)
+}

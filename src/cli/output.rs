@@ -1,0 +1,147 @@
+//! Printing. Data goes to stdout, and everything else to stderr.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::Context;
+use serde::Serialize;
+
+use super::terminal;
+use crate::error::{Code, Error, Result};
+use crate::model::printable;
+
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default().bold();
+pub const WARNING: Style = AnsiColor::Yellow.on_default().bold();
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    pub fn render<T: Serialize>(self, data: &T, for_people: impl FnOnce(&T) -> Page) -> Result<String> {
+        if !self.json {
+            return Ok(for_people(data).0);
+        }
+        let json = serde_json::to_string(data).context("can't write JSON")?;
+        // JSON allows these unescaped, but a terminal may act on them.
+        let escape = |c: char| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+        Ok(if json.contains(char::is_control) { json.chars().map(escape).collect() } else { json } + "\n")
+    }
+
+    /// A reader that has seen enough, such as `head`, is no error.
+    pub fn show<T: Serialize>(self, data: &T, for_people: impl FnOnce(&T) -> Page) -> Result<()> {
+        match print(&self.render(data, for_people)?) {
+            Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(unwritable(&cause)),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn error(self, error: &Error) {
+        let report = self.render(&serde_json::json!({ "error": error }), |_| {
+            let mut page = Page::default();
+            page.tagged(BAD, "error:", &error.message);
+            error.hint.iter().for_each(|hint| page.tagged(BOLD, "hint:", hint));
+            page
+        });
+        eprint(&report.unwrap_or_default());
+    }
+
+    pub fn usage_error(self, error: &clap::Error) {
+        // clap quotes the argument as it came, however long and whatever is in it.
+        let tame = |line: &str| match line.char_indices().map(|(at, _)| at).collect::<Vec<_>>().as_slice() {
+            starts if starts.len() > 400 => {
+                printable(&[&line[..starts[100]], &line[starts[starts.len() - 200]..]].join("…"))
+            }
+            _ => printable(line),
+        };
+        let lines: Vec<_> = error.render().to_string().lines().map(tame).collect();
+        if !self.json {
+            return eprint(&(lines.join("\n") + "\n"));
+        }
+        let cause: Vec<_> =
+            lines.iter().map(|line| line.trim()).take_while(|line| !line.is_empty()).collect();
+        self.error(&Code::Usage.because(cause.join(" ").trim_start_matches("error: ")).hint("see --help"));
+    }
+}
+
+pub fn unwritable(cause: &io::Error) -> Error {
+    Code::Internal.because(format!("can't write to stdout: {cause}")).hint("check where the output goes")
+}
+
+/// Styles are kept for a terminal, and dropped elsewhere and under `NO_COLOR`.
+pub fn print(text: &str) -> io::Result<()> {
+    terminal::clear_live_line();
+    let mut stdout = anstream::stdout().lock();
+    stdout.write_all(text.as_bytes())?;
+    stdout.flush()
+}
+
+pub fn eprint(text: &str) {
+    terminal::clear_live_line();
+    // With stderr gone there is nowhere left to complain.
+    let _ = anstream::stderr().write_all(text.as_bytes());
+}
+
+/// Text for people. Whatever goes in is made safe for a terminal.
+#[derive(Default)]
+pub struct Page(pub(super) String);
+
+impl Page {
+    pub fn of(line: impl Display) -> Self {
+        let mut page = Self::default();
+        page.line(line);
+        page
+    }
+
+    pub fn line(&mut self, text: impl Display) {
+        self.0 += &(printable(&text.to_string()) + "\n");
+    }
+
+    pub fn tagged(&mut self, style: Style, tag: &str, text: impl Display) {
+        self.0 += &format!("{style}{}{style:#} ", printable(tag));
+        self.line(text);
+    }
+
+    /// An empty line, unless nothing has been written yet.
+    pub fn gap(&mut self) {
+        if !self.0.is_empty() {
+            self.0.push('\n');
+        }
+    }
+
+    /// Leaves out columns with nothing in them, and the whole table if it has no rows.
+    pub fn table<const N: usize>(&mut self, header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+        let rows: Vec<_> = rows.into_iter().collect();
+        let filled: Vec<_> =
+            (0..N).filter(|&column| rows.iter().any(|row| !row[column].is_empty())).collect();
+        let mut table = comfy_table::Table::new();
+        table
+            .load_style(comfy_table::presets::NOTHING)
+            .set_header(filled.iter().map(|&column| header[column]));
+        table.add_rows(rows.iter().map(|row| filled.iter().map(|&column| printable(&row[column]))));
+        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+        for (index, line) in table.lines().enumerate().filter(|_| !rows.is_empty()) {
+            let style = if index == 0 { DIM } else { Style::new() };
+            self.0 += &format!("{style}{}{style:#}\n", line.trim_end());
+        }
+    }
+}
+
+/// A value that may be absent, for a cell.
+pub fn cell(value: Option<impl Display>) -> String {
+    value.map_or_else(String::new, |value| value.to_string())
+}
+
+/// The last `width` characters, since labels are often paths.
+pub fn tail(text: impl Display, width: usize) -> String {
+    let text = text.to_string();
+    match text.chars().count().checked_sub(width) {
+        Some(excess @ 1..) => std::iter::once('…').chain(text.chars().skip(excess + 1)).collect(),
+        _ => text,
+    }
+}

@@ -1,0 +1,58 @@
+//! The options that `claim` and `run` share.
+
+use crate::broker::{Broker, Choice};
+use crate::error::Result;
+use crate::host::working_folder;
+use crate::model::{Class, DeviceId, NameGlob, Need, Note, OsRange, Priority, Request, Ttl, Wait};
+
+#[derive(clap::Args)]
+pub struct RequestArgs {
+    /// ios, android, or a class declared in config.json [default: ios, or the class of --device]
+    #[arg(long)]
+    class: Option<Class>,
+    /// This device and no other
+    #[arg(long, value_name = "ID|NAME")]
+    device: Option<DeviceId>,
+    /// A device whose name matches, such as 'iPad*'
+    #[arg(long, value_name = "GLOB")]
+    name: Option<NameGlob>,
+    /// A device whose OS or API level is in a range: 18, 18.2, 17+ or 17..18
+    #[arg(long, value_name = "RANGE")]
+    os: Option<OsRange>,
+    /// One of several devices, granted all together: CLASS[,name=GLOB][,os=RANGE][,device=ID]
+    #[arg(long = "need", value_name = "SPEC")]
+    pub needs: Vec<Need>,
+    /// What others see as the holder [default: the current folder]
+    #[arg(long, value_name = "TEXT")]
+    label: Option<Note>,
+    /// How long until the claim's deadline, at most 30d [default: 30m, or as configured]
+    #[arg(long, value_name = "DURATION", allow_hyphen_values = true)]
+    ttl: Option<Ttl>,
+    /// In the queue, high counts as having come ten minutes earlier, and low ten later
+    #[arg(long, value_enum, default_value_t)]
+    priority: Priority,
+    /// Wipe the device first. An emulator is wiped by booting it
+    #[arg(long)]
+    erase: bool,
+    /// Start an emulator with no window
+    #[arg(long)]
+    headless: bool,
+}
+
+impl RequestArgs {
+    /// A request with no holder, that neither waits nor boots.
+    pub fn into_request(self, broker: &Broker) -> Result<Request> {
+        let Self { class, device, name, os, needs, label, ttl, priority, erase, headless } = self;
+        Ok(Request {
+            needs: broker.needs(Choice { class, device, name, os, needs, erase })?,
+            label: label.unwrap_or_else(working_folder),
+            holder: None,
+            for_command: false,
+            ttl,
+            wait: Wait::NO,
+            priority,
+            boot: false,
+            headless,
+        })
+    }
+}

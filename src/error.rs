@@ -1,0 +1,80 @@
+//! The one error type: a code for programs, a cause and a next step for people.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of failure it is. More may be added.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    Storage,
+    Internal,
+    Usage,
+    /// Somebody has it; trying later can help.
+    Busy,
+    /// Waiting can't help.
+    NoMatch,
+    ClaimGone,
+    Config,
+    Device,
+    /// An MCP call ran out of time, and its work goes on under a ticket.
+    Pending,
+    /// The caller gave up, by a signal or a cancellation.
+    Interrupted,
+}
+
+impl Code {
+    pub fn exit_status(self) -> u8 {
+        match self {
+            Self::Storage | Self::Internal => 1,
+            Self::Usage => 2,
+            Self::Busy | Self::Pending => 3,
+            Self::NoMatch => 4,
+            Self::ClaimGone => 5,
+            Self::Config => 6,
+            Self::Device => 7,
+            Self::Interrupted => 130,
+        }
+    }
+
+    pub fn because(self, message: impl Into<String>) -> Error {
+        Error { code: self, message: message.into(), hint: None }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Error {
+    #[schemars(with = "String")]
+    pub code: Code,
+    pub message: String,
+    pub hint: Option<String>,
+}
+
+impl Error {
+    pub fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+
+    /// Gives `code` to a cause that has none. One that began as an `Error` stays as it was.
+    pub fn classify(code: Code, cause: anyhow::Error) -> Self {
+        cause.downcast().unwrap_or_else(|cause| code.because(format!("{cause:#}")))
+    }
+}
+
+impl From<anyhow::Error> for Error {
+    fn from(cause: anyhow::Error) -> Self {
+        Self::classify(Code::Internal, cause)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,120 @@
+//! The process table. Only proof counts: what can't be seen is not gone.
+
+use std::os::fd::AsFd;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::{Pid, getpgid};
+
+use super::bell::poll_readable;
+use super::os;
+use crate::model::{Fate, PidSpace, Process, Timestamp};
+
+/// What the system says of a process that it lets us see.
+pub(super) struct Entry {
+    pub start: u64,
+    pub parent: i32,
+    pub is_zombie: bool,
+}
+
+static SPACE: LazyLock<PidSpace> = LazyLock::new(os::pid_space);
+
+/// The live process with this pid.
+pub fn identify(pid: i32) -> Option<Process> {
+    // To `kill`, zero and below mean groups of processes.
+    (pid > 0).then(|| describe(pid)).filter(|&process| fate(process) == Fate::Alive)
+}
+
+pub(super) fn describe(pid: i32) -> Process {
+    Process { pid, start: os::inspect(pid).map(|entry| entry.start), space: *SPACE }
+}
+
+pub fn fate(process: Process) -> Fate {
+    let pid = Pid::from_raw(process.pid);
+    judge(process, *SPACE, || os::inspect(process.pid), || kill(pid, None))
+}
+
+fn judge(
+    process: Process,
+    observer: PidSpace,
+    inspect: impl FnOnce() -> Option<Entry>,
+    probe: impl FnOnce() -> nix::Result<()>,
+) -> Fate {
+    if process.space != observer {
+        return if observer.born < process.space.born { Fate::Enclosed } else { Fate::OutOfSight };
+    }
+    let is_gone = match inspect() {
+        Some(entry) => entry.is_zombie || process.start.is_some_and(|start| start != entry.start),
+        None => probe() == Err(Errno::ESRCH),
+    };
+    if is_gone { Fate::Gone } else { Fate::Alive }
+}
+
+/// The process and its ancestors, as far as they can be seen.
+pub(super) fn lineage(process: Process) -> Vec<Process> {
+    let parent = |child: &Process| identify(os::inspect(child.pid)?.parent);
+    std::iter::successors(Some(process), parent).take(256).collect()
+}
+
+pub fn started_at(process: Process) -> Option<Timestamp> {
+    process.start.and_then(os::start_time)
+}
+
+/// Signals a live process, with its group if it leads one.
+pub fn signal(process: Process, signal: Signal) {
+    if fate(process) == Fate::Alive {
+        let pid = Pid::from_raw(process.pid);
+        // Callers go by whether the process then exits.
+        let _ = if getpgid(Some(pid)) == Ok(pid) { killpg(pid, signal) } else { kill(pid, signal) };
+    }
+}
+
+/// Whether the process is gone within `limit`.
+pub fn await_exit(process: Process, limit: Duration) -> bool {
+    let began = Instant::now();
+    let exit = os::exit_notice(process.pid).ok();
+    let pause = if exit.is_some() { limit } else { Duration::from_millis(10) };
+    while fate(process) != Fate::Gone {
+        let Some(left) = limit.checked_sub(began.elapsed()) else { return false };
+        poll_readable(exit.iter().map(AsFd::as_fd), left.min(pause));
+    }
+    true
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MACHINE: PidSpace = PidSpace { id: 0, born: 0 };
+    const HOLDER: Process = Process { pid: 7, start: Some(100), space: MACHINE };
+
+    #[test]
+    fn a_process_that_cannot_be_inspected_is_gone_only_on_esrch() {
+        for (probe, fate) in
+            [(Ok(()), Fate::Alive), (Err(Errno::EPERM), Fate::Alive), (Err(Errno::ESRCH), Fate::Gone)]
+        {
+            assert_eq!(judge(HOLDER, MACHINE, || None, || probe), fate, "{probe:?}");
+        }
+    }
+
+    #[test]
+    fn zombies_and_reused_pids_are_gone() {
+        for (start, is_zombie, fate) in
+            [(100, false, Fate::Alive), (100, true, Fate::Gone), (101, false, Fate::Gone)]
+        {
+            assert_eq!(
+                judge(HOLDER, MACHINE, || Some(Entry { start, parent: 1, is_zombie }), || Ok(())),
+                fate
+            );
+        }
+    }
+
+    #[test]
+    fn a_pid_means_nothing_in_another_namespace() {
+        let sandbox = PidSpace { id: 9, born: 50 };
+        assert_eq!(judge(HOLDER, sandbox, || None, || Err(Errno::ESRCH)), Fate::OutOfSight);
+        assert_eq!(judge(Process { space: sandbox, ..HOLDER }, MACHINE, || None, || Ok(())), Fate::Enclosed);
+    }
+}

@@ -1,0 +1,67 @@
+//! Starting children: apart from the caller, or only once they are on record.
+
+use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use super::process;
+use crate::model::Process;
+
+/// Gives the child a session of its own and none of the caller's descriptors. An emulator or an
+/// adb server outlives its caller, and would keep the caller's locks and pipes open.
+pub fn detach(command: &mut Command) -> &mut Command {
+    let prepare = || {
+        close_fds::set_fds_cloexec(3, &[]);
+        Ok(nix::unistd::setsid().map(drop)?)
+    };
+    // SAFETY: both calls are async-signal-safe, and neither allocates.
+    unsafe { command.stdin(Stdio::null()).pre_exec(prepare) }
+}
+
+/// Forks, lets `admit` record who the child is, and only then lets it execute. If `admit` fails,
+/// or this process dies first, the program never runs.
+///
+/// The outer error is that of `admit`, and the inner one is the system's.
+pub fn spawn_gated<E>(
+    mut command: Command,
+    admit: impl FnOnce(Process) -> Result<(), E>,
+) -> Result<io::Result<Child>, E> {
+    let pipes = io::pipe().and_then(|first| Ok((first, io::pipe()?)));
+    let ((mut hear, announce), (gate, mut open)) = match pipes {
+        Ok(pipes) => pipes,
+        Err(cause) => return Ok(Err(cause)),
+    };
+    let opener = open.as_raw_fd();
+    let wait_at_gate = move || {
+        // The gate must close for good when the parent dies, so the child keeps no copy of its end.
+        nix::unistd::close(opener)?;
+        (&announce).write_all(&std::process::id().to_ne_bytes())?;
+        let mut admitted = [0];
+        if (&gate).read_exact(&mut admitted).is_err() || admitted == [0] {
+            // SAFETY: `_exit` is async-signal-safe. Returning an error would try to tell the
+            // parent, and abort if it has died.
+            unsafe { nix::libc::_exit(125) }
+        }
+        Ok(())
+    };
+    // SAFETY: the closure makes only async-signal-safe calls, and doesn't allocate.
+    unsafe { command.pre_exec(wait_at_gate) };
+
+    std::thread::scope(|scope| {
+        // `spawn` returns only when the child has executed.
+        let spawning = scope.spawn(move || command.spawn());
+        let mut pid = [0; 4];
+        let admitted =
+            hear.read_exact(&mut pid).map_or(Ok(()), |()| admit(process::describe(i32::from_ne_bytes(pid))));
+        let _ = open.write_all(if admitted.is_ok() { &[1] } else { &[0] });
+        let child = spawning.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        match admitted {
+            Ok(()) => Ok(child),
+            Err(refusal) => {
+                let _ = child.and_then(|mut child| child.wait());
+                Err(refusal)
+            }
+        }
+    })
+}

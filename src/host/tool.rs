@@ -1,0 +1,178 @@
+//! Running an outside program, always with a deadline.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+
+use super::bell::poll_readable;
+use super::{detach, os, spawn_gated};
+use crate::model::{Process, brief};
+
+const MAX_OUTPUT_BYTES: usize = 32 << 20;
+const TICK: Duration = Duration::from_millis(50);
+
+/// Whoever slow work is done for.
+pub trait Overseer {
+    /// Called many times a second. An error ends the work.
+    fn tick(&self) -> Result<()>;
+
+    /// Sleeps for a moment, between two looks at something slow.
+    fn pause(&self) -> Result<()> {
+        std::thread::sleep(TICK);
+        self.tick()
+    }
+}
+
+impl<F: Fn() -> Result<()>> Overseer for F {
+    fn tick(&self) -> Result<()> {
+        self()
+    }
+}
+
+pub struct Tool {
+    command: Command,
+    /// The command line, for messages.
+    shown: String,
+}
+
+pub struct Output {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+    shown: String,
+}
+
+impl Tool {
+    pub fn new(program: impl AsRef<Path>, arguments: &[&str]) -> Self {
+        let program = program.as_ref();
+        let mut command = Command::new(program);
+        detach(command.args(arguments)).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let name = program.file_name().unwrap_or_default().to_string_lossy();
+        Self { command, shown: format!("`{name} {}`", arguments.join(" ")) }
+    }
+
+    pub fn with_stdin(mut self, file: File) -> Self {
+        self.command.stdin(file);
+        self
+    }
+
+    pub fn run(mut self, limit: Duration, overseer: &dyn Overseer) -> Result<Output> {
+        let child = self.command.spawn();
+        finish(child, self.shown, limit, overseer)
+    }
+
+    /// Runs a tool that changes a device. `admit` records it first, so that whoever takes over
+    /// from a dead caller can kill it.
+    pub fn run_on_record(
+        self,
+        limit: Duration,
+        overseer: &dyn Overseer,
+        admit: impl FnOnce(Process) -> Result<()>,
+    ) -> Result<Output> {
+        finish(spawn_gated(self.command, admit)?, self.shown, limit, overseer)
+    }
+}
+
+fn finish(
+    child: std::io::Result<Child>,
+    shown: String,
+    limit: Duration,
+    overseer: &dyn Overseer,
+) -> Result<Output> {
+    let mut child = child.with_context(|| format!("can't start {shown}"))?;
+    let collected = collect(&mut child, &shown, limit, overseer);
+    if collected.is_err() {
+        let _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL);
+        let _ = child.wait();
+    }
+    let (status, [stdout, stderr]) = collected?;
+    let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+    Ok(Output { status, stdout: text(stdout), stderr: text(stderr), shown })
+}
+
+/// Reads until the child exits, not until its pipes close: a server that it started may hold them.
+fn collect(
+    child: &mut Child,
+    shown: &str,
+    limit: Duration,
+    overseer: &dyn Overseer,
+) -> Result<(ExitStatus, [Vec<u8>; 2])> {
+    let began = Instant::now();
+    let exit = os::exit_notice(child.id() as i32).ok();
+    let pipes = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
+    let mut open: Vec<_> = pipes.into_iter().flatten().map(File::from).enumerate().collect();
+    let mut output = [Vec::new(), Vec::new()];
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        let status = child.try_wait()?;
+        let sources = open.iter().map(|(_, pipe)| pipe.as_fd()).chain(exit.iter().map(AsFd::as_fd));
+        let mut ready =
+            poll_readable(sources, if status.is_some() { Duration::ZERO } else { TICK }).into_iter();
+        let mut more = false;
+        open.retain_mut(|(stream, pipe)| {
+            if ready.next() != Some(true) {
+                return true;
+            }
+            let length = pipe.read(&mut buffer).unwrap_or(0);
+            output[*stream].extend(&buffer[..length]);
+            more |= length > 0;
+            length > 0
+        });
+        if output.iter().any(|stream| stream.len() > MAX_OUTPUT_BYTES) {
+            bail!("{shown} printed more than {} MiB", MAX_OUTPUT_BYTES >> 20);
+        }
+        match status {
+            Some(status) if !more => return Ok((status, output)),
+            _ if began.elapsed() >= limit => {
+                let said = output.each_ref().map(|stream| String::from_utf8_lossy(stream));
+                bail!("{shown} did not finish within {}{}", brief(limit + TICK), quote(&said[0], &said[1]));
+            }
+            _ => overseer.tick()?,
+        }
+    }
+}
+
+impl Output {
+    /// Its stdout, if it succeeded.
+    pub fn checked(self) -> Result<String> {
+        if self.status.success() { Ok(self.stdout) } else { Err(self.failure()) }
+    }
+
+    pub fn failure(&self) -> anyhow::Error {
+        anyhow::anyhow!("{} failed ({}){}", self.shown, self.status, quote(&self.stdout, &self.stderr))
+    }
+
+    pub fn mentions(&self, text: &str) -> bool {
+        self.stderr.contains(text) || self.stdout.contains(text)
+    }
+}
+
+/// A tool's own words, on one line and short enough to read.
+fn quote(stdout: &str, stderr: &str) -> String {
+    const LENGTH: usize = 400;
+    // Errors begin with their cause; a log ends with it.
+    let said = match (stderr.trim(), stdout.trim()) {
+        ("", "") => return String::new(),
+        ("", log) => &log[log.floor_char_boundary(log.len().saturating_sub(LENGTH))..],
+        (error, _) => &error[..error.floor_char_boundary(LENGTH)],
+    };
+    format!(": {}", said.split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+pub fn find_on_path(program: impl AsRef<OsStr>) -> Option<PathBuf> {
+    // With no PATH at all, exec looks in these.
+    let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+    let is_program = |file: &PathBuf| {
+        file.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    std::env::split_paths(&path).map(|folder| folder.join(program.as_ref())).find(is_program)
+}

@@ -1,0 +1,18 @@
+//! simbroker leases iOS simulators and Android emulators to terminals, CI jobs and coding agents.
+//!
+//! Its interfaces are the command line, the MCP server and the SQL views. The library exists to
+//! serve the binary; `docs/design.md` is the guide to its modules.
+
+mod broker;
+mod cli;
+mod config;
+mod error;
+mod home;
+#[allow(unsafe_code)]
+mod host;
+mod mcp;
+mod model;
+mod platform;
+mod store;
+
+pub use cli::main;

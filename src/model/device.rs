@@ -1,0 +1,222 @@
+//! Devices, and the rule for whose boot a running one is.
+
+use std::fmt;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString};
+
+use super::{Awake, Class, DeviceId, Note, Process, Timestamp, Version, same_name};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, Serialize)]
+pub enum Os {
+    #[strum(to_string = "iOS")]
+    #[serde(rename = "iOS")]
+    Ios,
+    #[strum(to_string = "watchOS")]
+    #[serde(rename = "watchOS")]
+    Watch,
+    #[strum(to_string = "tvOS")]
+    #[serde(rename = "tvOS")]
+    Tv,
+    #[strum(to_string = "visionOS", serialize = "xrOS")]
+    #[serde(rename = "visionOS")]
+    Vision,
+    Android,
+}
+
+impl Os {
+    /// As `iOS 18.2`.
+    pub fn at(self, version: Option<Version>) -> String {
+        version.map_or_else(|| self.to_string(), |version| format!("{self} {version}"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, Serialize)]
+#[strum(serialize_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Booted,
+    Booting,
+    Shutdown,
+    ShuttingDown,
+    #[default]
+    Unknown,
+}
+
+/// An emulator's console port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Port(pub u16);
+
+impl Port {
+    pub fn serial(self) -> String {
+        format!("emulator-{}", self.0)
+    }
+}
+
+/// One run of a device, from its start to its stop.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Boot {
+    /// Differs from one boot of the device to the next.
+    pub mark: String,
+    pub not_before: Option<Timestamp>,
+    pub not_after: Timestamp,
+    pub process: Option<Process>,
+    pub port: Option<Port>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Status {
+    pub state: State,
+    /// Present while the device uses memory.
+    pub boot: Option<Boot>,
+}
+
+impl Status {
+    pub const DOWN: Self = Self { state: State::Shutdown, boot: None };
+}
+
+/// A device as its platform reports it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sighting {
+    pub id: DeviceId,
+    pub name: String,
+    pub os: Option<Os>,
+    pub version: Option<Version>,
+    pub status: Status,
+}
+
+/// What a platform wants to remember between listings. Only it can read this.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Memo(pub String);
+
+/// The time during which a claim was on a device. A boot that began in it is ours.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cover {
+    pub since: Timestamp,
+    /// Open while the claim lives.
+    pub until: Option<Timestamp>,
+    /// The device was known to be down or ours in this time, so no stranger's boot reaches into it.
+    pub adopts: bool,
+}
+
+impl Cover {
+    /// File and process times are coarser than the clock.
+    const SLACK: Duration = Duration::from_secs(1);
+
+    fn takes_in(self, boot: &Boot) -> bool {
+        let began_after = self.adopts || boot.not_before.is_some_and(|began| began >= self.since);
+        // A boot from before the claim can only be a later one, after the clock was set back.
+        let began_before = |until| (self.since - Self::SLACK..=until).contains(&boot.not_after);
+        began_after && self.until.is_none_or(began_before)
+    }
+}
+
+/// Why a device is a last resort.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, Serialize, JsonSchema)]
+#[strum(serialize_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
+pub enum Trouble {
+    BootFailed,
+    StopFailed,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Device {
+    pub id: DeviceId,
+    pub class: Class,
+    pub name: String,
+    pub os: Option<Os>,
+    pub version: Option<Version>,
+    pub status: Status,
+    /// Whether the present boot is ours, and so ours to stop.
+    pub ours: bool,
+    pub cover: Option<Cover>,
+    /// When its last claim ended.
+    pub idle_since: Option<Awake>,
+    /// When its status was last seen alone, which a listing begun earlier must not undo.
+    pub noted_at: Option<Awake>,
+    pub trouble: Option<Trouble>,
+    /// The reason, if somebody took it out of the pool.
+    pub disabled: Option<Note>,
+}
+
+impl Device {
+    pub fn first_seen(class: Class, sighting: Sighting) -> Self {
+        let Sighting { id, name, os, version, status } = sighting;
+        Self {
+            id,
+            class,
+            name,
+            os,
+            version,
+            status,
+            ours: false,
+            cover: None,
+            idle_since: None,
+            noted_at: None,
+            trouble: None,
+            disabled: None,
+        }
+    }
+
+    pub fn sighting(&self) -> Sighting {
+        let Self { id, name, os, version, status, .. } = self.clone();
+        Sighting { id, name, os, version, status }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.status.boot.is_some()
+    }
+
+    pub fn is_started_outside(&self) -> bool {
+        self.is_running() && !self.ours
+    }
+
+    pub fn port(&self) -> Option<Port> {
+        self.status.boot.as_ref()?.port
+    }
+
+    /// The adb serial of a booted emulator.
+    pub fn serial(&self) -> Option<String> {
+        self.port().filter(|_| self.status.state == State::Booted).map(Port::serial)
+    }
+
+    pub fn is_called(&self, id_or_name: &DeviceId) -> bool {
+        same_name(self.id.as_str(), id_or_name.as_str()) || same_name(&self.name, id_or_name.as_str())
+    }
+
+    /// Takes in a status that was read no earlier than `at`, and judges a boot not met before.
+    pub fn observe(&mut self, status: Status, at: Timestamp) {
+        match (&self.status.boot, &status.boot) {
+            (Some(known), Some(seen)) if known.mark == seen.mark => {
+                let port = seen.port.or(known.port);
+                self.status = Status { boot: Some(Boot { port, ..known.clone() }), ..status };
+            }
+            (_, seen) => {
+                self.ours = seen.as_ref().zip(self.cover).is_some_and(|(boot, cover)| cover.takes_in(boot));
+                self.trouble.take_if(|trouble| *trouble == Trouble::StopFailed);
+                self.status = status;
+            }
+        }
+        let is_down = self.status.state == State::Shutdown;
+        self.cover.take_if(|cover| cover.until.is_some_and(|until| until < at));
+        if let Some(cover) = &mut self.cover {
+            cover.adopts |= is_down;
+        }
+    }
+
+    pub fn runtime(&self) -> Option<String> {
+        self.os.map(|os| os.at(self.version))
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.runtime() {
+            Some(runtime) => write!(f, "{} ({runtime})", self.name),
+            None => f.write_str(&self.name),
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Entries in the event log.
+
+use serde_json::Value;
+use strum::Display;
+
+use super::{Chore, Claim, ClaimId, Class, Device, DeviceId, Need};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum EventKind {
+    Claimed,
+    Renewed,
+    Ended,
+    Refused,
+    Queued,
+    GaveUp,
+    Booted,
+    Stopped,
+    StopFailed,
+    Erased,
+    Disabled,
+    Enabled,
+}
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub kind: EventKind,
+    pub claim: Option<ClaimId>,
+    pub device: Option<DeviceId>,
+    pub class: Option<Class>,
+    pub detail: Value,
+}
+
+impl EventKind {
+    pub fn of_claim(self, claim: &Claim, detail: Value) -> Event {
+        Event { claim: Some(claim.id.clone()), ..self.at(&claim.class, &claim.device, detail) }
+    }
+
+    pub fn of_chore(self, chore: &Chore, detail: Value) -> Event {
+        Event { claim: chore.claim.clone(), ..self.at(&chore.class, &chore.device, detail) }
+    }
+
+    pub fn of_device(self, device: &Device, detail: Value) -> Event {
+        self.at(&device.class, &device.id, detail)
+    }
+
+    /// An event about a request that has no device. It is filed under the class of `need`.
+    pub fn of_need(self, need: Option<&Need>, detail: Value) -> Event {
+        Event { kind: self, claim: None, device: None, class: need.map(|need| need.class.clone()), detail }
+    }
+
+    fn at(self, class: &Class, device: &DeviceId, detail: Value) -> Event {
+        Event { kind: self, claim: None, device: Some(device.clone()), class: Some(class.clone()), detail }
+    }
+}

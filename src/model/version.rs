@@ -1,0 +1,98 @@
+//! OS versions, and ranges of them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::serde_as_text;
+
+/// `18`, `18.2` or `17.0.1`. For Android it is the API level.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version {
+    parts: [u16; 3],
+    written: usize,
+}
+
+impl Version {
+    /// The version that `text` starts with, its parts divided by dots or dashes:
+    /// `27-2-iPhone19-4` is 27.2.
+    pub fn leading(text: &str) -> Option<Self> {
+        Self::from_parts(text.split(['.', '-', ' ']).map_while(|part| part.parse().ok()).take(3))
+    }
+
+    fn from_parts(parts: impl IntoIterator<Item = u16>) -> Option<Self> {
+        let mut version = Self { parts: [0; 3], written: 0 };
+        for part in parts {
+            *version.parts.get_mut(version.written)? = part;
+            version.written += 1;
+        }
+        (version.written > 0).then_some(version)
+    }
+
+    /// Whether this is `bound` or older, where a bound of `18` takes in every 18.x.
+    fn is_up_to(self, bound: Self) -> bool {
+        self.parts[..bound.written] <= bound.parts[..bound.written]
+    }
+}
+
+impl FromStr for Version {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = |part: &str| part.parse().ok().filter(|_| !part.starts_with('+'));
+        let parts: Option<Vec<u16>> = text.split('.').map(number).collect();
+        parts.and_then(Self::from_parts).ok_or_else(|| "expected a version such as 18 or 18.2".to_owned())
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.parts[0])?;
+        self.parts[1..self.written].iter().try_for_each(|part| write!(f, ".{part}"))
+    }
+}
+serde_as_text!(Version);
+
+/// `18` (any 18.x), `18.2`, `17+` or `17..18` (18.x included).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OsRange {
+    oldest: Version,
+    newest: Option<Version>,
+}
+
+impl OsRange {
+    pub fn contains(self, version: Option<Version>) -> bool {
+        version.is_some_and(|version| {
+            version.parts >= self.oldest.parts && self.newest.is_none_or(|newest| version.is_up_to(newest))
+        })
+    }
+}
+
+impl FromStr for OsRange {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let version = |text: &str| {
+            text.trim().parse::<Version>().map_err(|_| "expected an OS range such as 18, 18.2, 17+ or 17..18")
+        };
+        if let Some(oldest) = text.trim().strip_suffix('+') {
+            return Ok(Self { oldest: version(oldest)?, newest: None });
+        }
+        let (oldest, newest) = text.split_once("..").unwrap_or((text, text));
+        let (oldest, newest) = (version(oldest)?, version(newest)?);
+        if !oldest.is_up_to(newest) {
+            return Err(format!("the range runs backwards; did you mean {newest}..{oldest}?"));
+        }
+        Ok(Self { oldest, newest: Some(newest) })
+    }
+}
+
+impl fmt::Display for OsRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.newest {
+            None => write!(f, "{}+", self.oldest),
+            Some(newest) if newest == self.oldest => write!(f, "{newest}"),
+            Some(newest) => write!(f, "{}..{newest}", self.oldest),
+        }
+    }
+}
+serde_as_text!(OsRange);

@@ -1,0 +1,142 @@
+//! CoreSimulator's own files: one folder a device, each with a `device.plist`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use nix::dir::Dir;
+use nix::fcntl::{AtFlags, OFlag};
+use nix::sys::stat::{Mode, fstatat};
+use serde::{Deserialize, Serialize};
+
+use super::listing::unmarked_boot;
+use crate::host::{user_home, wall_clock};
+use crate::model::{Boot, DeviceId, State, Status, Timestamp};
+
+/// File times advance in ticks, so a file this new could change again and look the same.
+const SETTLING: Duration = Duration::from_millis(20);
+
+pub struct DeviceSet(Option<PathBuf>);
+
+/// Changes when any device's plist is made, removed or written.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Fingerprint(u64);
+
+pub struct Snapshot {
+    pub fingerprint: Option<Fingerprint>,
+    pub devices: BTreeMap<DeviceId, Plist>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plist {
+    pub name: String,
+    #[serde(default)]
+    pub is_deleted: bool,
+    state: i64,
+    last_booted_at: Option<plist::Date>,
+    last_used_at: Option<plist::Date>,
+    #[serde(skip, default = "wall_clock")]
+    written: Timestamp,
+}
+
+impl DeviceSet {
+    pub fn default_set() -> Self {
+        Self::in_developer_folder("CoreSimulator/Devices")
+    }
+
+    fn in_developer_folder(set: &str) -> Self {
+        Self(user_home().map(|home| home.join("Library/Developer").join(set)))
+    }
+
+    /// One `stat` a device. There is none while a file is too new to tell its next change by.
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
+        let now = wall_clock();
+        let (folder, ids) = self.open()?;
+        let mut sum = 0_u64;
+        for id in ids {
+            let file =
+                fstatat(&folder, [id.as_str(), "/device.plist"].concat().as_str(), AtFlags::empty()).ok();
+            let identity = file.map(|file| (file.st_ino, file.st_size, file.st_ctime, file.st_ctime_nsec));
+            let changed = identity.map(|(.., seconds, nanos)| Timestamp(seconds * 1000 + nanos / 1_000_000));
+            if changed.is_some_and(|changed| now.since(changed) < SETTLING) {
+                return None;
+            }
+            let mut hasher = DefaultHasher::new();
+            (id, identity).hash(&mut hasher);
+            // A sum, because a folder lists its entries in any order.
+            sum = sum.wrapping_add(hasher.finish());
+        }
+        Some(Fingerprint(sum))
+    }
+
+    /// Every device, or nothing if the folder or any plist in it can't be read.
+    pub fn snapshot(&self) -> Option<Snapshot> {
+        // Taken first, so that a change during the reading shows next time.
+        let fingerprint = self.fingerprint();
+        let mut devices = BTreeMap::new();
+        for id in self.open()?.1 {
+            match self.device(&id) {
+                Some(plist) => drop(devices.insert(id, plist)),
+                // A folder with no plist is a device still to be made, or the remains of one.
+                None if !self.plist_path(&id)?.try_exists().ok()? => {}
+                None => return None,
+            }
+        }
+        Some(Snapshot { fingerprint, devices })
+    }
+
+    pub fn device(&self, id: &DeviceId) -> Option<Plist> {
+        let path = self.plist_path(id)?;
+        let plist = plist::from_bytes(&fs::read(&path).ok()?).ok()?;
+        Some(Plist { written: path.metadata().ok()?.modified().ok()?.into(), ..plist })
+    }
+
+    fn plist_path(&self, id: &DeviceId) -> Option<PathBuf> {
+        Some(self.0.as_ref()?.join(id.as_str()).join("device.plist"))
+    }
+
+    fn open(&self) -> Option<(Dir, Vec<DeviceId>)> {
+        let mut folder =
+            Dir::open(self.0.as_ref()?, OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty()).ok()?;
+        let mut ids = Vec::new();
+        for entry in folder.iter() {
+            let name = entry.ok()?.file_name().to_string_lossy().into_owned();
+            // Besides devices, the folder holds dot files and device_set.plist.
+            if !name.contains('.') {
+                ids.push(DeviceId::trusted(name));
+            }
+        }
+        Some((folder, ids))
+    }
+}
+
+impl Plist {
+    /// Tools disagree on the states in between, so those are left to simctl.
+    pub fn status(&self) -> Option<Status> {
+        match self.state {
+            1 => Some(Status::DOWN),
+            3 => Some(Status { state: State::Booted, boot: Some(self.boot()) }),
+            _ => None,
+        }
+    }
+
+    /// The present boot of a running device. Every boot rewrites the file.
+    pub fn boot(&self) -> Boot {
+        let time = |date: Option<plist::Date>| date.map(|date| Timestamp::from(SystemTime::from(date)));
+        let mark = time(self.last_booted_at.or(self.last_used_at)).unwrap_or(self.written);
+        Boot { mark: mark.to_string(), not_before: time(self.last_booted_at), ..unmarked_boot(self.written) }
+    }
+}
+
+/// The names of the running clones that xcodebuild makes for parallel tests. simctl doesn't list them.
+pub fn running_test_clones() -> Vec<String> {
+    let clones = DeviceSet::in_developer_folder("XCTestDevices");
+    let plists = clones.open().into_iter().flat_map(|(_, ids)| ids).filter_map(|id| clones.device(&id));
+    let mut names: Vec<_> =
+        plists.filter(|plist| plist.state > 1 && !plist.is_deleted).map(|plist| plist.name).collect();
+    names.sort();
+    names
+}

@@ -1,0 +1,108 @@
+//! Finding, booting, stopping and erasing devices. Nothing here knows of claims or the database.
+
+mod android;
+mod declared;
+pub mod ios;
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::error::Error;
+use crate::home::Home;
+use crate::host::Overseer;
+use crate::model::{Boot, Class, Device, DeviceId, Memo, Port, Process, Sighting, Status};
+
+pub struct Listing {
+    pub devices: Vec<Sighting>,
+    pub memo: Memo,
+}
+
+/// The platform's tools are not installed. It holds the refusal for a claim that needs them.
+#[derive(Debug)]
+pub struct NotInstalled(pub Error);
+
+/// One class of devices, with what was remembered from its last listing.
+pub trait Platform {
+    /// Where its tools are, if it needs any and they were found.
+    fn tools(&self) -> Option<String> {
+        None
+    }
+
+    /// Whether the tools' own files show, at little cost, that the last listing still holds.
+    fn is_unchanged(&self) -> bool {
+        false
+    }
+
+    /// A listing from the tools' own files, if they explain every change from `known`.
+    fn read_files(&self, known: &[Device]) -> Option<Listing>;
+
+    /// A listing from the tool itself.
+    fn ask(&self, known: &[Device], limit: Duration, overseer: &dyn Overseer) -> Result<Listing>;
+
+    /// The status of one device, if it can be had with no tool.
+    fn glance(&self, _device: &Device) -> Option<Status> {
+        None
+    }
+
+    fn look(&self, device: &Device, overseer: &dyn Overseer) -> Result<Status>;
+
+    /// Boots the device unless it is running, and returns when it is usable.
+    fn boot(&self, device: &Device, job: &dyn Job) -> Result<Status>;
+
+    /// Returns when the device has been seen down.
+    fn stop(&self, device: &Device, job: &dyn Job) -> Result<()>;
+
+    /// Wipes a device that is down.
+    fn erase(&self, device: &Device, job: &dyn Job) -> Result<Status>;
+}
+
+/// The broker's side of a boot, stop or erase. Each call fails once the work is no longer this worker's.
+pub trait Job: Overseer {
+    /// Records a program that is about to act on the device.
+    fn admit(&self, tool: Process) -> Result<()>;
+
+    /// Records that this job is starting the device, and as which boot where that is known.
+    fn launched(&self, boot: Option<Boot>) -> Result<()>;
+
+    /// Keeps the first of `candidates` that no other device has and that `is_free`.
+    fn reserve_port(&self, candidates: &[Port], is_free: &dyn Fn(Port) -> bool) -> Result<Option<Port>>;
+
+    fn is_headless(&self) -> bool;
+}
+
+/// Makes the platform of a class, so that a simulation can supply its own.
+pub trait Platforms {
+    fn of(&self, class: &Class, declared: &[DeviceId], memo: Option<Memo>) -> Box<dyn Platform>;
+}
+
+pub struct Installed(pub Home);
+
+impl Platforms for Installed {
+    fn of(&self, class: &Class, declared: &[DeviceId], memo: Option<Memo>) -> Box<dyn Platform> {
+        if *class == Class::IOS {
+            Box::new(ios::Ios::new(recall(memo)))
+        } else if *class == Class::ANDROID {
+            Box::new(android::Android::new(self.0.clone(), recall(memo)))
+        } else {
+            Box::new(declared::Declared::new(declared, recall(memo)))
+        }
+    }
+}
+
+/// A memo that can't be read only costs a fresh listing.
+fn recall<T: serde::de::DeserializeOwned>(memo: Option<Memo>) -> Option<T> {
+    serde_json::from_str(&memo?.0).ok()
+}
+
+fn remember(value: &impl serde::Serialize) -> Memo {
+    Memo(serde_json::to_string(value).unwrap_or_default())
+}
+
+impl std::fmt::Display for NotInstalled {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for NotInstalled {}

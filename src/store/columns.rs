@@ -1,0 +1,69 @@
+//! How the model's types sit in columns.
+
+use std::time::Duration;
+
+use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSql, ToSqlOutput, ValueRef};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::model::{
+    Awake, Boot, BootId, ChoreToken, ClaimId, Class, Cover, DeviceId, EndReason, EventKind, Note, Os, Port,
+    Priority, Process, State, Task, Timestamp, Trouble, Ttl, Version, WaiterId, millis,
+};
+
+/// Any value, as JSON.
+pub struct Json<T>(pub T);
+
+/// A duration, in milliseconds.
+pub struct Millis(pub Duration);
+
+macro_rules! column {
+    ($($type:ty),+ => |$own:ident| $write:expr, |$value:ident| $read:expr) => {$(
+        impl ToSql for $type {
+            fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+                let $own = self;
+                Ok($write.into())
+            }
+        }
+
+        impl FromSql for $type {
+            fn column_result($value: ValueRef<'_>) -> FromSqlResult<Self> {
+                $read
+            }
+        }
+    )+};
+}
+
+column!(ClaimId, WaiterId, ChoreToken, DeviceId, Class, BootId, Note =>
+    |text| text.as_str(), |value| value.as_str().map(Self::trusted));
+column!(EndReason, Os, Priority, State, Task, Trouble, Version =>
+    |word| word.to_string(), |value| value.as_str()?.parse().map_err(|_| FromSqlError::InvalidType));
+column!(Process, Boot, Cover => |record| to_json(record)?, |value| Ok(Json::column_result(value)?.0));
+column!(Timestamp, Awake, Port => |number| number.0, |value| FromSql::column_result(value).map(Self));
+column!(Millis =>
+    |span| millis(span.0), |value| Ok(Self(Duration::from_millis(value.as_i64()?.try_into().unwrap_or(0)))));
+column!(Ttl =>
+    |ttl| millis(ttl.duration()),
+    |value| Millis::column_result(value)?.0.try_into().map_err(|_| FromSqlError::InvalidType));
+
+impl ToSql for EventKind {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        Ok(self.to_string().into())
+    }
+}
+
+impl<T: Serialize> ToSql for Json<T> {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        Ok(to_json(&self.0)?.into())
+    }
+}
+
+impl<T: DeserializeOwned> FromSql for Json<T> {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        serde_json::from_str(value.as_str()?).map(Self).map_err(FromSqlError::other)
+    }
+}
+
+fn to_json(value: &impl Serialize) -> rusqlite::Result<String> {
+    serde_json::to_string(value).map_err(|cause| rusqlite::Error::ToSqlConversionFailure(cause.into()))
+}

@@ -1,0 +1,141 @@
+//! Opening and migrating the database, when many processes may be doing the same.
+
+use std::cell::Cell;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, OpenFlags};
+
+use crate::error::{Code, Result};
+use crate::home::Home;
+
+refinery::embed_migrations!("migrations");
+
+/// The newest migration. `user_version` mirrors it, so that most opens skip refinery.
+const FORMAT: u32 = 1;
+/// A transaction takes under a millisecond, so this is only reached when its process is stopped.
+pub const BUSY_LIMIT: Duration = Duration::from_secs(10);
+/// A process that finds no other connection reads the whole log, so it is kept short.
+const MAX_LOG_BYTES: u64 = 128 << 10;
+/// Rows are small, and a commit logs every page that it touched.
+const PAGE_BYTES: u32 = 1024;
+
+pub const EXISTING: OpenFlags = OpenFlags::SQLITE_OPEN_READ_WRITE.union(OpenFlags::SQLITE_OPEN_NO_MUTEX);
+
+thread_local! {
+    /// When the present wait for the lock began.
+    static SINCE: Cell<Instant> = Cell::new(Instant::now());
+    static GIVES_WAY: Cell<bool> = const { Cell::new(false) };
+}
+
+pub fn open(home: &Home) -> Result<Connection> {
+    let mut connection =
+        Connection::open_with_flags(home.database(), EXISTING | OpenFlags::SQLITE_OPEN_CREATE)?;
+    configure(&mut connection)?;
+    // A newer format is fine: migrations only add.
+    if format(&connection)? < FORMAT {
+        migrate(&mut connection, home)?;
+    }
+    Ok(connection)
+}
+
+pub fn configure(connection: &mut Connection) -> rusqlite::Result<()> {
+    connection.busy_handler(Some(wait_for_lock))?;
+    connection.set_prepared_statement_cache_capacity(48);
+    // A checkpoint at each close would cost four syncs a command. Leaving the log in place also
+    // lets Apple's sqlite3 open the database with -readonly.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    // Commits then survive any crash of a process. A power cut may lose the last few, and their holders.
+    connection.execute_batch("PRAGMA synchronous = NORMAL")
+}
+
+fn format(connection: &Connection) -> rusqlite::Result<u32> {
+    connection.query_row("PRAGMA user_version", [], |row| row.get(0))
+}
+
+fn migrate(connection: &mut Connection, home: &Home) -> Result<()> {
+    // refinery decides in one transaction and applies in another, and the switch to WAL ignores
+    // the busy handler. Neither is safe across processes without this.
+    let _lock = home.lock("migration", BUSY_LIMIT * 3, || Ok(()))?.ok_or_else(|| {
+        Code::Storage
+            .because("another simbroker began to set up the database, and has not finished")
+            .hint("resume or kill the process that has migration.lock open, then try again")
+    })?;
+    if format(connection)? >= FORMAT {
+        return Ok(());
+    }
+    connection.pragma_update(None, "page_size", PAGE_BYTES)?;
+    switch_to_wal(connection)?;
+    let runner = migrations::runner().set_grouped(true).set_abort_missing(false);
+    runner.run(connection).map_err(|cause| {
+        Code::Storage
+            .because(format!("migration failed: {cause}"))
+            .hint("nothing was changed; run `simbroker doctor`")
+    })?;
+    connection.pragma_update(None, "user_version", FORMAT)?;
+    checkpoint(connection);
+    Ok(())
+}
+
+fn switch_to_wal(connection: &Connection) -> Result<()> {
+    let mut tries = 0;
+    let mode: String = loop {
+        match connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0)) {
+            Err(cause) if super::failure::is_busy(&cause) && wait_for_lock(tries) => tries += 1,
+            mode => break mode?,
+        }
+    };
+    if mode == "wal" {
+        return Ok(());
+    }
+    Err(Code::Storage
+        .because("this disk can't hold a WAL database")
+        .hint("set SIMBROKER_HOME to a folder on a local disk"))
+}
+
+/// SQLite's own handler soon sleeps 100 ms at a time, so newcomers overtake those who have waited.
+fn wait_for_lock(tries: i32) -> bool {
+    if GIVES_WAY.get() {
+        return false;
+    } else if tries == 0 {
+        SINCE.set(Instant::now());
+    }
+    let waited = SINCE.get().elapsed();
+    let jitter = 0.5 + f64::from(waited.subsec_nanos() % 1000) / 1000.0;
+    let pause = (waited / 4).clamp(Duration::from_micros(100), Duration::from_millis(10));
+    std::thread::sleep(pause.mul_f64(jitter));
+    waited < BUSY_LIMIT
+}
+
+/// Empties the log once it is long. SQLite would not: it forgets what was checkpointed whenever
+/// the last connection closes.
+pub fn trim_log(connection: &Connection, database: &Path) {
+    if database.with_extension("db-wal").metadata().is_ok_and(|log| log.len() > MAX_LOG_BYTES) {
+        checkpoint(connection);
+    }
+}
+
+/// Gives way at once to a reader or writer. The next commit tries again.
+fn checkpoint(connection: &Connection) {
+    GIVES_WAY.set(true);
+    let _ = connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+    GIVES_WAY.set(false);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_format_is_the_newest_migration() {
+        let newest = migrations::runner().get_migrations().iter().map(|migration| migration.version()).max();
+        assert_eq!(newest, Some(FORMAT as i32));
+    }
+
+    /// Before 3.51.3, a checkpoint that raced a restart of the log could lose commits.
+    #[test]
+    fn sqlite_has_the_wal_reset_fix() {
+        assert!(rusqlite::version_number() >= 3_051_003, "{}", rusqlite::version());
+    }
+}
