@@ -1,0 +1,44 @@
+//! Stand-ins for `xcrun`, `adb` and `emulator`, chosen by the name that the program is run under.
+//! As `job` it is a user's command, which notes when it uses its devices.
+
+mod android;
+mod simctl;
+mod world;
+
+use std::path::Path;
+use std::time::Duration;
+
+use world::World;
+
+fn main() {
+    let arguments: Vec<String> = std::env::args().collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    let name = Path::new(arguments[0]).file_name().and_then(|name| name.to_str()).expect("a program name");
+    let world = World::at(std::env::var_os("HOME").expect("HOME is set"));
+    world.log(format!("call {name} {}", arguments[1..].join(" ")));
+    if std::fs::metadata("/dev/fd/9").is_ok() {
+        world.log(format!("inherited {name}"));
+    }
+    match (name, &arguments[1..]) {
+        ("xcrun", ["simctl", rest @ ..]) => simctl::run(&world, rest),
+        ("adb", rest) => android::adb(&world, rest),
+        ("emulator", rest) => android::emulator(&world, rest),
+        ("job", [label, millis, devices @ ..]) => {
+            job(&world, label, millis.parse().expect("milliseconds"), devices)
+        }
+        _ => fail(64, &format!("the fake does not know {arguments:?}")),
+    }
+}
+
+fn job(world: &World, label: &str, millis: u64, devices: &[&str]) {
+    // The kernel drops these locks when the job dies, so they show who is really on a device.
+    let _using: Vec<_> = devices.iter().map(|device| world.begin_use(device, label)).collect();
+    world.step("job");
+    std::thread::sleep(Duration::from_millis(millis));
+    world.log(format!("done {label}"));
+}
+
+fn fail(status: i32, message: &str) -> ! {
+    eprintln!("{message}");
+    std::process::exit(status)
+}

@@ -1,0 +1,238 @@
+//! The state that the fake tools share with the tests: the real tools' own files under a home folder,
+//! a journal of what happened, and the faults that a test has ordered.
+//!
+//! A fake passes named *steps*. A test can hold a step until it lets go, or replace it with a reply.
+#![allow(dead_code, reason = "the fakes, the tests and the benchmarks each use a part")]
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub const RUNTIME_PREFIX: &str = "com.apple.CoreSimulator.SimRuntime.";
+/// A simulator with any other runtime is unavailable.
+pub const RUNTIMES: [&str; 4] = ["iOS-17-5", "iOS-18-2", "iOS-26-0", "watchOS-11-2"];
+pub const SHUTDOWN: u8 = 1;
+pub const BOOTED: u8 = 3;
+pub const SHUTTING_DOWN: u8 = 4;
+
+pub struct World {
+    pub home: PathBuf,
+}
+
+/// A `device.plist`.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Simulator {
+    #[serde(rename = "UDID")]
+    pub udid: String,
+    pub name: String,
+    pub runtime: String,
+    pub state: u8,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Reply {
+    status: i32,
+    stdout: Vec<u8>,
+    stderr: String,
+}
+
+/// The chance, in thousandths, that any one step fails or hangs.
+#[derive(Serialize, Deserialize)]
+pub struct Chaos {
+    pub fail: u32,
+    pub hang: u32,
+    pub hang_for: Duration,
+}
+
+impl World {
+    pub fn at(home: impl Into<PathBuf>) -> Self {
+        let world = Self { home: home.into() };
+        let _ = fs::create_dir(world.file(""));
+        world
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.home.join(".fake").join(name)
+    }
+
+    /// Whether the test is over.
+    pub fn has_ended(&self) -> bool {
+        !self.file("").exists()
+    }
+
+    pub fn log(&self, line: String) {
+        if let Ok(mut journal) = File::options().create(true).append(true).open(self.file("journal")) {
+            journal.write_all((line + "\n").as_bytes()).unwrap();
+        }
+    }
+
+    pub fn journal(&self) -> Vec<String> {
+        fs::read_to_string(self.file("journal")).unwrap_or_default().lines().map(String::from).collect()
+    }
+
+    /// The rest of each journal line that starts with `prefix`.
+    pub fn logged(&self, prefix: &str) -> Vec<String> {
+        self.journal().iter().filter_map(|line| Some(line.strip_prefix(prefix)?.trim().to_owned())).collect()
+    }
+
+    pub fn hold(&self, step: &str) {
+        fs::write(self.file(&format!("hold-{step}")), "").unwrap();
+    }
+
+    pub fn reply(&self, step: &str, status: i32, stdout: impl Into<Vec<u8>>, stderr: &str) {
+        let reply = Reply { status, stdout: stdout.into(), stderr: stderr.to_owned() };
+        replace(&self.file(&format!("reply-{step}")), &serde_json::to_vec(&reply).unwrap());
+    }
+
+    /// Lifts a hold or a reply.
+    pub fn mend(&self, step: &str) {
+        let _ = fs::remove_file(self.file(&format!("hold-{step}")));
+        let _ = fs::remove_file(self.file(&format!("reply-{step}")));
+    }
+
+    pub fn set_chaos(&self, chaos: &Chaos) {
+        replace(&self.file("chaos"), &serde_json::to_vec(chaos).unwrap());
+    }
+
+    /// Turns on a named way in which the real tools sometimes behave.
+    pub fn set_quirk(&self, quirk: &str) {
+        fs::write(self.file(quirk), "").unwrap();
+    }
+
+    pub fn has_quirk(&self, quirk: &str) -> bool {
+        self.file(quirk).exists()
+    }
+
+    pub fn is_held(&self, step: &str) -> bool {
+        self.file(&format!("hold-{step}")).exists()
+    }
+
+    /// For a fake: waits while the step is held, and exits if it has a reply.
+    pub fn step(&self, step: &str) {
+        if self.is_held(step) {
+            self.log(format!("held {step} {}", std::process::id()));
+            while self.is_held(step) {
+                std::thread::sleep(Duration::from_millis(3));
+            }
+        }
+        if self.has_ended() {
+            std::process::exit(1);
+        }
+        if let Some(Reply { status, stdout, stderr }) = self.read(&format!("reply-{step}")) {
+            let _ = std::io::stdout().write_all(&stdout).and_then(|()| std::io::stdout().flush());
+            eprint!("{stderr}");
+            std::process::exit(status);
+        }
+        if let Some(Chaos { fail, hang, hang_for }) = self.read("chaos").filter(|_| step != "job") {
+            let roll = (uuid::Uuid::new_v4().as_u64_pair().1 % 1000) as u32;
+            if roll < fail {
+                self.log(format!("chaos fail {step}"));
+                eprintln!("CoreSimulatorService connection interrupted");
+                std::process::exit(60);
+            } else if roll < fail + hang {
+                self.log(format!("chaos hang {step}"));
+                std::thread::sleep(hang_for);
+            }
+        }
+    }
+
+    pub fn read<T: serde::de::DeserializeOwned>(&self, name: &str) -> Option<T> {
+        serde_json::from_slice(&fs::read(self.file(name)).ok()?).ok()
+    }
+
+    /// A lock that lasts as long as the file is open.
+    pub fn lock_file(&self, name: &str) -> File {
+        File::options().create(true).append(true).open(self.file(name)).unwrap()
+    }
+
+    /// Marks a device as being driven, and logs it if somebody else is driving it too.
+    pub fn begin_use(&self, device: &str, label: &str) -> File {
+        let file = self.lock_file(&format!("use-{device}"));
+        let word = if file.try_lock().is_ok() { "use" } else { "VIOLATION shared" };
+        self.log(format!("{word} {device} {label}"));
+        file
+    }
+
+    /// Logs a stop or an erase, and whether it hit a device that somebody was driving.
+    pub fn disturb(&self, verb: &str, device: &str) {
+        if self.lock_file(&format!("use-{device}")).try_lock_shared().is_err() {
+            self.log(format!("VIOLATION {verb} {device}"));
+        }
+        self.log(format!("{verb} {device}"));
+    }
+
+    pub fn device_set(&self) -> PathBuf {
+        self.home.join("Library/Developer/CoreSimulator/Devices")
+    }
+
+    /// Gives the new simulator's UDID.
+    pub fn add_simulator(&self, name: &str, runtime: &str) -> String {
+        let udid = uuid::Uuid::new_v4().to_string().to_uppercase();
+        let runtime = format!("{RUNTIME_PREFIX}{runtime}");
+        self.save(&Simulator { udid: udid.clone(), name: name.to_owned(), runtime, state: SHUTDOWN });
+        udid
+    }
+
+    pub fn save(&self, simulator: &Simulator) {
+        let mut xml = Vec::new();
+        plist::to_writer_xml(&mut xml, simulator).unwrap();
+        let folder = self.device_set().join(&simulator.udid);
+        fs::create_dir_all(&folder).unwrap();
+        replace(&folder.join("device.plist"), &xml);
+    }
+
+    pub fn simulator(&self, udid: &str) -> Option<Simulator> {
+        plist::from_file(self.device_set().join(udid).join("device.plist")).ok()
+    }
+
+    pub fn simulators(&self) -> Vec<Simulator> {
+        let folders = fs::read_dir(self.device_set()).into_iter().flatten().flatten();
+        folders.filter_map(|folder| self.simulator(folder.file_name().to_str()?)).collect()
+    }
+
+    pub fn is_booted(&self, udid: &str) -> bool {
+        self.simulator(udid).is_some_and(|simulator| simulator.state == BOOTED)
+    }
+
+    pub fn avd_home(&self) -> PathBuf {
+        self.home.join(".android/avd")
+    }
+
+    pub fn add_avd(&self, name: &str, api_level: u32) {
+        let folder = self.avd_home().join(format!("{name}.avd"));
+        fs::create_dir_all(&folder).unwrap();
+        let image = format!("image.sysdir.1 = system-images/android-{api_level}/google_apis/arm64-v8a/\r\n");
+        fs::write(folder.join("config.ini"), image).unwrap();
+        fs::write(self.avd_home().join(format!("{name}.ini")), format!("path={}\n", folder.display()))
+            .unwrap();
+    }
+
+    pub fn discovery_folder(&self) -> PathBuf {
+        self.home.join("Library/Caches/TemporaryItems/avd/running")
+    }
+
+    /// The emulators that are running. Each keeps its console's file locked.
+    pub fn consoles(&self) -> Vec<Console> {
+        let ports = (5554..=5682).step_by(2).map(|port| format!("console-{port}"));
+        let is_live =
+            |name: &String| File::open(self.file(name)).is_ok_and(|file| file.try_lock_shared().is_err());
+        ports.filter(is_live).filter_map(|name| self.read(&name)).collect()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Console {
+    pub port: u16,
+    pub avd: String,
+    pub pid: u32,
+}
+
+/// No reader ever sees half of the file.
+pub fn replace(path: &Path, content: &[u8]) {
+    let draft = path.with_extension(format!("draft{}", std::process::id()));
+    fs::write(&draft, content).unwrap();
+    fs::rename(draft, path).unwrap();
+}

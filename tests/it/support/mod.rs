@@ -1,0 +1,280 @@
+//! A make-believe Mac in a temporary folder.
+#![allow(dead_code, unused_imports, reason = "the tests and the benchmarks each use a part")]
+
+mod client;
+mod process;
+#[path = "../../fakes/world.rs"]
+pub mod world;
+
+use std::fs;
+use std::ops::Deref;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rusqlite::types::ValueRef;
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub use self::client::Client;
+pub use self::process::{Ran, Running, is_alive, signal};
+use self::world::World;
+
+pub const SIMBROKER: &str = env!("CARGO_BIN_EXE_simbroker");
+const FAKE_TOOL: &str = env!("CARGO_BIN_EXE_fake-tool");
+
+pub struct Mac {
+    world: World,
+    folder: TempDir,
+}
+
+impl Deref for Mac {
+    type Target = World;
+
+    fn deref(&self) -> &World {
+        &self.world
+    }
+}
+
+impl Mac {
+    /// With no device tools at all.
+    pub fn bare() -> Self {
+        let folder = TempDir::with_prefix("simbroker-test-").unwrap();
+        let mac = Self { world: World::at(folder.path().canonicalize().unwrap()), folder };
+        mac.link(SIMBROKER, &mac.home.join("bin/simbroker"));
+        mac.install("bin/job");
+        mac
+    }
+
+    /// With Xcode, and no simulators.
+    pub fn new() -> Self {
+        let mac = Self::bare();
+        mac.install("bin/xcrun");
+        mac
+    }
+
+    /// With simulators called `iPhone 1`, `iPhone 2` and so on. Gives their UDIDs too.
+    pub fn with_iphones(count: usize) -> (Self, Vec<String>) {
+        let mac = Self::new();
+        let udids =
+            (1..=count).map(|number| mac.add_simulator(&format!("iPhone {number}"), "iOS-18-2")).collect();
+        (mac, udids)
+    }
+
+    /// With the Android SDK in its usual place, and these AVDs.
+    pub fn with_avds(names: &[&str]) -> Self {
+        let mac = Self::bare();
+        mac.install_sdk("Library/Android/sdk");
+        names.iter().for_each(|name| mac.add_avd(name, 35));
+        mac
+    }
+
+    /// With the declared class `phone`, of `p1`, `p2` and so on.
+    pub fn with_phones(count: usize) -> Self {
+        let mac = Self::bare();
+        let ids: Vec<_> = (1..=count).map(|number| format!("p{number}")).collect();
+        mac.config(serde_json::json!({ "devices": { "phone": ids } }).to_string());
+        mac
+    }
+
+    pub fn install_sdk(&self, root: &str) {
+        self.install(&format!("{root}/platform-tools/adb"));
+        self.install(&format!("{root}/emulator/emulator"));
+    }
+
+    /// Puts a fake tool at a path under the home folder.
+    pub fn install(&self, path: &str) {
+        self.link(FAKE_TOOL, &self.home.join(path));
+    }
+
+    fn link(&self, target: &str, link: &Path) {
+        fs::create_dir_all(link.parent().unwrap()).unwrap();
+        symlink(target, link).unwrap();
+    }
+
+    pub fn state(&self) -> PathBuf {
+        self.home.join(".simbroker")
+    }
+
+    pub fn config(&self, text: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.state()).unwrap();
+        world::replace(&self.state().join("config.json"), text.as_ref());
+    }
+
+    /// Any program, with only HOME and PATH set. /bin has `sh`, and on a Mac no `xcrun`.
+    pub fn program(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.env_clear().env("HOME", &self.home).env("PATH", format!("{}/bin:/bin", self.home.display()));
+        command.current_dir(&self.home).stdin(Stdio::null());
+        command
+    }
+
+    /// simbroker, with arguments that are split as a shell would.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = self.program(SIMBROKER);
+        command.args(shlex::split(arguments).expect("balanced quotes"));
+        command
+    }
+
+    pub fn spawn(&self, arguments: &str) -> Running {
+        Running::start(&mut self.command(arguments))
+    }
+
+    pub fn run(&self, arguments: &str) -> Ran {
+        self.spawn(arguments).finish()
+    }
+
+    /// Runs a command with `--json`, and expects success.
+    #[track_caller]
+    pub fn json(&self, arguments: &str) -> Value {
+        self.run(&format!("--json {arguments}")).json()
+    }
+
+    /// Runs a command with `--json`, expects this error, and gives its message and hint.
+    #[track_caller]
+    pub fn refused(&self, arguments: &str, code: &str) -> String {
+        self.run(&format!("--json {arguments}")).error(code)
+    }
+
+    #[track_caller]
+    pub fn claim(&self, options: &str) -> Claim {
+        Claim::from(&self.json(&format!("claim {options}")))
+    }
+
+    #[track_caller]
+    pub fn release(&self, claim: &Claim) {
+        self.run(&format!("release {}", claim.id)).ok();
+    }
+
+    pub fn sh(&self, script: &str) -> Ran {
+        Running::start(self.program("/bin/sh").args(["-c", script])).finish()
+    }
+
+    /// A process that lives until it is killed or dropped.
+    pub fn holder(&self) -> Running {
+        Running::start(self.program("/bin/cat").stdin(Stdio::piped()))
+    }
+
+    /// Starts a waiter, and returns once it is in the queue.
+    pub fn enqueue(&self, arguments: &str) -> Running {
+        let waiter = self.spawn(arguments);
+        until("the waiter queues", || waiter.stderr().contains("waiting at position"));
+        waiter
+    }
+
+    /// Returns once a fake has reached a step that is held, and gives its pid.
+    pub fn await_held(&self, step: &str) -> u32 {
+        until(&format!("a tool reaches {step}"), || !self.logged(&format!("held {step} ")).is_empty());
+        self.logged(&format!("held {step} "))[0].parse().unwrap()
+    }
+
+    pub fn database(&self) -> rusqlite::Connection {
+        let connection = rusqlite::Connection::open(self.state().join("simbroker.db")).unwrap();
+        connection.busy_timeout(Duration::from_secs(30)).unwrap();
+        connection
+    }
+
+    /// Rows as the sqlite3 shell prints them, with `|` between columns.
+    pub fn sql(&self, query: &str) -> Vec<String> {
+        let text = |value: ValueRef| match value {
+            ValueRef::Integer(number) => number.to_string(),
+            ValueRef::Real(number) => number.to_string(),
+            other => other.as_str().unwrap_or_default().to_owned(),
+        };
+        let database = self.database();
+        let mut statement = database.prepare(query).unwrap();
+        let columns = 0..statement.column_count();
+        let row = |row: &rusqlite::Row| {
+            Ok(columns.clone().map(|at| text(row.get_ref_unwrap(at))).collect::<Vec<_>>().join("|"))
+        };
+        statement.query_map([], row).unwrap().map(Result::unwrap).collect()
+    }
+
+    /// Why the claim ended, or "" while it lives.
+    pub fn end_reason(&self, claim: &Claim) -> String {
+        self.sql(&format!("SELECT end_reason FROM claim_history WHERE claim_id = '{}'", claim.id)).remove(0)
+    }
+
+    /// The device's entry in `devices`.
+    pub fn device(&self, id: &str) -> Value {
+        let devices = self.json("devices");
+        devices["devices"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|device| device["id"] == id)
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    /// Checks, from the public views alone, that the history tells one consistent story.
+    #[track_caller]
+    pub fn assert_history_adds_up(&self, capacity: usize) {
+        let mut holders = std::collections::HashMap::new();
+        for event in self.sql("SELECT kind, claim_id, udid, class FROM event_log WHERE kind IN ('claimed', 'ended') ORDER BY seq") {
+            let [kind, claim, udid, class] = event.split('|').map(String::from).collect::<Vec<_>>().try_into().unwrap();
+            if kind == "claimed" {
+                assert_eq!(holders.insert(udid, (claim, class.clone())), None, "granted twice: {event}");
+                assert!(holders.values().filter(|(_, held)| *held == class).count() <= capacity, "over capacity: {event}");
+            } else {
+                assert_eq!(holders.remove(&udid), Some((claim, class)), "ended, but not live: {event}");
+            }
+        }
+        let mut live: Vec<_> = holders.into_values().map(|(claim, _)| claim).collect();
+        live.sort();
+        assert_eq!(live, self.sql("SELECT claim_id FROM active_claims ORDER BY 1"));
+        assert_eq!(
+            self.sql("SELECT count(*) FROM event_log WHERE kind = 'claimed'"),
+            self.sql("SELECT count(*) FROM claim_history")
+        );
+        assert_eq!(self.sql("PRAGMA integrity_check"), ["ok"]);
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub id: String,
+    pub udid: String,
+    pub device: String,
+    pub json: Value,
+}
+
+impl From<&Value> for Claim {
+    fn from(json: &Value) -> Self {
+        let text = |field| json[field].as_str().unwrap_or_else(|| panic!("no {field} in {json}")).to_owned();
+        Self { id: text("claim_id"), udid: text("udid"), device: text("device"), json: json.clone() }
+    }
+}
+
+/// One field of each object in a list, as text.
+pub fn column(list: &Value, field: &str) -> Vec<String> {
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);
+    list.as_array()
+        .unwrap_or_else(|| panic!("not a list: {list}"))
+        .iter()
+        .map(|item| text(&item[field]))
+        .collect()
+}
+
+/// Waits for a condition. The deadline only keeps a failing test from hanging.
+#[track_caller]
+pub fn until(what: &str, holds: impl FnMut() -> bool) {
+    until_within(Duration::from_secs(90), what, holds);
+}
+
+#[track_caller]
+pub fn until_within(limit: Duration, what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < limit, "timed out waiting until {what}");
+        std::thread::sleep((began.elapsed() / 10).clamp(Duration::from_millis(1), Duration::from_millis(50)));
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
+}

@@ -1,0 +1,124 @@
+//! Processes that a test starts, and what they printed.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+
+use super::until;
+
+/// Killed when dropped.
+pub struct Running {
+    pub child: Child,
+    stdout: File,
+    stderr: File,
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    /// Negative for a process that died of a signal.
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Running {
+    pub fn start(command: &mut Command) -> Self {
+        let (stdout, stderr) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
+        let child =
+            command.stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap()).spawn().unwrap();
+        Self { child, stdout, stderr }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn stdout(&self) -> String {
+        read(&self.stdout)
+    }
+
+    pub fn stderr(&self) -> String {
+        read(&self.stderr)
+    }
+
+    pub fn signal(&self, with: Signal) {
+        signal(self.pid(), with);
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    pub fn kill(self) -> Ran {
+        self.signal(Signal::SIGKILL);
+        self.finish()
+    }
+
+    #[track_caller]
+    pub fn finish(mut self) -> Ran {
+        until("the process exits", || self.has_exited());
+        let status = self.child.wait().unwrap();
+        let status = status.code().or(status.signal().map(|signal| -signal)).unwrap();
+        let ran = Ran { status, stdout: self.stdout(), stderr: self.stderr() };
+        assert!(!ran.stderr.contains("panicked"), "{ran:#?}");
+        ran
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+impl Ran {
+    /// Expects success, and gives stdout.
+    #[track_caller]
+    pub fn ok(&self) -> String {
+        assert_eq!(self.status, 0, "{self:#?}");
+        self.stdout.clone()
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.ok()).unwrap_or_else(|cause| panic!("{cause}: {self:#?}"))
+    }
+
+    /// Expects a failure under `--json`, with the exit status of its code, and gives its message and hint.
+    #[track_caller]
+    pub fn error(&self, code: &str) -> String {
+        let codes = ["storage", "usage", "busy", "no_match", "claim_gone", "config", "device"];
+        let status = codes.iter().position(|known| *known == code).expect("a known code") as i32 + 1;
+        assert_eq!((self.status, self.stdout.as_str()), (status, ""), "{self:#?}");
+        let last_line: Value = serde_json::from_str(self.stderr.lines().last().unwrap()).unwrap();
+        let error = &last_line["error"];
+        assert_eq!(error["code"], code, "{self:#?}");
+        format!(
+            "{}\n{}",
+            error["message"].as_str().unwrap(),
+            error["hint"].as_str().expect("every error has a hint")
+        )
+    }
+}
+
+pub fn signal(pid: u32, with: Signal) {
+    let _ = kill(Pid::from_raw(pid as i32), with);
+}
+
+/// A zombie is not.
+pub fn is_alive(pid: u32) -> bool {
+    let state = Command::new("ps").args(["-o", "stat=", "-p", &pid.to_string()]).output().unwrap().stdout;
+    state.trim_ascii().first().is_some_and(|&state| state != b'Z')
+}
+
+/// Leaves the offset alone, since the child shares it.
+fn read(file: &File) -> String {
+    let mut bytes = vec![0; file.metadata().unwrap().len() as usize];
+    file.read_exact_at(&mut bytes, 0).unwrap();
+    String::from_utf8_lossy(&bytes).into_owned()
+}
