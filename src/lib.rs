@@ -13,6 +13,8 @@ mod host;
 mod mcp;
 mod model;
 mod platform;
+#[cfg(test)]
+mod properties;
 mod store;
 
 pub use cli::main;

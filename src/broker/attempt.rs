@@ -15,7 +15,7 @@ use crate::model::{
     Task, Trouble, Waiter, WaiterId, brief, millis,
 };
 
-/// How long a waiter lets an earlier one, for whom a device is ready too, go first.
+/// How long a waiter lets each earlier one, for whom a device is ready too, go first.
 const COURTESY: Duration = Duration::from_secs(1);
 /// The history keeps this many of the claims that were in a waiter's way.
 const MAX_OBSTACLES: usize = 16;
@@ -93,7 +93,7 @@ impl<'a> Applicant<'a> {
         if let Some(holder) = self.request.holder.filter(|&holder| turn.is_gone(holder)) {
             let gone =
                 Code::Usage.because(format!("process {}, which was to be the holder, is gone", holder.pid));
-            return self.refuse(turn, gone);
+            return self.refuse(turn, gone.hint("name a process that will outlive the wait"));
         }
         if offer.is_none()
             && let Some(never) = refusal::never(&board, needs, &enclosing)
@@ -124,8 +124,10 @@ impl<'a> Applicant<'a> {
 
     fn accept(&mut self, turn: &Turn, board: &Board, queue: &Queue, devices: &[&Device]) -> Result<Outcome> {
         let now = turn.now.awake;
-        if queue.has_ready_waiter() && !self.patience(now).is_zero() {
-            let courtesy = (*self.deferring_since.get_or_insert(now) + COURTESY).since(now);
+        if let ahead @ 1.. = queue.ready() as u32
+            && !self.patience(now).is_zero()
+        {
+            let courtesy = (*self.deferring_since.get_or_insert(now) + COURTESY * ahead).since(now);
             if !courtesy.is_zero() {
                 self.stay(turn)?;
                 return Ok(Outcome::Blocked(Vigil::briefly(courtesy.min(self.patience(now)))));

@@ -192,9 +192,9 @@ impl<'a> Queue<'a> {
         self.seated.iter().filter(move |(_, party)| keeps(*party)).map(|(waiter, _)| waiter)
     }
 
-    /// Whether a seated waiter has all that it needs, and only has to come and take it.
-    pub fn has_ready_waiter(&self) -> bool {
-        self.seated.iter().any(|(_, party)| self.shares.grant(*party).is_some())
+    /// How many seated waiters have all that they need, and only have to come and take it.
+    pub fn ready(&self) -> usize {
+        self.seated.iter().filter(|(_, party)| self.shares.grant(*party).is_some()).count()
     }
 
     fn keeps_in_vain(&self) -> bool {

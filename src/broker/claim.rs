@@ -1,13 +1,14 @@
 //! `claim`: wait for devices, make them ready, and hand them over.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::attempt::{Applicant, Outcome};
 use super::discover::{Haste, Sight};
 use super::job::Pulse;
 use super::turn::Turn;
+use super::wait::Vigil;
 use super::{Broker, ClaimView, refusal};
-use crate::config::Config;
 use crate::error::{Code, Error, Result};
 use crate::home;
 use crate::host::Bell;
@@ -92,37 +93,49 @@ impl Broker {
     fn acquire(&self, applicant: &mut Applicant) -> Result<Vec<Claim>> {
         let mut bell = None;
         loop {
+            match (self.advance(applicant, &mut bell)?, &bell) {
+                (Break(claims), _) => return Ok(claims),
+                (Continue(_), Some(bell)) if self.interrupt.is_away() => self.stand_aside(applicant, bell)?,
+                (Continue(vigil), Some(bell)) => self.keep_vigil(applicant, vigil, bell)?,
+                (Continue(_), None) => return Err(Code::Internal.because("a waiter has no bell")),
+            }
+        }
+    }
+
+    /// Goes as far as it can without sleeping: to a grant, a refusal, or a place in the queue.
+    pub(super) fn advance(
+        &self,
+        applicant: &mut Applicant,
+        bell: &mut Option<Bell>,
+    ) -> Result<ControlFlow<Vec<Claim>, Vigil>> {
+        loop {
             self.check_interrupt()?;
-            let config = self.config()?;
-            let outcome = match self.look_for(applicant, &config)? {
+            let outcome = match self.look_for(applicant)? {
                 Some(refusal) => self.decide(|turn| applicant.refuse(turn, refusal))?,
                 None => self.decide(|turn| {
                     let outcome = applicant.attempt(turn)?;
                     // Hung before the row is committed, so that no ring can be missed.
                     if applicant.is_queued && bell.is_none() {
-                        bell = Some(self.hang_bell(applicant)?);
+                        *bell = Some(self.hang_bell(applicant)?);
                     }
                     Ok(outcome)
                 })?,
             };
-            match (outcome, &bell) {
-                (Outcome::Granted(grant), _) => {
+            match outcome {
+                Outcome::Granted(grant) => {
                     grant.warnings.iter().for_each(|warning| self.warn(warning));
-                    return Ok(grant.claims);
+                    return Ok(Break(grant.claims));
                 }
-                (Outcome::Refused(refusal), _) => return Err(refusal),
-                (Outcome::Chore(chore), _) => drop(self.perform(chore, &self.pulse_of(applicant))?),
-                (Outcome::Blocked(_), Some(bell)) if self.interrupt.is_away() => {
-                    self.stand_aside(applicant, bell)?
-                }
-                (Outcome::Blocked(vigil), Some(bell)) => self.keep_vigil(applicant, vigil, bell, &config)?,
-                (Outcome::Blocked(_), None) => return Err(Code::Internal.because("a waiter has no bell")),
+                Outcome::Refused(refusal) => return Err(refusal),
+                Outcome::Chore(chore) => drop(self.perform(chore, &self.pulse_of(applicant))?),
+                Outcome::Blocked(vigil) => return Ok(Continue(vigil)),
             }
         }
     }
 
     /// Refreshes the classes that the applicant needs. Gives the refusal if one of them can't exist.
-    pub(super) fn look_for(&self, applicant: &mut Applicant, config: &Config) -> Result<Option<Error>> {
+    fn look_for(&self, applicant: &mut Applicant) -> Result<Option<Error>> {
+        let config = &self.config()?;
         let classes: BTreeSet<_> = applicant.request.needs.iter().map(|need| &need.class).collect();
         if let Some(unknown) = classes.iter().find(|class| !config.has_class(class)) {
             return Ok(Some(refusal::unknown_class(config, unknown)));

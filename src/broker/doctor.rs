@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::discover::LIMIT_WITHOUT_CACHE;
 use super::job::Pulse;
-use super::{Audience, Broker, Progress, tool_failure};
+use super::{Broker, Nobody, tool_failure};
 use crate::config::{Config, Exclusion};
 use crate::error::{Code, Error, Result};
 use crate::home::{Home, WRITE_ACCESS_HINT};
@@ -35,14 +35,6 @@ pub struct Finding {
 #[derive(Default)]
 pub struct Checkup {
     pub findings: Vec<Finding>,
-}
-
-/// The report says it all.
-struct Nobody;
-
-impl Audience for Nobody {
-    fn warn(&self, _: &str) {}
-    fn progress(&self, _: &Progress) {}
 }
 
 pub fn examine(home: &Home, interrupt: Interrupt) -> Checkup {

@@ -29,6 +29,9 @@ mod turn;
 mod view;
 mod wait;
 
+#[cfg(test)]
+mod simulation;
+
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::fmt;
@@ -59,6 +62,14 @@ pub trait Audience {
 
     /// Called again every few seconds, also when there is no news.
     fn progress(&self, progress: &Progress);
+}
+
+/// For work whose result says it all.
+struct Nobody;
+
+impl Audience for Nobody {
+    fn warn(&self, _: &str) {}
+    fn progress(&self, _: &Progress) {}
 }
 
 /// What is being waited for.
@@ -133,7 +144,11 @@ impl Broker {
     }
 
     fn check_interrupt(&self) -> Result<()> {
-        if self.interrupt.is_cancelled() { Err(Code::Interrupted.because("interrupted")) } else { Ok(()) }
+        if self.interrupt.is_cancelled() {
+            Err(Code::Interrupted.because("interrupted").hint("run it again"))
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -10,7 +10,6 @@ use super::attempt::Applicant;
 use super::board::{Board, Queue};
 use super::turn::Turn;
 use super::{Broker, Progress};
-use crate::config::Config;
 use crate::error::Result;
 use crate::host::Bell;
 use crate::model::{Claim, Need, Process, Waiter, listed};
@@ -117,13 +116,8 @@ fn estimate(typical: Duration, ages: Vec<Duration>, position: usize) -> Option<D
 
 impl Broker {
     /// Sleeps until another attempt is worth making.
-    pub(super) fn keep_vigil(
-        &self,
-        applicant: &Applicant,
-        mut vigil: Vigil,
-        bell: &Bell,
-        config: &Config,
-    ) -> Result<()> {
+    pub(super) fn keep_vigil(&self, applicant: &Applicant, mut vigil: Vigil, bell: &Bell) -> Result<()> {
+        let config = self.config()?;
         loop {
             let now = self.machine.now().awake;
             vigil.news.iter().for_each(|news| self.audience.progress(news));
@@ -142,7 +136,7 @@ impl Broker {
             // The cheap way round, for all but the first in a lane: nothing is listed, and no shares are worked out.
             let next = self.decide(|turn| {
                 turn.hear(&applicant.waiter)?;
-                let is_unchanged = turn.config().is_ok_and(|now| now == config);
+                let is_unchanged = turn.config().is_ok_and(|now| *now == config);
                 Ok(Vigil::behind_another(turn, &turn.live_claims()?, applicant)?.filter(|_| is_unchanged))
             })?;
             let Some(next) = next else { return Ok(()) };

@@ -194,6 +194,8 @@ impl Device {
                 let port = seen.port.or(known.port);
                 self.status = Status { boot: Some(Boot { port, ..known.clone() }), ..status };
             }
+            // Shutting down rewrites what a boot is known by, but it is still that boot.
+            (Some(_), Some(_)) if status.state == State::ShuttingDown => self.status.state = status.state,
             (_, seen) => {
                 self.ours = seen.as_ref().zip(self.cover).is_some_and(|(boot, cover)| cover.takes_in(boot));
                 self.trouble.take_if(|trouble| *trouble == Trouble::StopFailed);

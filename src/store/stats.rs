@@ -65,11 +65,11 @@ impl Tx<'_> {
                 'refused', (SELECT count(*) FROM events WHERE kind = 'refused' AND at >= ?3 AND class = ?2),
                 'gave_up', (SELECT count(*) FROM events WHERE kind = 'gave_up' AND at >= ?3 AND class = ?2),
                 'warm_share', (SELECT avg(warm) FROM period WHERE is_new AND ?5),
-                'end_reasons', (SELECT json_group_object(end_reason, claims) FROM (
-                    SELECT end_reason, count(*) AS claims FROM period WHERE end_reason IS NOT NULL GROUP BY 1)),
-                'top_labels', (SELECT json_group_array(json_object('label', label, 'claims', claims, 'held_ms', held))
+                'end_reasons', json((SELECT json_group_object(end_reason, claims) FROM (
+                    SELECT end_reason, count(*) AS claims FROM period WHERE end_reason IS NOT NULL GROUP BY 1))),
+                'top_labels', json((SELECT json_group_array(json_object('label', label, 'claims', claims, 'held_ms', held))
                     FROM (SELECT label, count(*) AS claims, sum(held) AS held FROM period
-                          GROUP BY label ORDER BY held DESC, label LIMIT 5)))";
+                          GROUP BY label ORDER BY held DESC, label LIMIT 5))))";
         let values = params![self.first_claim_live_since(since)?, class, since, now, !class.is_declared()];
         let usage = self.first(sql, values, |row| row.get::<_, Json<_>>(0))?;
         usage.map(|usage| usage.0).ok_or_else(|| Code::Internal.because("the sums gave no row"))

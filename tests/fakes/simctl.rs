@@ -10,6 +10,7 @@ use crate::world::{BOOTED, RUNTIME_PREFIX, RUNTIMES, SHUTDOWN, SHUTTING_DOWN, Si
 const TYPE_PREFIX: &str = "com.apple.CoreSimulator.SimDeviceType.";
 
 pub fn run(world: &World, arguments: &[&str]) {
+    finish_abandoned_shutdowns(world);
     match arguments {
         ["list", "-j"] => {
             // Made first, so that a held listing is out of date when it is printed.
@@ -61,12 +62,26 @@ pub fn run(world: &World, arguments: &[&str]) {
 
 fn shut_down(world: &World, udid: &str) {
     world.step("shutdown");
-    // The service finishes a shutdown whose simctl was killed; here the next simctl does.
-    if find(world, udid).state != SHUTTING_DOWN {
-        change(world, udid, "shutdown device", BOOTED, SHUTTING_DOWN, || world.disturb("stopping", udid));
-    }
+    let attending = world.lock_file(&format!("shutdown-{udid}"));
+    attending.lock().unwrap();
+    change(world, udid, "shutdown device", BOOTED, SHUTTING_DOWN, || world.disturb("stopping", udid));
     world.step("shutting-down");
     change(world, udid, "shutdown device", SHUTTING_DOWN, SHUTDOWN, || world.log(format!("stopped {udid}")));
+}
+
+/// The real service goes on with a shutdown whose simctl has died.
+fn finish_abandoned_shutdowns(world: &World) {
+    for Simulator { udid, .. } in world.simulators().into_iter().filter(|it| it.state == SHUTTING_DOWN) {
+        let attending = world.lock_file(&format!("shutdown-{udid}"));
+        if !world.is_held("shutting-down")
+            && attending.try_lock().is_ok()
+            && find(world, &udid).state == SHUTTING_DOWN
+        {
+            change(world, &udid, "shutdown device", SHUTTING_DOWN, SHUTDOWN, || {
+                world.log(format!("stopped {udid}"))
+            });
+        }
+    }
 }
 
 fn change(world: &World, udid: &str, action: &str, from: u8, to: u8, record: impl FnOnce()) {

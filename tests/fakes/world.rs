@@ -134,7 +134,8 @@ impl World {
                 std::process::exit(60);
             } else if roll < fail + hang {
                 self.log(format!("chaos hang {step}"));
-                std::thread::sleep(hang_for);
+                // Most hangs are short.
+                std::thread::sleep(hang_for / 4_u32.pow(roll % 3));
             }
         }
     }

@@ -2,4 +2,17 @@
 
 mod support;
 
+mod android;
 mod claims;
+mod config;
+mod crowds;
+mod discovery;
+mod doctor;
+mod faults;
+mod history;
+mod holders;
+mod mcp;
+mod queue;
+mod run;
+mod simulators;
+mod torture;

@@ -9,6 +9,7 @@ pub mod world;
 use std::fs;
 use std::ops::Deref;
 use std::os::unix::fs::symlink;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -117,6 +118,19 @@ impl Mac {
         command
     }
 
+    /// Like `command`, but never as root, to whom no permission is denied.
+    pub fn unprivileged(&self, arguments: &str) -> Command {
+        if !nix::unistd::geteuid().is_root() {
+            return self.command(arguments);
+        }
+        const NOBODY: u32 = 65534;
+        // The build folder may be closed to others.
+        self.sh(&format!("[ -e copy ] || cp '{SIMBROKER}' copy; chown -Rh {NOBODY} .")).ok();
+        let mut command = self.program(self.home.join("copy"));
+        command.args(shlex::split(arguments).expect("balanced quotes")).uid(NOBODY).gid(NOBODY);
+        command
+    }
+
     pub fn spawn(&self, arguments: &str) -> Running {
         Running::start(&mut self.command(arguments))
     }
@@ -189,6 +203,30 @@ impl Mac {
             Ok(columns.clone().map(|at| text(row.get_ref_unwrap(at))).collect::<Vec<_>>().join("|"))
         };
         statement.query_map([], row).unwrap().map(Result::unwrap).collect()
+    }
+
+    /// SIGSTOP, at a moment when the process can't have the database locked.
+    pub fn stop_between_transactions(&self, pid: u32) {
+        let lock = self.database();
+        lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+        signal(pid, nix::sys::signal::Signal::SIGSTOP);
+        until("it has stopped", || process::state(pid) == Some(b'T'));
+    }
+
+    /// Adds copies of the newest claim, which must have ended, with their events.
+    pub fn multiply_history(&self, copies: u32) {
+        let sql = format!(
+            "BEGIN;
+             CREATE TEMP TABLE copies AS
+                 WITH RECURSIVE counter (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM counter WHERE n < {copies})
+                 SELECT claims.* FROM counter, claims WHERE seq = (SELECT max(seq) FROM claims);
+             CREATE TEMP TABLE story AS SELECT * FROM events WHERE claim_id = (SELECT id FROM copies LIMIT 1);
+             UPDATE copies SET seq = NULL, id = lower(hex(randomblob(8)));
+             INSERT INTO claims SELECT * FROM copies;
+             INSERT INTO events SELECT NULL, at, kind, id, story.udid, story.class, detail FROM copies CROSS JOIN story;
+             COMMIT"
+        );
+        self.database().execute_batch(&sql).unwrap();
     }
 
     /// Why the claim ended, or "" while it lives.

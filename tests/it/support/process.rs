@@ -112,8 +112,13 @@ pub fn signal(pid: u32, with: Signal) {
 
 /// A zombie is not.
 pub fn is_alive(pid: u32) -> bool {
-    let state = Command::new("ps").args(["-o", "stat=", "-p", &pid.to_string()]).output().unwrap().stdout;
-    state.trim_ascii().first().is_some_and(|&state| state != b'Z')
+    state(pid).is_some_and(|state| state != b'Z')
+}
+
+/// The letter that `ps` shows.
+pub fn state(pid: u32) -> Option<u8> {
+    let output = Command::new("ps").args(["-o", "stat=", "-p", &pid.to_string()]).output().unwrap();
+    output.stdout.trim_ascii().first().copied()
 }
 
 /// Leaves the offset alone, since the child shares it.

@@ -1,0 +1,99 @@
+//! The state folder, and what `doctor` finds.
+
+use std::os::unix::fs::PermissionsExt;
+
+use crate::support::{Mac, assert_has, column};
+
+fn problems(mac: &Mac, environment: &str) -> String {
+    let ran = mac.sh(&format!("{environment} simbroker doctor"));
+    assert_eq!(ran.status, 1, "{ran:#?}");
+    ran.stdout
+}
+
+#[test]
+fn the_state_folder_is_private_and_is_where_the_environment_says() {
+    for (environment, folder) in [
+        ("SIMBROKER_HOME=$HOME/a/b XDG_STATE_HOME=$HOME/xdg", "a/b"),
+        ("SIMBROKER_HOME= XDG_STATE_HOME=$HOME/xdg", "xdg/simbroker"),
+        ("SIMBROKER_HOME= XDG_STATE_HOME=", ".simbroker"),
+    ] {
+        let mac = Mac::bare();
+        mac.sh(&format!("{environment} simbroker gc")).ok();
+        assert!(mac.home.join(folder).join("simbroker.db").exists(), "{environment}");
+        assert_eq!(mac.home.join(folder).metadata().unwrap().permissions().mode() & 0o777, 0o700);
+    }
+}
+
+#[test]
+fn a_caller_with_a_bare_environment_finds_the_xdg_database() {
+    let (mac, _) = Mac::with_iphones(1);
+    std::os::unix::fs::symlink("nowhere", mac.state()).unwrap();
+    mac.sh("XDG_STATE_HOME=$HOME/xdg simbroker claim").ok();
+    mac.refused("claim", "busy");
+    mac.sh("XDG_STATE_HOME=$HOME/xdg simbroker doctor").ok();
+
+    mac.sh("rm -r xdg; simbroker claim").ok();
+    assert_eq!(mac.sh("XDG_STATE_HOME=$HOME/xdg simbroker claim").status, 3);
+}
+
+#[test]
+fn two_databases_fail_doctor_and_the_go_simbroker_draws_a_warning() {
+    let (mac, _) = Mac::with_iphones(1);
+    mac.json("list");
+    std::fs::write(mac.state().join("state.json"), "{}").unwrap();
+    assert_has(&mac.run("doctor").ok(), &["warning", "Go simbroker"]);
+    assert_has(&problems(&mac, "XDG_STATE_HOME=$HOME/xdg"), &["different databases", "ln -s"]);
+}
+
+#[test]
+fn a_healthy_machine_is_described() {
+    let (mac, _) = Mac::with_iphones(4);
+    mac.install_sdk("Android/Sdk");
+    mac.config(r#"{"models": ["iPhone 1", "iPhone 2"]}"#);
+    let report = mac.run("doctor").ok();
+    assert_has(
+        &report,
+        &[
+            "is sound",
+            "config.json",
+            "bin/xcrun",
+            "Android/Sdk",
+            "capacity 3, 4 devices found, 2 in the pool",
+        ],
+    );
+    assert!(column(&mac.json("doctor")["findings"], "verdict").iter().all(|verdict| verdict == "ok"));
+}
+
+#[test]
+fn each_problem_comes_with_its_fix() {
+    assert_has(&problems(&Mac::bare(), ""), &["no class has any device in its pool", "fix: install Xcode"]);
+
+    let (mac, _) = Mac::with_iphones(1);
+    mac.add_simulator("iPhone 1", "iOS-26-0");
+    mac.config(r#"{"models": ["iPhone 1", "Nokia"]}"#);
+    assert_has(
+        &problems(&mac, ""),
+        &["matches devices of iOS 18.2, iOS 26.0", "\"Nokia\" in models matches no device"],
+    );
+    mac.config("{oops");
+    assert_has(&problems(&mac, ""), &["config.json:1:", "is sound"]);
+    mac.config("");
+    mac.reply(
+        "list",
+        72,
+        "",
+        "xcrun: error: unable to find utility \"simctl\", not a developer tool or in PATH",
+    );
+    assert_has(&problems(&mac, ""), &["unable to find utility", "xcode-select -s"]);
+}
+
+#[test]
+fn doctor_asks_the_tool_and_reports_files_that_disagree() {
+    let (mac, udids) = Mac::with_iphones(1);
+    mac.json("list");
+    let told = serde_json::json!({ "devices": { "iOS 18.2": [{ "udid": udids[0], "name": "iPhone 1", "state": "Booted" }] } });
+    mac.reply("list", 0, told.to_string(), "");
+    assert_eq!(mac.device(&udids[0])["state"], "shutdown");
+    assert_has(&mac.run("doctor").ok(), &["disagree about iPhone 1", "started outside a claim"]);
+    assert_eq!(mac.device(&udids[0])["state"], "booted");
+}

@@ -1,0 +1,194 @@
+//! When the disk, the database or another process misbehaves.
+
+use std::fs;
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::support::{Claim, Client, Mac, Running, assert_has, column, until};
+
+#[test]
+fn a_write_that_fails_changes_nothing() {
+    let mac = Mac::with_phones(2);
+    let held = mac.claim("--class phone");
+    for command in ["claim --class phone".to_owned(), format!("release {}", held.id)] {
+        // Through a pipe, since the limit would apply to a file of output too.
+        let ran =
+            mac.sh(&format!("(trap '' XFSZ; ulimit -f 1; simbroker {command}; echo status $?) 2>&1 | cat"));
+        assert_has(&ran.stdout, &["simbroker.db", "full", "free some space", "status 1"]);
+    }
+    assert_eq!(mac.sql("SELECT claim_id FROM active_claims"), [held.id]);
+    mac.assert_history_adds_up(2);
+}
+
+#[test]
+#[ignore = "needs Linux, and the right to mount"]
+fn a_full_disk_loses_nothing() {
+    let script = r#"
+        mount -t tmpfs -o size=1m small .simbroker
+        echo "{\"devices\": {\"phone\": [\"p1\", \"p2\"]}}" > .simbroker/config.json
+        simbroker claim --class phone --label before > /dev/null
+        cat /dev/zero > .simbroker/filler
+        simbroker claim --class phone --label during && exit 1
+        rm .simbroker/filler
+        simbroker claim --class phone --label after > /dev/null
+        simbroker doctor > /dev/null && simbroker history --json"#;
+    let ran = Mac::with_phones(2).sh(&format!("unshare --mount sh -c '{script}'"));
+    assert_eq!(column(&ran.json()["claims"], "label"), ["after", "before"]);
+    assert_has(&ran.stderr, &["disk", "full", "free some space"]);
+}
+
+#[test]
+fn a_state_folder_that_cannot_be_written_is_named_and_no_other_is_used() {
+    for prepare in ["", "simbroker gc;"] {
+        let mac = Mac::with_phones(1);
+        let mut commands = [mac.unprivileged("claim --class phone --json"), mac.unprivileged("doctor")];
+        mac.sh(&format!("{prepare} chmod -R a+r,a-w .simbroker")).ok();
+        let [claim, doctor] = commands.each_mut().map(|command| Running::start(command).finish());
+        assert_has(&claim.error("storage"), &[".simbroker", "allowWrite", "writable_roots"]);
+        assert_has(&doctor.stdout, &["can't be written", "allowWrite"]);
+        mac.sh("chmod -R u+w .simbroker").ok();
+    }
+}
+
+#[test]
+fn a_damaged_database_is_named_and_left_as_it_is() {
+    let damages: [fn(&mut Vec<u8>); 3] =
+        [|bytes| bytes.fill(b'x'), |bytes| bytes[1024..].fill(0xff), |bytes| bytes.truncate(3000)];
+    for damage in damages {
+        let mac = Mac::with_phones(1);
+        mac.claim("--class phone");
+        mac.sql("PRAGMA wal_checkpoint(TRUNCATE)");
+        let path = mac.state().join("simbroker.db");
+        let mut bytes = fs::read(&path).unwrap();
+        damage(&mut bytes);
+        fs::write(&path, &bytes).unwrap();
+        for command in ["claim --class phone", "list", "gc", "release x"] {
+            assert_has(&mac.refused(command, "storage"), &["simbroker.db", "damaged", "aside"]);
+        }
+        assert_has(&mac.run("doctor").stdout, &["damaged"]);
+        assert!(fs::read(&path).unwrap() == bytes);
+    }
+}
+
+#[test]
+fn a_server_follows_a_state_folder_that_is_deleted_or_replaced_and_a_waiter_says_so() {
+    for upheaval in ["rm -r .simbroker", "mv .simbroker old"] {
+        let mac = Mac::with_phones(1);
+        let mut client = Client::connect(mac.command("mcp"));
+        client.call("claim_simulator", json!({ "class": "phone" }));
+        let waiter = mac.enqueue("claim --class phone --wait=forever --json");
+        mac.stop_between_transactions(waiter.pid());
+        mac.sh(upheaval).ok();
+        mac.config(r#"{"devices": {"phone": ["p1"]}}"#);
+        let newcomer = mac.claim("--class phone");
+        waiter.signal(Signal::SIGCONT);
+
+        let refusal = client.call("claim_simulator", json!({ "class": "phone" }));
+        assert_eq!(refusal["error"]["code"], "busy");
+        assert_has(&refusal["notices"].to_string(), &["deleted or replaced", "stop using p1"]);
+        assert_has(&waiter.finish().error("storage"), &["deleted or replaced"]);
+        client.close().ok();
+        assert_eq!(mac.sql("SELECT claim_id FROM active_claims"), [newcomer.id]);
+    }
+}
+
+#[test]
+fn a_reader_blocks_nobody_and_the_log_shrinks_when_it_leaves() {
+    let mac = Mac::with_phones(1);
+    mac.json("list");
+    let log_size = || mac.state().join("simbroker.db-wal").metadata().unwrap().len();
+    let reader = mac.database();
+    reader.execute_batch("BEGIN").unwrap();
+    let count =
+        || reader.query_row("SELECT count(*) FROM claim_history", [], |row| row.get::<_, i64>(0)).unwrap();
+    assert_eq!(count(), 0);
+    while log_size() < 300_000 {
+        mac.release(&mac.claim("--class phone"));
+    }
+    assert_eq!(count(), 0);
+    reader.execute_batch("COMMIT").unwrap();
+    mac.claim("--class phone");
+    assert!(log_size() < 100_000);
+}
+
+#[test]
+fn a_writer_stopped_in_its_transaction_makes_others_give_up_and_say_so() {
+    let mac = Mac::with_phones(2);
+    let held = mac.claim("--class phone");
+    let writer = mac.database();
+    writer.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let others = [mac.spawn("claim --class phone --json"), mac.spawn(&format!("release {} --json", held.id))];
+    assert_eq!(column(&mac.json("history")["claims"], "udid"), ["p1"]);
+    for other in others {
+        assert_has(&other.finish().error("storage"), &["locked for 10s", "stopped simbroker"]);
+    }
+    drop(writer);
+    assert_eq!(mac.claim("--class phone").udid, "p2");
+}
+
+#[test]
+fn the_first_open_waits_for_a_lock_that_sqlite_would_not_wait_for() {
+    let mac = Mac::with_phones(1);
+    let reader = mac.database();
+    reader.execute_batch("CREATE TABLE notes (text); BEGIN; SELECT * FROM notes;").unwrap();
+    let claimer = mac.spawn("claim --class phone");
+    until("it is migrating", || mac.state().join("migration.lock").exists());
+    drop(reader);
+    claimer.finish().ok();
+    assert_eq!(mac.sql("PRAGMA journal_mode"), ["wal"]);
+}
+
+#[test]
+fn a_kill_at_any_point_of_the_first_migration_is_recovered_from() {
+    // The kernel kills it at the write that crosses the limit, which moves on a little each time.
+    let mut kills = 0;
+    for blocks in (1..).map(|step| step * 5) {
+        let mac = Mac::with_phones(1);
+        let first = mac.sh(&format!("ulimit -c 0; ulimit -f {blocks}; simbroker gc"));
+        mac.claim("--class phone");
+        mac.assert_history_adds_up(1);
+        if first.status == 0 {
+            break;
+        }
+        kills += 1;
+    }
+    assert!(kills > 5, "{kills}");
+
+    // Between the migration's commit and the note that it is done.
+    let mac = Mac::with_phones(1);
+    let held = mac.claim("--class phone");
+    mac.sql("PRAGMA user_version = 0");
+    mac.json(&format!("check {}", held.id));
+}
+
+#[test]
+fn an_older_server_and_cli_keep_working_when_a_newer_simbroker_migrates() {
+    let mac = Mac::with_phones(2);
+    let mut client = Client::connect(mac.command("mcp"));
+    let held = Claim::from(&client.call("claim_simulator", json!({ "class": "phone" })));
+    let other = mac.claim("--class phone");
+    let migration = format!(
+        "ALTER TABLE claims ADD COLUMN colour TEXT; ALTER TABLE devices ADD COLUMN colour TEXT DEFAULT 'red';
+         CREATE TABLE novelties (id); PRAGMA user_version = 99;
+         INSERT INTO refinery_schema_history SELECT 99, 'later', applied_on, '1' FROM refinery_schema_history;
+         UPDATE devices SET state = 'hibernating', colour = 'blue';
+         UPDATE claims SET ended_at = created_at, held_ms = 0, end_reason = 'evaporated' WHERE id = '{}'",
+        other.id
+    );
+    mac.database().execute_batch(&migration).unwrap();
+    assert_eq!(client.call("claim_simulator", json!({ "class": "phone" }))["udid"], "p2");
+    mac.release(&held);
+    assert_has(&mac.refused(&format!("check {}", other.id), "claim_gone"), &["evaporated"]);
+    assert_eq!(mac.sql("SELECT colour FROM devices"), ["blue", "blue"]);
+}
+
+#[test]
+fn sixty_four_at_once_never_find_the_database_locked() {
+    let mac = Mac::with_phones(64);
+    let script = r#"for n in 1 2 3; do eval "$(simbroker claim --class phone --env)" && simbroker release $SIMBROKER_CLAIM_ID || exit 1; done"#;
+    let loops: Vec<_> =
+        (0..64).map(|_| Running::start(mac.program("/bin/sh").args(["-c", script]))).collect();
+    loops.into_iter().for_each(|running| drop(running.finish().ok()));
+    assert_eq!(mac.sql("SELECT count(*) FROM claim_history WHERE end_reason = 'released'"), ["192"]);
+}

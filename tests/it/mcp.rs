@@ -1,0 +1,247 @@
+//! The MCP server, through raw JSON-RPC.
+
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::support::{Claim, Client, Mac, assert_has, column, until, until_within};
+
+fn connect(mac: &Mac) -> Client {
+    Client::connect(mac.command("mcp"))
+}
+
+fn claim(client: &mut Client, arguments: Value) -> Claim {
+    Claim::from(&client.call("claim_simulator", arguments))
+}
+
+#[test]
+fn both_handshakes_lead_to_the_four_tools() {
+    let (mac, _) = Mac::with_iphones(3);
+    let mut old = Client::silent(mac.command("mcp"));
+    let mut new = Client::silent(mac.command("mcp"));
+    new.meta = json!({
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientInfo": { "name": "test", "version": "1" },
+        "io.modelcontextprotocol/clientCapabilities": {},
+    });
+    let greetings = [old.initialize("2024-11-05"), new.request("server/discover", json!({}))];
+    for (mut client, greeting) in [old, new].into_iter().zip(greetings) {
+        let instructions = greeting["instructions"].as_str().unwrap();
+        assert!(instructions.len() < 2048);
+        assert_has(&instructions[..512], &["claim_simulator", "only that device", "release_simulator"]);
+        let tools = &client.request("tools/list", json!({}))["tools"];
+        assert_eq!(
+            column(tools, "name"),
+            ["claim_simulator", "list_simulators", "release_simulator", "renew_simulator"]
+        );
+        for tool in tools.as_array().unwrap() {
+            assert_eq!([&tool["inputSchema"]["type"], &tool["outputSchema"]["type"]], ["object"; 2]);
+            assert_eq!(tool["annotations"]["readOnlyHint"], tool["name"] == "list_simulators");
+        }
+        assert_eq!(claim(&mut client, json!({ "boot": true })).json["pid"], client.server.pid());
+    }
+}
+
+#[test]
+fn results_have_the_fields_of_the_cli() {
+    let mac = Mac::with_phones(3);
+    let mut client = connect(&mac);
+    let held = claim(&mut client, json!({ "class": "phone", "label": "agent", "device": null }));
+    assert_eq!(held.json, mac.json(&format!("check {}", held.id)));
+    assert_eq!(client.call("list_simulators", json!({})), mac.json("list"));
+    let renewed = client.call("renew_simulator", json!({ "claim_id": held.id, "ttl_seconds": 7200 }));
+    assert!(renewed["expires_at"].as_str() > held.json["expires_at"].as_str());
+    let pair = client.call("claim_simulator", json!({ "need": ["phone,device=p3", "phone"] }));
+    assert_eq!(column(&pair["claims"], "udid"), ["p3", "p2"]);
+    for released in [true, false] {
+        assert_eq!(
+            client.call("release_simulator", json!({ "claim_id": held.id })),
+            json!({ "released": released })
+        );
+    }
+}
+
+#[test]
+fn refusals_are_tool_errors_and_the_config_is_read_anew() {
+    let mac = Mac::with_phones(1);
+    mac.claim("--class phone");
+    let mut client = connect(&mac);
+    for (tool, arguments, code, cause) in [
+        ("claim_simulator", json!({ "class": "phone" }), "busy", "capacity reached"),
+        ("claim_simulator", json!({ "class": "toaster" }), "no_match", "no class"),
+        ("claim_simulator", json!({ "ttl_seconds": 0 }), "usage", "ttl_seconds"),
+        ("claim_simulator", json!({ "wait_seconds": -1 }), "usage", "wait_seconds"),
+        ("claim_simulator", json!({ "os": "new" }), "usage", "os: expected an OS range"),
+        ("claim_simulator", json!({ "need": ["phone,x"] }), "usage", "not a condition"),
+        ("claim_simulator", json!({ "udid": "p1" }), "usage", "unknown field"),
+        ("claim_simulator", json!({ "ticket": "made-up" }), "usage", "unknown"),
+        ("renew_simulator", json!({ "claim_id": "x" }), "claim_gone", "no claim"),
+        ("release_simulator", json!({}), "usage", "claim_id"),
+    ] {
+        let error = &client.call(tool, arguments)["error"];
+        assert_eq!(error["code"], code, "{error}");
+        assert_has(error["message"].as_str().unwrap(), &[cause]);
+    }
+    mac.config("{oops");
+    assert_eq!(client.call("claim_simulator", json!({}))["error"]["code"], "config");
+    mac.config(r#"{"devices": {"phone": ["p1", "p2"]}}"#);
+    assert_eq!(claim(&mut client, json!({ "class": "phone" })).udid, "p2");
+}
+
+#[test]
+fn claims_renew_themselves() {
+    let mac = Mac::with_phones(1);
+    let mut client = connect(&mac);
+    let held = claim(&mut client, json!({ "class": "phone", "ttl_seconds": 0.3 }));
+    until("it has been renewed twice", || {
+        mac.sql("SELECT seq FROM event_log WHERE kind = 'renewed'").len() > 1
+    });
+    assert_eq!(mac.end_reason(&held), "");
+}
+
+#[test]
+fn claims_and_waits_end_with_the_server_and_a_detached_gc_stops_the_emulator() {
+    for dismissal in [None, Some(Signal::SIGINT), Some(Signal::SIGTERM), Some(Signal::SIGHUP)] {
+        let mac = Mac::with_avds(&["Pixel"]);
+        mac.config(r#"{"devices": {"phone": ["p1"]}}"#);
+        mac.claim("--class phone");
+        let mut client = connect(&mac);
+        let held = claim(&mut client, json!({ "class": "android", "boot": true }));
+        client.begin("claim_simulator", json!({ "class": "phone", "wait_seconds": 600 }));
+        until("it queues", || mac.json("list --class phone")["waiters"] != json!([]));
+        mac.hold("snapshot");
+        dismissal.inspect(|&signal| client.server.signal(signal));
+        if dismissal.is_some() { client.server.finish() } else { client.close() }.ok();
+        assert_eq!(mac.end_reason(&held), "server_exit", "{dismissal:?}");
+        mac.await_held("snapshot");
+        mac.mend("snapshot");
+        until("the stop is on record", || {
+            mac.sql("SELECT kind FROM event_log WHERE kind = 'stopped'").len() == 1
+        });
+    }
+}
+
+#[test]
+fn a_killed_server_loses_its_claims_and_one_never_spoken_to_exits_cleanly() {
+    let mac = Mac::with_phones(1);
+    let mut client = connect(&mac);
+    let held = claim(&mut client, json!({ "class": "phone" }));
+    client.server.kill();
+    mac.claim("--class phone");
+    assert_eq!(mac.end_reason(&held), "holder_died");
+    assert_eq!(mac.run("mcp").ok(), "");
+}
+
+#[test]
+fn a_waiting_call_reports_progress_and_blocks_no_other() {
+    let mac = Mac::with_phones(1);
+    let mut client = connect(&mac);
+    let held = claim(&mut client, json!({ "class": "phone", "label": "first" }));
+    client.meta = json!({ "progressToken": "t" });
+    let waiting = client.begin("claim_simulator", json!({ "class": "phone", "wait_seconds": 600 }));
+    until("progress is reported", || client.server.stdout().contains(r#"position 1: \"first\" holds p1"#));
+    client.call("release_simulator", json!({ "claim_id": held.id }));
+    assert_eq!(client.content(waiting)["udid"], "p1");
+}
+
+#[test]
+fn a_cancelled_call_leaves_no_claim_whenever_it_is_cancelled() {
+    let (mac, _) = Mac::with_iphones(1);
+    let mut client = connect(&mac);
+    let mut cancel_when = |arguments: Value, moment: &dyn Fn(&Client, u64) -> bool| {
+        let call = client.begin("claim_simulator", arguments);
+        until("the moment comes", || moment(&client, call));
+        client.notify("notifications/cancelled", json!({ "requestId": call }));
+        client.request("ping", json!({}));
+    };
+    let live = || mac.sql("SELECT count(*) FROM active_claims UNION ALL SELECT count(*) FROM waiters");
+
+    let other = mac.claim("");
+    cancel_when(json!({ "wait_seconds": 600 }), &|_, _| live() == ["1", "1"]);
+    until("it has left the queue", || live() == ["1", "0"]);
+    mac.release(&other);
+    mac.hold("migration");
+    cancel_when(json!({ "boot": true }), &|_, _| !mac.logged("held migration").is_empty());
+    until("the boot is given up", || live() == ["0", "0"]);
+    // The cancellation crosses the reply.
+    cancel_when(json!({ "wait_seconds": 600 }), &|client, call| client.response(call).is_some());
+    until("the claim is taken back", || live() == ["0", "0"]);
+}
+
+#[test]
+fn an_agent_learns_of_a_revocation_in_its_next_result_and_only_then() {
+    let mac = Mac::with_phones(1);
+    let mut client = connect(&mac);
+    claim(&mut client, json!({ "class": "phone" }));
+    mac.json("revoke p1 --reason 'release build'");
+    assert_has(
+        &client.call("list_simulators", json!({}))["notices"].to_string(),
+        &["stop using p1", "release build"],
+    );
+    assert_eq!(client.call("list_simulators", json!({}))["notices"], json!(null));
+}
+
+#[test]
+fn malformed_and_oversized_messages_do_not_end_the_server() {
+    let mac = Mac::with_phones(1);
+    let mut client = connect(&mac);
+    let held = claim(&mut client, json!({ "class": "phone" }));
+    for line in ["not json", "{\"jsonrpc\":", "[]", "{\"id\": 99}", &"[".repeat(100_000)] {
+        client.write(line);
+    }
+    let huge = client.begin("claim_simulator", json!({ "label": "x".repeat(1 << 20) }));
+    until("it is refused", || client.response(huge).is_some());
+    assert_eq!(client.response(huge).unwrap()["error"]["code"], -32600);
+    assert_eq!(client.call("renew_simulator", json!({ "claim_id": held.id }))["udid"], "p1");
+}
+
+fn pending_ticket(client: &Client, call: u64) -> Value {
+    let error = &client.content(call)["error"];
+    assert_eq!(error["code"], "pending", "{error}");
+    json!({ "ticket": error["ticket"] })
+}
+
+#[test]
+#[ignore = "takes 45 s"]
+fn a_ticket_keeps_the_time_of_arrival_or_the_booting_device_and_blocks_nobody() {
+    let (mac, udids) = Mac::with_iphones(1);
+    mac.config(r#"{"devices": {"phone": ["p1"]}}"#);
+    let first = mac.claim("--class phone");
+    mac.hold("migration");
+    let mut client = connect(&mac);
+    let calls = [json!({ "class": "phone", "wait_seconds": 600, "label": "agent" }), json!({ "boot": true })];
+    let [waiting, booting] = calls
+        .map(|arguments| client.begin("claim_simulator", arguments))
+        .map(|call| pending_ticket(&client, call));
+
+    until("it stands aside", || mac.json("list")["waiters"] == json!([]));
+    mac.release(&first);
+    let passer = mac.claim("--class phone");
+    let _later = mac.enqueue("claim --class phone --wait=forever --label later");
+    let resumed = client.begin("claim_simulator", waiting.clone());
+    until("it is back in its place", || column(&mac.json("list")["waiters"], "label") == ["agent", "later"]);
+    mac.release(&passer);
+    assert_eq!(client.content(resumed)["udid"], "p1");
+    assert_eq!(client.call("claim_simulator", waiting)["error"]["code"], "usage");
+
+    mac.refused("claim", "busy");
+    mac.mend("migration");
+    assert_eq!(claim(&mut client, booting).udid, udids[0]);
+}
+
+#[test]
+#[ignore = "takes 165 s"]
+fn a_device_that_is_never_collected_is_released() {
+    let (mac, _) = Mac::with_iphones(1);
+    mac.hold("migration");
+    let mut client = connect(&mac);
+    let call = client.begin("claim_simulator", json!({ "boot": true }));
+    let ticket = pending_ticket(&client, call);
+    mac.mend("migration");
+    until_within(Duration::from_mins(4), "it is released", || {
+        mac.sql("SELECT end_reason FROM claim_history") == ["released"]
+    });
+    assert_eq!(mac.sql("SELECT held_ms > 120000 FROM claim_history"), ["1"]);
+    assert_eq!(client.call("claim_simulator", ticket)["error"]["code"], "usage");
+}
