@@ -123,7 +123,7 @@ impl Broker {
         });
         match stopped.map_err(tool_failure) {
             Ok(stopped) => work
-                .finish(|turn, chore| turn.close_cover(chore))
+                .finish(|turn, chore| turn.drop_closed_cover(chore))
                 .map(|()| stopped.then(|| Stop::of(&device, None))),
             Err(error) if error.code == Code::Device => self.give_up_on(&device, work, &error),
             Err(error) => Err(error),
@@ -197,7 +197,7 @@ impl Broker {
 
 impl Turn<'_> {
     /// Once its tool is gone and the device has been seen, no later boot can be the chore's doing.
-    fn close_cover(&self, chore: &Chore) -> Result<()> {
+    fn drop_closed_cover(&self, chore: &Chore) -> Result<()> {
         let close = |device: &mut Device| device.cover = device.cover.filter(|cover| cover.until.is_none());
         self.change_device(&chore.class, &chore.device, close).map(drop)
     }

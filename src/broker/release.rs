@@ -64,7 +64,7 @@ impl Broker {
         let Some(status) = seen else { return turn.end(claim, reason, note) };
         turn.note(&claim.class, &claim.device, status)?;
         let claim = turn.end(claim, reason, note)?;
-        turn.change_device(&claim.class, &claim.device, |device| device.cover = None)?;
+        turn.change_device(&claim.class, &claim.device, |device| device.close_cover(None))?;
         Ok(claim)
     }
 

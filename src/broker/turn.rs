@@ -10,8 +10,8 @@ use crate::config::Config;
 use crate::error::{Code, Error, Result};
 use crate::host::Machine;
 use crate::model::{
-    Chore, Claim, ClaimId, Class, Device, DeviceId, EndReason, Ending, Event, EventKind, Fate, Now, Process,
-    Task, Timestamp, Waiter, WaiterId, brief, millis,
+    Boot, Chore, Claim, ClaimId, Class, Device, DeviceId, EndReason, Ending, Event, EventKind, Fate, Now,
+    Process, Task, Timestamp, Waiter, WaiterId, brief, millis,
 };
 use crate::store::{Standing, Tx};
 
@@ -110,10 +110,10 @@ impl<'a> Turn<'a> {
         let covered_until = self.end_of_cover(&claim, &reason)?;
         self.change_device(&claim.class, &claim.device, |device| {
             device.idle_since = Some(self.now.awake);
-            device.cover = device.cover.zip(covered_until).map(|(mut cover, until)| {
-                cover.until = Some(until);
-                cover
-            });
+            device.close_cover(covered_until);
+            // A boot that was judged while the claim still counted as live may have come too late after all.
+            let is_late = |boot: &Boot| boot.not_after > claim.expires_at;
+            device.ours &= !(reason.is_vanishing() && device.status.boot.as_ref().is_some_and(is_late));
         })?;
         if let Some(command) = claim.command().filter(|_| reason == EndReason::Revoked) {
             self.tx.insert_chore(&Chore { tool: Some(command), ..self.chore_for(&claim, Task::Evict) })?;
@@ -137,7 +137,7 @@ impl<'a> Turn<'a> {
             EndReason::Rebooted => None,
             // A tool that is still out may yet boot it. Finishing that chore closes the cover.
             _ if is_booting()? => Some(self.now.wall + LAUNCH_DELAY),
-            EndReason::Expired | EndReason::HolderDied => Some(self.now.wall.min(claim.expires_at)),
+            _ if reason.is_vanishing() => Some(self.now.wall.min(claim.expires_at)),
             _ => Some(self.now.wall),
         })
     }

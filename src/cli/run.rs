@@ -90,11 +90,15 @@ fn execute(
         };
     }
     clear_live_line();
-    let mut child = match host::spawn_gated(command, |process| broker.confirm(handover, Some(process)))? {
+    let mut relay = None;
+    let admit = |process| {
+        relay = Some(host::relay_signals_to(process, broker.interrupt()));
+        broker.confirm(handover, Some(process))
+    };
+    let mut child = match host::spawn_gated(command, admit)? {
         Ok(child) => child,
         Err(cause) => return Ok(Err(cause)),
     };
-    let _relay = host::relay_signals_to(&child, broker.interrupt());
     Ok(Ok(child.wait().context("can't wait for the command")?))
 }
 

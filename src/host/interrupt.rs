@@ -2,7 +2,6 @@
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::process::Child;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
@@ -11,6 +10,10 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc::{self, c_int, c_void, siginfo_t};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, kill, raise, sigaction};
 use nix::unistd::Pid;
+
+use crate::model::Process;
+
+const CANCELLING: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
 
 /// A caller's hold on work done for it. Any change wakes a sleeping waiter.
 #[derive(Clone)]
@@ -46,7 +49,7 @@ impl Interrupt {
     /// Makes SIGINT, SIGTERM and SIGHUP cancel this, where they would have killed the process.
     pub fn cancel_on_signals(&self) {
         if BY_SIGNAL.set(self.clone()).is_ok() {
-            catch(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
+            catch(&CANCELLING);
         }
     }
 
@@ -93,9 +96,8 @@ impl AsFd for Interrupt {
 /// While it lives, signals sent to this process go to a child instead.
 pub struct Relay(());
 
-pub fn relay_signals_to(child: &Child, interrupt: &Interrupt) -> Relay {
+pub fn relay_signals_to(Process { pid, .. }: Process, interrupt: &Interrupt) -> Relay {
     use Signal::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
-    let pid = child.id() as i32;
     RELAY.store(pid, SeqCst);
     // One may have come while the child was starting.
     if let Some(early) = interrupt.signal() {
@@ -122,10 +124,19 @@ impl Drop for Relay {
     }
 }
 
+/// For a child that has yet to execute, and would swallow signals with its parent's handlers.
+pub(super) fn stop_catching() {
+    set_unless_ignored(&CANCELLING, SigHandler::SigDfl);
+}
+
 fn catch(signals: &[Signal]) {
+    set_unless_ignored(signals, SigHandler::SigAction(on_signal));
+}
+
+/// What `nohup` or a shell chose to ignore stays ignored, here and in children.
+fn set_unless_ignored(signals: &[Signal], handler: SigHandler) {
     for &signal in signals {
-        // What `nohup` or a shell chose to ignore stays ignored, here and in children.
-        if matches!(set_handler(signal, SigHandler::SigAction(on_signal)), Some(SigHandler::SigIgn)) {
+        if matches!(set_handler(signal, handler), Some(SigHandler::SigIgn)) {
             set_handler(signal, SigHandler::SigIgn);
         }
     }

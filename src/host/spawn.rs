@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-use super::process;
+use super::{interrupt, process};
 use crate::model::Process;
 
 /// Gives the child a session of its own and none of the caller's descriptors. An emulator or an
@@ -36,6 +36,7 @@ pub fn spawn_gated<E>(
     let wait_at_gate = move || {
         // The gate must close for good when the parent dies, so the child keeps no copy of its end.
         nix::unistd::close(opener)?;
+        interrupt::stop_catching();
         (&announce).write_all(&std::process::id().to_ne_bytes())?;
         let mut admitted = [0];
         if (&gate).read_exact(&mut admitted).is_err() || admitted == [0] {

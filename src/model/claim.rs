@@ -96,6 +96,11 @@ pub enum EndReason {
 }
 
 impl EndReason {
+    /// Whether the holder left at some unknown time before the claim was ended.
+    pub fn is_vanishing(&self) -> bool {
+        matches!(self, Self::Expired | Self::HolderDied)
+    }
+
     /// Completes "the claim ended because…".
     pub fn explanation(&self) -> &str {
         match self {

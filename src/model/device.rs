@@ -209,6 +209,11 @@ impl Device {
         }
     }
 
+    /// With no time, no boot that has yet to be seen is ours.
+    pub fn close_cover(&mut self, until: Option<Timestamp>) {
+        self.cover = self.cover.filter(|_| until.is_some()).map(|cover| Cover { until, ..cover });
+    }
+
     pub fn runtime(&self) -> Option<String> {
         self.os.map(|os| os.at(self.version))
     }

@@ -134,6 +134,7 @@ fn a_boot_after_a_vanished_holders_deadline_is_not_ours() {
     let holder = mac.holder();
     mac.claim(&format!("--device {} --pid {}", udids[1], holder.pid()));
     udids.iter().for_each(|udid| simctl(&mac, "boot", udid));
+    mac.json("list");
     holder.kill();
     mac.config(EAGER);
     until("gc stops the second", || mac.run("gc").status == 0 && !mac.is_booted(&udids[1]));

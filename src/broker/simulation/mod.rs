@@ -128,7 +128,7 @@ impl Simulation {
             Step::Renew(index) => pick(index, &self.granted).into_iter().for_each(|id| self.renew(&id)),
             Step::Revoke(index) => {
                 if let Some(claim) = pick(index, &rightful) {
-                    self.world.borrow_mut().held.remove(&claim.device);
+                    self.world.borrow_mut().let_go(&claim.device);
                     self.command(|broker| broker.revoke(&claim.device, None)).unwrap();
                 }
             }
@@ -246,7 +246,7 @@ impl Simulation {
                 .collect()
         };
         let before = others(self);
-        own.iter().for_each(|claim| _ = self.world.borrow_mut().held.remove(&claim.device));
+        own.iter().for_each(|claim| self.world.borrow_mut().let_go(&claim.device));
         let released = self.command(|broker| broker.release(std::slice::from_ref(id))).unwrap();
         assert_eq!(
             (released[0].was_live, others(self)),
@@ -260,6 +260,7 @@ impl Simulation {
 
     fn renew(&mut self, id: &ClaimId) {
         let promised = self.world.borrow().now.awake + TTL;
+        self.world.borrow_mut().holder_shows_up(&self.claim(id).device);
         match self.command(|broker| broker.renew(id, None)) {
             Ok(_) => {
                 assert!(!self.ended.contains_key(id), "an ended claim was renewed");
@@ -291,12 +292,8 @@ impl Simulation {
         let has_chore = self.store.read(|tx| tx.chores()).unwrap().iter().any(|chore| chore.device == *id);
         let now = self.world.borrow().now.clone();
         let starter = match claim {
-            Some(claim)
-                if claim.boot == now.boot
-                    && (now.awake <= claim.deadline || claim.holder.is_some() && !self.is_due(&claim)) =>
-            {
-                Starter::Holder
-            }
+            Some(claim) if claim.boot == now.boot && now.awake > claim.deadline => Starter::Latecomer,
+            Some(claim) if claim.boot == now.boot => Starter::Holder,
             // While an orphaned tool may be booting it, nobody could tell a stranger's boot from that one.
             _ if has_chore => return,
             _ => Starter::Stranger,

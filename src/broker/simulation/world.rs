@@ -21,6 +21,8 @@ pub struct Crash;
 pub enum Starter {
     Simbroker,
     Holder,
+    /// After the deadline of a claim that was still live. It is a stranger, unless the holder shows up again.
+    Latecomer,
     Stranger,
 }
 
@@ -140,6 +142,17 @@ impl World {
         self.device(id).running.get_or_insert((boot, by));
     }
 
+    pub fn holder_shows_up(&mut self, id: &DeviceId) {
+        if let Some((_, starter @ Starter::Latecomer)) = &mut self.device(id).running {
+            *starter = Starter::Holder;
+        }
+    }
+
+    pub fn let_go(&mut self, id: &DeviceId) {
+        self.holder_shows_up(id);
+        self.held.remove(id);
+    }
+
     /// A tool does its deed. This is where promise 6 is checked.
     pub fn apply(&mut self, tool: &Tool) {
         let Tool { device, effect, .. } = tool;
@@ -152,7 +165,10 @@ impl World {
                 "{effect:?} of {device}, which is held"
             );
             let starter = self.device(device).running.take().map(|(_, starter)| starter);
-            assert_ne!(starter, Some(Starter::Stranger), "{effect:?} of {device}, which was started outside");
+            assert!(
+                !matches!(starter, Some(Starter::Stranger | Starter::Latecomer)),
+                "{effect:?} of {device}, which was started outside"
+            );
         }
         self.kill(tool.process);
     }
