@@ -12,6 +12,7 @@ CREATE TABLE claims (
     holder     TEXT,
     maker      TEXT,
     runner     TEXT,
+    agent_pid  INTEGER,
     boot_id    TEXT,
     ttl_ms     INTEGER NOT NULL CHECK (ttl_ms > 0),
     granted    INTEGER NOT NULL,

@@ -15,6 +15,7 @@ mod model;
 mod platform;
 #[cfg(test)]
 mod properties;
+mod shell;
 mod store;
 
 pub use cli::main;

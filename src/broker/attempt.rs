@@ -9,7 +9,7 @@ use super::turn::Turn;
 use super::wait::Vigil;
 use super::{ceiling, refusal};
 use crate::error::{Code, Error, Result};
-use crate::host::{Machine, hostname};
+use crate::host::{Machine, agent_pid, hostname};
 use crate::model::{
     Awake, Chore, Claim, ClaimId, Class, Cover, Device, EndReason, EventKind, Need, Obstacle, Request, State,
     Task, Trouble, Waiter, WaiterId, brief, millis,
@@ -243,6 +243,7 @@ impl<'a> Applicant<'a> {
             holder: request.holder,
             maker: Some(self.waiter.process),
             runner: request.holder.filter(|_| request.for_command),
+            agent_pid: agent_pid(),
             boot: now.boot.clone(),
             ttl,
             granted: now.awake,

@@ -8,6 +8,7 @@ mod disable;
 mod doctor;
 mod env;
 mod gc;
+mod guard;
 mod history;
 mod list;
 mod output;
@@ -93,6 +94,9 @@ enum Command {
     /// Serve the Model Context Protocol on stdin and stdout
     #[command(after_help = "Example:\n  claude mcp add --scope user simbroker -- simbroker mcp")]
     Mcp,
+    /// Claude Code's hook: deny a shell command that would drive somebody else's device
+    #[command(after_help = guard::HELP)]
+    Guard,
     /// Show simbroker at work, in a temporary folder with make-believe devices
     Demo,
     /// Print the version
@@ -121,6 +125,9 @@ impl Context {
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
+    if guard::is_called(&arguments) {
+        return guard::run();
+    }
     let cli = match Cli::try_parse_from(&arguments) {
         Ok(cli) => cli,
         Err(error) => return misuse(&error, &arguments),
@@ -146,6 +153,7 @@ pub fn main() -> ExitCode {
 fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
     match command {
         Command::Run(args) => return run::run(args, context),
+        Command::Guard => return Ok(guard::run()),
         Command::Claim(args) => claim::run(args, context),
         Command::Renew(args) => renew::run(&args, context),
         Command::Release(args) => release::run(&args, context),

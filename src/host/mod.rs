@@ -22,7 +22,7 @@ pub use bell::Bell;
 pub use interrupt::{Interrupt, Relay, relay_signals_to};
 pub use nix::sys::signal::Signal;
 pub use os::is_network_disk;
-pub use process::{await_exit, fate, identify, signal, started_at};
+pub use process::{await_exit, fate, identify, lineage, signal, started_at};
 pub use spawn::{detach, spawn_gated};
 pub use tool::{Output, Overseer, Tool, find_on_path};
 
@@ -85,6 +85,11 @@ pub fn wall_clock() -> Timestamp {
 
 pub fn hostname() -> String {
     nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// The coding agent that this process works for. Claude Code tells its shells and its hooks.
+pub fn agent_pid() -> Option<i32> {
+    std::env::var("CLAUDE_PID").ok()?.parse().ok()
 }
 
 /// The default label.

@@ -53,7 +53,7 @@ fn judge(
 }
 
 /// The process and its ancestors, as far as they can be seen.
-pub(super) fn lineage(process: Process) -> Vec<Process> {
+pub fn lineage(process: Process) -> Vec<Process> {
     let parent = |child: &Process| identify(os::inspect(child.pid)?.parent);
     std::iter::successors(Some(process), parent).take(256).collect()
 }

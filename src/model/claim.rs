@@ -21,6 +21,8 @@ pub struct Claim {
     pub maker: Option<Process>,
     /// The `simbroker run` whose command is the holder.
     pub runner: Option<Process>,
+    /// The coding agent under which it was made. Only `guard` reads it.
+    pub agent_pid: Option<i32>,
     pub boot: Option<BootId>,
     pub ttl: Ttl,
     pub granted: Awake,

@@ -13,7 +13,7 @@ macro_rules! columns {
     () => {
         "id, udid, device, class, label, hostname, holder, maker, runner, boot_id, ttl_ms, granted, deadline,
          created_at, renewed_at, expires_at, waited_ms, warm, ended_at, end_reason, end_note, held_ms,
-         in_the_way"
+         in_the_way, agent_pid"
     };
 }
 pub(super) use columns;
@@ -37,7 +37,7 @@ impl Tx<'_> {
         );
         let lapsed_before = grace.map_or(Awake(i64::MIN), |grace| now.awake - grace);
         let mut standings = self.rows(sql, params![now.boot, now.awake, lapsed_before], |row| {
-            Ok(Standing { claim: read(row)?, rebooted: row.get(23)?, lapsed: row.get(24)? })
+            Ok(Standing { claim: read(row)?, rebooted: row.get(24)?, lapsed: row.get(25)? })
         })?;
         // Not in SQL, where an ORDER BY tempts the planner away from the index of live claims.
         standings.sort_by_key(|standing| standing.claim.granted);
@@ -54,7 +54,7 @@ impl Tx<'_> {
             "INSERT INTO claims (",
             columns!(),
             ") SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?14, ?15, ?16, ?17,
-                      NULL, NULL, NULL, NULL, ?19
+                      NULL, NULL, NULL, NULL, ?19, ?20
              WHERE (SELECT count(*) FROM claims WHERE ended_at IS NULL AND class = ?4) < ?18"
         );
         let Claim { id, device, device_name, class, label, hostname, holder, maker, runner, boot, .. } =
@@ -80,7 +80,8 @@ impl Tx<'_> {
             waited,
             warm,
             capacity,
-            in_the_way
+            in_the_way,
+            claim.agent_pid
         ];
         match self.execute(sql, values)? {
             1 => Ok(()),
@@ -118,6 +119,7 @@ pub(super) fn read(row: &Row) -> rusqlite::Result<Claim> {
         holder: row.get(6)?,
         maker: row.get(7)?,
         runner: row.get(8)?,
+        agent_pid: row.get(23)?,
         boot: row.get(9)?,
         ttl: row.get(10)?,
         granted: row.get(11)?,

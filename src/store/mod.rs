@@ -16,6 +16,7 @@ mod events;
 mod failure;
 mod history;
 mod open;
+mod peek;
 mod stats;
 mod waiters;
 
@@ -28,6 +29,7 @@ use rusqlite::{Connection, Params, Row};
 pub use claims::Standing;
 pub use devices::Listed;
 pub use history::{Filter, GaveUp};
+pub use peek::peek;
 pub use stats::Usage;
 
 use crate::error::{Code, Result};

@@ -10,6 +10,7 @@ mod discovery;
 mod docs;
 mod doctor;
 mod faults;
+mod guard;
 mod history;
 mod holders;
 mod mcp;

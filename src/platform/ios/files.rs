@@ -131,6 +131,11 @@ impl Plist {
     }
 }
 
+/// Whether the simulator's own file says that it is booting or booted. No tool is asked.
+pub fn is_up_on_disk(id: &DeviceId) -> Option<bool> {
+    DeviceSet::default_set().device(id).map(|plist| matches!(plist.state, 2 | 3))
+}
+
 /// The names of the running clones that xcodebuild makes for parallel tests. simctl doesn't list them.
 pub fn running_test_clones() -> Vec<String> {
     let clones = DeviceSet::in_developer_folder("XCTestDevices");

@@ -12,7 +12,7 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 pub use catalog::Catalog;
-pub use files::running_test_clones;
+pub use files::{is_up_on_disk, running_test_clones};
 pub use simctl::Simctl;
 
 use self::files::{DeviceSet, Fingerprint, Snapshot};

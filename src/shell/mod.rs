@@ -1,0 +1,77 @@
+//! Reading a shell command, without running it, for the devices that it would drive.
+//!
+//! Whatever can't be told from the text alone yields no target.
+
+mod script;
+mod tools;
+mod wrappers;
+
+use self::wrappers::Unwrapped;
+use crate::model::Target;
+
+/// How much is parsed in all, with the scripts of `sh -c` and `eval`.
+const MAX_SCRIPT_BYTES: usize = 128 << 10;
+
+pub fn targets(command: &str) -> Vec<Target> {
+    let mut targets = Vec::new();
+    let mut scripts = vec![command.to_owned()];
+    let mut allowance = MAX_SCRIPT_BYTES;
+    while let Some(script) = scripts.pop() {
+        if script.len() > allowance || !tools::NAMES.iter().any(|tool| script.contains(tool)) {
+            continue;
+        }
+        allowance -= script.len();
+        for call in script::calls(&script) {
+            match wrappers::unwrap(call) {
+                Unwrapped::Script(inner) => scripts.push(inner),
+                Unwrapped::Call(call) => targets.extend(tools::targets(&call)),
+            }
+        }
+    }
+    targets.dedup();
+    targets
+}
+
+/// One program, as the shell would start it.
+#[derive(Default)]
+struct Call {
+    /// The program and its arguments, with quotes removed.
+    words: Vec<String>,
+    android_serial: Option<String>,
+}
+
+impl Call {
+    /// Without its folder.
+    fn program(&self) -> &str {
+        self.words.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default()
+    }
+
+    fn arguments(&self) -> &[String] {
+        self.words.get(1..).unwrap_or_default()
+    }
+
+    /// Takes in a `NAME=value` from before the program.
+    fn take_setting(&mut self, setting: &str) {
+        if let Some(serial) = setting.strip_prefix("ANDROID_SERIAL=") {
+            self.android_serial = Some(serial.to_owned());
+        }
+    }
+}
+
+/// Splits off the leading options. Those in `with_value` take the next word too.
+fn split_options<'a>(words: &'a [String], with_value: &[&str]) -> (&'a [String], &'a [String]) {
+    let mut at = 0;
+    while let Some(option) = words.get(at).filter(|word| word.starts_with('-')) {
+        at += if with_value.contains(&option.as_str()) { 2 } else { 1 };
+    }
+    words.split_at(at.min(words.len()))
+}
+
+fn has_any(words: &[String], wanted: &[&str]) -> bool {
+    words.iter().any(|word| wanted.contains(&word.as_str()))
+}
+
+/// The word after each `option`.
+fn values_of<'a>(words: &'a [String], option: &'a str) -> impl Iterator<Item = &'a str> {
+    words.windows(2).filter(move |pair| pair[0] == option).map(|pair| pair[1].as_str())
+}
