@@ -15,6 +15,7 @@ mod model;
 mod platform;
 #[cfg(test)]
 mod properties;
+mod setup;
 mod shell;
 mod store;
 

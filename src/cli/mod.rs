@@ -11,6 +11,7 @@ mod gc;
 mod guard;
 mod history;
 mod list;
+mod manual;
 mod output;
 mod provision;
 mod release;
@@ -18,9 +19,11 @@ mod renew;
 mod request;
 mod revoke;
 mod run;
+mod setup;
 mod stats;
 mod terminal;
 mod version;
+mod watch;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -77,6 +80,9 @@ enum Command {
     List(list::Args),
     /// Show every device
     Devices(devices::Args),
+    /// Show devices, holders, the queue and the last hour, live
+    #[command(after_help = watch::HELP)]
+    Watch,
     /// Show past claims, and waits that gave up
     History(history::Args),
     /// Show utilisation, waits and refusals per class
@@ -94,11 +100,17 @@ enum Command {
     /// Serve the Model Context Protocol on stdin and stdout
     #[command(after_help = "Example:\n  claude mcp add --scope user simbroker -- simbroker mcp")]
     Mcp,
+    /// Set up this project's coding agents to claim their devices
+    Setup(setup::Args),
     /// Claude Code's hook: deny a shell command that would drive somebody else's device
     #[command(after_help = guard::HELP)]
     Guard,
     /// Show simbroker at work, in a temporary folder with make-believe devices
     Demo,
+    /// Print a shell's completion script
+    Completions(manual::CompletionsArgs),
+    /// Write the man pages
+    Man(manual::ManArgs),
     /// Print the version
     Version,
 }
@@ -161,6 +173,7 @@ fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
         Command::Revoke(args) => revoke::run(args, context),
         Command::List(args) => list::run(&args, context),
         Command::Devices(args) => devices::run(&args, context),
+        Command::Watch => watch::run(context),
         Command::History(args) => history::run(args, context),
         Command::Stats(args) => stats::run(&args, context),
         Command::Gc(args) => gc::run(&args, context),
@@ -169,6 +182,9 @@ fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
         Command::Enable(args) => disable::enable(&args, context),
         Command::Doctor(_) => doctor::run(context),
         Command::Mcp => crate::mcp::serve(Home::locate()?),
+        Command::Setup(args) => setup::run(args, context),
+        Command::Completions(args) => manual::completions(&args, context),
+        Command::Man(args) => manual::man(&args, context),
         Command::Demo => demo::run(context),
         Command::Version => version::run(context),
     }

@@ -3,6 +3,7 @@
 
 mod client;
 mod process;
+mod screen;
 #[path = "../../fakes/world.rs"]
 pub mod world;
 
@@ -20,6 +21,7 @@ use tempfile::TempDir;
 
 pub use self::client::Client;
 pub use self::process::{Ran, Running, is_alive, signal};
+pub use self::screen::Screen;
 use self::world::World;
 
 pub const SIMBROKER: &str = env!("CARGO_BIN_EXE_simbroker");

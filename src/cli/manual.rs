@@ -1,0 +1,62 @@
+//! `simbroker completions` and `simbroker man`, both made from the help.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+use clap_mangen::Man;
+use serde_json::json;
+
+use super::output::Page;
+use super::{Cli, Context};
+use crate::error::{Code, Result};
+
+#[derive(clap::Args)]
+#[command(after_help = r#"Examples:
+  eval "$(simbroker completions bash)"
+  simbroker completions zsh > ~/.zfunc/_simbroker
+  simbroker completions fish > ~/.config/fish/completions/simbroker.fish"#)]
+pub struct CompletionsArgs {
+    /// The shell that will read the script
+    shell: Shell,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  simbroker man ~/.local/share/man/man1")]
+pub struct ManArgs {
+    /// Where to put simbroker.1, and a page for each command
+    folder: PathBuf,
+}
+
+pub fn completions(args: &CompletionsArgs, context: &Context) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut whole_command(), "simbroker", &mut script);
+    let script = String::from_utf8_lossy(&script);
+    context.out.show(&json!({ "script": script }), |_| Page(script.to_string()))
+}
+
+pub fn man(ManArgs { folder }: &ManArgs, context: &Context) -> Result<()> {
+    let shown = folder.display().to_string();
+    fs::create_dir_all(folder).and_then(|()| write_pages(&whole_command(), folder)).map_err(|cause| {
+        Code::Usage
+            .because(format!("can't write the man pages to {shown}: {cause}"))
+            .hint("name a folder that you can write")
+    })?;
+    context.out.show(&json!({ "folder": shown }), |_| Page::of(format!("Wrote the man pages to {shown}")))
+}
+
+fn write_pages(command: &clap::Command, folder: &Path) -> io::Result<()> {
+    let source = concat!("simbroker ", env!("CARGO_PKG_VERSION"));
+    // An empty date would be left out, and the source be read in its place.
+    Man::new(command.clone()).date(" ").source(source).generate_to(folder)?;
+    let mut shown = command.get_subcommands().filter(|inner| !inner.is_hide_set());
+    shown.try_for_each(|inner| write_pages(inner, folder))
+}
+
+/// A deferred subcommand has no arguments until it is built.
+fn whole_command() -> clap::Command {
+    let mut command = Cli::command().disable_help_subcommand(true);
+    command.build();
+    command
+}

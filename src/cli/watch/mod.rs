@@ -1,0 +1,116 @@
+//! `simbroker watch`
+//!
+//! One thread asks the broker and another reads the keys, so neither a slow device tool nor a
+//! terminal that has gone away can hold up the one that draws and quits.
+
+mod feed;
+mod screen;
+mod timeline;
+
+use std::io::{self, IsTerminal};
+use std::mem::ManuallyDrop;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Context as _;
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, KeyCode, KeyEvent, KeyModifiers};
+
+use self::feed::Snapshot;
+use self::screen::Screen;
+use super::Context;
+use crate::error::{Code, Error, Result};
+use crate::home::Home;
+use crate::host::Interrupt;
+
+pub const HELP: &str = "Keys: q quits; the arrows, Page Up and Page Down scroll.";
+
+/// How soon a signal or a new window size is noticed.
+const TICK: Duration = Duration::from_millis(100);
+/// Time for the feed to kill a tool that it has started.
+const PARTING: Duration = Duration::from_millis(500);
+const PAGE_ROWS: isize = 10;
+
+enum News {
+    Key(KeyEvent),
+    Snapshot(Box<Snapshot>),
+    Warning(String),
+    Failure(Error),
+}
+
+pub fn run(context: &Context) -> Result<()> {
+    let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+    if context.out.json || is_dumb || !io::stdin().is_terminal() || !io::stdout().is_terminal() {
+        return Err(Code::Usage
+            .because("watch draws on a terminal, and has no other output")
+            .hint("use `simbroker list` or `simbroker history`, with --json for a script"));
+    }
+    let (home, interrupt) = (Home::locate()?, context.interrupt.clone());
+    interrupt.cancel_on_signals();
+    let (sender, news) = mpsc::channel();
+    let feed = {
+        let (sender, interrupt) = (sender.clone(), interrupt.clone());
+        thread::spawn(move || feed::run(&home, &interrupt, &sender))
+    };
+
+    let watched = on_full_screen(|terminal| {
+        thread::spawn(move || forward_keys(&sender));
+        show(terminal, &news, &interrupt)
+    });
+    interrupt.cancel();
+    feed.thread().unpark();
+    let began = Instant::now();
+    while !feed.is_finished() && began.elapsed() < PARTING {
+        thread::sleep(TICK / 10);
+    }
+    watched
+}
+
+/// Puts the terminal back however `work` ends. ratatui's own hook sees to a panic.
+fn on_full_screen(work: impl FnOnce(&mut DefaultTerminal) -> Result<()>) -> Result<()> {
+    let worked = ratatui::try_init().context("can't take over the terminal").map_err(Error::from).and_then(
+        |terminal| {
+            // Its destructor panics on a terminal that has hung up.
+            let mut terminal = ManuallyDrop::new(terminal);
+            let worked = work(&mut terminal);
+            let _ = terminal.show_cursor();
+            worked
+        },
+    );
+    let _ = ratatui::try_restore();
+    worked
+}
+
+fn forward_keys(sender: &Sender<News>) {
+    while let Ok(event) = event::read() {
+        if event.as_key_press_event().is_some_and(|key| sender.send(News::Key(key)).is_err()) {
+            return;
+        }
+    }
+}
+
+fn show(terminal: &mut DefaultTerminal, news: &Receiver<News>, interrupt: &Interrupt) -> Result<()> {
+    let mut screen = Screen::default();
+    while !interrupt.is_cancelled() {
+        terminal.draw(|frame| screen.draw(frame)).context("can't draw on the terminal")?;
+        match news.recv_timeout(TICK) {
+            Ok(News::Key(key)) => match key.code {
+                KeyCode::Char('q') | KeyCode::Esc => return Ok(()),
+                KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return Ok(()),
+                KeyCode::Up | KeyCode::Char('k') => screen.scroll(-1),
+                KeyCode::Down | KeyCode::Char('j') => screen.scroll(1),
+                KeyCode::PageUp => screen.scroll(-PAGE_ROWS),
+                KeyCode::PageDown => screen.scroll(PAGE_ROWS),
+                _ => {}
+            },
+            Ok(News::Snapshot(snapshot)) => screen.update(*snapshot),
+            Ok(News::Failure(error)) if screen.is_blank() => return Err(error),
+            // A config that is being edited will be whole again in a moment.
+            Ok(News::Failure(error)) => screen.warn(error.message),
+            Ok(News::Warning(text)) => screen.warn(text),
+            Err(_) => {}
+        }
+    }
+    Err(Code::Interrupted.because("interrupted"))
+}

@@ -1,0 +1,191 @@
+//! The layout: the devices by class, the queue, and a footer.
+
+use std::time::{Duration, Instant};
+
+use ratatui::Frame;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::style::Stylize;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Cell, Paragraph, Row, Table, Wrap};
+
+use super::feed::Snapshot;
+use super::timeline;
+use crate::broker::{ClaimView, ClassView, DeviceView, WaiterView};
+use crate::cli::output::{cell, tail};
+use crate::model::{DeviceId, Note, Priority, State, brief, printable};
+
+/// After this long a warning that was not repeated goes, and a snapshot counts as old.
+const FRESH: Duration = Duration::from_secs(5);
+const TIME_WIDTH: u16 = 7;
+
+#[derive(Default)]
+pub struct Screen {
+    snapshot: Option<Snapshot>,
+    warning: Option<(String, Instant)>,
+    first_row: usize,
+}
+
+impl Screen {
+    pub fn is_blank(&self) -> bool {
+        self.snapshot.is_none()
+    }
+
+    pub fn update(&mut self, snapshot: Snapshot) {
+        self.snapshot = Some(snapshot);
+    }
+
+    pub fn warn(&mut self, text: String) {
+        self.warning = Some((text, Instant::now()));
+    }
+
+    pub fn scroll(&mut self, rows: isize) {
+        self.first_row = self.first_row.saturating_add_signed(rows);
+    }
+
+    pub fn draw(&mut self, frame: &mut Frame) {
+        let area = frame.area();
+        let Some(snapshot) = &self.snapshot else {
+            return frame.render_widget("Looking for devices… q quits", area);
+        };
+        let grid = Grid::fitting(area.width);
+        let (devices, queue) = (grid.devices(snapshot), grid.queue(&snapshot.overview.waiters));
+        let warning = self.warning.as_ref().filter(|(_, at)| at.elapsed() < FRESH);
+        let queue_height = queue.len().min(usize::from(area.height) / 3) as u16;
+        let heights =
+            [Fill(1), Length(queue_height), Length(if warning.is_some() { 2 } else { 0 }), Length(1)];
+        let [top, middle, notice, bottom] = Layout::vertical(heights).areas(area);
+
+        let room = usize::from(top.height.saturating_sub(1));
+        self.first_row = self.first_row.min(devices.len().saturating_sub(room));
+        let below = devices.len().saturating_sub(self.first_row + room);
+        let header =
+            Row::new(["DEVICE", "HOLDER", "LEFT", &timeline::axis(grid.timeline.into())].map(String::from));
+        frame.render_widget(grid.table(devices.into_iter().skip(self.first_row)).header(header.dim()), top);
+        frame.render_widget(grid.table(queue), middle);
+        if let Some((text, _)) = warning {
+            frame.render_widget(Paragraph::new(printable(text)).yellow().wrap(Wrap { trim: true }), notice);
+        }
+        draw_footer(frame, bottom, below, snapshot.taken.elapsed());
+    }
+}
+
+fn draw_footer(frame: &mut Frame, area: Rect, rows_below: usize, age: Duration) {
+    let mut left = Line::from("q quits".dim());
+    if rows_below > 0 {
+        left.push_span(format!("  ↓ {rows_below} more"));
+    }
+    if age > FRESH {
+        left.push_span(format!("  as of {} ago", brief(age)).yellow());
+    }
+    frame.render_widget(Line::from("● running  ▇ held  ▄ held earlier").dim().right_aligned(), area);
+    frame.render_widget(left, area);
+}
+
+/// The widths of the columns, which the devices and the queue share.
+struct Grid {
+    name: u16,
+    holder: u16,
+    timeline: u16,
+}
+
+impl Grid {
+    fn fitting(width: u16) -> Self {
+        let timeline = match width {
+            0..72 => 15,
+            72..130 => 30,
+            _ => 60,
+        };
+        let rest = width.saturating_sub(timeline + TIME_WIDTH + 3);
+        let name = (rest - rest * 9 / 20).min(40);
+        Self { name, holder: (rest - name).min(60), timeline }
+    }
+
+    fn table<'a>(&self, rows: impl IntoIterator<Item = Row<'a>>) -> Table<'a> {
+        Table::new(rows, [self.name, self.holder, TIME_WIDTH, self.timeline])
+    }
+
+    fn devices(&self, snapshot: &Snapshot) -> Vec<Row<'static>> {
+        let Snapshot { overview, history, .. } = snapshot;
+        let was_used = |id: &DeviceId| history.claims.iter().any(|claim| claim.udid == *id);
+        let mut rows = Vec::new();
+        for ClassView { class, capacity, held, free } in &overview.classes {
+            let devices = overview.devices.iter().filter(|device| device.class == *class);
+            let claims = overview.claims.iter().filter(|claim| claim.class == *class);
+            let mut unheld: Vec<_> = devices.filter(|device| device.claim_id.is_none()).collect();
+            unheld.retain(|device| {
+                device.in_pool || device.disabled.is_some() || is_running(device) || was_used(&device.id)
+            });
+            unheld.sort_by_key(|device| (!is_running(device), !was_used(&device.id)));
+            if unheld.is_empty() && *held == 0 {
+                continue;
+            }
+            rows.push(heading(class.as_str(), format!("{held} of {capacity} held, {free} free")));
+            rows.extend(claims.map(|claim| self.held(claim, snapshot)));
+            rows.extend(unheld.into_iter().map(|device| self.unheld(device, snapshot)));
+        }
+        if rows.is_empty() {
+            rows.push(heading("No devices.", "`simbroker doctor` says what is missing.".to_owned()));
+        }
+        rows
+    }
+
+    fn held(&self, claim: &ClaimView, snapshot: &Snapshot) -> Row<'static> {
+        // A claim may outlive its device.
+        let device = snapshot.overview.devices.iter().find(|device| device.id == claim.udid);
+        let name = device.map_or_else(|| printable(&claim.device).into(), |device| name(device, snapshot));
+        let left = if claim.overdue { "overdue".red() } else { brief(claim.left).into() };
+        let timeline = timeline::of(&claim.udid, snapshot, self.timeline.into());
+        Row::new([name, self.label(&claim.label), left.into(), timeline])
+    }
+
+    fn unheld(&self, device: &DeviceView, snapshot: &Snapshot) -> Row<'static> {
+        let status = match &device.housekeeping {
+            Some(task) => format!("{task} under way"),
+            None if device.disabled.is_some() => "disabled".to_owned(),
+            None if device.started_outside => "started outside".to_owned(),
+            None if !device.in_pool => "not in the pool".to_owned(),
+            None => "-".to_owned(),
+        };
+        let timeline = timeline::of(&device.id, snapshot, self.timeline.into());
+        Row::new([name(device, snapshot), status.dim().into(), Line::default(), timeline])
+    }
+
+    fn queue(&self, waiters: &[WaiterView]) -> Vec<Row<'static>> {
+        if waiters.is_empty() {
+            return Vec::new();
+        }
+        let row = |waiter: &WaiterView| {
+            let needs = printable(&format!("{} {}", waiter.position, waiter.needs.join(" + ")));
+            let mut waiting = format!("waiting {}", brief(Duration::from_secs(waiter.waited.as_secs())));
+            if waiter.priority != Priority::Normal {
+                waiting += &format!(", {} priority", waiter.priority);
+            }
+            Row::new([needs.into(), self.label(&waiter.label), Line::default(), waiting.into()])
+        };
+        let heading = heading("queue", format!("{} waiting", waiters.len()));
+        std::iter::once(heading).chain(waiters.iter().map(row)).collect()
+    }
+
+    fn label(&self, label: &Note) -> Line<'static> {
+        tail(printable(label.as_str()), self.holder.into()).fg(timeline::colour(label)).into()
+    }
+}
+
+fn heading(title: &str, summary: String) -> Row<'static> {
+    let line = Line::from_iter([printable(title).bold(), Span::from("  "), summary.into()]);
+    Row::new([Cell::new(line).column_span(4)])
+}
+
+/// With its version, where several runtimes have a device of that name.
+fn name(device: &DeviceView, snapshot: &Snapshot) -> Line<'static> {
+    let lamp = if is_running(device) { "● ".green() } else { "○ ".dim() };
+    let has_namesake =
+        snapshot.overview.devices.iter().any(|other| other.name == device.name && other.id != device.id);
+    let version = cell(device.version.filter(|_| has_namesake));
+    Line::from_iter([lamp, printable(&device.name).into(), format!(" {version}").dim()])
+}
+
+fn is_running(device: &DeviceView) -> bool {
+    matches!(device.state, State::Booted | State::Booting)
+}

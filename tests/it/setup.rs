@@ -1,0 +1,271 @@
+//! Setting agents up in a project.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::PathBuf;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::{Client, Mac, Running, Screen, assert_has, column};
+
+const EVERY_CLIENT: &str = "--client claude --client codex --client cursor";
+const SETTINGS: &str = ".claude/settings.json";
+const CODEX_CONFIG: &str = "../.codex/config.toml";
+
+/// The folder `app` in a temporary home.
+struct Project(Mac);
+
+impl Project {
+    fn new() -> Self {
+        let project = Self(Mac::with_phones(1));
+        fs::create_dir(project.path("")).unwrap();
+        project
+    }
+
+    fn path(&self, file: &str) -> PathBuf {
+        self.0.home.join("app").join(file)
+    }
+
+    fn write(&self, file: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(file).parent().unwrap()).unwrap();
+        fs::write(self.path(file), content).unwrap();
+    }
+
+    fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.path(file)).unwrap()
+    }
+
+    fn json(&self, file: &str) -> Value {
+        serde_json::from_str(&self.read(file)).unwrap()
+    }
+
+    fn entries(&self) -> usize {
+        fs::read_dir(self.path("")).unwrap().count()
+    }
+
+    /// Puts a shell script on the PATH.
+    fn install(&self, program: &str, script: &str) {
+        let made = self
+            .0
+            .sh(&format!("cat >bin/{program} <<'END'\n#!/bin/sh\n{script}\nEND\nchmod +x bin/{program}"));
+        made.ok();
+    }
+
+    /// With a PATH on which there can be no real client.
+    fn command(&self, options: &str) -> Command {
+        let mut command = self.0.command(&format!("setup {options}"));
+        command.current_dir(self.path("")).env("PATH", self.0.home.join("bin"));
+        command
+    }
+
+    /// Gives the files that were changed.
+    #[track_caller]
+    fn set_up(&self, options: &str) -> Vec<String> {
+        changed_by(&mut self.command(&format!("--json --yes {options}")))
+    }
+
+    #[track_caller]
+    fn refused(&self, options: &str, code: &str) -> String {
+        Running::start(&mut self.command(&format!("--json {options}"))).finish().error(code)
+    }
+}
+
+#[track_caller]
+fn changed_by(setup: &mut Command) -> Vec<String> {
+    column(&Running::start(setup).finish().json()["changes"], "file")
+}
+
+#[test]
+fn a_fresh_project_gets_a_server_that_works_and_a_second_run_changes_nothing() {
+    let project = Project::new();
+    let codex = project.0.home.join(".codex/config.toml");
+    assert_eq!(
+        project.set_up(EVERY_CLIENT),
+        [".mcp.json", SETTINGS, "CLAUDE.md", codex.to_str().unwrap(), "AGENTS.md", ".cursor/mcp.json"]
+    );
+    assert_eq!(project.set_up(EVERY_CLIENT), [""; 0]);
+    assert_eq!(project.read("CLAUDE.md"), project.read("AGENTS.md"));
+    assert_eq!(project.read(".mcp.json"), project.read(".cursor/mcp.json"));
+
+    let server = &project.json(".mcp.json")["mcpServers"]["simbroker"];
+    assert_eq!(server, &json!({ "type": "stdio", "command": "simbroker", "args": ["mcp"] }));
+    let mut command = project.0.program(server["command"].as_str().unwrap());
+    command.arg(server["args"][0].as_str().unwrap());
+    assert_eq!(Client::connect(command).call("claim_simulator", json!({ "class": "phone" }))["udid"], "p1");
+
+    for risky in ["simbroker run", "revoke", "sandbox", "simbroker *"] {
+        assert!(!project.read(SETTINGS).contains(risky));
+    }
+}
+
+#[test]
+fn the_manual_shows_exactly_what_setup_writes() {
+    let project = Project::new();
+    project.set_up(EVERY_CLIENT);
+    for file in [".mcp.json", SETTINGS, "CLAUDE.md", CODEX_CONFIG] {
+        assert_has(include_str!("../../docs/agents.md"), &[&project.read(file)]);
+    }
+}
+
+#[test]
+fn what_is_there_stays_with_its_order_comments_and_line_ends() {
+    let project = Project::new();
+    let settings = r#"{
+	// Ours first.
+	"model": "opus",
+	"permissions": {
+		"allow": [
+			"Bash(simbroker claim:*)", // the old spelling
+		],
+		"deny": ["Read(.env)"],
+	},
+	"hooks": {
+		"PreToolUse": [
+			{ "matcher": "Edit", "hooks": [{ "type": "command", "command": "./lint" }] },
+		],
+	},
+}
+"#;
+    let codex = "# Mine\nmodel = 'o9'  # fast\n\n[mcp_servers.docs]\nurl = \"x\"\n\n[tui]\nbell = true\n";
+    let files = [(SETTINGS, settings), (CODEX_CONFIG, codex), ("CLAUDE.md", "# App\n\nBe brief.\n")];
+    let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    files.iter().for_each(|(file, text)| project.write(file, windows(text)));
+    project.set_up(EVERY_CLIENT);
+
+    for (file, before) in files {
+        let (before, after) = (windows(before), project.read(file));
+        let mut lines = after.split_inclusive('\n');
+        assert!(before.split_inclusive('\n').all(|old| lines.any(|line| line == old)), "{after}");
+        assert_eq!(after.matches('\n').count(), after.matches("\r\n").count(), "{after}");
+    }
+    assert_has(&project.read(SETTINGS), &["\t\t\t\"Bash(simbroker list *)\",\r\n", "simbroker guard"]);
+    assert_eq!(project.read(SETTINGS).matches("simbroker claim").count(), 1);
+    assert_eq!(project.set_up(EVERY_CLIENT), [""; 0]);
+}
+
+#[test]
+fn an_old_section_is_renewed_in_place() {
+    let project = Project::new();
+    project.write("AGENTS.md", "Above\n<!-- simbroker:begin -->\nStale\n<!-- simbroker:end -->\nBelow");
+    project.set_up("--client cursor");
+    let rules = project.read("AGENTS.md");
+    assert!(rules.starts_with("Above\n<!-- simbroker:begin -->\n## Simulators"), "{rules}");
+    assert!(rules.ends_with("<!-- simbroker:end -->\nBelow") && !rules.contains("Stale"), "{rules}");
+    project.write("AGENTS.md", rules.replace("\n  ", " "));
+    assert_eq!(project.set_up("--client cursor"), [""; 0]);
+}
+
+#[test]
+fn links_and_modes_survive() {
+    let project = Project::new();
+    project.write("../dotfiles/codex.toml", "");
+    fs::set_permissions(project.path("../dotfiles/codex.toml"), Permissions::from_mode(0o600)).unwrap();
+    fs::create_dir(project.path("../.codex")).unwrap();
+    symlink("../dotfiles/codex.toml", project.path(CODEX_CONFIG)).unwrap();
+    symlink("AGENTS.md", project.path("CLAUDE.md")).unwrap();
+    project.set_up(EVERY_CLIENT);
+
+    assert!(project.path(CODEX_CONFIG).is_symlink() && project.path("CLAUDE.md").is_symlink());
+    assert_has(&project.read("../dotfiles/codex.toml"), &["[mcp_servers.simbroker]"]);
+    assert_eq!(project.path(CODEX_CONFIG).metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(project.read("AGENTS.md").matches("simbroker:begin").count(), 1);
+}
+
+#[test]
+fn a_claude_md_that_imports_agents_md_is_left_as_it_is() {
+    let project = Project::new();
+    project.write("CLAUDE.md", "@AGENTS.md\n");
+    assert_eq!(project.set_up(""), [".mcp.json", SETTINGS, "AGENTS.md"]);
+}
+
+#[test]
+fn another_state_folder_is_pinned_and_an_entry_keeps_its_command() {
+    let project = Project::new();
+    project.install("claude", "exit 1");
+    project.write(".mcp.json", r#"{"mcpServers": {"simbroker": {"command": "/opt/simbroker"}}}"#);
+    project.write(CODEX_CONFIG, "mcp_servers = { docs = { url = 'x' } }\n");
+    for folder in ["/state/old", "/state/it's \"new\" \\ here"] {
+        let mut setup = project.command(&format!("--json --yes {EVERY_CLIENT}"));
+        changed_by(setup.env("SIMBROKER_HOME", folder));
+        assert_eq!(changed_by(&mut setup), [""; 0]);
+
+        let pin = json!({ "SIMBROKER_HOME": folder });
+        let server = &project.json(".mcp.json")["mcpServers"]["simbroker"];
+        assert_eq!(server, &json!({ "command": "/opt/simbroker", "env": pin }));
+        assert_eq!(project.json(SETTINGS)["env"], pin);
+        let codex: toml_edit::DocumentMut = project.read(CODEX_CONFIG).parse().unwrap();
+        assert_eq!(codex["mcp_servers"]["simbroker"]["env"]["SIMBROKER_HOME"].as_str(), Some(folder));
+        assert_eq!(codex["mcp_servers"]["docs"]["url"].as_str(), Some("x"));
+    }
+}
+
+#[test]
+fn an_installed_client_registers_the_server_itself() {
+    let project = Project::new();
+    for client in ["claude", "codex"] {
+        project.install(client, &format!("printf '%s|' \"$@\" >{client}.args"));
+    }
+    changed_by(project.command("--json --yes").env("SIMBROKER_HOME", "/my state"));
+    let rest = "--env|SIMBROKER_HOME=/my state|--|simbroker|mcp|";
+    assert_eq!(project.read("claude.args"), format!("mcp|add|simbroker|--scope|project|{rest}"));
+    assert_eq!(project.read("codex.args"), format!("mcp|add|simbroker|{rest}"));
+    assert!(!project.path(".mcp.json").exists() && !project.path(".cursor").exists());
+
+    project.install("claude", "echo 'policy forbids it' >&2; exit 1");
+    assert_has(&project.refused("--yes", "config"), &["claude mcp add", "policy forbids it"]);
+}
+
+#[test]
+fn a_file_that_cannot_be_edited_is_named_and_stops_every_change() {
+    let (deep, huge) = ("[".repeat(100_000), " ".repeat(2 << 20));
+    let faults: [(&str, &[u8], &str); 11] = [
+        (SETTINGS, b"{\n\"a\": 1\n\"b\": 2}", "line 2"),
+        (SETTINGS, b"[]", "not a JSON object"),
+        (SETTINGS, br#"{"permissions": {"allow": "all"}}"#, "\"allow\" is not a list"),
+        (SETTINGS, br#"{"hooks": {}, "hooks": {}}"#, "more than once"),
+        (SETTINGS, deep.as_bytes(), "line 1"),
+        (CODEX_CONFIG, b"a = 1\ntoken = secret\n", "line 2"),
+        (CODEX_CONFIG, b"mcp_servers = 3", "`mcp_servers` is not a table"),
+        ("AGENTS.md", b"<!-- simbroker:begin -->\nMine\n", "simbroker:end"),
+        ("AGENTS.md", b"caf\xe9", "save it as UTF-8"),
+        ("AGENTS.md", b"a\0b\0", "save it as UTF-8"),
+        ("AGENTS.md", huge.as_bytes(), "1 MiB"),
+    ];
+    for (file, content, cause) in faults {
+        let project = Project::new();
+        project.write(file, content);
+        let message = project.refused(&format!("--yes {EVERY_CLIENT}"), "config");
+        assert_has(&message, &[file.trim_start_matches("../"), cause, "nothing was changed"]);
+        assert!(!message.contains("secret"), "{message}");
+        assert_eq!(fs::read(project.path(file)).unwrap(), content);
+        assert!(!project.path(".mcp.json").exists());
+    }
+}
+
+#[test]
+fn nothing_is_changed_without_a_yes() {
+    let project = Project::new();
+    assert_has(&project.refused("--yes", "usage"), &["no sign of", "--client"]);
+    assert_has(&project.refused("--client claude", "usage"), &["CLAUDE.md", "no terminal", "--yes"]);
+    let preview = Running::start(&mut project.command("--client cursor --dry-run --yes")).finish().ok();
+    assert_has(&preview, &[".cursor/mcp.json:", "+       \"command\": \"simbroker\"", "AGENTS.md:"]);
+
+    let mut screen = Screen::start(project.command("--client cursor"));
+    screen.line_with(&["Change 2 files? [y/N]"]);
+    screen.press("\n");
+    assert_eq!((screen.exit_status(), project.entries()), (Some(0), 0));
+}
+
+#[test]
+fn an_edit_made_while_it_asks_is_not_lost() {
+    let project = Project::new();
+    let mut screen = Screen::start(project.command("--client cursor"));
+    screen.line_with(&["[y/N]"]);
+    project.write("AGENTS.md", "Just written\n");
+    screen.press("y\n");
+    assert_eq!(screen.exit_status(), Some(6));
+    screen.line_with(&["AGENTS.md", "has changed"]);
+    assert_eq!(project.set_up("--client cursor"), ["AGENTS.md"]);
+    assert!(project.read("AGENTS.md").starts_with("Just written\n\n<!--"));
+}

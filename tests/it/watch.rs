@@ -1,0 +1,131 @@
+//! The live view, on a real terminal of 80 columns.
+
+use nix::sys::signal::Signal;
+
+use crate::support::{Mac, Screen, assert_has, is_alive, signal, until};
+
+fn watch(mac: &Mac) -> Screen {
+    Screen::start(mac.command("watch"))
+}
+
+#[test]
+fn it_follows_claims_and_the_queue() {
+    let mac = Mac::with_phones(1);
+    let mut screen = watch(&mac);
+    screen.line_with(&["phone", "0 of 1 held, 1 free"]);
+    let first = mac.claim("--class phone --label first --ttl 150m");
+    assert!(screen.line_with(&["p1", "first", "2h"]).ends_with("··▇"));
+
+    let waiter = mac.enqueue("claim --class phone --label second --wait=forever --priority high");
+    screen.line_with(&["1 phone", "second", "waiting", "high priority"]);
+    mac.release(&first);
+    waiter.finish().ok();
+    screen.line_with(&["p1", "second"]);
+    until("the queue is gone", || !screen.text().contains("waiting"));
+}
+
+#[test]
+fn the_timeline_places_a_claim_within_the_last_hour() {
+    let mac = Mac::with_phones(1);
+    mac.release(&mac.claim("--class phone"));
+    // From 41 to 31 minutes ago, in cells of two minutes.
+    mac.sql("UPDATE claims SET created_at = created_at - 41 * 60000, ended_at = ended_at - 31 * 60000");
+    let line = watch(&mac).line_with(&["p1", "▄"]);
+    assert!(line.ends_with(&format!(" {}{}{}", "·".repeat(9), "▄".repeat(6), "·".repeat(15))), "{line}");
+    assert_eq!(line.chars().count(), 80);
+}
+
+#[test]
+fn simulators_of_one_name_are_told_apart_by_version() {
+    let mac = Mac::new();
+    mac.add_simulator("iPhone 16", "iOS-17-5");
+    mac.add_simulator("iPhone 16", "iOS-18-2");
+    mac.claim("--os 17 --boot --label old");
+    let mut screen = watch(&mac);
+    screen.line_with(&["● iPhone 16 17.5", "old"]);
+    screen.line_with(&["○ iPhone 16 18.2"]);
+}
+
+#[test]
+fn a_label_is_only_ever_text() {
+    let mac = Mac::with_phones(1);
+    mac.claim("--class phone --label 'a\x1b[2Jb\nc'");
+    watch(&mac).line_with(&["p1", "[2Jb c"]);
+}
+
+#[test]
+fn a_long_list_scrolls_and_any_size_will_do() {
+    let mac = Mac::with_phones(40);
+    let mut screen = watch(&mac);
+    screen.line_with(&["↓ 19 more"]);
+    screen.press("\x1b[B");
+    screen.line_with(&["↓ 18 more"]);
+    screen.press(&"\x1b[6~".repeat(5));
+    screen.line_with(&["p9 "]);
+    screen.resize(2, 10);
+    screen.line_with(&["q quits"]);
+    screen.resize(50, 160);
+    screen.line_with(&["p40", &"·".repeat(60)]);
+}
+
+#[test]
+fn every_way_out_restores_the_terminal() {
+    let mac = Mac::with_phones(1);
+    type Leave = fn(&mut Screen);
+    let ways: [(Leave, i32); 3] = [
+        (|screen| screen.press("q"), 0),
+        (|screen| screen.press("\x03"), 0),
+        (|screen| signal(screen.pid(), Signal::SIGTERM), 143),
+    ];
+    for (leave, status) in ways {
+        let mut screen = watch(&mac);
+        screen.line_with(&["p1"]);
+        assert!(!screen.is_restored());
+        leave(&mut screen);
+        assert_eq!((screen.exit_status(), screen.is_restored()), (Some(status), true));
+    }
+}
+
+#[test]
+fn it_ends_when_its_terminal_goes_away() {
+    let mac = Mac::with_phones(1);
+    let mut screen = watch(&mac);
+    screen.line_with(&["p1"]);
+    screen.hang_up();
+    // It may first meet the signal, or a write that fails.
+    assert!(matches!(screen.exit_status(), Some(129 | 1)));
+}
+
+#[test]
+fn a_broken_config_is_an_error_at_first_and_a_notice_later() {
+    let mac = Mac::with_phones(1);
+    let mut early = watch(&mac);
+    early.line_with(&["p1"]);
+    mac.config("{ broken");
+    early.line_with(&["config.json"]);
+    assert_has(&early.text(), &["p1"]);
+
+    let mut late = watch(&mac);
+    assert_eq!((late.exit_status(), late.is_restored()), (Some(6), true));
+    assert_has(&late.text(), &["error:", "hint:"]);
+}
+
+#[test]
+fn a_hung_tool_neither_freezes_the_keys_nor_outlives_the_view() {
+    let (mac, _) = Mac::with_iphones(1);
+    mac.hold("list");
+    let mut screen = watch(&mac);
+    let tool = mac.await_held("list");
+    screen.line_with(&["Looking for devices"]);
+    screen.press("q");
+    assert_eq!((screen.exit_status(), screen.is_restored()), (Some(0), true));
+    until("the tool is gone", || !is_alive(tool));
+}
+
+#[test]
+fn off_a_terminal_it_points_to_list() {
+    let mac = Mac::bare();
+    assert_has(&mac.refused("watch", "usage"), &["terminal", "simbroker list"]);
+    let ran = mac.run("watch");
+    assert_eq!((ran.status, ran.stdout.as_str()), (2, ""));
+}
