@@ -20,5 +20,6 @@ mod real_world;
 mod run;
 mod setup;
 mod simulators;
+mod ssh;
 mod torture;
 mod watch;
