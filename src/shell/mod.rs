@@ -10,7 +10,7 @@ use self::wrappers::Unwrapped;
 use crate::model::Target;
 
 /// How much is parsed in all, with the scripts of `sh -c` and `eval`.
-const MAX_SCRIPT_BYTES: usize = 128 << 10;
+const MAX_SCRIPT_BYTES: usize = 32 << 10;
 
 pub fn targets(command: &str) -> Vec<Target> {
     let mut targets = Vec::new();

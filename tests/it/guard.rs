@@ -290,8 +290,8 @@ fn bad_input_and_bad_arguments_never_block_a_command() {
         assert!(answer(&mut agent.command(arguments), &event(BOOT_TAKEN)).is_some());
     }
     agent.assert_passed(&[
-        &format!("{}adb{}", "$(".repeat(20_000), ")".repeat(20_000)),
-        &format!("{}adb", "eval ".repeat(20_000)),
+        &format!("{}adb{}", "$(".repeat(5_000), ")".repeat(5_000)),
+        &format!("{}adb", "eval ".repeat(5_000)),
         &format!("a=adb; {} $a", "a=$a$a; ".repeat(100)),
         &format!("{BOOT_TAKEN} # {}", "x".repeat(2 << 20)),
     ]);
