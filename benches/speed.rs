@@ -155,7 +155,8 @@ fn handover() {
         let mut release =
             mac.command(&format!("release {}", claim_id(&mac, &format!("--pid {}", holder.id()))));
         release.stdout(Stdio::null());
-        let waiter = start(&mut mac.command("claim --json --wait=forever"));
+        let waiter = enqueue(mac.command("claim --json --wait=forever").stdout(Stdio::piped()));
+        std::thread::sleep(SETTLE);
         let (taken, claim) = until_served(waiter, &mut || {
             if by_kill { holder.kill().map(|()| None) } else { release.spawn().map(Some) }.unwrap()
         });
@@ -187,13 +188,15 @@ fn handover() {
 /// Fills the three slots, and queues `count` runs behind them. Gives the command that frees the slots.
 fn queue_up(mac: &Mac, count: usize) -> (Command, Vec<Child>) {
     let held = [(); 3].map(|()| claim_id(mac, ""));
-    let enqueue = |_| {
-        let mut waiter = mac.command("run --no-boot -- true").stderr(Stdio::piped()).spawn().unwrap();
-        // Its first line says that it is in the queue.
-        BufReader::new(waiter.stderr.take().unwrap()).read_line(&mut String::new()).unwrap();
-        waiter
-    };
-    (mac.command(&format!("release {}", held.join(" "))), (0..count).map(enqueue).collect())
+    let waiters = (0..count).map(|_| enqueue(&mut mac.command("run --no-boot -- true"))).collect();
+    (mac.command(&format!("release {}", held.join(" "))), waiters)
+}
+
+fn enqueue(command: &mut Command) -> Child {
+    let mut waiter = command.stderr(Stdio::piped()).spawn().unwrap();
+    // Its first line says that it is in the queue.
+    BufReader::new(waiter.stderr.take().unwrap()).read_line(&mut String::new()).unwrap();
+    waiter
 }
 
 fn serve(mut release: Command, waiters: Vec<Child>) {
@@ -252,8 +255,13 @@ fn memory() {
     let report = |name: &str, kibibytes: &str| {
         println!("{name:58} {:6.1} MB", kibibytes.trim().parse::<f64>().unwrap() * 1024.0 / 1e6);
     };
-    let measured = mac.program("/usr/bin/time").args(["-f", "%M", SIMBROKER, "claim"]).output().unwrap();
-    report("peak memory of a claim", &String::from_utf8(measured.stderr).unwrap());
+    for (name, mac) in [
+        ("peak memory of a claim", &mac),
+        ("  of the first, which migrates and asks simctl", &Mac::with_iphones(70).0),
+    ] {
+        let measured = mac.program("/usr/bin/time").args(["-f", "%M", SIMBROKER, "claim"]).output().unwrap();
+        report(name, &String::from_utf8(measured.stderr).unwrap());
+    }
 
     let mut client = Client::connect(mac.command("mcp"));
     client.request("tools/list", json!({}));

@@ -46,6 +46,7 @@ CREATE TABLE devices (
     idle_since INTEGER,
     noted      INTEGER,
     trouble    TEXT,
+    vanished   INTEGER NOT NULL,
     PRIMARY KEY (class, udid)
 ) WITHOUT ROWID;
 
@@ -124,7 +125,7 @@ FROM claims WHERE ended_at IS NULL;
 CREATE VIEW known_devices AS
 SELECT udid, name, class, os, version, state,
        strftime('%Y-%m-%dT%H:%M:%fZ', seen_at / 1000.0, 'unixepoch') AS seen_at
-FROM devices JOIN listings USING (class);
+FROM devices JOIN listings USING (class) WHERE NOT vanished;
 
 CREATE VIEW event_log AS
 SELECT seq, strftime('%Y-%m-%dT%H:%M:%fZ', at / 1000.0, 'unixepoch') AS at,

@@ -153,8 +153,9 @@ impl<'a> Applicant<'a> {
             return self.refuse(turn, refusal::busy(board, queue, self, &turn.now));
         }
         if let Some(limit) = board.config.max_hold
-            && let Some(&old) =
-                in_the_way.iter().find(|it| it.age(&turn.now) > limit && !it.is_held_by(&self.waiter.kin))
+            && let Some(&old) = in_the_way.iter().find(|it| {
+                it.age(&turn.now) > limit && it.maker.is_none() && !it.is_held_by(&self.waiter.kin)
+            })
         {
             let note = format!(
                 "held past max_hold_seconds ({}) while \"{}\" waited",
@@ -170,7 +171,10 @@ impl<'a> Applicant<'a> {
             }
         }
         if !std::mem::replace(&mut self.waiter.announced, true) {
-            self.typical_hold = turn.tx.typical_hold(&self.request.needs)?;
+            // With conditions, the queue ahead says little of when its turn comes.
+            if let [need @ Need { name: None, os: None, device: None, .. }] = &self.request.needs[..] {
+                self.typical_hold = turn.tx.typical_hold(&need.class)?;
+            }
             let detail = json!({
                 "waiter": self.waiter.id,
                 "label": self.waiter.label,
@@ -253,7 +257,7 @@ impl<'a> Applicant<'a> {
             expires_at: now.wall + ttl.duration(),
             waited: if self.waiter.announced { now.awake.since(self.waiter.arrived) } else { Duration::ZERO },
             in_the_way: self.waiter.in_the_way.clone(),
-            warm: device.is_running() && !need.erase,
+            warm: matches!(device.status.state, State::Booted | State::Booting) && !need.erase,
             ending: None,
         })
     }

@@ -54,7 +54,7 @@ impl<'a> Board<'a> {
     }
 
     pub fn of_class<'b>(&'b self, class: &Class) -> impl Iterator<Item = &'b Device> {
-        self.devices.iter().filter(move |device| device.class == *class)
+        self.devices.iter().filter(move |device| device.class == *class && !device.has_vanished)
     }
 
     pub fn device_of(&self, claim: &Claim) -> Option<&Device> {
@@ -86,7 +86,10 @@ impl<'a> Board<'a> {
     pub fn idle(&self, class: &Class) -> impl Iterator<Item = &Device> {
         let is_idle =
             |device: &&Device| self.claim_on(&device.id).is_none() && self.chore_on(&device.id).is_none();
-        self.of_class(class).filter(|device| device.is_running()).filter(is_idle)
+        self.devices
+            .iter()
+            .filter(move |device| device.class == *class && device.is_running())
+            .filter(is_idle)
     }
 
     fn is_stalled(&self, device: &DeviceId) -> bool {
@@ -170,9 +173,13 @@ impl<'a> Queue<'a> {
             return None;
         }
         let mut shares = self.shares.clone();
-        // Its own claim keeps such a waiter waiting, so waiting behind that one would never end.
-        for (_, party) in self.seated.iter().filter(|(_, party)| self.is_blocked_by(*party, &waiter.kin)) {
-            shares.unseat(*party);
+        // Waiting would never end behind one whom its own claim blocks, or one whom that waiter blocks in turn.
+        let mut has_passed = false;
+        for &(_, party) in &self.seated {
+            if self.is_blocked_by(party, &waiter.kin) || (has_passed && shares.has_room_for(party)) {
+                shares.unseat(party);
+                has_passed = true;
+            }
         }
         let party = shares.seat(&waiter.needs);
         shares.grant(party)

@@ -10,14 +10,12 @@ use super::job::{Pulse, Work};
 use super::turn::Turn;
 use super::{Broker, Progress, tool_failure};
 use crate::error::{Code, Error, Result};
-use crate::host::{Signal, detach};
+use crate::host::detach;
 use crate::model::{
-    Chore, ChoreToken, Class, Device, DeviceId, EventKind, Fate, Status, Task, Trouble, millis,
+    Chore, ChoreToken, Class, Device, DeviceId, EventKind, Fate, State, Status, Task, Trouble, millis,
 };
 use crate::platform::Platform;
 
-/// How long a process gets to die of SIGKILL.
-const KILL_LIMIT: Duration = Duration::from_secs(2);
 /// How long until a program that would not die is tried again.
 const STALL: Duration = Duration::from_secs(30);
 
@@ -61,10 +59,15 @@ impl Turn<'_> {
 }
 
 impl Broker {
-    /// Does the `wanted` chores that nobody else is doing.
-    pub(super) fn finish_chores(&self, wanted: impl Fn(&Chore) -> bool) -> Result<Vec<Stop>> {
+    /// Does the chore that this process has `taken`, if any, and then the `wanted` ones that nobody else is doing.
+    pub(super) fn finish_chores(
+        &self,
+        mut taken: Option<Chore>,
+        wanted: impl Fn(&Chore) -> bool,
+    ) -> Result<Vec<Stop>> {
         let mut stops = Vec::new();
-        while let Some(chore) = self.decide(|turn| turn.take_chore(&turn.tx.chores()?, &wanted))? {
+        let take = || self.decide(|turn| turn.take_chore(&turn.tx.chores()?, &wanted));
+        while let Some(chore) = taken.take().map_or_else(take, |chore| Ok(Some(chore)))? {
             stops.extend(self.perform(chore, &Pulse::plain(self))?);
         }
         Ok(stops)
@@ -91,7 +94,7 @@ impl Broker {
     /// Does a chore that this process has taken. A device that won't stop is reported, and is no error.
     pub(super) fn perform(&self, chore: Chore, pulse: &Pulse) -> Result<Option<Stop>> {
         let work = Work::new(chore, pulse);
-        let outcome = self.settle(&work);
+        let outcome = self.check_interrupt().and_then(|()| self.settle(&work));
         if outcome.as_ref().is_err_and(|error| error.code == Code::Interrupted) {
             self.put_off(&work, Duration::ZERO)?;
             self.leave_chores_to_gc();
@@ -116,7 +119,10 @@ impl Broker {
         };
         // The boot that was ours when the stop was decided may not be the one that is running now.
         let stopped = platform.look(&device, work).and_then(|status| match work.note(status)? {
-            Some(device) if chore.task == Task::Stop && device.ours => {
+            Some(device)
+                if device.ours
+                    && (chore.task == Task::Stop || device.status.state == State::ShuttingDown) =>
+            {
                 self.stop(&device, &*platform, work).map(|()| true)
             }
             _ => Ok(false),
@@ -141,9 +147,8 @@ impl Broker {
                 return true;
             }
         }
-        let is_gone = (chore.task == Task::Evict
-            && self.machine.end(tool, Signal::SIGTERM, Task::Evict.limit()))
-            || self.machine.end(tool, Signal::SIGKILL, KILL_LIMIT);
+        let grace = if chore.task == Task::Evict { Task::Evict.limit() } else { Duration::ZERO };
+        let is_gone = self.machine.end(tool, grace);
         if !is_gone {
             self.warn(&format!(
                 "can't end process {}; {} stays out of reach until it is gone",
@@ -168,7 +173,7 @@ impl Broker {
 
     /// The device goes back to the pool as a last resort, so that it can't block its class.
     fn give_up_on(&self, device: &Device, work: &Work, error: &Error) -> Result<Option<Stop>> {
-        let is_stop = work.chore().task == Task::Stop;
+        let is_stop = work.chore().task == Task::Stop || device.status.state == State::ShuttingDown;
         work.finish(|turn, chore| {
             if is_stop {
                 turn.change_device(&device.class, &device.id, |device| {
@@ -186,7 +191,7 @@ impl Broker {
         }))
     }
 
-    fn put_off(&self, work: &Work, span: Duration) -> Result<()> {
+    pub(super) fn put_off(&self, work: &Work, span: Duration) -> Result<()> {
         work.step(|turn, chore| {
             turn.stir();
             (chore.worker, chore.due) = (None, turn.now.awake + span);

@@ -142,7 +142,9 @@ impl Broker {
         }
         let mut stale = Vec::new();
         for class in classes.into_iter().filter(|class| config.capacity(class) > 0) {
-            match self.refresh(config, class, Haste::Patient, &self.pulse_of(applicant))? {
+            // A tool that has hung once must not hold up every later try by as long.
+            let haste = if applicant.stale.contains(class) { Haste::Hurried } else { Haste::Patient };
+            match self.refresh(config, class, haste, &self.pulse_of(applicant))? {
                 Sight::Fresh => {}
                 Sight::Cached => stale.push(class.clone()),
                 Sight::NotInstalled(refusal) => return Ok(Some(refusal)),

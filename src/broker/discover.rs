@@ -14,14 +14,14 @@ use crate::store::{Listed, Tx};
 
 /// The files can't show everything, such as a runtime that was removed.
 const ASK_EVERY: Duration = Duration::from_mins(5);
-const LIMIT_WITH_CACHE: Duration = Duration::from_secs(10);
+pub const LIMIT_WITH_CACHE: Duration = Duration::from_secs(10);
 pub const LIMIT_WITHOUT_CACHE: Duration = Duration::from_secs(45);
 
 /// How long to wait for a tool when there is a cached list to fall back on.
 #[derive(Clone, Copy)]
 pub enum Haste {
     Patient,
-    /// For somebody who mainly wants to see the claims.
+    /// For somebody who mainly wants to see the claims, or has waited for this tool before.
     Hurried,
 }
 
@@ -63,22 +63,24 @@ impl Broker {
         let began = Instant::now();
         // Callers take turns, so that one answer serves all who came before it was asked for.
         let lock = format!("listing-{}", if class.is_declared() { "declared" } else { class.as_str() });
-        let _turn = self.home.lock(&lock, limit.min(LIMIT_WITH_CACHE), || pulse.beat())?;
-        let table = self.refresh_from_files(config, class, &arrived)?;
-        if table == Table::Current {
+        // One that is stopped in its turn must leave the others time to ask for themselves.
+        let _turn = self.home.lock(&lock, limit.min(LIMIT_WITH_CACHE) / 3, || pulse.beat())?;
+        if self.refresh_from_files(config, class, &arrived)? == Table::Current {
             return Ok(Sight::Fresh);
         }
 
         let asked = self.machine.now();
-        let answer = match limit.checked_sub(began.elapsed()) {
-            Some(left) => self.ask(config, class, left, pulse),
-            None => Err(anyhow::anyhow!("the tool has not answered another simbroker either")),
-        };
-        match answer {
+        let cause = match self.ask(config, class, limit.saturating_sub(began.elapsed()), pulse) {
             Ok(listing) => {
-                self.decide(|turn| turn.record_listing(class, listing, &asked, None)).map(|()| Sight::Fresh)
+                return self
+                    .decide(|turn| turn.record_listing(class, listing, &asked, None))
+                    .map(|()| Sight::Fresh);
             }
-            Err(cause) => self.do_without(class, cause, table == Table::Dated),
+            Err(cause) => cause,
+        };
+        match self.refresh_from_files(config, class, &arrived)? {
+            Table::Current => Ok(Sight::Fresh),
+            table => self.do_without(class, cause, table == Table::Dated),
         }
     }
 
@@ -115,7 +117,7 @@ impl Broker {
     }
 
     /// "Could not ask" is never "no devices".
-    fn do_without(&self, class: &Class, cause: anyhow::Error, has_cache: bool) -> Result<Sight> {
+    pub(super) fn do_without(&self, class: &Class, cause: anyhow::Error, has_cache: bool) -> Result<Sight> {
         if !has_cache && let Some(NotInstalled(refusal)) = cause.downcast_ref() {
             return Ok(Sight::NotInstalled(refusal.clone()));
         }
@@ -128,9 +130,11 @@ impl Broker {
             self.warn(&format!("{cause}; using the cached list"));
             return Ok(Sight::Cached);
         }
-        Err(Code::Device
-            .because(cause)
-            .hint(error.hint.unwrap_or_else(|| "try again, or run `simbroker doctor`".into())))
+        Err(Code::Device.because(cause).hint(
+            error
+                .hint
+                .unwrap_or_else(|| "run `simbroker doctor`; other classes still work with --class".into()),
+        ))
     }
 
     /// The devices with this id or name, in whichever class has any. Tools are asked only if none is known.
@@ -148,7 +152,7 @@ impl Broker {
                 failure = self.refresh(&config, class, Haste::Patient, &Pulse::plain(self)).err().or(failure);
             }
             let mut devices = self.store.read(|tx| tx.devices(class))?;
-            devices.retain(|device| device.is_called(called));
+            devices.retain(|device| device.is_called(called) && !device.has_vanished);
             if !devices.is_empty() {
                 return Ok(devices);
             }
@@ -180,6 +184,7 @@ impl Turn<'_> {
             let mut device =
                 before.clone().unwrap_or_else(|| Device::first_seen(class.clone(), sighting.clone()));
             (device.name, device.os, device.version) = (sighting.name, sighting.os, sighting.version);
+            device.has_vanished = false;
             if !device.noted_at.is_some_and(is_newer) {
                 device.observe(sighting.status, began.wall);
             }
@@ -188,8 +193,12 @@ impl Turn<'_> {
                 self.stir();
             }
         }
-        for vanished in known.values().filter(|device| !device.noted_at.is_some_and(is_newer)) {
-            self.tx.delete_device(vanished)?;
+        for vanished in known.into_values().filter(|device| !device.noted_at.is_some_and(is_newer)) {
+            if vanished.ours || vanished.cover.is_some_and(|cover| cover.until.is_none()) {
+                self.tx.save_device(&Device { has_vanished: true, ..vanished })?;
+            } else {
+                self.tx.delete_device(&vanished)?;
+            }
         }
         let (asked, asked_at) =
             extends.map_or((began.awake, began.wall), |listed| (listed.asked, listed.asked_at));

@@ -137,7 +137,7 @@ impl Checkup {
     fn database(&mut self, home: &Home, store: Result<Store>) -> Option<Store> {
         let checked = store.and_then(|store| {
             store.read(|tx| tx.check_integrity())?;
-            store.write(|_| Ok(())).map(|()| store)
+            store.write(|tx| tx.check_space()).map(|()| store)
         });
         let store = checked.map_err(|error| self.failure("database", error)).ok()?;
         self.fine(
@@ -164,7 +164,7 @@ impl Checkup {
     fn class(&mut self, broker: &Broker, config: &Config, class: &Class) -> usize {
         let (subject, capacity) = (class.as_str(), config.capacity(class));
         let devices = match self.list(broker, config, class) {
-            Ok(devices) => devices,
+            Ok(devices) => Vec::from_iter(devices.into_iter().filter(|device| !device.has_vanished)),
             Err(cause) => {
                 let is_expected = capacity > 0 && !config.models(class).is_empty();
                 match cause.downcast() {

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use super::board::Board;
-use super::discover::{Haste, LIMIT_WITHOUT_CACHE};
+use super::discover::{Haste, LIMIT_WITH_CACHE};
 use super::job::Pulse;
 use super::turn::Turn;
-use super::{Broker, Stop, tool_failure};
+use super::{Broker, Stop};
 use crate::error::Result;
 use crate::host::Bell;
 use crate::model::{Chore, Claim, ClaimId, Class, Device, DeviceId, EndReason, Fate, Note, Task, Trouble};
@@ -42,13 +42,13 @@ impl Broker {
             turn.drop_lost_waiters()?;
             turn.reclaim()
         })?;
-        let mut stops = self.finish_chores(|_| true)?;
+        let mut stops = self.finish_chores(None, |_| true)?;
         let tried: Vec<_> = stops.iter().map(|stop| stop.udid.clone()).collect();
         for class in self.classes_with_work()? {
             self.refresh(&config, &class, Haste::Patient, &Pulse::plain(self))?;
         }
         self.decide(|turn| turn.owe_idle_stops(&tried))?;
-        stops.append(&mut self.finish_chores(|_| true)?);
+        stops.append(&mut self.finish_chores(None, |_| true)?);
         Bell::clear_abandoned(&self.home.bells());
         let (stopped, failed_to_stop) = stops.into_iter().partition(|stop| stop.error.is_none());
         let pruned = config.history.map_or(Ok(0), |kept| self.prune(kept))?;
@@ -61,8 +61,10 @@ impl Broker {
         let began = self.machine.now();
         let mut listings = Vec::new();
         for class in self.classes_with_work()? {
-            let listing = self.ask(&config, &class, LIMIT_WITHOUT_CACHE, &Pulse::plain(self));
-            listings.push((class, listing.map_err(tool_failure)?));
+            match self.ask(&config, &class, LIMIT_WITH_CACHE, &Pulse::plain(self)) {
+                Ok(listing) => listings.push((class, listing)),
+                Err(cause) => drop(self.do_without(&class, cause, true)?),
+            }
         }
         let config = Ok(config);
         self.store.rehearse(|tx| {
@@ -87,7 +89,7 @@ impl Broker {
     fn prune(&self, kept: Duration) -> Result<usize> {
         let before = self.machine.now().wall - kept;
         let claims = self.in_batches(|tx| tx.prune_claims(before))?;
-        let first_kept = self.store.read(|tx| tx.first_event_to_keep(before))?;
+        let first_kept = self.store.read(|tx| tx.first_event_to_keep(before, self.now()))?;
         self.in_batches(|tx| tx.prune_events(first_kept)).map(|_| claims)
     }
 

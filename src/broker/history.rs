@@ -1,4 +1,4 @@
-//! `history` and `stats`. They only read.
+//! `history` and `stats`. They end no claim.
 
 use std::time::Duration;
 
@@ -6,7 +6,9 @@ use serde::Serialize;
 
 use super::Broker;
 use crate::error::Result;
-use crate::model::{Claim, ClaimId, Class, DeviceId, EndReason, Note, Obstacle, Timestamp, millis};
+use crate::model::{
+    Claim, ClaimId, Class, DeviceId, EndReason, Fate, Note, Obstacle, Timestamp, Waiter, millis,
+};
 use crate::store::{Filter, GaveUp, Usage};
 
 #[derive(Serialize)]
@@ -59,7 +61,18 @@ impl Broker {
         self.machine.now().wall
     }
 
+    /// A waiter that was killed is on record only once somebody has found it dead.
+    fn record_dead_waiters(&self) -> Result<()> {
+        let is_dead = |waiter: &Waiter| self.machine.fate(waiter.process) == Fate::Gone;
+        if self.store.read(|tx| tx.waiters())?.iter().any(is_dead) {
+            self.decide(|turn| turn.drop_lost_waiters())
+        } else {
+            Ok(())
+        }
+    }
+
     pub fn history(&self, filter: &Filter) -> Result<History> {
+        self.record_dead_waiters()?;
         self.store.read(|tx| {
             let claims = tx.claim_history(filter)?.into_iter().map(PastClaim::from).collect();
             Ok(History { claims, gave_up: tx.waits_given_up(filter)? })
@@ -67,6 +80,7 @@ impl Broker {
     }
 
     pub fn stats(&self, period: Duration) -> Result<Stats> {
+        self.record_dead_waiters()?;
         let (config, until) = (self.config()?, self.now());
         self.store.read(|tx| {
             let since = (until - period).max(tx.history_begins()?.unwrap_or(Timestamp(0))).min(until);

@@ -1,5 +1,7 @@
 //! Booting and erasing a device for the claim that holds it.
 
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::job::{Pulse, Work};
@@ -54,7 +56,12 @@ impl Broker {
                 }
                 turn.change_device(&device.class, &device.id, |device| device.trouble = None).map(drop)
             }),
-            Err(error) => Err(self.fail(claim, &*platform, &work, error)),
+            Err(error) if error.code == Code::Device => Err(self.fail(claim, &*platform, &work, error)),
+            // The device may still be on its way up or down, so the chore stays owed until it has been seen.
+            Err(error) => {
+                let _ = self.put_off(&work, Duration::ZERO);
+                Err(error)
+            }
         }
     }
 
@@ -69,22 +76,20 @@ impl Broker {
         platform.erase(&Device { status: Status::DOWN, ..device.clone() }, work)
     }
 
-    /// Closes the chore of a boot or erase that did not finish. If the device was at fault, its claim ends.
-    fn fail(&self, claim: &Claim, platform: &dyn Platform, work: &Work, mut error: Error) -> Error {
+    /// Ends the claim on a device that would not boot or erase.
+    fn fail(&self, claim: &Claim, platform: &dyn Platform, work: &Work, cause: Error) -> Error {
         let device = self.store.read(|tx| tx.device(&claim.class, &claim.device)).unwrap_or_default();
         let status = device.and_then(|device| platform.look(&device, &Pulse::plain(self)).ok());
-        let is_device_fault = error.code == Code::Device;
-        if is_device_fault {
-            let cause = format!("can't {} {}: {error}", work.chore().task, claim.device_name);
-            let hint = error
-                .hint
-                .unwrap_or_else(|| "claim again, and another device is tried first if one is free".into());
-            error = Code::Device.because(cause).hint(hint);
-        }
-        // If this fails too, the chore and the claim both lapse with this process.
-        let _ = work.finish(|turn, _| {
+        let error =
+            Code::Device.because(format!("can't {} {}: {cause}", work.chore().task, claim.device_name)).hint(
+                cause
+                    .hint
+                    .as_deref()
+                    .unwrap_or("claim again, and another device is tried first if one is free"),
+            );
+        let ended = work.finish(|turn, _| {
             status.map(|status| turn.note(&claim.class, &claim.device, status)).transpose()?;
-            if is_device_fault && let Ok(claim) = turn.live_claim(&claim.id)? {
+            if let Ok(claim) = turn.live_claim(&claim.id)? {
                 turn.change_device(&claim.class, &claim.device, |device| {
                     device.trouble = Some(Trouble::BootFailed)
                 })?;
@@ -92,6 +97,7 @@ impl Broker {
             }
             Ok(())
         });
-        error
+        // A chore that was taken over has most likely lost its claim, and that is the news.
+        ended.or_else(|_| self.peek(&claim.id)).err().unwrap_or(error)
     }
 }

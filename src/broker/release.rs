@@ -20,7 +20,7 @@ impl Broker {
 
     pub(super) fn end_claims(&self, ids: &[ClaimId], reason: EndReason) -> Result<Vec<Released>> {
         let is_theirs = |chore: &Chore| chore.claim.as_ref().is_some_and(|id| ids.contains(id));
-        let (released, has_chores) = self.decide(|turn| {
+        let (released, chore) = self.decide(|turn| {
             let release = |id: &ClaimId| {
                 let (claim, was_live) = match turn.tx.claim(id)? {
                     Some(claim) if claim.ending.is_none() => {
@@ -33,14 +33,13 @@ impl Broker {
             let released = ids.iter().map(release).collect::<Result<_>>()?;
             if let Err(error) = turn.config() {
                 self.warn(&format!("{error}; no device is stopped until that is fixed"));
-                return Ok((released, false));
+                return Ok((released, None));
             }
-            Ok((released, turn.tx.chores()?.iter().any(is_theirs)))
+            // Taken at once, so that no waiter does it while this command returns as if it were done.
+            Ok((released, turn.take_chore(&turn.tx.chores()?, is_theirs)?))
         })?;
-        if has_chores && self.interrupt.is_cancelled() {
-            self.leave_chores_to_gc();
-        } else if has_chores {
-            self.finish_chores(is_theirs)?;
+        if chore.is_some() {
+            self.finish_chores(chore, is_theirs)?;
         }
         Ok(released)
     }

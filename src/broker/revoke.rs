@@ -25,7 +25,8 @@ impl Broker {
             let Some(claim) = named.pop() else { return Ok((None, turn.tx.claim(&as_claim)?.is_some())) };
             let view = ClaimView::load(&claim, turn.tx, &turn.now)?;
             self.end_seen(turn, claim, EndReason::Revoked, reason.as_ref().map(Note::to_string))?;
-            Ok((Some(view), true))
+            let chore = turn.take_chore(&turn.tx.chores()?, |chore| chore.device == view.udid)?;
+            Ok((Some((view, chore)), true))
         })?;
         if !is_known {
             self.find_devices(target).map_err(|error| match error.code {
@@ -35,9 +36,8 @@ impl Broker {
                 _ => error,
             })?;
         }
-        if let Some(revoked) = &revoked {
-            self.finish_chores(|chore| chore.device == revoked.udid)?;
-        }
-        Ok(revoked)
+        let Some((revoked, chore)) = revoked else { return Ok(None) };
+        self.finish_chores(chore, |chore| chore.device == revoked.udid)?;
+        Ok(Some(revoked))
     }
 }

@@ -87,10 +87,21 @@ impl<'a> Shares<'a> {
         let mut shares: Shares = self.clone();
         shares.free.extend(device);
         shares.seats.resize(shares.free.len(), None);
-        let unmet = self.kept(party).into_iter().enumerate().filter(|(_, kept)| kept.is_none());
-        let mut in_class =
-            unmet.map(|(need, _)| need).filter(|&need| self.parties[party.0][need].class == *class);
-        in_class.any(|need| shares.place(Seat { party, need }, &mut vec![false; shares.free.len()]))
+        shares.can_place_another(party, |other| other == class)
+    }
+
+    /// Whether what is open now would meet another of the party's needs.
+    pub fn has_room_for(&self, party: Party) -> bool {
+        self.clone().can_place_another(party, |class| self.slots(class) > 0)
+    }
+
+    fn can_place_another(mut self, party: Party, has_slot: impl Fn(&Class) -> bool) -> bool {
+        self.kept(party).into_iter().enumerate().any(|(need, kept)| {
+            let mut tried = vec![false; self.free.len()];
+            kept.is_none()
+                && has_slot(&self.parties[party.0][need].class)
+                && self.place(Seat { party, need }, &mut tried)
+        })
     }
 
     /// Frees what the party keeps, for one request that may pass it.

@@ -18,6 +18,9 @@ use crate::store::{Standing, Tx};
 /// How long `simctl boot` may take to start a device.
 const LAUNCH_DELAY: Duration = Duration::from_secs(30);
 
+/// A worker checks on its claim every second.
+const NOTICE: Duration = Duration::from_secs(3);
+
 pub struct Turn<'a> {
     pub tx: &'a Tx<'a>,
     pub machine: &'a dyn Machine,
@@ -97,6 +100,8 @@ impl<'a> Turn<'a> {
     pub fn end(&self, mut claim: Claim, reason: EndReason, note: Option<String>) -> Result<Claim> {
         let held = match reason {
             EndReason::Rebooted => self.now.wall.min(claim.expires_at).since(claim.created_at),
+            // It was anybody's from then on, however long it took for somebody to come.
+            EndReason::Expired => (claim.deadline + self.config()?.grace).since(claim.granted),
             _ => claim.age(&self.now),
         };
         let ending = Ending { at: self.now.wall, reason: reason.clone(), note, held };
@@ -107,7 +112,7 @@ impl<'a> Turn<'a> {
         self.record(&EventKind::Ended.of_claim(&claim, detail))?;
         self.stir();
 
-        let covered_until = self.end_of_cover(&claim, &reason)?;
+        let covered_until = self.end_of_cover(&claim, &reason, &self.call_off_preparation(&claim)?);
         self.change_device(&claim.class, &claim.device, |device| {
             device.idle_since = Some(self.now.awake);
             device.close_cover(covered_until);
@@ -125,21 +130,30 @@ impl<'a> Turn<'a> {
         Ok(claim)
     }
 
+    /// Gives the worker of the claim's boot or erase a moment to notice its end, and gives those chores.
+    fn call_off_preparation(&self, claim: &Claim) -> Result<Vec<Chore>> {
+        let mut chores = if claim.maker.is_some() { self.tx.chores()? } else { Vec::new() };
+        chores.retain(|chore| chore.device == claim.device);
+        for chore in &chores {
+            self.tx.update_chore(
+                &chore.token,
+                &Chore { due: chore.due.min(self.now.awake + NOTICE), ..chore.clone() },
+            )?;
+        }
+        Ok(chores)
+    }
+
     /// The last moment at which a boot could still have been the holder's doing.
-    fn end_of_cover(&self, claim: &Claim, reason: &EndReason) -> Result<Option<Timestamp>> {
-        let is_booting = || -> Result<bool> {
-            let is_out = |chore: &Chore| chore.tool.is_some_and(|tool| !self.is_gone(tool));
-            let launches =
-                |chore: &Chore| chore.device == claim.device && chore.task == Task::Boot && is_out(chore);
-            Ok(claim.maker.is_some() && self.tx.chores()?.iter().any(launches))
-        };
-        Ok(match reason {
+    fn end_of_cover(&self, claim: &Claim, reason: &EndReason, preparing: &[Chore]) -> Option<Timestamp> {
+        let is_out =
+            |chore: &Chore| chore.task == Task::Boot && chore.tool.is_some_and(|tool| !self.is_gone(tool));
+        match reason {
             EndReason::Rebooted => None,
             // A tool that is still out may yet boot it. Finishing that chore closes the cover.
-            _ if is_booting()? => Some(self.now.wall + LAUNCH_DELAY),
+            _ if preparing.iter().any(is_out) => Some(self.now.wall + LAUNCH_DELAY),
             _ if reason.is_vanishing() => Some(self.now.wall.min(claim.expires_at)),
             _ => Some(self.now.wall),
-        })
+        }
     }
 
     fn owes_stop(&self, claim: &Claim, reason: &EndReason) -> bool {
@@ -191,7 +205,7 @@ impl<'a> Turn<'a> {
                 let until = if waiter.process == self.machine.me() { self.now.awake } else { waiter.heard };
                 let needs: Vec<_> = waiter.needs.iter().map(ToString::to_string).collect();
                 let waited = millis(until.since(waiter.arrived));
-                let detail = json!({ "waiter": waiter.id, "label": waiter.label, "needs": needs, "why": why, "waited_ms": waited, "in_the_way": waiter.in_the_way });
+                let detail = json!({ "waiter": waiter.id, "label": waiter.label, "needs": needs, "why": why, "since": waiter.arrived_at, "waited_ms": waited, "in_the_way": waiter.in_the_way });
                 self.record(&EventKind::GaveUp.of_need(waiter.needs.first(), detail))?;
             }
         }

@@ -17,6 +17,7 @@ use crate::host::{self, Interrupt, Signal};
 const CONFIG: &str = r#"{"devices": {"phone": ["phone-1", "phone-2", "phone-3"]}, "capacity": {"phone": 2}}"#;
 /// A pause for the reader.
 const BEAT: Duration = Duration::from_millis(500);
+const PATIENCE: Duration = Duration::from_secs(20);
 
 pub fn run(context: &Context) -> crate::error::Result<()> {
     context.interrupt.cancel_on_signals();
@@ -53,8 +54,7 @@ impl Stage {
             "3.",
             "ci-job is killed with SIGKILL. There is no daemon, yet its phone goes to the next in line.",
         )?;
-        let run = host::identify(self.jobs[0].id() as i32).context("ci-job has ended by itself")?;
-        host::signal(run, Signal::SIGKILL);
+        self.kill_first_job()?;
         self.until(|list| count(list, "waiters") == 1)?;
         self.show(&["list", "--class", "phone"])?;
 
@@ -79,19 +79,29 @@ impl Stage {
         Ok(())
     }
 
+    /// Its `run` goes first, or that would see the command's death and release in good order.
+    fn kill_first_job(&self) -> Result<()> {
+        let command = self.list()?["claims"][0]["pid"].as_i64().context("ci-job holds nothing")?;
+        for process in [self.jobs[0].id() as i32, command as i32].into_iter().filter_map(host::identify) {
+            host::signal(process, Signal::SIGKILL);
+            host::await_exit(process, PATIENCE);
+        }
+        Ok(())
+    }
+
+    fn list(&self) -> Result<Value> {
+        let list = self.command(&["list", "--class", "phone", "--json"]).output()?;
+        serde_json::from_slice(&list.stdout)
+            .with_context(|| String::from_utf8_lossy(&list.stderr).into_owned())
+    }
+
     fn until(&self, holds: impl Fn(&Value) -> bool) -> Result<()> {
         let began = Instant::now();
-        loop {
-            let list = self.command(&["list", "--class", "phone", "--json"]).output()?;
-            if holds(
-                &serde_json::from_slice(&list.stdout)
-                    .with_context(|| String::from_utf8_lossy(&list.stderr).into_owned())?,
-            ) {
-                return Ok(());
-            }
-            ensure!(began.elapsed() < Duration::from_secs(20), "the demo's jobs have stalled");
+        while !holds(&self.list()?) {
+            ensure!(began.elapsed() < PATIENCE, "the demo's jobs have stalled");
             self.pause(Duration::from_millis(20))?;
         }
+        Ok(())
     }
 
     fn show(&self, arguments: &[&str]) -> Result<()> {

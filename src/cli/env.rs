@@ -12,7 +12,7 @@ pub fn variables(claims: &[ClaimView], numbered: bool) -> Vec<(String, Option<St
     let first = claims.first().map(|claim| (claim, String::new()));
     let each =
         claims.iter().zip(1..).filter(|_| numbered).map(|(claim, number)| (claim, format!("_{number}")));
-    let mut variables = Vec::new();
+    let mut variables: Vec<_> = inherited_numbered().map(|name| (name, None)).collect();
     for (claim, suffix) in first.into_iter().chain(each) {
         let always = [
             claim.claim_id.to_string(),
@@ -41,11 +41,15 @@ pub fn exports(claims: &[ClaimView], numbered: bool, for_terminal: bool) -> Stri
 
 /// Shell that makes `eval` fail, and leaves no earlier claim's device to be driven by mistake.
 pub fn refusal(code: Code) -> String {
+    let names: Vec<_> = NAMES.map(String::from).into_iter().chain(inherited_numbered()).collect();
+    format!("unset {}; (exit {})\n", names.join(" "), code.exit_status())
+}
+
+/// The numbered variables of an earlier request, whose devices may be somebody else's by now.
+fn inherited_numbered() -> impl Iterator<Item = String> {
     let is_numbered = |variable: &String| {
         let (name, number) = variable.rsplit_once('_').unwrap_or_default();
         NAMES.contains(&name) && number.bytes().all(|digit| digit.is_ascii_digit())
     };
-    let set = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-    let names: Vec<_> = NAMES.map(String::from).into_iter().chain(set.filter(is_numbered)).collect();
-    format!("unset {}; (exit {})\n", names.join(" "), code.exit_status())
+    std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(is_numbered)
 }

@@ -6,6 +6,7 @@ use super::Context;
 use super::output::{BOLD, Page, cell, tail};
 use crate::broker::History;
 use crate::error::Result;
+use crate::host;
 use crate::model::{Class, DeviceId, NameGlob, Obstacle, Timestamp, brief, listed, parse_duration};
 use crate::store::Filter;
 
@@ -51,13 +52,17 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 }
 
 fn describe(history: &History, now: Timestamp) -> Page {
-    let ago = |then| format!("{} ago", brief(now.since(then)));
+    // Further back, a time of day is what can be matched with a CI log.
+    let when = |then| match now.since(then) {
+        ago if ago < Duration::from_hours(1) => format!("{} ago", brief(ago)),
+        _ => then.at_offset(host::utc_offset(then)),
+    };
     let span = |millis: i64| brief(Duration::from_millis(millis.unsigned_abs()));
     let mut page = Page::default();
     let claims = history.claims.iter().map(|claim| {
         let note = cell(claim.end_note.as_ref().map(|note| format!(": {}", tail(note, 60))));
         [
-            ago(claim.created_at),
+            when(claim.created_at),
             claim.device.clone(),
             tail(&claim.label, 40),
             claim.held_ms.map_or_else(|| brief(now.since(claim.created_at)), span),
@@ -78,7 +83,7 @@ fn describe(history: &History, now: Timestamp) -> Page {
         let wait = &gave_up.wait;
         let waited = brief(Duration::from_millis(wait.waited_ms));
         [
-            ago(gave_up.at),
+            when(wait.since),
             wait.needs.join(" + "),
             tail(&wait.label, 40),
             wait.why.clone(),
@@ -86,9 +91,9 @@ fn describe(history: &History, now: Timestamp) -> Page {
             holders(&wait.in_the_way),
         ]
     });
-    page.table(["LEFT", "NEEDS", "LABEL", "WHY", "WAITED", "BEHIND"], waits);
+    page.table(["ASKED", "NEEDS", "LABEL", "WHY", "WAITED", "BEHIND"], waits);
     if page.0.is_empty() {
-        page.line("No claims on record.");
+        page.line("Nothing on record matches. `simbroker devices` has the names of devices and classes.");
     }
     page
 }

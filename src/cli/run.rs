@@ -12,7 +12,7 @@ use super::terminal::{Terminal, clear_live_line};
 use super::{Context, env};
 use crate::broker::{Audience, Broker, ClaimView, Handover};
 use crate::error::{Code, Result};
-use crate::host::{self, Relay, Signal};
+use crate::host::{self, Signal};
 use crate::model::{EndReason, Request, Wait};
 
 pub const OWN_FAILURE: u8 = 125;
@@ -52,7 +52,9 @@ Examples:
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let program = &args.command[0];
     // A typo should not have to wait its turn to be found out.
-    if !program.as_encoded_bytes().contains(&b'/') && host::find_on_path(program).is_none() {
+    if !program.as_encoded_bytes().contains(&b'/')
+        && !host::path_candidates(program).any(|file| file.exists())
+    {
         return Ok(cannot_run(program, &io::ErrorKind::NotFound.into(), context));
     }
     let (is_list, count) = (!args.request.needs.is_empty(), args.request.needs.len().max(1));
@@ -120,9 +122,6 @@ fn release(handover: &Handover, broker: &Broker) {
 }
 
 fn exit_like(status: ExitStatus) -> ExitCode {
-    if status.signal() == Some(Signal::SIGINT as i32) {
-        Relay::die_of_ctrl_c();
-    }
     status.signal().map_or_else(
         || ExitCode::from(status.code().map_or(OWN_FAILURE, |code| code as u8)),
         status_of_signal,
@@ -130,6 +129,9 @@ fn exit_like(status: ExitStatus) -> ExitCode {
 }
 
 pub fn status_of_signal(signal: i32) -> ExitCode {
+    if signal == Signal::SIGINT as i32 {
+        host::die_of_ctrl_c();
+    }
     ExitCode::from((128 + signal) as u8)
 }
 

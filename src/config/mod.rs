@@ -123,8 +123,8 @@ impl Config {
             Some(Os::Ios | Os::Android) => true,
             _ => class.is_declared(),
         };
-        if !self.has_class(class) {
-            Some(Exclusion::Undeclared)
+        if device.has_vanished || !self.has_class(class) {
+            Some(Exclusion::Gone)
         } else if device.disabled.is_some() {
             Some(Exclusion::Disabled)
         } else if self.os(class).is_some_and(|range| !range.contains(device.version)) {
@@ -143,8 +143,8 @@ impl Config {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Exclusion {
-    #[strum(to_string = "its class is not in config.json")]
-    Undeclared,
+    #[strum(to_string = "it is no longer there")]
+    Gone,
     #[strum(to_string = "it is disabled")]
     Disabled,
     #[strum(to_string = "\"os\" in config.json rules it out")]

@@ -11,6 +11,7 @@ use nix::libc::{self, c_int, c_void, siginfo_t};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, kill, raise, sigaction};
 use nix::unistd::Pid;
 
+use super::os;
 use crate::model::Process;
 
 const CANCELLING: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
@@ -107,14 +108,12 @@ pub fn relay_signals_to(Process { pid, .. }: Process, interrupt: &Interrupt) -> 
     Relay(())
 }
 
-impl Relay {
-    /// If Ctrl-C was pressed, dies of it as the child did. A shell only breaks out of a loop when
-    /// its child dies so; the status that it shows is 130 either way.
-    pub fn die_of_ctrl_c() {
-        if INTERRUPTED_AT_TERMINAL.load(SeqCst) {
-            set_handler(Signal::SIGINT, SigHandler::SigDfl);
-            let _ = raise(Signal::SIGINT);
-        }
+/// If Ctrl-C was pressed, dies of it. A shell only breaks out of a loop when its child dies so; the
+/// status that it shows is 130 either way.
+pub fn die_of_ctrl_c() {
+    if INTERRUPTED_AT_TERMINAL.load(SeqCst) {
+        set_handler(Signal::SIGINT, SigHandler::SigDfl);
+        let _ = raise(Signal::SIGINT);
     }
 }
 
@@ -152,17 +151,17 @@ fn set_handler(signal: Signal, handler: SigHandler) -> Option<SigHandler> {
 extern "C" fn on_signal(number: c_int, info: *mut siginfo_t, _: *mut c_void) {
     let errno = Errno::last_raw();
     // SAFETY: the kernel passes a valid siginfo to a handler installed with SA_SIGINFO.
-    let sender = unsafe { (*info).si_pid() };
-    // A terminal signals its whole foreground group, so the child has had this one. A hang-up is
-    // the exception: it goes to the session's leader alone.
-    let from_terminal = sender == 0 && number != libc::SIGHUP;
+    let info = unsafe { &*info };
+    // A terminal sends these to its whole foreground group, so the child has had this one.
+    let from_terminal =
+        [libc::SIGINT, libc::SIGQUIT, libc::SIGWINCH].contains(&number) && os::is_from_terminal(info);
     INTERRUPTED_AT_TERMINAL.fetch_or(from_terminal && number == libc::SIGINT, SeqCst);
     match (RELAY.load(SeqCst), BY_SIGNAL.get()) {
         (0, Some(interrupt)) if number != libc::SIGWINCH => {
             interrupt.0.signal.store(number, SeqCst);
             interrupt.cancel();
         }
-        (child, _) if child != 0 && child != sender && !from_terminal => {
+        (child, _) if child != 0 && !from_terminal => {
             let _ = kill(Pid::from_raw(child), Signal::try_from(number).ok());
         }
         _ => {}

@@ -80,3 +80,12 @@ fn read_proc(path: &str) -> Option<String> {
     let length = File::open(path).ok()?.read(&mut buffer).ok()?;
     Some(String::from_utf8_lossy(&buffer[..length]).into_owned())
 }
+
+pub fn is_from_terminal(signal: &libc::siginfo_t) -> bool {
+    signal.si_code == libc::SI_KERNEL
+}
+
+pub fn all_pids() -> Vec<i32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}

@@ -6,8 +6,10 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::ptr;
 
+use nix::fcntl::OFlag;
 use nix::libc;
 use nix::sys::event::{EvFlags, EventFilter, FilterFlag, KEvent, Kqueue};
+use nix::sys::stat::Mode;
 use nix::time::ClockId;
 
 use super::process::Entry;
@@ -67,4 +69,20 @@ pub fn exit_notice(pid: i32) -> nix::Result<OwnedFd> {
 pub fn is_network_disk(path: &Path) -> bool {
     nix::sys::statfs::statfs(path)
         .is_ok_and(|disk| ["nfs", "smbfs", "afpfs", "webdav"].contains(&disk.filesystem_type_name()))
+}
+
+/// A signal from the terminal looks like any other here, so it is taken for one whenever this
+/// process is in the terminal's foreground. Every call is async-signal-safe.
+pub fn is_from_terminal(_: &libc::siginfo_t) -> bool {
+    let terminal = nix::fcntl::open(c"/dev/tty", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty());
+    terminal.and_then(nix::unistd::tcgetpgrp) == Ok(nix::unistd::getpgrp())
+}
+
+pub fn all_pids() -> Vec<i32> {
+    // Pids stay below 100,000.
+    let mut pids = vec![0_i32; 100_000];
+    // SAFETY: the buffer is as large as is said.
+    let count = unsafe { libc::proc_listallpids(pids.as_mut_ptr().cast(), size_of_val(&pids[..]) as i32) };
+    pids.truncate(count.try_into().unwrap_or(0));
+    pids
 }

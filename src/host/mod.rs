@@ -19,12 +19,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 pub use bell::Bell;
-pub use interrupt::{Interrupt, Relay, relay_signals_to};
+pub use interrupt::{Interrupt, die_of_ctrl_c, relay_signals_to};
 pub use nix::sys::signal::Signal;
 pub use os::is_network_disk;
 pub use process::{await_exit, fate, identify, lineage, signal, started_at};
 pub use spawn::{detach, spawn_gated};
-pub use tool::{Output, Overseer, Tool, find_on_path};
+pub use tool::{Output, Overseer, Tool, find_on_path, path_candidates};
 
 use crate::model::{Awake, BootId, Fate, Note, Now, Process, Timestamp, WaiterId};
 
@@ -35,8 +35,8 @@ pub trait Machine {
     fn fate(&self, process: Process) -> Fate;
     /// This process, its parent, and so on up.
     fn lineage(&self) -> Vec<Process>;
-    /// Signals the process, and tells whether it is gone within `limit`.
-    fn end(&self, process: Process, with: Signal, limit: Duration) -> bool;
+    /// Ends the process and its descendants, with SIGTERM first if there is any `grace`. Tells whether all are gone.
+    fn end(&self, process: Process, grace: Duration) -> bool;
     /// Wakes a waiter.
     fn ring(&self, waiter: &WaiterId);
 }
@@ -64,9 +64,8 @@ impl Machine for ThisMachine {
         process::lineage(me())
     }
 
-    fn end(&self, process: Process, with: Signal, limit: Duration) -> bool {
-        signal(process, with);
-        await_exit(process, limit)
+    fn end(&self, process: Process, grace: Duration) -> bool {
+        process::end_family(process, grace)
     }
 
     fn ring(&self, waiter: &WaiterId) {
@@ -81,6 +80,16 @@ pub fn me() -> Process {
 
 pub fn wall_clock() -> Timestamp {
     SystemTime::now().into()
+}
+
+/// How many seconds the local clock was ahead of UTC. chrono would need an Apple framework for this.
+pub fn utc_offset(at: Timestamp) -> i64 {
+    let mut local = std::mem::MaybeUninit::<nix::libc::tm>::zeroed();
+    // SAFETY: both pointers are valid, and zeroes are a valid `tm` if the call fails.
+    unsafe {
+        nix::libc::localtime_r(&(at.0 / 1000), local.as_mut_ptr());
+        local.assume_init().tm_gmtoff
+    }
 }
 
 pub fn hostname() -> String {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::{Pid, getpgid};
+use nix::unistd::{Pid, getpgid, getsid};
 
 use super::bell::poll_readable;
 use super::os;
@@ -18,6 +18,9 @@ pub(super) struct Entry {
     pub parent: i32,
     pub is_zombie: bool,
 }
+
+/// How long a process gets to die of SIGKILL.
+const KILL_LIMIT: Duration = Duration::from_secs(2);
 
 static SPACE: LazyLock<PidSpace> = LazyLock::new(os::pid_space);
 
@@ -69,6 +72,34 @@ pub fn signal(process: Process, signal: Signal) {
         // Callers go by whether the process then exits.
         let _ = if getpgid(Some(pid)) == Ok(pid) { killpg(pid, signal) } else { kill(pid, signal) };
     }
+}
+
+pub(super) fn end_family(head: Process, grace: Duration) -> bool {
+    let mut family = family(head);
+    if !grace.is_zero() {
+        let deadline = Instant::now() + grace;
+        let has_left = |member| await_exit(member, deadline.saturating_duration_since(Instant::now()));
+        // The head goes first, since it may stop its children in its own way.
+        signal(head, Signal::SIGTERM);
+        if has_left(head) {
+            family.iter().for_each(|&member| signal(member, Signal::SIGTERM));
+            family.retain(|&member| !has_left(member));
+        }
+        family = family.into_iter().flat_map(self::family).collect();
+    }
+    family.iter().for_each(|&member| signal(member, Signal::SIGKILL));
+    family.iter().all(|&member| await_exit(member, KILL_LIMIT))
+}
+
+/// The process and its descendants. One in a session of its own is a daemon that others may be using.
+fn family(head: Process) -> Vec<Process> {
+    let session = |pid| getsid(Some(Pid::from_raw(pid))).ok();
+    let own_session = session(head.pid).filter(|_| fate(head) == Fate::Alive);
+    let in_session =
+        os::all_pids().into_iter().filter(|&pid| own_session.is_some() && session(pid) == own_session);
+    let descendants =
+        in_session.filter_map(identify).filter(|&process| lineage(process)[1..].contains(&head));
+    std::iter::once(head).chain(descendants).collect()
 }
 
 /// Whether the process is gone within `limit`.

@@ -169,10 +169,15 @@ fn quote(stdout: &str, stderr: &str) -> String {
 }
 
 pub fn find_on_path(program: impl AsRef<OsStr>) -> Option<PathBuf> {
-    // With no PATH at all, exec looks in these.
-    let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
     let is_program = |file: &PathBuf| {
         file.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
     };
-    std::env::split_paths(&path).map(|folder| folder.join(program.as_ref())).find(is_program)
+    path_candidates(program.as_ref()).find(is_program)
+}
+
+/// The files that exec would try.
+pub fn path_candidates(program: &OsStr) -> impl Iterator<Item = PathBuf> {
+    // With no PATH at all, it looks in these.
+    let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+    std::env::split_paths(&path).map(|folder| folder.join(program)).collect::<Vec<_>>().into_iter()
 }

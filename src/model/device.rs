@@ -103,13 +103,13 @@ pub struct Cover {
 
 impl Cover {
     /// File and process times are coarser than the clock.
-    const SLACK: Duration = Duration::from_secs(1);
+    const SLACK: Duration = Duration::from_millis(10);
 
     fn takes_in(self, boot: &Boot) -> bool {
-        let began_after = self.adopts || boot.not_before.is_some_and(|began| began >= self.since);
-        // A boot from before the claim can only be a later one, after the clock was set back.
-        let began_before = |until| (self.since - Self::SLACK..=until).contains(&boot.not_after);
-        began_after && self.until.is_none_or(began_before)
+        // The listing behind `adopts` may have been a little old, so the boot's own time must agree.
+        let may_lie_within = boot.not_after + Self::SLACK >= self.since
+            && self.until.is_none_or(|until| boot.not_after <= until);
+        may_lie_within && (self.adopts || boot.not_before.is_some_and(|began| began >= self.since))
     }
 }
 
@@ -140,6 +140,8 @@ pub struct Device {
     pub trouble: Option<Trouble>,
     /// The reason, if somebody took it out of the pool.
     pub disabled: Option<Note>,
+    /// The last listing left it out. It is remembered only while it is held or ours, in case it comes back.
+    pub has_vanished: bool,
 }
 
 impl Device {
@@ -158,6 +160,7 @@ impl Device {
             noted_at: None,
             trouble: None,
             disabled: None,
+            has_vanished: false,
         }
     }
 

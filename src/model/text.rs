@@ -2,13 +2,16 @@
 
 use std::fmt::Display;
 
-/// Whether two device names are the same, letter case and outer spaces aside.
+use unicode_normalization::UnicodeNormalization;
+
+/// Whether two device names are the same, letter case, outer spaces and Unicode's twin forms aside.
 pub fn same_name(left: &str, right: &str) -> bool {
     let (left, right) = (left.trim(), right.trim());
+    let folded = |name: &str| name.nfkc().flat_map(char::to_lowercase).collect::<String>();
     if left.is_ascii() && right.is_ascii() {
         left.eq_ignore_ascii_case(right)
     } else {
-        left.to_lowercase() == right.to_lowercase()
+        folded(left) == folded(right)
     }
 }
 

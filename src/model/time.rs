@@ -67,6 +67,14 @@ impl From<SystemTime> for Timestamp {
     }
 }
 
+impl Timestamp {
+    /// As `Fri 2026-03-06 17:04`, by a clock that is this many seconds ahead of UTC.
+    pub fn at_offset(self, seconds: i64) -> String {
+        let local = DateTime::from_timestamp(self.0 / 1000 + seconds, 0).unwrap_or_default();
+        local.format("%a %F %R").to_string()
+    }
+}
+
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let time = DateTime::from_timestamp_millis(self.0).unwrap_or_default();

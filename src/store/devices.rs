@@ -20,7 +20,8 @@ pub struct Listed {
 macro_rules! select {
     ($condition:literal) => {
         concat!(
-            "SELECT udid, name, os, version, state, boot, ours, cover, idle_since, noted, trouble, reason
+            "SELECT udid, name, os, version, state, boot, ours, cover, idle_since, noted, trouble, reason,
+                    vanished
              FROM devices LEFT JOIN disabled USING (udid) WHERE ",
             $condition
         )
@@ -39,16 +40,30 @@ impl Tx<'_> {
     pub fn save_device(&self, device: &Device) -> Result<()> {
         // Not REPLACE, which would wipe the columns that a newer simbroker has added.
         let sql = "INSERT INTO devices
-                       (class, udid, name, os, version, state, boot, ours, cover, idle_since, noted, trouble)
-                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12)
+                       (class, udid, name, os, version, state, boot, ours, cover, idle_since, noted, trouble,
+                        vanished)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)
                    ON CONFLICT DO UPDATE SET name = ?3, os = ?4, version = ?5, state = ?6, boot = ?7,
-                       ours = ?8, cover = ?9, idle_since = ?10, noted = ?11, trouble = ?12";
+                       ours = ?8, cover = ?9, idle_since = ?10, noted = ?11, trouble = ?12, vanished = ?13";
         let Device {
             class, id, name, os, version, status, ours, cover, idle_since, noted_at, trouble, ..
         } = device;
         let Status { state, boot } = status;
-        let values =
-            params![class, id, name, os, version, state, boot, ours, cover, idle_since, noted_at, trouble];
+        let values = params![
+            class,
+            id,
+            name,
+            os,
+            version,
+            state,
+            boot,
+            ours,
+            cover,
+            idle_since,
+            noted_at,
+            trouble,
+            device.has_vanished
+        ];
         self.execute(sql, values).map(drop)
     }
 
@@ -122,5 +137,6 @@ fn read(class: &Class, row: &Row) -> rusqlite::Result<Device> {
         noted_at: row.get(9)?,
         trouble: row.get(10).unwrap_or_default(),
         disabled: row.get(11)?,
+        has_vanished: row.get(12)?,
     })
 }

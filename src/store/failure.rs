@@ -9,7 +9,7 @@ use crate::error::{Code, Error};
 use crate::home::{FULL_DISK_HINT, WRITE_ACCESS_HINT};
 use crate::model::brief;
 
-const DAMAGE_HINT: &str = "simbroker has left the file as it is. When no device is in use, move \
+const DAMAGE_HINT: &str = "simbroker never deletes or replaces it. When no device is in use, move \
     simbroker.db and its -wal and -shm files aside to start afresh; `.recover` in sqlite3 can rescue the history";
 
 impl From<rusqlite::Error> for Error {
@@ -33,6 +33,7 @@ impl From<rusqlite::Error> for Error {
             {
                 return damaged(&cause);
             }
+            _ if cause.to_string().starts_with("no such ") => return damaged(&cause),
             _ => (cause.to_string(), "run `simbroker doctor`"),
         };
         Code::Storage.because(message).hint(hint)

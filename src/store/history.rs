@@ -9,7 +9,7 @@ use super::Tx;
 use super::claims::{self, columns};
 use super::columns::{Json, Millis};
 use crate::error::Result;
-use crate::model::{Claim, Class, DeviceId, NameGlob, Need, Note, Obstacle, Timestamp};
+use crate::model::{Claim, Class, DeviceId, NameGlob, Note, Obstacle, Timestamp};
 
 const PRUNE_BATCH: u32 = 500;
 /// An estimate is made from the last claims, and only if at least `ENOUGH` of them are of the class.
@@ -40,6 +40,7 @@ pub struct FailedWait {
     pub label: Note,
     pub needs: Vec<String>,
     pub why: String,
+    pub since: Timestamp,
     pub waited_ms: u64,
     pub in_the_way: Vec<Obstacle>,
 }
@@ -105,12 +106,11 @@ impl Tx<'_> {
         self.rows(sql, values, |row| Ok(GaveUp { at: row.get(0)?, wait: row.get::<_, Json<_>>(1)?.0 }))
     }
 
-    /// The median length of recent claims in the classes of `needs`, if there are enough.
-    pub fn typical_hold(&self, needs: &[Need]) -> Result<Option<Duration>> {
-        let classes: Vec<_> = needs.iter().map(|need| &need.class).collect();
+    /// The median length of recent claims in the class, if there are enough.
+    pub fn typical_hold(&self, class: &Class) -> Result<Option<Duration>> {
         let sql = "SELECT held_ms FROM (SELECT class, held_ms FROM claims ORDER BY seq DESC LIMIT ?2)
-                   WHERE held_ms IS NOT NULL AND class IN (SELECT value FROM json_each(?1)) ORDER BY held_ms";
-        let holds = self.rows(sql, params![Json(classes), RECENT], |row| row.get::<_, Millis>(0))?;
+                   WHERE held_ms IS NOT NULL AND class = ?1 ORDER BY held_ms";
+        let holds = self.rows(sql, params![class, RECENT], |row| row.get::<_, Millis>(0))?;
         Ok((holds.len() >= ENOUGH).then(|| holds[holds.len() / 2].0))
     }
 
@@ -127,9 +127,10 @@ impl Tx<'_> {
     }
 
     /// The first event from `time` on, or else the last, which must stay so that `seq` never starts again.
-    pub fn first_event_to_keep(&self, time: Timestamp) -> Result<i64> {
-        let sql = "SELECT coalesce((SELECT seq FROM events WHERE at >= ?1 ORDER BY seq LIMIT 1), max(seq), 0) FROM events";
-        Ok(self.first(sql, [time], |row| row.get(0))?.unwrap_or(0))
+    pub fn first_event_to_keep(&self, time: Timestamp, now: Timestamp) -> Result<i64> {
+        let sql = "SELECT coalesce((SELECT seq FROM events WHERE at BETWEEN ?1 AND ?2 ORDER BY seq LIMIT 1),
+                                   max(seq), 0) FROM events";
+        Ok(self.first(sql, [time, now], |row| row.get(0))?.unwrap_or(0))
     }
 
     /// Deletes a few of the events before `first_kept`, and gives how many. A claim that stays keeps its own.

@@ -191,11 +191,19 @@ impl Tx<'_> {
         Ok(self.0.prepare_cached(sql)?.query_map(values, read)?.next().transpose()?)
     }
 
+    /// Reads every page, and every table.
     pub fn check_integrity(&self) -> Result<()> {
+        let tables = "SELECT 1 FROM claims, devices, disabled, listings, chores, waiters, events LIMIT 0";
         match self.first("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? {
             Some(fault) if fault != "ok" => Err(failure::damaged(&fault)),
-            _ => Ok(()),
+            _ => self.rows(tables, [], |_| Ok(())).map(drop),
         }
+    }
+
+    /// Writes about as much as a claim does, and leaves no trace of it.
+    pub fn check_space(&self) -> Result<()> {
+        self.execute("INSERT INTO events (at, kind, detail) VALUES (0, 'probe', zeroblob(16384))", [])?;
+        self.execute("DELETE FROM events WHERE seq = last_insert_rowid()", []).map(drop)
     }
 }
 

@@ -30,6 +30,10 @@ thread_local! {
 }
 
 pub fn open(home: &Home) -> Result<Connection> {
+    // SQLite would start afresh, and throw away the log with the live claims in it.
+    if log_size(&home.database()) > 0 && size(&home.database()) == 0 {
+        return Err(super::failure::damaged(&"it is empty or missing, but its -wal file is not"));
+    }
     let mut connection =
         Connection::open_with_flags(home.database(), EXISTING | OpenFlags::SQLITE_OPEN_CREATE)?;
     configure(&mut connection)?;
@@ -111,9 +115,17 @@ fn wait_for_lock(tries: i32) -> bool {
 /// Empties the log once it is long. SQLite would not: it forgets what was checkpointed whenever
 /// the last connection closes.
 pub fn trim_log(connection: &Connection, database: &Path) {
-    if database.with_extension("db-wal").metadata().is_ok_and(|log| log.len() > MAX_LOG_BYTES) {
+    if log_size(database) > MAX_LOG_BYTES {
         checkpoint(connection);
     }
+}
+
+fn log_size(database: &Path) -> u64 {
+    size(&database.with_extension("db-wal"))
+}
+
+fn size(file: &Path) -> u64 {
+    file.metadata().map_or(0, |file| file.len())
 }
 
 /// Gives way at once to a reader or writer. The next commit tries again.

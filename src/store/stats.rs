@@ -52,7 +52,8 @@ impl Tx<'_> {
         let sql = "
             WITH period AS MATERIALIZED (
                 SELECT label, end_reason, waited_ms, warm, created_at >= ?3 AS is_new,
-                       max(0, min(coalesce(held_ms, ?4), coalesce(ended_at, ?4) - max(created_at, ?3))) AS held
+                       max(0, coalesce(created_at + held_ms, iif(holder IS NULL, min(expires_at, ?4), ?4))
+                              - max(created_at, ?3)) AS held
                 FROM claims WHERE seq >= ?1 AND class = ?2 AND coalesce(ended_at >= ?3, true)),
             waits AS MATERIALIZED (
                 SELECT waited_ms, cume_dist() OVER (ORDER BY waited_ms) AS share FROM period WHERE is_new)

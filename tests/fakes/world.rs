@@ -5,6 +5,7 @@
 #![allow(dead_code, reason = "the fakes, the tests and the benchmarks each use a part")]
 
 use std::fs::{self, File};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -42,6 +43,7 @@ struct Reply {
 /// The chance, in thousandths, that any one step fails or hangs.
 #[derive(Serialize, Deserialize)]
 pub struct Chaos {
+    pub seed: u64,
     pub fail: u32,
     pub hang: u32,
     pub hang_for: Duration,
@@ -126,8 +128,10 @@ impl World {
             eprint!("{stderr}");
             std::process::exit(status);
         }
-        if let Some(Chaos { fail, hang, hang_for }) = self.read("chaos").filter(|_| step != "job") {
-            let roll = (uuid::Uuid::new_v4().as_u64_pair().1 % 1000) as u32;
+        if let Some(Chaos { seed, fail, hang, hang_for }) = self.read("chaos").filter(|_| step != "job") {
+            let moment = self.file("journal").metadata().map_or(0, |journal| journal.len());
+            let roll =
+                (BuildHasherDefault::<DefaultHasher>::new().hash_one((seed, moment, step)) % 1000) as u32;
             if roll < fail {
                 self.log(format!("chaos fail {step}"));
                 eprintln!("CoreSimulatorService connection interrupted");

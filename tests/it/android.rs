@@ -224,7 +224,9 @@ fn the_sdk_and_avd_home_are_remembered_for_a_bare_environment() {
     mac.add_avd("Pixel", 35);
     std::fs::rename(mac.avd_home(), mac.home.join("avds")).unwrap();
     mac.sh("ANDROID_HOME=$HOME/opt/sdk ANDROID_AVD_HOME=$HOME/avds simbroker devices").ok();
-    mac.release(&mac.claim("--class android --boot"));
+    let claim = mac.claim("--class android --boot");
+    assert_has(&mac.sh("ANDROID_HOME=$HOME/opt/sdk simbroker devices").ok(), &["Pixel"]);
+    mac.release(&claim);
     assert_eq!(mac.logged("stopped"), ["Pixel"]);
 }
 
@@ -233,4 +235,17 @@ fn a_failing_adb_is_not_no_devices() {
     let mac = Mac::with_avds(&["Pixel"]);
     mac.reply("devices", 1, "", "error: cannot connect to daemon");
     assert_has(&mac.refused("claim --class android", "device"), &["cannot connect to daemon"]);
+}
+
+#[test]
+fn an_emulator_that_leaves_no_files_is_never_taken_for_ours() {
+    let mac = Mac::with_avds(&["Pixel"]);
+    ["no-lock-file", "no-discovery-file"].iter().for_each(|quirk| mac.set_quirk(quirk));
+    for command in ["run --class android -- echo", "claim --class android --erase"] {
+        mac.json("devices");
+        let emulator = start_by_hand(&mac, "Pixel", 5560);
+        mac.run(command);
+        assert_eq!((running(&mac), mac.logged("erased")), (vec!["Pixel".to_owned()], vec![]));
+        emulator.kill();
+    }
 }

@@ -240,3 +240,10 @@ fn the_demo_runs_anywhere_and_leaves_nothing() {
     assert_eq!(std::fs::read_dir(scratch).unwrap().count(), 0);
     assert!(!mac.state().exists());
 }
+
+#[test]
+fn env_output_unsets_the_numbered_variables_of_an_earlier_request() {
+    let script = r#"SIMBROKER_UDID_2=old; export SIMBROKER_UDID_2
+        eval "$(simbroker claim --env --need phone)"; echo "$SIMBROKER_UDID_1 [$SIMBROKER_UDID_2]""#;
+    assert_eq!(Mac::with_phones(1).sh(script).ok(), "p1 []\n");
+}

@@ -249,3 +249,24 @@ fn a_slow_listing_never_overwrites_newer_knowledge() {
     assert_eq!(mac.sql("SELECT udid, state FROM known_devices"), [format!("{}|booted", udids[0])]);
     until("it is still ours", || mac.device(&udids[0])["started_outside"] == false);
 }
+
+#[test]
+fn a_process_stopped_in_its_listing_blinds_nobody() {
+    let (mac, _) = Mac::with_iphones(1);
+    mac.json("devices");
+    mac.add_simulator("New", "iOS-26-0");
+    mac.hold("list");
+    let stopped = mac.spawn("devices");
+    mac.await_held("list");
+    mac.stop_between_transactions(stopped.pid());
+    mac.mend("list");
+    assert_eq!(mac.claim("").device, "New");
+}
+
+#[test]
+fn names_match_however_their_spaces_and_accents_were_typed() {
+    let mac = Mac::new();
+    mac.add_simulator("Zo\u{eb} 16", "iOS-18-2");
+    mac.config("{\"models\": [\"ZOE\u{308}\u{a0}16\"]}");
+    assert_eq!(mac.claim("").device, "Zo\u{eb} 16");
+}

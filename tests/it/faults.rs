@@ -30,6 +30,7 @@ fn a_full_disk_loses_nothing() {
         simbroker claim --class phone --label before > /dev/null
         cat /dev/zero > .simbroker/filler
         simbroker claim --class phone --label during && exit 1
+        simbroker doctor > /dev/null && exit 1
         rm .simbroker/filler
         simbroker claim --class phone --label after > /dev/null
         simbroker doctor > /dev/null && simbroker history --json"#;
@@ -191,4 +192,23 @@ fn sixty_four_at_once_never_find_the_database_locked() {
         (0..64).map(|_| Running::start(mac.program("/bin/sh").args(["-c", script]))).collect();
     loops.into_iter().for_each(|running| drop(running.finish().ok()));
     assert_eq!(mac.sql("SELECT count(*) FROM claim_history WHERE end_reason = 'released'"), ["192"]);
+}
+
+#[test]
+fn a_database_that_lost_its_file_or_a_table_is_damaged_and_not_started_afresh() {
+    for loss in [": > .simbroker/simbroker.db", "rm .simbroker/simbroker.db"] {
+        let mac = Mac::with_phones(1);
+        mac.claim("--class phone");
+        let log = || fs::read(mac.state().join("simbroker.db-wal")).ok();
+        let before = log();
+        mac.sh(loss).ok();
+        assert_has(&mac.refused("claim --class phone", "storage"), &["damaged", "aside"]);
+        assert_has(&mac.run("doctor").stdout, &["damaged"]);
+        assert!(log() == before);
+    }
+    let mac = Mac::with_phones(1);
+    mac.json("list");
+    mac.sql("DROP TABLE waiters");
+    assert_has(&mac.refused("claim --class phone", "storage"), &["damaged"]);
+    assert_has(&mac.run("doctor").stdout, &["damaged"]);
 }

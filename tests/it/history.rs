@@ -116,3 +116,15 @@ fn gc_prunes_old_history_and_nothing_that_is_live() {
     mac.release(&live);
     mac.assert_history_adds_up(2);
 }
+
+#[test]
+fn old_claims_show_the_local_time_and_an_expired_one_counts_up_to_its_deadline() {
+    let mac = Mac::with_phones(1);
+    mac.claim("--class phone --ttl 1s");
+    mac.sql(
+        "UPDATE claims SET granted = granted - 10e6, deadline = deadline - 10e6, created_at = 1772816640000",
+    );
+    assert_eq!(mac.json("gc")["reclaimed"][0]["reason"], "expired");
+    assert_eq!(mac.sql("SELECT held_ms FROM claim_history"), ["6000"]);
+    assert_has(&mac.sh("TZ=XXX-2 simbroker history").ok(), &["Fri 2026-03-06 19:04"]);
+}

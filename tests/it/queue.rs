@@ -69,7 +69,6 @@ fn a_wait_that_runs_out_or_is_interrupted_leaves_the_queue_and_a_record() {
     assert_eq!(interrupted.finish().status, 130);
     assert_eq!(mac.sql("SELECT count(*) FROM waiters"), ["0"]);
     waiter(&mac, "killed", "").kill();
-    assert_eq!(queue(&mac), [""; 0]);
     let gave_up = &mac.json("history")["gave_up"];
     assert_eq!(column(gave_up, "why"), ["died", "interrupted", "timed_out"]);
     assert_eq!(gave_up[2]["in_the_way"][0]["label"], "hog");
@@ -210,4 +209,15 @@ fn a_waiter_is_given_an_estimate_once_there_is_enough_history() {
     let waiters = ["first", "second"].map(|label| waiter(&mac, label, ""));
     assert_has(&waiters[0].stderr(), &["about 2h to go"]);
     assert_has(&waiters[1].stderr(), &["about 4h1m to go"]);
+}
+
+#[test]
+fn a_request_also_passes_those_whom_that_waiter_blocks() {
+    let mac = Mac::bare();
+    mac.config(r#"{"devices": {"a": ["a1"], "b": ["b1"], "c": ["c1"]}}"#);
+    let holder = mac.holder();
+    mac.claim(&format!("--class a --pid {}", holder.pid()));
+    let _waiters = [waiter(&mac, "first", "--need a --need b"), waiter(&mac, "second", "--need b --need c")];
+    mac.refused("claim --class c", "busy");
+    mac.claim(&format!("--class c --pid {}", holder.pid()));
 }

@@ -1,17 +1,17 @@
 //! `simbroker run`.
 
-use std::fs::File;
-use std::io::{Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
 use nix::sys::signal::Signal;
 
-use crate::support::{Mac, Running, assert_has, column, is_alive, signal, until};
+use crate::support::{Mac, Running, Screen, assert_has, column, is_alive, signal, until};
 
 /// Gives the command's pid too.
 fn start(mac: &Mac, script: &str) -> (Running, u32) {
-    let run = Running::start(mac.command("run --class phone -- sh -c").arg(script).stdin(Stdio::piped()));
+    let run = Running::start(
+        mac.command("run --class phone -- sh -c").arg(script).stdin(Stdio::piped()).process_group(0),
+    );
     until("the command is ready", || run.stdout().contains('\n'));
     let pid = run.stdout().trim().parse().unwrap();
     (run, pid)
@@ -34,10 +34,12 @@ fn the_command_gets_its_booted_devices_its_stdio_and_its_status() {
 fn its_own_failures_have_statuses_of_their_own() {
     let (mac, udids) = Mac::with_iphones(2);
     mac.claim("--device 'iPhone 2'");
+    std::fs::write(mac.home.join("bin/plain-file"), "").unwrap();
     for (arguments, status, cause) in [
         ("-- no-such-program", 127, "command not found"),
         ("--no-boot -- ./no-such-program", 127, "command not found"),
         ("--no-boot -- ./.fake/journal", 126, "Permission denied"),
+        ("--no-boot -- plain-file", 126, "Permission denied"),
         ("--no-boot -- echo {serial}", 125, "not a booted emulator"),
         ("-- echo {udid_2}", 125, "names no device"),
         ("--device 'iPhone 2' --no-wait -- echo", 125, "no free device"),
@@ -97,44 +99,31 @@ fn signals_reach_the_command() {
 fn at_a_terminal_it_feels_like_the_command_itself() {
     let mac = Mac::with_phones(1);
     let holding = mac.claim("--class phone --label hog");
-    let pty = nix::pty::openpty(None, None).unwrap();
     let mut shell = mac.program("/bin/bash");
     shell.args(["--norc", "-i"]).env("TERM", "xterm").env("PS1", "ready> ");
-    shell.stdin(pty.slave.try_clone().unwrap()).stdout(pty.slave.try_clone().unwrap()).stderr(pty.slave);
-    #[allow(unsafe_code, reason = "a shell needs a controlling terminal")]
-    // SAFETY: both calls are async-signal-safe.
-    unsafe {
-        shell.pre_exec(|| {
-            Ok(nix::unistd::setsid().map(|_| _ = nix::libc::ioctl(0, nix::libc::TIOCSCTTY as _, 0))?)
-        });
-    }
-    let mut shell = shell.spawn().unwrap();
-    nix::fcntl::fcntl(&pty.master, nix::fcntl::FcntlArg::F_SETFL(nix::fcntl::OFlag::O_NONBLOCK)).unwrap();
-    let mut terminal = File::from(pty.master);
+    let mut screen = Screen::start(shell);
     let mut type_and_see = |keys: &str, expected: &str| {
-        terminal.write_all(keys.as_bytes()).unwrap();
-        let mut screen = Vec::new();
-        until(&format!("the terminal shows {expected}"), || {
-            let _ = terminal.read_to_end(&mut screen);
-            String::from_utf8_lossy(&screen).contains(expected)
-        });
+        screen.press(keys);
+        screen.line_with(&[expected]);
     };
+    let ask = "[ -t 0 ] && [ -t 1 ] && echo on-a-tty; read a; echo got-$a; exec cat";
+    std::fs::write(mac.home.join("ask"), ask).unwrap();
+    let looping = "bash -c 'for n in 1 2; do simbroker run --class phone -- sh ask; done'\n";
 
-    std::fs::write(
-        mac.home.join("ask"),
-        "[ -t 0 ] && [ -t 1 ] && echo on-a-tty; read a; echo got-$a; exec cat",
-    )
-    .unwrap();
-    type_and_see("for n in 1 2; do simbroker run --class phone -- sh ask; break; done\n", "\"hog\" holds p1");
+    // Ctrl-C ends a script, whether it comes in the queue or in the command.
+    type_and_see(looping, "\"hog\" holds p1");
+    type_and_see("\x03", "");
+    until("it has left", || mac.sql("SELECT 1 FROM event_log WHERE kind = 'gave_up'").len() == 1);
+    type_and_see("echo first-$?\n", "first-130");
     mac.release(&holding);
-    type_and_see("", "on-a-tty");
+    type_and_see(looping, "on-a-tty");
     type_and_see("\x1a", "Stopped");
     mac.refused("claim --class phone", "busy");
     type_and_see("fg\nthis\n", "got-this");
-    type_and_see("\x03", "ready> ");
-    type_and_see("echo status-$?\n", "status-130");
+    type_and_see("\x03", "");
+    until("it has released", || mac.sql("SELECT 1 FROM active_claims").is_empty());
+    type_and_see("echo second-$?\n", "second-130");
     assert_eq!(mac.sql("SELECT end_reason FROM claim_history"), ["released", "released"]);
-    shell.kill().and_then(|()| shell.wait()).unwrap();
 }
 
 #[test]
@@ -171,4 +160,12 @@ fn revoke_ends_the_command_before_the_device_is_granted_again() {
         assert_has(&ran.stderr, &["was revoked: needed now"]);
         mac.release(&(&claim).into());
     }
+}
+
+#[test]
+fn revoke_ends_the_commands_children_too() {
+    let mac = Mac::with_phones(1);
+    let (_run, child) = start(&mac, "sleep 600 & echo $!; wait");
+    mac.json("revoke p1");
+    assert!(!is_alive(child));
 }

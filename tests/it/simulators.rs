@@ -340,3 +340,62 @@ fn provision_names_what_is_installed_when_nothing_fits() {
         assert_eq!(mac.simulators().len(), 0);
     }
 }
+
+#[test]
+fn a_device_started_by_hand_while_simctl_was_listing_is_not_ours() {
+    let (mac, udids) = Mac::with_iphones(1);
+    mac.hold("list");
+    let eraser = mac.spawn("claim --erase --json");
+    mac.await_held("list");
+    simctl(&mac, "boot", &udids[0]);
+    mac.mend("list");
+    assert_has(&eraser.finish().error("busy"), &["started outside a claim"]);
+    assert!(mac.is_booted(&udids[0]));
+}
+
+#[test]
+fn a_device_of_ours_stays_ours_through_a_listing_that_lacks_it() {
+    let (mac, udids) = Mac::with_iphones(1);
+    warm_up(&mac, &udids[0]);
+    mac.reply("list", 0, r#"{"devices": {}}"#, "");
+    mac.run("doctor");
+    assert_eq!(
+        (mac.json("devices"), mac.sql("SELECT * FROM known_devices")),
+        (json!({ "devices": [] }), vec![])
+    );
+    mac.refused("claim", "no_match");
+    mac.mend("list");
+    mac.config(EAGER);
+    assert_eq!(mac.run("gc").ok(), "Stopped iPhone 1\n");
+}
+
+#[test]
+fn an_interrupted_erase_leaves_its_device_out_of_reach_until_it_is_down() {
+    let (mac, udids) = Mac::with_iphones(1);
+    warm_up(&mac, &udids[0]);
+    mac.hold("shutting-down");
+    let eraser = mac.spawn("claim --erase");
+    mac.await_held("shutting-down");
+    eraser.signal(Signal::SIGTERM);
+    assert_eq!(eraser.finish().status, 143);
+    let next = mac.spawn("claim");
+    until("the next claim waits", || !next.stderr().is_empty());
+    assert_eq!(mac.sql("SELECT count(*) FROM active_claims"), ["0"]);
+    mac.mend("shutting-down");
+    simctl(&mac, "list", "-j");
+    next.finish().ok();
+    assert_eq!((mac.logged("stopped"), mac.logged("erased")), (udids, vec![]));
+}
+
+#[test]
+fn a_stopped_booter_whose_claim_is_revoked_holds_nobody_up() {
+    let (mac, _) = Mac::with_iphones(1);
+    mac.hold("migration");
+    let booter = mac.spawn("claim --boot --json");
+    mac.await_held("migration");
+    mac.stop_between_transactions(booter.pid());
+    mac.json("revoke 'iPhone 1'");
+    mac.claim("");
+    booter.signal(Signal::SIGCONT);
+    booter.finish().error("claim_gone");
+}

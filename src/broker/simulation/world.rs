@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::host::{Machine, Overseer, Signal};
+use crate::host::{Machine, Overseer};
 use crate::model::{
     Awake, Boot, BootId, Class, Device, DeviceId, Fate, Memo, Now, Os, PidSpace, Process, Sighting, State,
     Status, Timestamp, Version, WaiterId,
@@ -235,7 +235,7 @@ impl Machine for View {
         vec![self.me]
     }
 
-    fn end(&self, process: Process, _: Signal, _: Duration) -> bool {
+    fn end(&self, process: Process, _: Duration) -> bool {
         self.risk_crash();
         self.world.borrow_mut().kill(process);
         true

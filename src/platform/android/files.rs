@@ -124,15 +124,9 @@ pub fn boot_of(process: Process, port: Option<Port>) -> Boot {
     }
 }
 
-/// A boot that is known only through adb.
+/// A boot that is known only through adb. It can't be dated, so it counts as older than any claim.
 pub fn boot_at(port: Port) -> Boot {
-    Boot {
-        mark: port.serial(),
-        not_before: None,
-        not_after: host::wall_clock(),
-        process: None,
-        port: Some(port),
-    }
+    Boot { mark: port.serial(), not_before: None, not_after: Timestamp(0), process: None, port: Some(port) }
 }
 
 /// These files outlive a killed emulator, and its pid may since have gone to a younger process.

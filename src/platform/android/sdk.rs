@@ -1,9 +1,10 @@
 //! Where the Android SDK and the AVDs are.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::files;
 use crate::host::{env_path, user_home};
 
 #[derive(Serialize, Deserialize)]
@@ -17,14 +18,16 @@ impl Sdk {
     pub fn locate(remembered: Option<Self>) -> Option<Self> {
         let named: Vec<_> = ["ANDROID_HOME", "ANDROID_SDK_ROOT"].into_iter().filter_map(env_path).collect();
         let (last_root, last_avd_home) = remembered.map(|sdk| (sdk.root, sdk.avd_home)).unzip();
-        let last_avd_home = last_avd_home.filter(|folder| named.is_empty() && folder.is_dir());
+        let usual_avd_home = user_home().map(|home| home.join(".android/avd"));
+        // A caller that names an SDK and no AVD home means the usual one, if that has any AVD.
+        let means_usual = !named.is_empty() && usual_avd_home.as_deref().is_some_and(has_avds);
+        let last_avd_home = last_avd_home.filter(|folder| !means_usual && folder.is_dir());
         let usual = user_home()
             .into_iter()
             .flat_map(|home| [home.join("Library/Android/sdk"), home.join("Android/Sdk")]);
         let has_tools = |root: &PathBuf| root.join("platform-tools/adb").is_file();
         let root = named.into_iter().chain(last_root).chain(usual).find(has_tools)?;
-        let avd_home =
-            named_avd_home().or(last_avd_home).or_else(|| Some(user_home()?.join(".android/avd")))?;
+        let avd_home = named_avd_home().or(last_avd_home).or(usual_avd_home)?;
         Some(Self { root: std::path::absolute(root).ok()?, avd_home: std::path::absolute(avd_home).ok()? })
     }
 
@@ -35,6 +38,10 @@ impl Sdk {
     pub fn emulator(&self) -> PathBuf {
         self.root.join("emulator/emulator")
     }
+}
+
+fn has_avds(folder: &Path) -> bool {
+    files::avds(folder).is_ok_and(|avds| !avds.is_empty())
 }
 
 /// The emulator's own order, then the places where only avdmanager puts AVDs.

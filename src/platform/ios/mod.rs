@@ -89,8 +89,13 @@ impl Platform for Ios {
             return Ok(Listing { devices, memo: remember(&()) });
         };
         for seen in &mut devices {
-            // A boot must have one mark, whether it is seen through simctl or through its file.
-            if let Some((boot, plist)) = seen.status.boot.as_mut().zip(after.devices.get(&seen.id)) {
+            let Some(plist) = after.devices.get(&seen.id) else { continue };
+            let changed_meanwhile =
+                before.devices.get(&seen.id).is_some_and(|old| old.status() != plist.status());
+            if let Some(newer) = plist.status().filter(|_| changed_meanwhile) {
+                seen.status = newer;
+            } else if let Some(boot) = &mut seen.status.boot {
+                // A boot must have one mark, whether it is seen through simctl or through its file.
                 *boot = Boot { not_before: boot.not_before, ..plist.boot() };
             }
         }
@@ -102,8 +107,10 @@ impl Platform for Ios {
             let told = listed[&read.id];
             (&read.name, read.status.state) == (&told.name, told.status.state)
         };
-        let is_trusted = explain(&after, devices.iter().cloned(), &unavailable)
-            .is_some_and(|read| read.len() == devices.len() && read.iter().all(agrees));
+        // A simctl that is not itself may list nothing, and that must not stand for five minutes.
+        let is_trusted = !devices.is_empty()
+            && explain(&after, devices.iter().cloned(), &unavailable)
+                .is_some_and(|read| read.len() == devices.len() && read.iter().all(agrees));
         let trust = is_trusted.then_some(Trust { fingerprint: after.fingerprint, unavailable });
         Ok(Listing { devices, memo: remember(&trust) })
     }

@@ -48,7 +48,7 @@ fn the_promises_hold_under_torture() {
     mac.json("devices");
     // Only a long run has the time for hangs that outlast a listing's deadline.
     let hang_for = Duration::from_secs(if operations > 10_000 { 15 } else { 1 });
-    mac.set_chaos(&Chaos { fail: 15, hang: 3, hang_for });
+    mac.set_chaos(&Chaos { seed, fail: 25, hang: 3, hang_for });
 
     let (tally, seen, began) = (Tally::default(), Mutex::default(), Instant::now());
     std::thread::scope(|scope| {
@@ -62,9 +62,10 @@ fn the_promises_hold_under_torture() {
             });
         }
     });
-    mac.set_chaos(&Chaos { fail: 0, hang: 0, hang_for });
+    mac.set_chaos(&Chaos { seed, fail: 0, hang: 0, hang_for });
     let seen: Seen = seen.into_inner().unwrap();
     checker::check(&mac, &seen, strangers);
+    assert!(tally.kills.load(Relaxed) >= operations / 20, "too few kills found their mark");
     println!(
         "seed {seed}: {:?} operations, {:?} kills, {:?} stops, {} tool failures, {} tool hangs, {} claims, {} seen by clients, in {:.0?}",
         tally.operations,
@@ -80,22 +81,37 @@ fn the_promises_hold_under_torture() {
 
 impl Tormented<'_> {
     fn act(&mut self) {
-        match self.random.u8(..10) {
+        match self.random.u8(..11) {
             0..4 => self.claim_by_cli(),
             4..6 => self.claim_by_mcp(),
-            6..8 => {
-                let options = self.options();
-                let ran = self.command(&format!("run {options} -- job run 3 {{udid}}"));
-                assert!(
-                    [0, 125, -9].contains(&ran.status) && !ran.stderr.contains("simbroker.db"),
-                    "{ran:#?}"
-                );
-            }
+            6..8 => self.run_job(),
+            8 => self.claim_and_forget(),
             _ => {
                 let command = self.random.choice(["gc", "list"]).unwrap();
                 let ran = self.command(command);
                 assert!([0, -9].contains(&ran.status), "{ran:#?}");
             }
+        }
+    }
+
+    fn run_job(&mut self) {
+        let (options, devices) = match self.random.u8(..6) {
+            0 => ("--need ios --need android".to_owned(), "{udid_1} {udid_2}"),
+            1 => ("--priority low".to_owned(), "{udid}"),
+            _ => (self.options(), "{udid}"),
+        };
+        let ran = self.command(&format!("--json run {options} -- job run 3 {devices}"));
+        let tool_failed = ran.status == 125 && ran.stderr.contains(r#""code":"device""#);
+        assert!([0, -9].contains(&ran.status) || tool_failed, "{ran:#?}");
+    }
+
+    /// Leaves a claim with no holder, to expire or be revoked.
+    fn claim_and_forget(&mut self) {
+        let ran = self.command("claim --json --ttl 40ms");
+        assert!([0, 3, -9].contains(&ran.status), "{ran:#?}");
+        if ran.status == 0 && self.random.bool() {
+            let revoked = self.command(&format!("revoke {}", Claim::from(&ran.json()).id));
+            assert!([0, -9].contains(&revoked.status), "{revoked:#?}");
         }
     }
 
@@ -137,10 +153,17 @@ impl Tormented<'_> {
         false
     }
 
-    /// Drives the device for a moment, and notes when.
-    fn visit(&mut self, claim: &Claim, asked: Instant, queued: Option<Instant>) {
+    /// Drives the device while it does `meanwhile` and a moment longer, and notes when.
+    fn visit(
+        &mut self,
+        claim: &Claim,
+        asked: Instant,
+        queued: Option<Instant>,
+        meanwhile: impl FnOnce(&mut Self),
+    ) {
         let from = Instant::now();
         let using = self.mac.begin_use(&claim.udid, &claim.id);
+        meanwhile(self);
         std::thread::sleep(Duration::from_millis(self.random.u64(..8)));
         using.unlock().unwrap();
         self.seen.lock().unwrap().visits.push(Visit {
@@ -176,11 +199,11 @@ impl Tormented<'_> {
             return;
         }
         let claim = Claim::from(&ran.json());
-        self.visit(&claim, asked, queued);
-
-        let verb = self.random.choice(["check", "renew"]).unwrap();
-        let kept = self.command(&format!("{verb} {}", claim.id));
-        assert!([0, -9].contains(&kept.status), "promise 5: a live holder lost its claim: {kept:#?}");
+        self.visit(&claim, asked, queued, |client| {
+            let verb = client.random.choice(["check", "renew"]).unwrap();
+            let kept = client.command(&format!("{verb} {}", claim.id));
+            assert!([0, -9].contains(&kept.status), "promise 5: a live holder lost its claim: {kept:#?}");
+        });
         let has_ended = if self.random.u8(..5) == 0 {
             holder.kill().status == -9
         } else {
@@ -189,7 +212,8 @@ impl Tormented<'_> {
         if has_ended {
             let late = self.command(&format!("renew {}", claim.id));
             assert!([5, -9].contains(&late.status), "promises 3 and 5: a claim outlived its end: {late:#?}");
-            self.command(&format!("release {}", claim.id));
+            let again = self.command(&format!("release {}", claim.id));
+            assert!([0, -9].contains(&again.status), "{again:#?}");
         }
     }
 
@@ -210,7 +234,7 @@ impl Tormented<'_> {
                 break;
             }
             let claim = Claim::from(&answer);
-            self.visit(&claim, asked, None);
+            self.visit(&claim, asked, None, |_| {});
             if self.random.u8(..4) == 0 {
                 break;
             }
