@@ -15,6 +15,8 @@ mod model;
 mod platform;
 #[cfg(test)]
 mod properties;
+#[cfg(feature = "sandbox")]
+mod sandbox;
 mod setup;
 mod shell;
 mod store;

@@ -19,6 +19,8 @@ mod renew;
 mod request;
 mod revoke;
 mod run;
+#[cfg(feature = "sandbox")]
+mod sandbox;
 mod setup;
 mod stats;
 mod terminal;
@@ -105,6 +107,10 @@ enum Command {
     /// Claude Code's hook: deny a shell command that would drive somebody else's device
     #[command(after_help = guard::HELP)]
     Guard,
+    /// Run JavaScript against the live iOS or macOS SDK
+    #[cfg(feature = "sandbox")]
+    #[command(subcommand)]
+    Sandbox(sandbox::Command),
     /// Show simbroker at work, in a temporary folder with make-believe devices
     Demo,
     /// Print a shell's completion script
@@ -166,6 +172,8 @@ fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
     match command {
         Command::Run(args) => return run::run(args, context),
         Command::Guard => return Ok(guard::run()),
+        #[cfg(feature = "sandbox")]
+        Command::Sandbox(command) => return sandbox::run(command, context),
         Command::Claim(args) => claim::run(args, context),
         Command::Renew(args) => renew::run(&args, context),
         Command::Release(args) => release::run(&args, context),

@@ -65,6 +65,12 @@ impl Tool {
         self
     }
 
+    #[cfg(feature = "sandbox")]
+    pub fn in_folder(mut self, folder: &Path) -> Self {
+        self.command.current_dir(folder);
+        self
+    }
+
     pub fn run(mut self, limit: Duration, overseer: &dyn Overseer) -> Result<Output> {
         let child = self.command.spawn();
         finish(child, self.shown, limit, overseer)

@@ -13,19 +13,22 @@ use tokio::sync::oneshot;
 
 use crate::error::Result;
 
-pub const MAX_MESSAGE_BYTES: usize = 1 << 20;
 /// Claude Code sends SIGKILL 500 ms after its first signal.
 const FAREWELL_LIMIT: Duration = Duration::from_millis(300);
 /// For a client that sends its requests and closes at once, as a shell pipeline does.
 const LAST_REPLIES: Duration = Duration::from_millis(100);
 
 /// Serves until input ends or a signal comes, and then gives `farewell` a moment.
-pub fn serve(server: impl ServerHandler, farewell: impl FnOnce() + Send + 'static) -> Result<()> {
+pub fn serve(
+    server: impl ServerHandler,
+    max_message_bytes: usize,
+    farewell: impl FnOnce() + Send + 'static,
+) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .context("can't start the server")?;
-    let served = runtime.block_on(until_dismissed(server));
+    let served = runtime.block_on(until_dismissed(server, max_message_bytes));
     let (done, wait) = mpsc::channel();
     std::thread::spawn(move || {
         farewell();
@@ -38,13 +41,13 @@ pub fn serve(server: impl ServerHandler, farewell: impl FnOnce() + Send + 'stati
     Ok(served?)
 }
 
-async fn until_dismissed(server: impl ServerHandler) -> anyhow::Result<()> {
+async fn until_dismissed(server: impl ServerHandler, max_message_bytes: usize) -> anyhow::Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut hang_up = signal(SignalKind::hangup())?;
     let (ended, end_of_input) = oneshot::channel();
     let inner = AsyncRwTransport::new(tokio::io::stdin(), tokio::io::stdout())
-        .with_max_line_length(MAX_MESSAGE_BYTES);
+        .with_max_line_length(max_message_bytes);
     let serving = async {
         match server.serve(Watched { inner, ended: Some(ended) }).await {
             Ok(service) => service.waiting().await.map(drop).context("the server failed"),

@@ -19,6 +19,12 @@ impl Version {
         Self::from_parts(text.split(['.', '-', ' ']).map_while(|part| part.parse().ok()).take(3))
     }
 
+    /// A part that was not written is 0.
+    #[cfg(feature = "sandbox")]
+    pub fn parts(self) -> [u16; 3] {
+        self.parts
+    }
+
     fn from_parts(parts: impl IntoIterator<Item = u16>) -> Option<Self> {
         let mut version = Self { parts: [0; 3], written: 0 };
         for part in parts {

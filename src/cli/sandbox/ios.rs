@@ -1,0 +1,43 @@
+//! `simbroker sandbox ios`
+
+use crate::cli::Context;
+use crate::cli::output::{GOOD, Page};
+use crate::cli::terminal::Terminal;
+use crate::error::{Code, Result};
+use crate::home::Home;
+use crate::sandbox::ios::{Keeper, Settings};
+use crate::sandbox::registry::{Listing, Starter};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  simbroker sandbox ios\n  SDKRUN_IOS_UDID='iPhone 16' simbroker sandbox ios --port 0 --json"
+)]
+pub struct Args {
+    /// The port on 127.0.0.1, or 0 for any [default: $SDKRUN_IOS_PORT, else 7331, or any if that is taken]
+    #[arg(long)]
+    port: Option<u16>,
+    /// Leave SimDeck alone, even if it is installed
+    #[arg(long)]
+    no_simdeck: bool,
+}
+
+pub fn run(args: &Args, home: &Home, context: &Context) -> Result<()> {
+    let settings = Settings { simdeck: !args.no_simdeck, ..Settings::from_env(Starter::Ios, args.port)? };
+    let broker = context.interruptible_broker()?;
+    let mut keeper = Keeper::start(&broker, home, &settings, &Terminal::default())?;
+    context.out.show(&keeper.sandbox.listing, describe)?;
+    match keeper.tend(|| false) {
+        // A signal is how it is meant to be stopped.
+        Err(error) if error.code == Code::Interrupted => Ok(()),
+        ended => ended,
+    }
+}
+
+fn describe(Listing { simulator, port, simdeck_url, .. }: &Listing) -> Page {
+    let mut page = Page::default();
+    page.tagged(GOOD, "Ready", format!("on {} ({}), until Ctrl-C", simulator.name, simulator.runtime));
+    page.line(format!("  udid     {}", simulator.udid));
+    page.line(format!("  address  http://127.0.0.1:{port}"));
+    simdeck_url.iter().for_each(|url| page.line(format!("  watch    {url}")));
+    page
+}

@@ -1,0 +1,36 @@
+//! `simbroker sandbox status`
+
+use serde_json::json;
+
+use crate::cli::Context;
+use crate::cli::output::{Page, tail};
+use crate::error::Result;
+use crate::home::Home;
+use crate::sandbox::registry::{Listing, Registry};
+
+pub fn run(home: &Home, context: &Context) -> Result<()> {
+    let running = Registry::of(home).running();
+    context.out.show(&json!({ "sandboxes": running }), |_| {
+        if running.is_empty() {
+            return Page::of("No sandbox is running. `simbroker sandbox ios` starts one.");
+        }
+        let mut page = Page::default();
+        page.table(
+            ["PORT", "DEVICE", "RUNTIME", "UDID", "PID", "STARTED BY", "LABEL"],
+            running.iter().map(row),
+        );
+        page
+    })
+}
+
+fn row(Listing { port, simulator, pid, started_by, label, .. }: &Listing) -> [String; 7] {
+    [
+        port.to_string(),
+        simulator.name.clone(),
+        simulator.runtime.clone(),
+        simulator.udid.to_string(),
+        pid.to_string(),
+        started_by.to_string(),
+        tail(label, 40),
+    ]
+}

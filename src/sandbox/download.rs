@@ -1,0 +1,40 @@
+//! Fetching something once, however many processes want it at the same time.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::cache_folder;
+use crate::error::{Code, Result};
+use crate::home::{self, Home};
+use crate::host::Overseer;
+
+const TURN_LIMIT: Duration = Duration::from_mins(10);
+
+/// The cache's entry `name`. If it is absent, `fetch` is given an empty folder, and says which folder
+/// below that becomes the entry. So an entry is whole or not there.
+pub fn once(
+    home: &Home,
+    name: &str,
+    overseer: &dyn Overseer,
+    fetch: impl FnOnce(&Path) -> Result<PathBuf>,
+) -> Result<PathBuf> {
+    let cache = cache_folder(home);
+    let entry = cache.join(name);
+    if entry.is_dir() {
+        return Ok(entry);
+    }
+    home.create()?;
+    home::create_private(&cache)?;
+    let _turn = home
+        .lock(&format!("sandbox/cache/{name}"), TURN_LIMIT, || Ok(overseer.tick()?))?
+        .ok_or_else(|| {
+            Code::Busy.because(format!("another simbroker is still fetching {name}")).hint("try again later")
+        })?;
+    if !entry.is_dir() {
+        let draft =
+            tempfile::tempdir_in(&cache).map_err(|cause| home::failure("write in", &cache, &cause))?;
+        fs::rename(fetch(draft.path())?, &entry).map_err(|cause| home::failure("create", &entry, &cause))?;
+    }
+    Ok(entry)
+}

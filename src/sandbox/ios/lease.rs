@@ -1,0 +1,88 @@
+//! A sandbox's claim on its simulator.
+
+use std::cell::Cell;
+use std::time::Instant;
+
+use anyhow::bail;
+
+use crate::broker::{Broker, ClaimView, Haste};
+use crate::error::{Code, Result};
+use crate::host::{self, Overseer};
+use crate::model::{Class, DeviceId, Need, Note, Priority, Request, Version, Wait};
+use crate::sandbox::Simulator;
+
+/// What the host app runs on.
+const HOST_APP_OS: &str = "16+";
+
+/// Released when dropped. As an overseer, it ends work once the claim has ended or the caller has left.
+pub struct Lease<'a> {
+    broker: &'a Broker,
+    pub claim: ClaimView,
+    renewed: Cell<Instant>,
+}
+
+impl<'a> Lease<'a> {
+    /// Claims a simulator for this process, and boots it.
+    pub fn take(broker: &'a Broker, device: Option<DeviceId>) -> Result<Self> {
+        let request = Request {
+            needs: vec![Need { device, os: HOST_APP_OS.parse().ok(), ..Need::any(Class::IOS) }],
+            label: Note::clipped(&format!("sandbox in {}", host::working_folder())),
+            holder: Some(host::me()),
+            for_command: false,
+            ttl: None,
+            wait: Wait::NO,
+            priority: Priority::Normal,
+            boot: true,
+            headless: false,
+        };
+        let mut handover = broker.claim(&request).map_err(|error| match error.code {
+            Code::Busy => error.hint("try again when a simulator is free; a sandbox does not queue"),
+            _ => error,
+        })?;
+        broker.confirm(&handover, None).inspect_err(|_| broker.withdraw(&handover))?;
+        Ok(Self { broker, claim: handover.views.remove(0), renewed: Instant::now().into() })
+    }
+
+    pub fn describe(&self) -> Result<(Simulator, Option<Version>)> {
+        let devices = self.broker.overview(Some(&Class::IOS), Haste::Hurried)?.devices;
+        let device = devices.into_iter().find(|device| device.id == self.claim.udid);
+        let (os, version) = device.map_or((None, None), |device| (device.os, device.version));
+        let runtime = os.map_or_else(|| "unknown".to_owned(), |os| os.at(version));
+        Ok((Simulator { udid: self.claim.udid.clone(), name: self.claim.device.clone(), runtime }, version))
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.broker.peek(&self.claim.claim_id).is_ok()
+    }
+
+    /// Ends the claim as an MCP server's. If that fails, it ends with this process.
+    pub fn retire(&self) {
+        let _ = self.broker.retire();
+    }
+}
+
+impl Overseer for Lease<'_> {
+    fn tick(&self) -> anyhow::Result<()> {
+        if self.broker.interrupt().is_cancelled() {
+            bail!(Code::Interrupted.because("the sandbox was stopped").hint("start it again"));
+        }
+        let standing = if self.renewed.get().elapsed() >= self.claim.ttl / 3 {
+            self.renewed.set(Instant::now());
+            self.broker.keep_alive(&self.claim.claim_id)
+        } else {
+            self.broker.peek(&self.claim.claim_id)
+        };
+        match standing {
+            Err(gone) if gone.code == Code::ClaimGone => bail!(gone.hint("start a sandbox again")),
+            // Trouble with the database ends no claim.
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        // If this fails, the claim ends with this process.
+        let _ = self.broker.release(std::slice::from_ref(&self.claim.claim_id));
+    }
+}

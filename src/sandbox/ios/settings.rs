@@ -1,0 +1,79 @@
+//! How a sandbox is set up: from the command line, and from the environment.
+
+use std::io::ErrorKind;
+use std::net::{Ipv4Addr, TcpListener};
+use std::str::FromStr;
+
+use crate::error::{Code, Result};
+use crate::host::env_path;
+use crate::model::{DeviceId, listed, same_name};
+use crate::sandbox::Simulator;
+use crate::sandbox::registry::{Listing, Registry, Starter};
+
+const DEFAULT_PORT: u16 = 7331;
+
+pub struct Settings {
+    pub started_by: Starter,
+    /// 0 is any free one.
+    pub port: Option<u16>,
+    pub device: Option<DeviceId>,
+    pub simdeck: bool,
+}
+
+impl Settings {
+    /// `port` goes before the environment's.
+    pub fn from_env(started_by: Starter, port: Option<u16>) -> Result<Self> {
+        let port = if port.is_some() { port } else { variable("SDKRUN_IOS_PORT", "a port from 0 to 65535")? };
+        Ok(Self { started_by, port, device: variable("SDKRUN_IOS_UDID", "a UDID or a name")?, simdeck: true })
+    }
+
+    /// The running sandbox that these settings mean. One that an agent or a single run started is
+    /// theirs, and is only ever chosen by its port.
+    pub fn find_running(&self, registry: &Registry) -> Result<Option<Listing>> {
+        let is_on_device = |Simulator { udid, name, .. }: &Simulator| {
+            let called = [udid.as_str(), name];
+            self.device.as_ref().is_none_or(|device| called.iter().any(|it| same_name(it, device.as_str())))
+        };
+        let mut found = registry.running();
+        found.retain(|listing| match self.port {
+            Some(port) => listing.port == port,
+            None => listing.started_by == Starter::Ios && is_on_device(&listing.simulator),
+        });
+        if found.len() > 1 {
+            let ports = listed(found.iter().map(|it| format!("{} ({})", it.port, it.simulator.name)));
+            let cause = format!("{} sandboxes are running, on the ports {ports}", found.len());
+            return Err(Code::Usage.because(cause).hint("choose one with --port"));
+        }
+        Ok(found.pop())
+    }
+
+    pub(super) fn listen(&self) -> Result<TcpListener> {
+        let port = self.port.unwrap_or(DEFAULT_PORT);
+        let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
+        match bind(port) {
+            Err(cause) if cause.kind() == ErrorKind::AddrInUse && self.port.is_none() => bind(0),
+            bound => bound,
+        }
+        .map_err(|cause| {
+            Code::Usage
+                .because(format!("can't listen on 127.0.0.1:{port}: {cause}"))
+                .hint("choose another with --port or SDKRUN_IOS_PORT; 0 takes any free one")
+        })
+    }
+}
+
+/// An empty variable counts as unset.
+pub(super) fn text_variable(name: &str) -> Option<String> {
+    env_path(name).map(|value| value.to_string_lossy().into_owned())
+}
+
+fn variable<T: FromStr>(name: &str, expected: &str) -> Result<Option<T>> {
+    let parse = |text: String| {
+        text.parse().map_err(|_| {
+            Code::Usage
+                .because(format!("{name} is \"{text}\""))
+                .hint(format!("set it to {expected}, or unset it"))
+        })
+    };
+    text_variable(name).map(parse).transpose()
+}

@@ -1,0 +1,35 @@
+//! SimDeck shows simulators in a browser. Its service is shared, so it is never stopped or replaced.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::host::{Overseer, Tool, find_on_path};
+use crate::model::DeviceId;
+
+const LIMIT: Duration = Duration::from_secs(15);
+
+/// The page for a device, or `None` if SimDeck is not installed.
+pub fn url(udid: &DeviceId, overseer: &dyn Overseer) -> Result<Option<String>> {
+    let Some(simdeck) = find_on_path("simdeck") else { return Ok(None) };
+    let status = service(&simdeck, "status", overseer)?;
+    let address = if status["running"] == true {
+        ensure!(status["healthy"] != false, "its service is not healthy");
+        status["service"]["httpUrl"].clone()
+    } else {
+        service(&simdeck, "start", overseer)?["url"].clone()
+    };
+    let address = address.as_str().context("it gave no URL")?;
+    let address = address.split_once('?').map_or(address, |(page, _)| page);
+    Ok(Some(format!("{}/?device={udid}", address.trim_end_matches('/'))))
+}
+
+/// What SimDeck prints holds its access token, so no error quotes it.
+fn service(simdeck: &Path, verb: &str, overseer: &dyn Overseer) -> Result<Value> {
+    let output = Tool::new(simdeck, &["service", verb]).run(LIMIT, overseer).ok();
+    output
+        .and_then(|output| serde_json::from_str(&output.stdout).ok())
+        .with_context(|| format!("`simdeck service {verb}` failed"))
+}

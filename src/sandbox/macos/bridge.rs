@@ -1,0 +1,46 @@
+//! The package that gives Node the macOS SDK.
+
+use std::os::unix::fs::symlink;
+use std::path::{self, Path, PathBuf};
+
+use anyhow::Context;
+
+use crate::error::{Code, Result};
+use crate::home::Home;
+use crate::host::Overseer;
+use crate::sandbox::verify::{Package, Pin};
+use crate::sandbox::{Sdk, download, tool_failure};
+
+pub const NAME: &str = "@nativescript/macos-node-api";
+const BINARIES: &str = "build/RelWithDebInfo/NativeScript.apple.node";
+const HINT: &str = "check that npm works, or set SIMBROKER_MACOS_BRIDGE to an unpacked copy of the package";
+
+/// The folder of the unpacked package.
+pub fn folder(home: &Home, overseer: &dyn Overseer) -> Result<PathBuf> {
+    match Package::from_env(Sdk::Macos).folder {
+        Some(folder) if folder.is_dir() => {
+            Ok(path::absolute(folder).context("can't find the current folder")?)
+        }
+        Some(other) => Err(Code::Usage
+            .because(format!("SIMBROKER_MACOS_BRIDGE names {}, which is not a folder", other.display()))
+            .hint(format!("name an unpacked {NAME}, or unset it"))),
+        None => {
+            let pin = Pin::of(Sdk::Macos);
+            download::once(home, &format!("bridge-{}", &pin.sha256[..16]), overseer, |draft| {
+                install(&pin, draft, overseer)
+                    .context("can't install the macOS bridge")
+                    .map_err(tool_failure(HINT))
+            })
+        }
+    }
+}
+
+fn install(pin: &Pin, draft: &Path, overseer: &dyn Overseer) -> anyhow::Result<PathBuf> {
+    pin.fetch(draft, overseer)?;
+    let package = draft.join("package");
+    // The loader of 0.4.0 looks for its library under two folder names that the tarball does not have.
+    let binaries = package.join(BINARIES);
+    symlink("macos-arm64", binaries.join("macos-arm64_x86_64"))?;
+    symlink("0.1.0", binaries.join("macos-arm64/NativeScript.framework/Versions/A"))?;
+    Ok(package)
+}

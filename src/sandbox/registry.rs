@@ -1,0 +1,102 @@
+//! The running sandboxes: one file each, in the state folder.
+
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Simulator;
+use crate::error::Result;
+use crate::home::{self, Home};
+use crate::host::{self, Signal};
+use crate::model::{ClaimId, Fate, Note, Process};
+
+/// The command that started a sandbox.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Starter {
+    Ios,
+    Run,
+    Serve,
+}
+
+/// What others are shown of a sandbox.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Listing {
+    pub port: u16,
+    pub simulator: Simulator,
+    pub claim_id: ClaimId,
+    pub label: Note,
+    pub pid: i32,
+    pub started_by: Starter,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub simdeck_url: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    listing: Listing,
+    owner: Process,
+    host_app: Option<Process>,
+}
+
+pub struct Registry(PathBuf);
+
+impl Registry {
+    pub fn of(home: &Home) -> Self {
+        Self(home.folder().join("sandbox/running"))
+    }
+
+    /// In order of port.
+    pub fn running(&self) -> Vec<Listing> {
+        let live = self.records().filter(|record| host::fate(record.owner) != Fate::Gone);
+        let mut listings: Vec<_> = live.map(|record| record.listing).collect();
+        listings.sort_by_key(|listing| listing.port);
+        listings
+    }
+
+    /// Records a sandbox of this process.
+    pub(super) fn enter(&self, listing: &Listing, host_app: Option<Process>) -> Result<()> {
+        home::create_private(&self.0)?;
+        let record = Record { listing: listing.clone(), owner: host::me(), host_app };
+        let path = self.file(listing);
+        let draft = path.with_extension("draft");
+        fs::write(&draft, serde_json::json!(record).to_string())
+            .and_then(|()| fs::rename(&draft, &path))
+            .map_err(|cause| home::failure("write", &path, &cause))
+    }
+
+    pub(super) fn remove(&self, listing: &Listing) {
+        // A file that stays is ignored once its owner is gone.
+        let _ = fs::remove_file(self.file(listing));
+    }
+
+    /// The host app of a killed sandbox polls its port for ever, and nothing in a poll says which simulator
+    /// it is from. It would take the snippets of the next sandbox on that port.
+    pub(super) fn stop_orphans(&self) {
+        for record in self.records().filter(|record| host::fate(record.owner) == Fate::Gone) {
+            record.host_app.into_iter().for_each(kill);
+            self.remove(&record.listing);
+        }
+    }
+
+    fn file(&self, listing: &Listing) -> PathBuf {
+        self.0.join(format!("{}-{}.json", listing.port, listing.pid))
+    }
+
+    fn records(&self) -> impl Iterator<Item = Record> {
+        let files = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path());
+        files
+            .filter(|file| file.extension().is_some_and(|ending| ending == "json"))
+            .filter_map(|file| serde_json::from_slice(&fs::read(file).ok()?).ok())
+    }
+}
+
+/// An app in a simulator is an ordinary process of this user's. Unlike `simctl terminate`, a signal
+/// can't hit the host app of the device's next holder.
+pub(super) fn kill(host_app: Process) {
+    host::signal(host_app, Signal::SIGKILL);
+    host::await_exit(host_app, Duration::from_secs(2));
+}

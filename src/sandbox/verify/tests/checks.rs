@@ -1,0 +1,199 @@
+use serde_json::json;
+
+use super::{Fixture, MACOS, Sdk, summary};
+use crate::sandbox::verify::OsVersion;
+
+#[track_caller]
+fn assert_findings(fixture: &Fixture, cases: &[(&str, &str)]) {
+    for (code, expected) in cases {
+        assert_eq!(summary(&fixture.verify(code)), *expected, "{code}");
+    }
+}
+
+#[track_caller]
+fn assert_not_blocked(snippets: &[&str]) {
+    let fixture = Fixture::ios();
+    for code in snippets {
+        let report = fixture.verify(code);
+        assert!(report.ok && report.checked, "{code}: {}", summary(&report));
+    }
+}
+
+#[test]
+fn types_are_followed_to_a_miss() {
+    let cases = [
+        ("UIDevice.currentDevice.systemVersoin", "error UIDevice.systemVersoin >systemVersion"),
+        ("const a = UILabel.new(); let b = a; b.superview.size.widht", "error CGSize.widht >width"),
+        ("UILabel.alloc().initWithCoder(null).addSubveiw(null)", "error UILabel.addSubveiw >addSubview"),
+        ("new UILabel().setText('a')", "error UILabel.setText >text"),
+        ("(await UIMainView()).gauge.levle", "error UIGauge.levle >level"),
+        ("const v = UIView.new(); setTimeout(() => v.nothing())", "error UIView.nothing"),
+        ("UIView.new().text", "error UIView.text"),
+        ("UIDevice.systemVersion", "error UIDevice.systemVersion"),
+        ("UIBarStyle.RaisedStyle", "error UIBarStyle.RaisedStyle >Raised"),
+        ("rootVC.view.nothing", "error UIView.nothing"),
+        (
+            "page.ios.veiw; stage.nativeView.nothing",
+            "error UIViewController.veiw >view, error UIView.nothing",
+        ),
+        ("frame.viewController.nothing", "error UIViewController.nothing"),
+        ("return { nothing: rootVC.nothing }", "error UIViewController.nothing"),
+    ];
+    assert_findings(&Fixture::ios(), &cases);
+}
+
+#[test]
+fn an_unknown_global_is_an_error_only_when_meant_for_the_sdk() {
+    let cases = [
+        ("UILable.new().anything", "error UILable >UILabel"),
+        ("Uiview.new()", "error Uiview >UIView"),
+        ("dispatch_asnyc(null, null)", "error dispatch_asnyc >dispatch_async"),
+        ("leftByAnEarlierSnippet + MY_LIMIT", "warning leftByAnEarlierSnippet, warning MY_LIMIT"),
+        ("UIBarStyleRaised", "warning UIBarStyleRaised >UIBarStyle.Raised"),
+    ];
+    assert_findings(&Fixture::ios(), &cases);
+}
+
+#[test]
+fn versions_are_compared_with_the_target() {
+    let fixture = Fixture::ios();
+    let cases = [
+        ("UIGlass.glass()", "error UIGlass @26.0"),
+        ("UILabel.new().shimmer()", "error UILabel.shimmer @26.0"),
+        ("rootVC.view.sheen = 1", "error UIView.sheen @26.0"),
+        ("rootVC.view.oldStyle", "warning UIView.oldStyle"),
+        ("rootVC.view.fading; UILabel.new().hidden", ""),
+    ];
+    assert_findings(&fixture, &cases);
+    assert_eq!(summary(&fixture.verify_for("UIGlass.glass()", Some("26")).unwrap()), "");
+    assert_eq!(summary(&fixture.verify_for("rootVC.view.oldStyle", Some("9.3")).unwrap()), "");
+    let untargeted = fixture.verify_for("UIGlass.glass()", None).unwrap();
+    assert!(untargeted.ok && untargeted.notes[0].contains("availability was not checked"));
+    for text in ["", "iOS 18", "18.", "1.2.3.4", "-1"] {
+        assert!(text.parse::<OsVersion>().is_err(), "{text}");
+    }
+}
+
+#[test]
+fn sound_code_draws_no_finding() {
+    let snippets = [
+        "UILabel.new().selectAll(); UILabel.respondsToSelector('new')",
+        "const UIGlass = { any: 1 }; return UIGlass.any",
+        "[1].map(rootVC => rootVC.any); function f(UIView) { return UIView.any }",
+        "const page = {}; UIHelper(); function UIHelper() { return page.ios.any }",
+        "let v = UIView.new(); v = {}; v.any; var w = UIView.new(); var w = 1; w.any",
+        "console.log(JSON.stringify(new Map()), new URLSearchParams(), NSMakeRange(0, 1), interop.types)",
+        "UIView.extend({ mine() {} }).new().other; rootVC.view.mine(); UIView.name; rootVC.toString()",
+        "class Mine extends UIView { mine() { this.any } }; rootVC.view.mine()",
+        "NSString.stringWithString('a').toUpperCase(); rootVC.view.payload.any",
+        "UIBarStyle.UIBarStyleRaised; UIOrphan.any; stage.addChild(page.content); frame?.any",
+        "globalThis.UIMine = 1; UIOther = 2; ({ UIThird } = {}); UIMine + UIOther + UIThird",
+        "rootVC['any']; rootVC.view[name()].any; function name() {}",
+        "with (rootVC) { UIAny = 010 }",
+        "",
+    ];
+    assert_findings(&Fixture::ios(), &snippets.map(|code| (code, "")));
+}
+
+#[test]
+fn doubtful_uses_are_warnings() {
+    let cases = [
+        ("rootVC.view.text", "warning UIView.text"),
+        ("rootVC.view.selectAll()", "warning UIView.selectAll"),
+        ("const v = rootVC.view; if (v instanceof UILabel) v.text", ""),
+        ("UIDevice.currentDevice()", "warning UIDevice.currentDevice"),
+        ("rootVC.view.tint", "warning UIView.tint"),
+        ("rootVC.view.gauge.text", "warning UIGauge.text"),
+        ("const f = () => rootVC.mine; rootVC.mine = 1", "warning UIViewController.mine"),
+        ("UILabel.new().txet = 'a'", "warning UILabel.txet >text"),
+    ];
+    assert_findings(&Fixture::ios(), &cases);
+}
+
+#[test]
+fn guarded_code_is_not_blocked() {
+    assert_not_blocked(&[
+        "if (typeof UIGlass !== 'undefined') UIGlass.glass()",
+        "if (typeof UIGlass === 'undefined') { return 1 } UIGlass.glass()",
+        "const v = rootVC.view; v.respondsToSelector('shimmer') && v.shimmer()",
+        "const v = rootVC.view; if (v.shimmer) v.shimmer()",
+        "const v = rootVC.view; 'shimmer' in v ? v.shimmer() : 0",
+        "const v = rootVC.view; if (v.sheen !== undefined) v.sheen = 1",
+        "rootVC.view.shimmer?.(UIGlass.glass()); rootVC.nothing?.any; rootVC.nothing ?? 1",
+        "const major = parseInt(UIDevice.currentDevice.systemVersion); if (major >= 26) UIGlass.glass()",
+        "const { systemVersion: v } = UIDevice.currentDevice; if (parseInt(v) >= 26) UIGlass.glass()",
+        "switch (UIDevice.currentDevice.systemVersion) { case '26.0': UIGlass.glass() }",
+        "if (isNew()) UIGlass.glass(); function isNew() { return 'UIGlass' in globalThis }",
+        "const make = () => UIGlass.glass(); if (globalThis.UIGlass) make()",
+        "try { UIGlass.glass(); UINothing.new() } catch {}",
+        "function make() { UIGlass.glass() } try { make() } catch {}",
+        "await Promise.resolve().then(() => UIGlass.glass()).catch(() => null)",
+    ]);
+}
+
+#[test]
+fn dynamic_code_is_not_blocked() {
+    assert_not_blocked(&[
+        "Object.assign(rootVC, { mine: 1 }); rootVC.mine",
+        "Object.defineProperty(UIView.prototype, 'mine', {}); rootVC.view.mine",
+        "rootVC['mi' + 'ne'] = 1; rootVC.mine",
+        "globalThis['UI' + 'Mine'] = 1; UIMine",
+        "eval('var UIMine = 1'); UIMine",
+    ]);
+}
+
+#[test]
+fn a_guard_covers_only_what_depends_on_it() {
+    let fixture = Fixture::ios();
+    for start in [
+        "if (typeof UIGlass !== 'undefined') {}",
+        "if (Math.random() > 0.5)",
+        "try { return 1 } catch {}",
+        "try {} catch {} finally {} const out = {}; out[1] = 2;",
+        "function f() { if (typeof UIGlass === 'undefined') return }",
+    ] {
+        assert!(!fixture.verify(&format!("{start} rootVC.nothing()")).ok, "{start}");
+    }
+}
+
+#[test]
+fn the_report_gives_places_in_characters() {
+    let report = Fixture::ios().verify("// é\n'é😀'; UILable");
+    let finding = json!({
+        "severity": "error", "symbol": "UILable", "line": 2, "column": 7, "suggestion": "UILabel",
+        "message": "UILable is not declared in the snippet or the SDK. Did you mean UILabel?",
+    });
+    assert_eq!(json!(report), json!({ "ok": false, "checked": true, "findings": [finding], "notes": [] }));
+}
+
+#[test]
+fn syntax_errors_have_a_place() {
+    let fixture = Fixture::ios();
+    for (code, place) in
+        [("1;\nconst = 2", (2, 7)), ("let a;\nlet a", (2, 5)), ("f(", (1, 3)), ("import a from 'a'", (1, 1))]
+    {
+        let report = fixture.verify(code);
+        let finding = &report.findings[0];
+        assert!(!report.ok && finding.message.starts_with("Syntax error"), "{code}");
+        assert_eq!((finding.line, finding.column), place, "{code}");
+    }
+}
+
+#[test]
+fn macos_snippets_are_modules_without_versions() {
+    let fixture = Fixture::new(Sdk::Macos, MACOS);
+    let cases = [
+        (
+            "import os from 'node:os'; objc.import('Kit'); export default await NSWindow.new().screen.depth",
+            "",
+        ),
+        ("NSWindow.spare().screen.detph", "error NSScreen.detph >depth"),
+        ("NSScreenFor(1, null).detph; new packed_bits().mode", "error NSScreen.detph >depth"),
+        ("NSBarStyle.RaisedStyle", "error NSBarStyle.RaisedStyle >Raised"),
+        ("NSScreen.new().detph", "error NSScreen.detph >depth"),
+        ("rootVC", "warning rootVC"),
+        ("return 1", "error "),
+    ];
+    assert_findings(&fixture, &cases);
+    assert!(fixture.verify("1").notes[0].contains("carry no versions"));
+}

@@ -1,0 +1,52 @@
+interface NSObjectProtocol { respondsToSelector(selector: string): boolean; }
+declare class NSObject implements NSObjectProtocol {
+  static alloc(): NSObject;
+  static new(): NSObject;
+  init(): this;
+}
+declare class NSString extends NSObject { static stringWithString(text: string): NSString; }
+interface NSCoding { initWithCoder?(coder: any): NSCoding; }
+interface CGSize { width: number; height: number; }
+declare var CGSize: interop.StructType<CGSize>;
+
+declare class UIView extends NSObject implements NSCoding {
+  readonly size: CGSize;
+  readonly superview: UIView | null;
+  readonly gauge: UIGauge;
+  readonly payload: NSObject;
+  hidden: boolean;
+  addSubview(view: UIView): void;
+  /** @since 26.0 */
+  shimmer(): void;
+  /** @since 19.0 */
+  sheen: number;
+  /** @since 26.0 */
+  tint: number;
+  /**
+   * @since 2.0
+   * @deprecated 13.0
+   */
+  oldStyle: number;
+  /** @deprecated 100000 */
+  fading: number;
+}
+interface UITextual { selectAll(): void; }
+declare var UITextual: { prototype: UITextual; };
+declare class UILabel extends UIView implements UITextual {
+  text: string;
+  tint: number;
+  /** @since 26.0 */
+  hidden: boolean;
+}
+interface UIGauge extends NSObjectProtocol { level: number; }
+declare class UIViewController extends NSObject { view: UIView; }
+declare class UIDevice extends NSObject {
+  static readonly currentDevice: UIDevice;
+  readonly systemVersion: string;
+}
+/** @since 26 */
+declare class UIGlass extends NSObject { static glass(): UIGlass; }
+declare class UIOrphan extends UIUndeclared {}
+declare const enum UIBarStyle { Plain = 0, Raised = 1 }
+declare function UIMainView(): UIView;
+declare function dispatch_async(queue: any, block: () => void): void;
