@@ -2,6 +2,7 @@
 //! As `job` it is a user's command, which notes when it uses its devices.
 
 mod android;
+mod host_app;
 mod simctl;
 mod world;
 
@@ -20,6 +21,11 @@ fn main() {
         world.log(format!("inherited {name}"));
     }
     match (name, &arguments[1..]) {
+        ("xcrun", ["simctl", rest @ ..]) if host_app::VERBS.iter().any(|verb| rest.starts_with(&[verb])) => {
+            host_app::simctl(&world, rest)
+        }
+        ("sdkrunhost", [udid, "--sdkrun-port", port]) => host_app::run(&world, udid, port),
+        ("simdeck", ["service", verb]) => world.step(&format!("simdeck-{verb}")),
         ("xcrun", ["simctl", rest @ ..]) => simctl::run(&world, rest),
         ("adb", rest) => android::adb(&world, rest),
         ("emulator", rest) => android::emulator(&world, rest),

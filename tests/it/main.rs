@@ -18,6 +18,8 @@ mod mcp;
 mod queue;
 mod real_world;
 mod run;
+#[cfg(feature = "sandbox")]
+mod sandbox;
 mod setup;
 mod simulators;
 mod ssh;

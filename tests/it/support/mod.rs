@@ -3,6 +3,8 @@
 
 mod client;
 mod process;
+#[cfg(feature = "sandbox")]
+pub mod sandbox;
 mod screen;
 #[path = "../../fakes/world.rs"]
 pub mod world;
