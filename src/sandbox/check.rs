@@ -1,25 +1,17 @@
 //! The static check, as the gate before a run.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::outcome::Ending;
-use super::verify::{Checker, Package};
-use super::{Report, Sdk, Severity, Snippet, Source, cache_folder};
+use super::verify::{Checker, Finding, Package};
+use super::{Report, Sdk, Severity, Snippet, Source, cache_folder, prepared};
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::model::Version;
 
 #[derive(Clone)]
 pub struct Check(Arc<Checker>);
-
-/// What the gate made of a snippet.
-#[derive(Default)]
-pub struct Admission {
-    pub report: Option<Report>,
-    /// Present if the snippet must not run.
-    pub refusal: Option<Ending>,
-}
 
 impl Check {
     pub fn new(home: &Home, sdk: Sdk) -> Self {
@@ -37,17 +29,24 @@ impl Check {
         })
     }
 
-    pub(super) fn admit(&self, snippet: &Snippet, target: Option<Version>) -> Result<Admission> {
-        if !snippet.verify {
-            return Ok(Admission::default());
+    /// Gives up at `deadline` if the index is still being built.
+    pub(super) async fn report_by(
+        &self,
+        deadline: Instant,
+        code: &Source,
+        target: Option<Version>,
+    ) -> Result<Report> {
+        if let Some(report) = self.0.check_at_once(code.as_str(), target.map(Into::into)) {
+            return Ok(report);
         }
-        let report = self.report(&snippet.code, target)?;
-        let error = report.findings.iter().find(|finding| finding.severity == Severity::Error);
-        let refusal = error.filter(|_| !snippet.force).map(|error| {
-            let (line, message) = (error.line, &error.message);
-            let error = format!("not run, because of line {line}: {message} Use force to run it anyway.");
-            Ending::failure(error, Duration::ZERO)
-        });
-        Ok(Admission { report: Some(report), refusal })
+        let (check, code) = (self.clone(), code.clone());
+        prepared(deadline, move || check.report(&code, target)).await
     }
+}
+
+/// Why a snippet with this report must not run, if it must not.
+pub fn objection(snippet: &Snippet, report: Option<&Report>) -> Option<Ending> {
+    let error = report?.findings.iter().find(|finding| finding.severity == Severity::Error);
+    let Finding { line, message, .. } = error.filter(|_| !snippet.force)?;
+    Some(Ending::failure(format!("not run without force, because of line {line}: {message}"), Duration::ZERO))
 }

@@ -95,6 +95,7 @@ impl<'a> Keeper<'a> {
 
     fn launch(&mut self) -> Result<()> {
         let Sandbox { listing, relay, app, .. } = &*self.sandbox;
+        self.host_app.take().into_iter().for_each(registry::kill);
         self.lease.tick()?;
         self.host_app = Some(app.launch(listing.port, &self.lease)?);
         self.registry.enter(listing, self.host_app)?;

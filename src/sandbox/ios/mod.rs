@@ -19,10 +19,10 @@ use self::app::App;
 pub use self::keeper::Keeper;
 use self::relay::Relay;
 pub use self::settings::Settings;
-use super::check::Admission;
+use super::check::objection;
 use super::outcome::{Details, Outcome};
 use super::registry::Listing;
-use super::{Check, Snippet, prepared};
+use super::{Check, Snippet};
 use crate::error::Result;
 use crate::model::Version;
 
@@ -38,10 +38,12 @@ pub struct Sandbox {
 impl Sandbox {
     /// A snippet that has not begun by `start_by` never will.
     pub(super) async fn run(&self, snippet: Snippet, start_by: Instant) -> Result<Outcome> {
-        let (check, target) = (self.check.clone(), self.os_version);
-        let (Admission { report, refusal }, snippet) =
-            prepared(start_by, move || Ok((check.admit(&snippet, target)?, snippet))).await?;
-        let (ending, logs) = match refusal {
+        let report = if snippet.verify {
+            Some(self.check.report_by(start_by, &snippet.code, self.os_version).await?)
+        } else {
+            None
+        };
+        let (ending, logs) = match objection(&snippet, report.as_ref()) {
             Some(refusal) => (refusal, Vec::new()),
             None => self.relay.submit(snippet, start_by).await?,
         };

@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use tempfile::TempDir;
 
-use super::check::Admission;
+use super::check::objection;
 use super::outcome::{Answer, Details, Ending, MAX_ANSWER_BYTES, Outcome, clip_output};
-use super::{Check, Snippet, tool_failure};
+use super::{Check, Report, Snippet, tool_failure};
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::host::{self, Interrupt, Output, Overseer, Signal, Tool};
@@ -26,7 +26,7 @@ const EXIT_LIMIT: Duration = Duration::from_secs(2);
 /// A snippet with all the slow work before it done.
 pub struct Run {
     snippet: Snippet,
-    admission: Admission,
+    report: Option<Report>,
     node: PathBuf,
     bridge: PathBuf,
 }
@@ -38,18 +38,18 @@ impl Run {
                 .because("macOS snippets need node, which is not on PATH")
                 .hint("install Node 20 or later")
         })?;
-        let admission = check.admit(&snippet, None)?;
-        Ok(Self { snippet, admission, node, bridge: bridge::folder(home, &|| heed(interrupts))? })
+        let report = snippet.verify.then(|| check.report(&snippet.code, None)).transpose()?;
+        Ok(Self { snippet, report, node, bridge: bridge::folder(home, &|| heed(interrupts))? })
     }
 
-    pub fn execute(mut self, interrupts: &[&Interrupt]) -> Result<Outcome> {
-        let (ending, details) = match self.admission.refusal.take() {
+    pub fn execute(self, interrupts: &[&Interrupt]) -> Result<Outcome> {
+        let (ending, details) = match objection(&self.snippet, self.report.as_ref()) {
             Some(refusal) => {
                 (refusal, Details::Macos { stdout: String::new(), stderr: String::new(), signal: None })
             }
             None => self.in_node(&|| heed(interrupts))?,
         };
-        Ok(Outcome { ending, details, verify: self.admission.report })
+        Ok(Outcome { ending, details, verify: self.report })
     }
 
     fn in_node(&self, overseer: &dyn Overseer) -> Result<(Ending, Details)> {

@@ -71,10 +71,10 @@ impl Session {
         })
     }
 
-    pub fn check(&self, sdk: Sdk) -> Check {
+    pub fn check(&self, sdk: Sdk) -> &Check {
         match sdk {
-            Sdk::Ios => self.ios_check.clone(),
-            Sdk::Macos => self.macos_check.clone(),
+            Sdk::Ios => &self.ios_check,
+            Sdk::Macos => &self.macos_check,
         }
     }
 

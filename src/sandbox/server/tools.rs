@@ -19,7 +19,7 @@ use crate::mcp::errand::CALL_LIMIT;
 use crate::mcp::reply::{Refusal, arguments, input_schema, output_schema, reply};
 use crate::model::{Version, brief};
 use crate::sandbox::outcome::Outcome;
-use crate::sandbox::{Report, Sdk, Simulator, Snippet, Source, prepared, unblocked};
+use crate::sandbox::{Report, Sdk, Simulator, Snippet, Source, unblocked};
 
 /// Leaves part of a call for the check and the queue.
 const LONGEST_RUN: Duration = Duration::from_secs(40);
@@ -77,6 +77,7 @@ impl Tools {
     )]
     async fn run_snippet(&self, given: JsonObject, call: RequestContext<RoleServer>) -> CallToolResult {
         let run = async {
+            refuse_unknown(&given)?;
             let snippet: Snippet = arguments(given)?;
             if snippet.time_limit() > LONGEST_RUN {
                 return Err(Code::Usage
@@ -107,8 +108,10 @@ impl Tools {
         let report = async {
             let VerifyArguments { platform, code, os_version } = arguments(given)?;
             let own = self.session.sandbox().filter(|_| platform == Sdk::Ios).and_then(|it| it.os_version);
-            let check = self.session.check(platform);
-            prepared(Instant::now() + CALL_LIMIT, move || check.report(&code, os_version.or(own))).await
+            self.session
+                .check(platform)
+                .report_by(Instant::now() + CALL_LIMIT, &code, os_version.or(own))
+                .await
         };
         self.answer(report.await)
     }
@@ -166,4 +169,14 @@ impl ServerHandler for Tools {
             .with_server_info(Implementation::new("simbroker-sandbox", env!("CARGO_PKG_VERSION")))
             .with_instructions(INSTRUCTIONS)
     }
+}
+
+/// Over HTTP a snippet may come with fields for other servers. Here an unknown one is a slip.
+fn refuse_unknown(given: &JsonObject) -> Result<()> {
+    let schema = input_schema::<Snippet>();
+    given.keys().find(|name| schema["properties"].get(name).is_none()).map_or(Ok(()), |name| {
+        Err(Code::Usage
+            .because(format!("bad arguments: unknown field `{name}`"))
+            .hint("see the tool's input schema"))
+    })
 }

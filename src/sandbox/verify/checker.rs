@@ -48,6 +48,14 @@ impl Checker {
             outcome => outcome,
         }
     }
+
+    /// The same report, if it can be had in a moment: the snippet is short, and the index open and free.
+    pub fn check_at_once(&self, code: &str, target: Option<OsVersion>) -> Option<Report> {
+        match &*self.opened.try_lock().ok()? {
+            Some(Opened::Index(index)) if limits::is_short(code) => check(code, target, index).ok(),
+            _ => None,
+        }
+    }
 }
 
 impl From<Result<Index>> for Opened {

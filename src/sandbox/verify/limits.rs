@@ -15,6 +15,9 @@ pub const MAX_TREE_DEPTH: usize = 2000;
 /// So a punctuation mark weighs as much as the number of parentheses around it.
 const MAX_PARENTHESIS_WEIGHT: usize = 5_000_000;
 
+pub const SHORT_TOKENS: usize = 128;
+const SHORT_BYTES: usize = 4 << 10;
+
 const BASE_STACK_BYTES: usize = 32 << 20;
 /// Covers the parser's deepest recursion for one token, in an unoptimised build too.
 const STACK_BYTES_PER_TOKEN: usize = 4 << 10;
@@ -40,15 +43,26 @@ pub fn admit(code: &str) -> Result<()> {
 /// so the stack is sized by their number. Only the part that is reached takes up memory.
 pub fn within<T: Send>(code: &str, job: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     admit(code)?;
-    let words = code.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).count();
-    let tokens_at_most = words + code.bytes().filter(u8::is_ascii_punctuation).count();
+    if is_short(code) {
+        return job();
+    }
     let builder =
-        thread::Builder::new().stack_size(BASE_STACK_BYTES + tokens_at_most * STACK_BYTES_PER_TOKEN);
+        thread::Builder::new().stack_size(BASE_STACK_BYTES + tokens_at_most(code) * STACK_BYTES_PER_TOKEN);
     thread::scope(|scope| {
         let worker =
             builder.spawn_scoped(scope, job).context("cannot reserve the stack to check this snippet")?;
         worker.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
     })
+}
+
+/// Whether any thread's stack is enough for `code`. Starting one costs more than such a check.
+pub fn is_short(code: &str) -> bool {
+    code.len() <= SHORT_BYTES && tokens_at_most(code) <= SHORT_TOKENS
+}
+
+fn tokens_at_most(code: &str) -> usize {
+    let words = code.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).count();
+    words + code.bytes().filter(u8::is_ascii_punctuation).count()
 }
 
 pub fn admit_tree(program: &Program) -> Result<()> {

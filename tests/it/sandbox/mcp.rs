@@ -107,6 +107,7 @@ fn the_longest_code_fits_in_a_message_and_limits_are_refusals() {
     for (arguments, expected) in [
         (json!({ "code": "1", "timeout_ms": 40_001 }), "at most 40s"),
         (json!({ "code": "1", "platform": "macos", "pump_events_ms": 30_000 }), "at most 40s"),
+        (json!({ "code": "1", "timeout": 5 }), "unknown field `timeout`"),
         (json!({ "code": "1", "platform": "tvos" }), "platform"),
         (json!({ "code": " ".repeat((1 << 20) + 1) }), "1 MiB"),
     ] {

@@ -1,6 +1,6 @@
 use super::Fixture;
 use crate::sandbox::snippet::MAX_CODE_BYTES;
-use crate::sandbox::verify::limits::{MAX_BRACKET_DEPTH, MAX_TREE_DEPTH};
+use crate::sandbox::verify::limits::{MAX_BRACKET_DEPTH, MAX_TREE_DEPTH, SHORT_TOKENS, is_short};
 
 fn filled(start: &str, piece: &str, end: &str) -> String {
     [start, &piece.repeat((MAX_CODE_BYTES - start.len() - end.len()) / piece.len()), end].concat()
@@ -29,6 +29,20 @@ fn nesting_up_to_the_limits_is_checked() {
         let report = fixture.verify(&code);
         assert!(report.checked && !report.ok);
     }
+}
+
+#[test]
+fn a_short_snippet_fits_in_half_of_a_default_stack() {
+    let check_all = || {
+        let fixture = Fixture::ios();
+        for (open, close) in
+            [("!", ""), ("(", ""), ("[", ""), ("[", "]"), ("{", "}"), ("a=>", ""), ("", ".a"), ("", "``")]
+        {
+            let nested = |depth| format!("{}rootVC{}", open.repeat(depth), close.repeat(depth));
+            fixture.verify(&(0..=SHORT_TOKENS).rev().map(nested).find(|code| is_short(code)).unwrap());
+        }
+    };
+    std::thread::Builder::new().stack_size(1 << 20).spawn(check_all).unwrap().join().unwrap();
 }
 
 #[test]
