@@ -112,6 +112,7 @@ fn every_link_between_pages_leads_somewhere() {
     }
 }
 
+#[cfg(feature = "sandbox")]
 fn reference(mac: &Mac, command: &str) -> String {
     let help = mac.run(&format!("{command} --help")).ok();
     let listed =
