@@ -5,6 +5,7 @@ pub mod reply;
 pub mod session;
 pub mod stdio;
 mod tools;
+mod wire;
 
 use std::sync::Arc;
 

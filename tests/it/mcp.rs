@@ -1,5 +1,7 @@
 //! The MCP server, through raw JSON-RPC.
 
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -192,8 +194,32 @@ fn malformed_and_oversized_messages_do_not_end_the_server() {
     }
     let huge = client.begin("claim_simulator", json!({ "label": "x".repeat(1 << 20) }));
     until("it is refused", || client.response(huge).is_some());
-    assert_eq!(client.response(huge).unwrap()["error"]["code"], -32600);
+    assert_has(&client.response(huge).unwrap()["error"].to_string(), &["-32600", "at most 1 MiB"]);
+    client.write(r#"{"jsonrpc": "2.0", "method": "tools/call", "params": {"name": "\ud83d"}, "id": 98}"#);
+    until("half a character is refused", || client.response(98).is_some());
+    assert_has(&client.server.stdout(), &["-32700", "not JSON", "not a JSON-RPC 2.0 message"]);
     assert_eq!(client.call("renew_simulator", json!({ "claim_id": held.id }))["udid"], "p1");
+}
+
+#[test]
+fn a_server_that_cannot_answer_keeps_no_claim() {
+    let mac = Mac::with_phones(1);
+    let mut server = mac.command("mcp").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut input = server.stdin.take().unwrap();
+    let mut send = |id, method, params: Value| {
+        writeln!(input, "{}", json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params }))
+            .unwrap()
+    };
+    let client = json!({ "name": "test", "version": "1" });
+    send(
+        1,
+        "initialize",
+        json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client }),
+    );
+    BufReader::new(server.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+    send(2, "tools/call", json!({ "name": "claim_simulator", "arguments": { "class": "phone" } }));
+    until("it exits", || server.try_wait().unwrap().is_some());
+    assert_eq!(mac.sql("SELECT end_reason FROM claim_history"), ["server_exit"]);
 }
 
 fn pending_ticket(client: &Client, call: u64) -> Value {
