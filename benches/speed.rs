@@ -1,6 +1,6 @@
 //! Whole processes of the release binary, each interleaved with its baseline. The device tools are fakes.
 //!
-//! It needs Linux, with `flock` and GNU `time`. `cargo bench -- WORD` runs the parts whose names have WORD.
+//! It needs Linux, with `flock`, GNU `time` and npm. `cargo bench -- WORD` runs the parts whose names have WORD.
 
 #[path = "../tests/it/support/mod.rs"]
 mod support;
@@ -17,7 +17,7 @@ use support::{Client, Mac, SIMBROKER, until};
 const SETTLE: Duration = Duration::from_millis(40);
 
 fn main() {
-    let parts: [(&str, fn()); 8] = [
+    let parts: &[(&str, fn())] = &[
         ("claim", claim),
         ("history", history),
         ("handover", handover),
@@ -26,6 +26,8 @@ fn main() {
         ("crowd", crowd),
         ("guard", guard),
         ("memory", memory),
+        #[cfg(feature = "sandbox")]
+        ("sandbox", sandbox),
     ];
     let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     println!("{:58} {:>8} {:>8}   {:>21}", "", "median", "p99", "ratio: median    p99");
@@ -270,4 +272,32 @@ fn memory() {
     let status = std::fs::read_to_string(format!("/proc/{}/status", client.server.pid())).unwrap();
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
     report("peak memory of an MCP server, idle with one claim", peak);
+}
+
+#[cfg(feature = "sandbox")]
+fn sandbox() {
+    const SNIPPET: &str = "const f = NSNumberFormatter.new(); f.numberStyle = NSNumberFormatterStyle.CurrencyStyle; \
+        return [f.stringFromNumber(3), UIDevice.currentDevice.systemVersion]";
+    let mac = mac_with(70);
+    std::fs::write(mac.home.join("snippet.js"), SNIPPET).unwrap();
+    let verify = || mac.command("sandbox verify snippet.js --os-version 18.0 --json");
+    // The real declarations, for which npm needs this account's settings.
+    let report = output(verify().envs(std::env::vars_os()).env("SIMBROKER_HOME", mac.state()));
+    assert_eq!(serde_json::from_slice::<Value>(&report).unwrap()["checked"], true);
+    let one_claim = || {
+        let mut id = String::new();
+        let taken = timed(|| id = claim_id(&mac, ""));
+        output(&mut mac.command(&format!("release {id}")));
+        taken
+    };
+    let [claim, verify] = race(300, [&one_claim, &|| timed(|| assert_eq!(output(&mut verify()), report))]);
+    verify.report("sandbox verify with a warm index, against one claim", Some(&claim));
+
+    let mac = Mac::with_iphones(1).0;
+    let sandbox = mac.sandbox();
+    let [status, run] = race(
+        2000,
+        [&|| timed(|| sandbox.status()), &|| timed(|| assert_eq!(sandbox.run("return 1")["ok"], true))],
+    );
+    run.report("POST /run with an instant host, against GET /status", Some(&status));
 }
