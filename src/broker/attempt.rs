@@ -84,10 +84,13 @@ impl<'a> Applicant<'a> {
         self.waiter.heard = turn.now.awake;
         let enclosing = self.adopt_enclosing_runs(turn, &live);
         let mut in_play = turn.lane_leaders()?;
+        let is_queue_empty = in_play.is_empty();
         in_play.push(self.waiter.clone());
         let board = Board::load(turn, config, live, &in_play)?;
         let mut queue = board.queue();
-        queue.seat_ahead_of(turn, Some(&self.waiter))?;
+        if !is_queue_empty {
+            queue.seat_ahead_of(turn, Some(&self.waiter))?;
+        }
         let offer = queue.offer_to(&self.waiter);
 
         if let Some(holder) = self.request.holder.filter(|&holder| turn.is_gone(holder)) {

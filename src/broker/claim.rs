@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::Duration;
 
 use super::attempt::{Applicant, Outcome};
 use super::discover::{Haste, Sight};
@@ -77,12 +78,13 @@ impl Broker {
             if command.is_some() {
                 turn.stir();
             }
-            turn.update_all(&handover.claims, |claim| {
-                claim.maker = None;
-                claim.holder = command.or(claim.holder);
-            })
+            for claim in &handover.views {
+                if !turn.tx.confirm_claim(&claim.claim_id, command)? {
+                    turn.live_claim(&claim.claim_id)??;
+                }
+            }
+            Ok(())
         })
-        .map(drop)
     }
 
     /// Gives back claims that could not be handed over.
@@ -191,8 +193,7 @@ impl Broker {
                 .try_for_each(|&(claim, task)| self.prepare(claim, task, &claims, request.headless))?;
             // The claims may have been ended meanwhile. If not, their TTL starts now.
             self.decide(|turn| {
-                let claims =
-                    turn.update_all(&claims, |claim| claim.extend(claim.ttl.duration(), &turn.now))?;
+                let claims = turn.start_ttls(&claims, Duration::ZERO)?;
                 Handover::of(claims, turn.tx, &turn.now)
             })
         };
@@ -216,13 +217,13 @@ impl Handover {
 }
 
 impl Turn<'_> {
-    /// Changes claims that must all still be live.
-    pub fn update_all(&self, claims: &[Claim], change: impl Fn(&mut Claim)) -> Result<Vec<Claim>> {
-        let update = |claim: &Claim| {
+    /// Moves the deadlines of claims that must all still be live, to their TTL after `delay`.
+    pub fn start_ttls(&self, claims: &[Claim], delay: Duration) -> Result<Vec<Claim>> {
+        let start = |claim: &Claim| {
             let mut claim = self.live_claim(&claim.id)??;
-            change(&mut claim);
-            self.tx.update_claim(&claim).map(|_| claim)
+            claim.extend(delay + claim.ttl.duration(), &self.now);
+            self.tx.save_deadline(&claim).map(|()| claim)
         };
-        claims.iter().map(update).collect()
+        claims.iter().map(start).collect()
     }
 }

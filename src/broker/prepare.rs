@@ -14,7 +14,7 @@ impl Broker {
     /// Does `task` to the device of `claim`, which is one of `all` those granted together.
     pub(super) fn prepare(&self, claim: &Claim, task: Task, all: &[Claim], headless: bool) -> Result<()> {
         let (chore, device, platform) = self.decide(|turn| {
-            turn.update_all(all, |claim| claim.extend(task.allowance() + claim.ttl.duration(), &turn.now))?;
+            turn.start_ttls(all, task.allowance())?;
             let (worker, due) = (Some(turn.machine.me()), turn.now.awake + task.allowance());
             let chore = Chore { worker, due, ..turn.chore_for(claim, task) };
             let device = turn.tx.device(&claim.class, &claim.device)?.ok_or_else(|| {

@@ -23,7 +23,7 @@ impl Broker {
             };
             claim.extend(ttl.unwrap_or(claim.ttl).duration(), &turn.now);
             claim.renewed_at = turn.now.wall;
-            turn.tx.update_claim(&claim)?;
+            turn.tx.save_deadline(&claim)?;
             turn.record(&EventKind::Renewed.of_claim(&claim, json!({ "expires_at": claim.expires_at })))?;
             // A waiter may be asleep until the old deadline, and the new one may be sooner.
             if ttl.is_some() {

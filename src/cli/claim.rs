@@ -51,7 +51,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let holder = holder.transpose()?;
     let is_list = !args.request.needs.is_empty();
     let broker = context.interruptible_broker()?;
-    let request = args.request.into_request(&broker)?;
+    let request = args.request.into_request(broker)?;
     let handover =
         broker.claim(&Request { holder, wait: args.wait.unwrap_or(Wait::NO), boot: args.boot, ..request })?;
 

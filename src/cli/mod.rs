@@ -128,14 +128,15 @@ struct Context {
 }
 
 impl Context {
-    fn broker(&self) -> Result<Broker> {
+    /// It is never dropped: the command's exit closes the database sooner than SQLite would.
+    fn broker(&self) -> Result<&'static Broker> {
         let home = Home::locate()?;
         let store = Store::open(&home)?;
-        Ok(Broker::new(home, store, Terminal::default(), self.interrupt.clone()))
+        Ok(Box::leak(Box::new(Broker::new(home, store, Terminal::default(), self.interrupt.clone()))))
     }
 
     /// For a command that has something to put in order before it dies of a signal.
-    fn interruptible_broker(&self) -> Result<Broker> {
+    fn interruptible_broker(&self) -> Result<&'static Broker> {
         self.broker().inspect(|_| self.interrupt.cancel_on_signals())
     }
 }

@@ -66,10 +66,10 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         for_command: true,
         wait: args.wait.unwrap_or(if args.no_wait { Wait::NO } else { Wait::FOREVER }),
         boot: !args.no_boot,
-        ..args.request.into_request(&broker)?
+        ..args.request.into_request(broker)?
     })?;
-    let status = execute(&args.command, &handover, is_list, &broker);
-    release(&handover, &broker);
+    let status = execute(&args.command, &handover, is_list, broker);
+    release(&handover, broker);
     Ok(match status? {
         Ok(status) => exit_like(status),
         Err(cause) => cannot_run(program, &cause, context),

@@ -7,7 +7,7 @@ use rusqlite::{Row, params};
 use super::Tx;
 use super::columns::{Json, Millis};
 use crate::error::{Code, Result};
-use crate::model::{Awake, Claim, ClaimId, Ending, Now};
+use crate::model::{Awake, Claim, ClaimId, Ending, Now, Process};
 
 macro_rules! columns {
     () => {
@@ -89,12 +89,16 @@ impl Tx<'_> {
         }
     }
 
-    /// Saves a live claim's processes and deadline, and tells whether it was live.
-    pub fn update_claim(&self, claim: &Claim) -> Result<bool> {
-        let sql = "UPDATE claims SET holder = ?2, maker = ?3, deadline = ?4, expires_at = ?5, renewed_at = ?6
-                   WHERE id = ?1 AND ended_at IS NULL";
-        let Claim { id, holder, maker, deadline, expires_at, renewed_at, .. } = claim;
-        Ok(self.execute(sql, params![id, holder, maker, deadline, expires_at, renewed_at])? == 1)
+    /// Frees a claim from its maker, and gives it any new `holder`. Tells whether it was live.
+    pub fn confirm_claim(&self, id: &ClaimId, holder: Option<Process>) -> Result<bool> {
+        let sql = "UPDATE claims SET maker = NULL, holder = coalesce(?2, holder) WHERE id = ?1 AND ended_at IS NULL";
+        Ok(self.execute(sql, params![id, holder])? == 1)
+    }
+
+    /// Saves a live claim's deadline.
+    pub fn save_deadline(&self, claim: &Claim) -> Result<()> {
+        let sql = "UPDATE claims SET deadline = ?2, expires_at = ?3, renewed_at = ?4 WHERE id = ?1 AND ended_at IS NULL";
+        self.execute(sql, params![claim.id, claim.deadline, claim.expires_at, claim.renewed_at]).map(drop)
     }
 
     /// Tells whether the claim was live.

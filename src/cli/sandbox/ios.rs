@@ -24,7 +24,7 @@ pub struct Args {
 pub fn run(args: &Args, home: &Home, context: &Context) -> Result<()> {
     let settings = Settings { simdeck: !args.no_simdeck, ..Settings::from_env(Starter::Ios, args.port)? };
     let broker = context.interruptible_broker()?;
-    let mut keeper = Keeper::start(&broker, home, &settings, &Terminal::default())?;
+    let mut keeper = Keeper::start(broker, home, &settings, &Terminal::default())?;
     context.out.show(&keeper.sandbox.listing, describe)?;
     match keeper.tend(|| false) {
         // A signal is how it is meant to be stopped.

@@ -70,7 +70,7 @@ fn on_ios(snippet: Snippet, port: Option<u16>, home: &Home, context: &Context) -
     // Nobody else needs to find this one, so it leaves the default port free.
     let settings = Settings { port: settings.port.or(Some(0)), ..settings };
     let broker = context.interruptible_broker()?;
-    let mut keeper = Keeper::start(&broker, home, &settings, &Terminal::default())?;
+    let mut keeper = Keeper::start(broker, home, &settings, &Terminal::default())?;
     let port = keeper.sandbox.listing.port;
     let call = std::thread::spawn(move || client::run(port, &snippet));
     keeper.tend(|| call.is_finished())?;
