@@ -85,7 +85,7 @@ fn reason(Trespass { target, theirs, own }: &Trespass) -> String {
     let way_out = match (&own[..], theirs.first()) {
         ([], Some(ClaimView { class, .. })) => format!(
             "Claim one of your own with the claim_simulator tool, or wrap the command in \
-             `simbroker run --class {class} -- COMMAND`, where {{udid}} and {{serial}} stand for the device"
+             `simbroker run --class {class} -- COMMAND`, with {{udid}} or {{serial}} in place of the device"
         ),
         _ => format!("Name your own device by its id: {}", listed(own.iter().map(device))),
     };

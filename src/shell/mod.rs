@@ -14,17 +14,23 @@ const MAX_SCRIPT_BYTES: usize = 32 << 10;
 
 pub fn targets(command: &str) -> Vec<Target> {
     let mut targets = Vec::new();
-    let mut scripts = vec![command.to_owned()];
+    let mut scripts = vec![(command.to_owned(), Setting::default())];
     let mut allowance = MAX_SCRIPT_BYTES;
-    while let Some(script) = scripts.pop() {
+    while let Some((script, setting)) = scripts.pop() {
         if script.len() > allowance || !tools::NAMES.iter().any(|tool| script.contains(tool)) {
             continue;
         }
         allowance -= script.len();
-        for call in script::calls(&script) {
+        for call in script::calls(&script, &setting) {
             match wrappers::unwrap(call) {
-                Unwrapped::Script(inner) => scripts.push(inner),
-                Unwrapped::Call(call) => targets.extend(tools::targets(&call)),
+                Unwrapped::Script(inner, setting) => scripts.push((inner, setting)),
+                Unwrapped::Call(call) => {
+                    let is_sweeping =
+                        |target: &Target| matches!(target, Target::AllSimulators | Target::BootedSimulator);
+                    let named = tools::targets(&call).into_iter();
+                    targets
+                        .extend(named.filter(|target| !call.setting.claims_by_name || is_sweeping(target)));
+                }
             }
         }
     }
@@ -33,11 +39,18 @@ pub fn targets(command: &str) -> Vec<Target> {
 }
 
 /// One program, as the shell would start it.
-#[derive(Default)]
 struct Call {
     /// The program and its arguments, with quotes removed.
     words: Vec<String>,
+    setting: Setting,
+}
+
+/// What a program has from those that started it.
+#[derive(Clone, Default)]
+struct Setting {
     android_serial: Option<String>,
+    /// It is under a `simbroker run` that names a device, which will be its own by the time it starts.
+    claims_by_name: bool,
 }
 
 impl Call {
@@ -51,9 +64,9 @@ impl Call {
     }
 
     /// Takes in a `NAME=value` from before the program.
-    fn take_setting(&mut self, setting: &str) {
-        if let Some(serial) = setting.strip_prefix("ANDROID_SERIAL=") {
-            self.android_serial = Some(serial.to_owned());
+    fn assign(&mut self, assignment: &str) {
+        if let Some(serial) = assignment.strip_prefix("ANDROID_SERIAL=") {
+            self.setting.android_serial = Some(serial.to_owned());
         }
     }
 }

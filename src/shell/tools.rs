@@ -8,9 +8,10 @@ pub const NAMES: [&str; 4] = ["simctl", "xcodebuild", "adb", "emulator"];
 pub fn targets(call: &Call) -> Vec<Target> {
     let arguments = call.arguments();
     match call.program() {
+        _ if arguments.last().is_some_and(|last| last == "--help") => Vec::new(),
         "simctl" => simctl(arguments),
         "xcodebuild" => xcodebuild(arguments),
-        "adb" => Vec::from_iter(adb(arguments, call.android_serial.as_deref())),
+        "adb" => Vec::from_iter(adb(arguments, call.setting.android_serial.as_deref())),
         "emulator" => Vec::from_iter(emulator(arguments)),
         _ => Vec::new(),
     }
@@ -20,7 +21,9 @@ pub fn targets(call: &Call) -> Vec<Target> {
 fn simctl(arguments: &[String]) -> Vec<Target> {
     let Some((verb, rest)) = arguments.split_first() else { return Vec::new() };
     let (_, operands) = split_options(rest, &["-a", "--arch"]);
+    let after_device = operands.get(1..).unwrap_or_default().join(" ");
     let devices = match verb.as_str() {
+        "io" | "location" | "spawn" if is_query(&after_device) => 0,
         "shutdown" | "erase" | "delete" | "pair" | "pbsync" => operands.len(),
         "addmedia" | "boot" | "icloud_sync" | "install" | "install_app_data" | "io" | "keychain"
         | "launch" | "location" | "logverbose" | "notify_post" | "openurl" | "pbcopy" | "privacy"
@@ -37,6 +40,32 @@ fn simctl(arguments: &[String]) -> Vec<Target> {
         id_or_name => Target::Simulator(DeviceId::trusted(id_or_name)),
     };
     operands.iter().take(devices).map(target).collect()
+}
+
+/// Whether what is asked of a device, or run in it, only looks.
+fn is_query(request: &str) -> bool {
+    const QUERIES: &[&str] = &[
+        "cat",
+        "defaults read",
+        "df",
+        "enumerate",
+        "getprop",
+        "list",
+        "log show",
+        "log stream",
+        "ls",
+        "pidof",
+        "pm list",
+        "pm path",
+        "ps",
+        "settings get",
+    ];
+    let starts_with = |query: &&str| {
+        request.strip_prefix(query).is_some_and(|rest| rest.is_empty() || rest.starts_with(' '))
+    };
+    // With more than a service's name, dumpsys can change things.
+    let is_dump = starts_with(&"dumpsys") && request.split(' ').count() <= 2;
+    (is_dump || QUERIES.iter().any(starts_with)) && !request.contains([';', '&', '>'])
 }
 
 /// A build only reads its destination's platform and architecture.
@@ -63,7 +92,7 @@ fn adb(arguments: &[String], android_serial: Option<&str>) -> Option<Target> {
     let (options, command) = split_options(arguments, &["-s", "-t", "-H", "-P", "-L"]);
     let mut command = command.iter().map(String::as_str).skip_while(|word| word.starts_with("wait-for-"));
     let drives = match command.next()? {
-        "shell" | "exec-out" => !command.next().is_some_and(|program| program.starts_with("getprop")),
+        "shell" | "exec-out" => !is_query(&command.collect::<Vec<_>>().join(" ")),
         "logcat" => command.any(|option| option == "-c" || option == "--clear"),
         "forward" | "reverse" => command.next() != Some("--list"),
         "emu"

@@ -1,13 +1,11 @@
 //! Seeing through the programs that only start another.
-//!
-//! `simbroker run` is not one of them: its command drives the device that it has claimed.
 
-use super::{Call, has_any, split_options};
+use super::{Call, Setting, has_any, split_options};
 
 pub enum Unwrapped {
     Call(Call),
     /// The text given to `sh -c` or `eval`.
-    Script(String),
+    Script(String, Setting),
 }
 
 /// More than anybody stacks.
@@ -16,13 +14,19 @@ const MAX_WRAPPERS: usize = 16;
 pub fn unwrap(mut call: Call) -> Unwrapped {
     for _ in 0..MAX_WRAPPERS {
         if let Some(script) = script_of(&call) {
-            return Unwrapped::Script(script);
+            return Unwrapped::Script(script, call.setting);
         }
         let Some(wrapped) = wrapped_by(&call) else { break };
-        let (settings, words) =
+        let (assignments, words) =
             wrapped.split_at(wrapped.iter().take_while(|word| word.contains('=')).count());
-        let mut inner = Call { words: words.to_vec(), android_serial: call.android_serial.clone() };
-        settings.iter().for_each(|setting| inner.take_setting(setting));
+        let mut inner = Call { words: words.to_vec(), setting: call.setting.clone() };
+        if call.program() == "simbroker" {
+            let options = &call.words[..call.words.len() - wrapped.len()];
+            let names_device = |word: &String| word.starts_with("--device") || word.contains(",device=");
+            inner.setting =
+                Setting { android_serial: None, claims_by_name: options.iter().any(names_device) };
+        }
+        assignments.iter().for_each(|assignment| inner.assign(assignment));
         call = inner;
     }
     Unwrapped::Call(call)
@@ -57,6 +61,9 @@ fn wrapped_by(call: &Call) -> Option<&[String]> {
         "env" => after_options(&["-u", "-C", "-P"], &[]),
         "exec" => after_options(&["-a"], &[]),
         "nice" => after_options(&["-n"], &[]),
+        "simbroker" if has_any(call.arguments(), &["run"]) => {
+            call.arguments().splitn(2, |word| word == "--").nth(1)
+        }
         "stdbuf" => after_options(&["-i", "-o", "-e"], &[]),
         "sudo" => after_options(&["-u", "-g", "-p", "-C", "-D"], &["-l"]),
         "timeout" | "gtimeout" => after_options(&["-k", "-s", "--kill-after", "--signal"], &[])?.get(1..),

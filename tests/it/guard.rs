@@ -95,7 +95,14 @@ fn a_device_is_found_wherever_the_shell_would_run_the_tool() {
     let (mac, _) = mac_with_a_taken_simulator();
     Agent::on(&mac).assert_denied(&[
         "/usr/bin/xcrun --sdk iphonesimulator simctl launch --console-pty Taken com.example.app",
-        "xcrun simctl spawn --arch arm64 'Taken' log stream",
+        "xcrun simctl spawn --arch arm64 'Taken' defaults write a b c",
+        "simbroker run -- xcrun simctl shutdown all",
+        "simbroker run --device Spare -- xcrun simctl erase all",
+        "timeout 60 simbroker run -- sh -c 'xcrun simctl boot Taken'",
+        "SIM=Taken; for n in 1 2; do xcrun simctl launch $SIM app; done",
+        "for sim in Spare Taken; do xcrun simctl erase $sim; done",
+        "xcrun simctl shutdown 2>/dev/null Taken",
+        "make && xcrun simctl 2>&1 boot Taken",
         "xcrun simctl shutdown Spare Ta\"ken\"",
         "xcrun simctl \\\n  install Taken App.app >log 2>&1",
         "xcrun simctl bootstatus Taken -b",
@@ -138,7 +145,13 @@ fn looking_mentioning_and_doubt_all_pass() {
         "cat >boot.sh <<'EOF'\nxcrun simctl boot Taken\n$(xcrun simctl erase all)\nEOF",
         "ssh mini xcrun simctl boot Taken",
         "simbroker run --device Taken -- xcrun simctl boot Taken",
-        "timeout 60 simbroker run -- sh -c 'xcrun simctl boot Taken'",
+        "simbroker run --need ios,device=Taken -- sh -c 'xcrun simctl boot Taken'",
+        "simbroker run -- xcrun simctl erase {udid}",
+        "xcrun simctl spawn Taken log stream",
+        "xcrun simctl location Taken list",
+        "xcrun simctl erase all --help",
+        "SIM=Taken; for SIM in $(pick); do xcrun simctl boot $SIM; done",
+        "xcrun simctl boot Spare >Taken",
         "xcrun simctl boot $UDID",
         "xcrun simctl boot \"Taken$SUFFIX\"",
         "SIM=Taken; SIM=$(pick); xcrun simctl boot $SIM",
@@ -296,4 +309,21 @@ fn bad_input_and_bad_arguments_never_block_a_command() {
         &format!("{BOOT_TAKEN} # {}", "x".repeat(2 << 20)),
     ]);
     assert_has(&mac.run("guard --help").ok(), &["PreToolUse"]);
+}
+
+#[test]
+fn an_exported_serial_reaches_inner_shells_and_adb_queries_pass() {
+    let mac = Mac::with_phones(1);
+    mac.claim("--class phone");
+    let agent = Agent::on(&mac);
+    agent.assert_denied(&[
+        "export ANDROID_SERIAL=p1; bash -c 'adb install x'",
+        "adb -s p1 shell 'ls; reboot'",
+        "adb -s p1 shell dumpsys battery unplug",
+    ]);
+    agent.assert_passed(&[
+        "adb -s p1 shell pm list packages",
+        "adb -s p1 shell dumpsys battery",
+        "export ANDROID_SERIAL=p1; simbroker run --class android -- adb install x",
+    ]);
 }
