@@ -6,6 +6,7 @@ use std::{fs, io};
 use clap::CommandFactory;
 use clap_complete::Shell;
 use clap_mangen::Man;
+use clap_mangen::roff::{Roff, roman};
 use serde_json::json;
 
 use super::output::Page;
@@ -49,7 +50,15 @@ pub fn man(ManArgs { folder }: &ManArgs, context: &Context) -> Result<()> {
 fn write_pages(command: &clap::Command, folder: &Path) -> io::Result<()> {
     let source = concat!("simbroker ", env!("CARGO_PKG_VERSION"));
     // An empty date would be left out, and the source be read in its place.
-    Man::new(command.clone()).date(" ").source(source).generate_to(folder)?;
+    let page = Man::new(command.clone().after_help(None)).date(" ").source(source);
+    let mut file = fs::File::create(folder.join(page.get_filename()))?;
+    page.render(&mut file)?;
+    // The library would fill these lines, and run the examples together.
+    if let Some(notes) = command.get_after_help() {
+        let mut section = Roff::new();
+        section.control("SH", ["NOTES"]).control("nf", []).text([roman(notes.to_string())]).control("fi", []);
+        section.to_writer(&mut file)?;
+    }
     let mut shown = command.get_subcommands().filter(|inner| !inner.is_hide_set());
     shown.try_for_each(|inner| write_pages(inner, folder))
 }

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use anstyle::{AnsiColor, Style};
 use anyhow::Context;
 use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
 
 use super::terminal;
 use crate::error::{Code, Error, Result};
@@ -137,11 +138,13 @@ pub fn cell(value: Option<impl Display>) -> String {
     value.map_or_else(String::new, |value| value.to_string())
 }
 
-/// The last `width` characters, since labels are often paths.
+/// The last `width` columns, since labels are often paths.
 pub fn tail(text: impl Display, width: usize) -> String {
     let text = text.to_string();
-    match text.chars().count().checked_sub(width) {
-        Some(excess @ 1..) => std::iter::once('…').chain(text.chars().skip(excess + 1)).collect(),
-        _ => text,
+    if text.width() <= width {
+        return text;
     }
+    let fitting =
+        text.char_indices().rev().map(|(at, _)| &text[at..]).take_while(|rest| rest.width() < width);
+    format!("…{}", fitting.last().unwrap_or_default())
 }

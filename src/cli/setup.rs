@@ -11,7 +11,7 @@ use super::terminal::Terminal;
 use crate::broker::Audience;
 use crate::error::{Code, Result};
 use crate::home::Home;
-use crate::host::find_on_path;
+use crate::host::{find_on_path, user_home};
 use crate::model::{counted, listed};
 use crate::setup::{self, Change, Client, SERVER};
 
@@ -50,7 +50,19 @@ struct ChangeView<'a> {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let clients = chosen(args.clients)?;
-    let changes = setup::plan(&clients, &Home::locate()?)?;
+    let home = Home::locate()?;
+    let changes = setup::plan(&clients, &home)?;
+    if !changes.is_empty()
+        && let Some(folder) = setup::pinned_state(&home)?
+    {
+        Terminal::default().warn(&format!(
+            "the files will name {folder}, which is this machine's: don't commit those lines"
+        ));
+    }
+    if user_home().is_some_and(|home| std::env::current_dir().is_ok_and(|folder| folder == home)) {
+        Terminal::default()
+            .warn("this is your home folder, not a project: settings here count for every project");
+    }
     if find_on_path(SERVER).is_none() {
         Terminal::default().warn("simbroker is not on the PATH, where the agents will look for it");
     }

@@ -73,7 +73,9 @@ impl Client {
     }
 
     fn rules_file(self) -> &'static str {
-        let imports_agents_md = |file: TextFile| file.text().lines().any(|line| line.trim() == "@AGENTS.md");
+        let imports_agents_md = |file: TextFile| {
+            file.text().lines().any(|line| matches!(line.trim(), "@AGENTS.md" | "@./AGENTS.md"))
+        };
         match self {
             Self::Claude if !TextFile::read(Path::new("CLAUDE.md")).is_ok_and(imports_agents_md) => {
                 "CLAUDE.md"
@@ -87,6 +89,11 @@ impl Client {
 pub struct Registered {
     pub text: String,
     pub is_new: bool,
+}
+
+/// Such a server has the state folder of another machine.
+pub fn is_remote(command: Option<&str>) -> bool {
+    command.is_some_and(|command| Path::new(command).ends_with("ssh"))
 }
 
 /// Takes a config and the state folder to pin.

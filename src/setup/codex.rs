@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow};
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, TomlError, value};
 
-use super::client::Registered;
+use super::client::{Registered, is_remote};
 use super::{SERVER, STATE_VARIABLE};
 
 /// An entry that is there keeps its command, which may be a path or `ssh`.
@@ -17,10 +17,18 @@ pub fn with_server(text: &str, pinned_state: Option<&str>) -> Result<Registered>
         server["command"] = value(SERVER);
         server["args"] = value(Array::from_iter(["mcp"]));
     }
-    if let Some(folder) = pinned_state {
-        let pinned = &mut table(server, "env")?[STATE_VARIABLE];
-        if pinned.as_str() != Some(folder) {
-            *pinned = value(folder);
+    match pinned_state {
+        _ if is_remote(server.get("command").and_then(Item::as_str)) => {}
+        Some(folder) => {
+            let pinned = &mut table(server, "env")?[STATE_VARIABLE];
+            if pinned.as_str() != Some(folder) {
+                *pinned = value(folder);
+            }
+        }
+        None => {
+            let variables =
+                server.as_table_like_mut().and_then(|server| server.get_mut("env")?.as_table_like_mut());
+            variables.map(|variables| variables.remove(STATE_VARIABLE));
         }
     }
     // The library tidies a little, such as a missing last line end, which is no reason to write.

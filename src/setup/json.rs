@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use jsonc_parser::cst::{CstArray, CstNode, CstObject, CstObjectProp, CstRootNode};
 use jsonc_parser::{ParseOptions, json};
 
-use super::client::Registered;
+use super::client::{Registered, is_remote};
 use super::{SERVER, STATE_VARIABLE};
 
 /// Not `run`, which would approve any command at all, nor `revoke`, nor the sandbox.
@@ -28,7 +28,9 @@ pub fn with_server(text: &str, pinned_state: Option<&str>) -> Result<Registered>
         if is_new {
             servers.append(SERVER, json!({ "type": "stdio", "command": SERVER, "args": ["mcp"] }));
         }
-        pin(&object(&servers, SERVER)?, pinned_state)
+        let server = object(&servers, SERVER)?;
+        let command = server.get("command").and_then(|command| string(&command.value()?));
+        if is_remote(command.as_deref()) { Ok(()) } else { pin(&server, pinned_state) }
     })?;
     Ok(Registered { text, is_new })
 }
@@ -63,7 +65,15 @@ fn runs_guard(matcher: &CstNode) -> bool {
 }
 
 fn pin(owner: &CstObject, state: Option<&str>) -> Result<()> {
-    let Some(folder) = state else { return Ok(()) };
+    let Some(folder) = state else {
+        // A pin from before would have the agents keep books of their own.
+        owner
+            .object_value("env")
+            .and_then(|variables| variables.get(STATE_VARIABLE))
+            .into_iter()
+            .for_each(CstObjectProp::remove);
+        return Ok(());
+    };
     let variables = object(owner, "env")?;
     match property(&variables, STATE_VARIABLE)? {
         Some(pinned) if pinned.value().as_ref().and_then(string).as_deref() == Some(folder) => {}

@@ -46,8 +46,9 @@ pub fn plan(clients: &[Client], home: &Home) -> Result<Vec<Change>> {
 }
 
 /// A client may start with none of the shell's variables, and must still find the same database.
-fn pinned_state(home: &Home) -> Result<Option<String>> {
-    if Home::default_folder().is_some_and(|default| default == home.folder()) {
+pub fn pinned_state(home: &Home) -> Result<Option<String>> {
+    let real = |folder: &Path| folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
+    if Home::default_folder().is_some_and(|default| real(&default) == real(home.folder())) {
         return Ok(None);
     }
     let unwritable = || {

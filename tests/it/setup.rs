@@ -198,6 +198,19 @@ fn another_state_folder_is_pinned_and_an_entry_keeps_its_command() {
         assert_eq!(codex["mcp_servers"]["simbroker"]["env"]["SIMBROKER_HOME"].as_str(), Some(folder));
         assert_eq!(codex["mcp_servers"]["docs"]["url"].as_str(), Some("x"));
     }
+
+    let mut unpinning = project.command(&format!("--json --yes {EVERY_CLIENT}"));
+    assert_eq!(changed_by(&mut unpinning).len(), 4);
+    for file in [".mcp.json", ".cursor/mcp.json", SETTINGS, CODEX_CONFIG] {
+        assert!(!project.read(file).contains("SIMBROKER_HOME"), "{file}");
+    }
+
+    let remote = r#"{"mcpServers": {"simbroker": {"command": "ssh"}}}"#;
+    project.write(".mcp.json", remote);
+    let ran =
+        Running::start(project.command("--yes --client claude").env("SIMBROKER_HOME", "/state")).finish();
+    assert_has(&ran.stderr, &["don't commit"]);
+    assert_eq!(project.read(".mcp.json"), remote);
 }
 
 #[test]

@@ -129,3 +129,13 @@ fn off_a_terminal_it_points_to_list() {
     let ran = mac.run("watch");
     assert_eq!((ran.status, ran.stdout.as_str()), (2, ""));
 }
+
+#[test]
+fn a_long_name_keeps_its_version_and_a_wide_label_its_end() {
+    let mac = Mac::new();
+    for runtime in ["iOS-18-2", "iOS-26-0"] {
+        mac.add_simulator("iPad Pro 11-inch (M4)", runtime);
+    }
+    mac.claim("--os 18 --label 日本語のとても長いプロジェクト名の終わり");
+    watch(&mac).line_with(&["(M4) 18.2", "終わり"]);
+}

@@ -133,7 +133,8 @@ impl Grid {
     fn held(&self, claim: &ClaimView, snapshot: &Snapshot) -> Row<'static> {
         // A claim may outlive its device.
         let device = snapshot.overview.devices.iter().find(|device| device.id == claim.udid);
-        let name = device.map_or_else(|| printable(&claim.device).into(), |device| name(device, snapshot));
+        let name = device
+            .map_or_else(|| printable(&claim.device).into(), |device| name(device, snapshot, self.name));
         let left = if claim.overdue { "overdue".red() } else { brief(claim.left).into() };
         let timeline = timeline::of(&claim.udid, snapshot, self.timeline.into());
         Row::new([name, self.label(&claim.label), left.into(), timeline])
@@ -148,7 +149,7 @@ impl Grid {
             None => "-".to_owned(),
         };
         let timeline = timeline::of(&device.id, snapshot, self.timeline.into());
-        Row::new([name(device, snapshot), status.dim().into(), Line::default(), timeline])
+        Row::new([name(device, snapshot, self.name), status.dim().into(), Line::default(), timeline])
     }
 
     fn queue(&self, waiters: &[WaiterView]) -> Vec<Row<'static>> {
@@ -178,12 +179,14 @@ fn heading(title: &str, summary: String) -> Row<'static> {
 }
 
 /// With its version, where several runtimes have a device of that name.
-fn name(device: &DeviceView, snapshot: &Snapshot) -> Line<'static> {
+fn name(device: &DeviceView, snapshot: &Snapshot, width: u16) -> Line<'static> {
     let lamp = if is_running(device) { "● ".green() } else { "○ ".dim() };
     let has_namesake =
         snapshot.overview.devices.iter().any(|other| other.name == device.name && other.id != device.id);
-    let version = cell(device.version.filter(|_| has_namesake));
-    Line::from_iter([lamp, printable(&device.name).into(), format!(" {version}").dim()])
+    let version = cell(device.version.filter(|_| has_namesake).map(|version| format!(" {version}")));
+    // Models differ at the end of their names.
+    let room = usize::from(width).saturating_sub(lamp.width() + version.len());
+    Line::from_iter([lamp, tail(printable(&device.name), room).into(), version.dim()])
 }
 
 fn is_running(device: &DeviceView) -> bool {
