@@ -1,8 +1,10 @@
 //! Fetching something once, however many processes want it at the same time.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
+
+use tempfile::TempDir;
 
 use super::cache_folder;
 use crate::error::{Code, Result};
@@ -32,9 +34,30 @@ pub fn once(
             Code::Busy.because(format!("another simbroker is still fetching {name}")).hint("try again later")
         })?;
     if !entry.is_dir() {
-        let draft =
-            tempfile::tempdir_in(&cache).map_err(|cause| home::failure("write in", &cache, &cause))?;
+        let draft = draft_of(&entry).map_err(|cause| home::failure("write in", &cache, &cause))?;
         fs::rename(fetch(draft.path())?, &entry).map_err(|cause| home::failure("create", &entry, &cause))?;
     }
     Ok(entry)
+}
+
+/// An empty folder beside `entry`, whose lock the caller holds. Those that killed processes left go first.
+pub fn draft_of(entry: &Path) -> io::Result<TempDir> {
+    let drafts = entry.with_added_extension("drafts");
+    let _ = fs::remove_dir_all(&drafts);
+    fs::create_dir_all(&drafts)?;
+    // A new name, since the npm of a killed process may still be writing to the old one.
+    tempfile::tempdir_in(drafts)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_draft_that_was_left_behind_goes_with_the_next() {
+        let cache = TempDir::new().unwrap();
+        let [left, others] = ["a", "b"].map(|name| draft_of(&cache.path().join(name)).unwrap().keep());
+        let next = draft_of(&cache.path().join("a")).unwrap();
+        assert_eq!([left.exists(), others.exists(), next.path().exists()], [false, true, true]);
+    }
 }

@@ -15,6 +15,7 @@ use super::{
     package::{Package, Pin, declaration_files, sha256_hex},
     table::Table,
 };
+use crate::sandbox::download::draft_of;
 
 impl Index {
     /// The cached index of `package`. It is built first if it is absent, stale or unreadable.
@@ -77,7 +78,7 @@ impl<'a> Slot<'a> {
         let declarations = match &self.package.folder {
             Some(folder) => Declarations::read(&declaration_files(folder)?)?,
             None => {
-                let download = tempfile::tempdir_in(self.cache)?;
+                let download = draft_of(&self.path)?;
                 Pin::of(self.package.sdk).fetch(download.path(), &|| Ok(()))?;
                 Declarations::read(&declaration_files(download.path())?)?
             }

@@ -12,6 +12,8 @@ const PROBE_NAMES: &[&str] = &[
     "NSFoundationVersionNumber",
     "NSProtocolFromString",
     "conformsToProtocol",
+    "global",
+    "globalThis",
     "hasOwn",
     "hasOwnProperty",
     "instancesRespondToSelector",

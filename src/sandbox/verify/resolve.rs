@@ -217,8 +217,10 @@ impl<'a> Resolver<'a> {
             return Ok(None);
         }
         let name = full_name.strip_prefix('k').unwrap_or(full_name);
-        for (cut, _) in name.char_indices().skip(2).filter(|(_, c)| !c.is_lowercase()) {
-            let (start, case) = name.split_at(cut);
+        let cuts = name.char_indices().skip(2).filter(|(_, c)| !c.is_lowercase());
+        // A plain C enum's cases are declared whole.
+        let whole = (within.is_none() && name != full_name).then_some(("", full_name));
+        for (start, case) in cuts.map(|(cut, _)| name.split_at(cut)).chain(whole) {
             for owner in self.index.owners(Side::Static, case)? {
                 let fits = match within {
                     Some(shape) => shape.name == owner && start.chars().take(2).eq(owner.chars().take(2)),

@@ -15,9 +15,9 @@ const JS_GLOBALS: &str = "AbortController AbortSignal AggregateError Array Array
     undefined unescape";
 
 const BRIDGE_GLOBALS: &str =
-    "CGPointMake CGRectMake CGSizeMake NSMakeRange NativeClass UIEdgeInsetsMake interop";
+    "CGPointMake CGRectMake CGSizeMake NSMakeRange NativeClass ObjCClass UIEdgeInsetsMake interop";
 
-const IOS_GLOBALS: &str = "ObjC ObjCClass ObjCMethod ObjCParam Worker XMLHttpRequest alert \
+const IOS_GLOBALS: &str = "ObjC ObjCMethod ObjCParam Worker XMLHttpRequest alert \
     cancelAnimationFrame confirm gc prompt requestAnimationFrame require";
 
 const MACOS_GLOBALS: &str = "Buffer NSMakePoint NSMakeRect NSMakeSize NativeObject clearImmediate navigator objc \

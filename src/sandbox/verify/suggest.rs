@@ -17,19 +17,30 @@ pub fn global(index: &Index, name: &str) -> Result<Option<String>> {
     Ok(respelling(name, &candidates).cloned())
 }
 
-pub fn member(name: &str, candidates: &[String]) -> Option<String> {
+pub fn member(name: &str, is_called: bool, candidates: &[String]) -> Option<String> {
     let wanted = name.to_lowercase();
     let accessed = ["set", "get", "is"].iter().find_map(|verb| wanted.strip_prefix(verb));
     let property =
         || candidates.iter().find(|known| accessed.is_some_and(|name| known.eq_ignore_ascii_case(name)));
-    // A selector with too few or too many of its parts, or an enum case cut at another place.
+    // `presentViewController` lacks its later parts, and is no slip for `presentedViewController`.
+    let whole_selector = || {
+        let goes_on = |known: &&String| {
+            known.strip_prefix(name).is_some_and(|rest| rest.starts_with(char::is_uppercase))
+        };
+        candidates.iter().filter(|known| is_called && goes_on(known)).min_by_key(|known| known.len())
+    };
+    // A name with too few or too many of its parts, or an enum case cut at another place.
     let longer_or_shorter = || {
         let related = candidates.iter().filter(|known| {
-            known.len().min(name.len()) >= 4 && (known.starts_with(name) || name.starts_with(known.as_str()))
+            known.len().min(name.len()) >= 3 && (known.starts_with(name) || name.starts_with(known.as_str()))
         });
         related.min_by_key(|known| (known.len() < name.len(), known.len().abs_diff(name.len())))
     };
-    property().or_else(|| respelling(name, candidates)).or_else(longer_or_shorter).cloned()
+    property()
+        .or_else(whole_selector)
+        .or_else(|| respelling(name, candidates))
+        .or_else(longer_or_shorter)
+        .cloned()
 }
 
 fn respelling<'c>(name: &str, candidates: &'c [String]) -> Option<&'c String> {

@@ -69,7 +69,9 @@ fn finding(doubt: &Doubt, survey: &Survey, snippet: &Snippet, index: &Index) -> 
     let symbol = doubt.owner.as_ref().map_or(name.to_owned(), |owner| format!("{owner}.{name}"));
     let suggestion = match &doubt.problem {
         Problem::MissingGlobal => suggest::global(index, name)?,
-        Problem::MissingMember(shape, side) => suggest::member(name, &index.member_names(shape, *side)?),
+        Problem::MissingMember(shape, side) => {
+            suggest::member(name, doubt.access == Access::Call, &index.member_names(shape, *side)?)
+        }
         Problem::FullEnumName(case) => Some(case.clone()),
         _ => None,
     };

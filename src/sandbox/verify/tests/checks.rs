@@ -28,6 +28,8 @@ fn types_are_followed_to_a_miss() {
         ("new UILabel().setText('a')", "error UILabel.setText >text"),
         ("(await UIMainView()).gauge.levle", "error UIGauge.levle >level"),
         ("const v = UIView.new(); setTimeout(() => v.nothing())", "error UIView.nothing"),
+        ("rootVC.showChild(null)", "error UIViewController.showChild >showChildAnimated"),
+        ("rootVC.showChild", "error UIViewController.showChild >shownChild"),
         ("UIView.new().text", "error UIView.text"),
         ("UIDevice.systemVersion", "error UIDevice.systemVersion"),
         ("UIBarStyle.RaisedStyle", "error UIBarStyle.RaisedStyle >Raised"),
@@ -50,6 +52,7 @@ fn an_unknown_global_is_an_error_only_when_meant_for_the_sdk() {
         ("dispatch_asnyc(null, null)", "error dispatch_asnyc >dispatch_async"),
         ("leftByAnEarlierSnippet + MY_LIMIT", "warning leftByAnEarlierSnippet, warning MY_LIMIT"),
         ("UIBarStyleRaised", "warning UIBarStyleRaised >UIBarStyle.Raised"),
+        ("kCGShadeDark", "warning kCGShadeDark >CGShade.kCGShadeDark"),
     ];
     assert_findings(&Fixture::ios(), &cases);
 }
@@ -128,6 +131,17 @@ fn guarded_code_is_not_blocked() {
         "try { UIGlass.glass(); UINothing.new() } catch {}",
         "function make() { UIGlass.glass() } try { make() } catch {}",
         "await Promise.resolve().then(() => UIGlass.glass()).catch(() => null)",
+        "await Promise.resolve().then(() => UIGlass.glass()).then(null, () => null)",
+        "await Promise.allSettled([(async () => UIGlass.glass())()])",
+        "const attempt = f => { try { return f() } catch {} }; attempt(() => UIGlass.glass())",
+        "for (const test of [() => UIGlass.glass()]) try { test() } catch {}",
+        "for (const test of [{ run() { UIGlass.glass() } }]) try { test.run() } catch {}",
+        "const sheen = rootVC.view.sheen; return sheen === undefined ? 0 : sheen",
+        "const shimmer = rootVC.view.shimmer; return typeof shimmer",
+        "let sheen; sheen = (rootVC.view.sheen); if (sheen) return sheen",
+        "return Boolean(rootVC.view.sheen)",
+        "if (Object.keys(globalThis).includes('UIGlass')) UIGlass.glass()",
+        "for (let n = 0; rootVC.view.sheen && n < 2; n++) rootVC.view.shimmer()",
     ]);
 }
 
@@ -151,8 +165,16 @@ fn a_guard_covers_only_what_depends_on_it() {
         "try { return 1 } catch {}",
         "try {} catch {} finally {} const out = {}; out[1] = 2;",
         "function f() { if (typeof UIGlass === 'undefined') return }",
+        "for (let n = 0; n < 2; n++)",
     ] {
         assert!(!fixture.verify(&format!("{start} rootVC.nothing()")).ok, "{start}");
+    }
+    for code in [
+        "const sheen = rootVC.view.sheen; return sheen + 1",
+        "const width = rootVC.nothing.width; if (width) return",
+        "const v = rootVC.view; try { v.addSubview(v) } catch {} setTimeout(() => v.nothing())",
+    ] {
+        assert!(!fixture.verify(code).ok, "{code}");
     }
 }
 

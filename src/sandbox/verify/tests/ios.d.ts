@@ -39,7 +39,11 @@ declare class UILabel extends UIView implements UITextual {
   hidden: boolean;
 }
 interface UIGauge extends NSObjectProtocol { level: number; }
-declare class UIViewController extends NSObject { view: UIView; }
+declare class UIViewController extends NSObject {
+  view: UIView;
+  readonly shownChild: UIViewController;
+  showChildAnimated(child: UIViewController, animated: boolean): void;
+}
 declare class UIDevice extends NSObject {
   static readonly currentDevice: UIDevice;
   readonly systemVersion: string;
@@ -48,5 +52,6 @@ declare class UIDevice extends NSObject {
 declare class UIGlass extends NSObject { static glass(): UIGlass; }
 declare class UIOrphan extends UIUndeclared {}
 declare const enum UIBarStyle { Plain = 0, Raised = 1 }
+declare const enum CGShade { kCGShadeDark = 0 }
 declare function UIMainView(): UIView;
 declare function dispatch_async(queue: any, block: () => void): void;

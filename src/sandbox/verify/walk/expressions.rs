@@ -37,7 +37,7 @@ impl<'a> Walker<'a> {
             Expression::UnaryExpression(unary) => match unary.operator {
                 UnaryOperator::Typeof => {
                     self.guards.probes += 1;
-                    self.branch(true, |walker| walker.visit_expression(&unary.argument));
+                    self.branch(true, |walker| drop(walker.evaluate(&unary.argument, Access::Probe)));
                 }
                 UnaryOperator::LogicalNot | UnaryOperator::Delete => drop(self.condition(&unary.argument)),
                 _ => self.visit_expression(&unary.argument),
@@ -65,7 +65,7 @@ impl<'a> Walker<'a> {
     pub(super) fn identifier(&mut self, id: &IdentifierReference<'a>, access: Access) -> Value {
         self.guards.probes += usize::from(access == Access::Probe);
         if let Some(symbol) = self.local(id) {
-            return self.variable(symbol);
+            return self.variable(symbol, access);
         }
         let name = id.name.as_str();
         if access == Access::Write {
@@ -83,7 +83,12 @@ impl<'a> Walker<'a> {
         self.scoping.get_reference(id.reference_id.get()?).symbol_id()
     }
 
-    fn variable(&mut self, symbol: SymbolId) -> Value {
+    fn variable(&mut self, symbol: SymbolId, access: Access) -> Value {
+        if access == Access::Probe
+            && let Some(&doubt) = self.holds_doubt.get(&symbol)
+        {
+            self.survey.doubts[doubt].guarded = true;
+        }
         let flags = self.scoping.symbol_flags(symbol);
         // A function declaration may come after its use, with a probe that has not been passed yet.
         let may_probe = flags.is_function() || self.guards.probe_results.contains(&symbol);
@@ -131,12 +136,15 @@ impl<'a> Walker<'a> {
         // `a?.b(c)` does not evaluate `c` when `a` is absent.
         let may_skip =
             call.optional || (probed && call.callee.get_member_expr().is_some_and(|m| m.optional()));
+        self.survey.functions_guarded |= self.guards.active() && self.may_be_own_code(&call.callee);
+        let argument_access =
+            if call.callee.is_specific_id("Boolean") { Access::Probe } else { Access::Read };
 
         self.branch(may_skip, |walker| {
             for (position, argument) in call.arguments.iter().enumerate() {
                 match argument.as_expression() {
                     Some(expression) => {
-                        let value = walker.evaluate(expression, Access::Read);
+                        let value = walker.evaluate(expression, argument_access);
                         if position == 0 && adds_members(call) {
                             walker.open_up(&value);
                         }
@@ -148,8 +156,9 @@ impl<'a> Walker<'a> {
         match method {
             Some("extend") => self.note_subclass_members(call.arguments.first()),
             Some("exit") => self.guards.exits += 1,
-            // The promise form of `try`.
-            Some("catch") => self.survey.functions_guarded = true,
+            // The promise forms of `try`.
+            Some("catch" | "allSettled" | "any") => self.survey.functions_guarded = true,
+            Some("then") if call.arguments.len() > 1 => self.survey.functions_guarded = true,
             Some("has") if call.callee.is_specific_member_access("Reflect", "has") => self.guards.probes += 1,
             _ => {}
         }
@@ -157,6 +166,15 @@ impl<'a> Walker<'a> {
             Value::Callable(result) => Value::clone(&result),
             _ => Value::Unknown,
         }
+    }
+
+    /// Whether it is reached through a variable that could hold any of the snippet's functions.
+    fn may_be_own_code(&self, mut callee: &Expression<'a>) -> bool {
+        while let Some(member) = callee.get_member_expr() {
+            callee = member.object();
+        }
+        let symbol = callee.get_identifier_reference().and_then(|id| self.local(id));
+        symbol.is_some_and(|symbol| matches!(self.variables.get(&symbol), None | Some(Value::Unknown)))
     }
 
     /// An instance of the new subclass can come back from the SDK under its parent's type.
@@ -212,6 +230,11 @@ impl<'a> Walker<'a> {
         }
         if self.functions_seen > functions_before {
             self.holds_function.extend(symbols);
+        }
+        if let Expression::StaticMemberExpression(read) = source.without_parentheses()
+            && self.survey.doubts.last().is_some_and(|doubt| doubt.offset == read.property.span.start)
+        {
+            self.holds_doubt.extend(symbols.iter().map(|&symbol| (symbol, self.survey.doubts.len() - 1)));
         }
         value
     }

@@ -60,6 +60,7 @@ pub fn survey<'a>(
         resolver: Resolver::new(index, target),
         variables: HashMap::new(),
         holds_function: HashSet::new(),
+        holds_doubt: HashMap::new(),
         guards: Guards::default(),
         function_depth: 0,
         top_depth: snippet.wrapping_functions,
@@ -77,6 +78,9 @@ struct Walker<'a> {
     /// The variables that are never assigned again.
     variables: HashMap<SymbolId, Value>,
     holds_function: HashSet<SymbolId>,
+    /// Variables that were given a doubtful member, each with its place in the survey. Reading a
+    /// missing member throws nothing, so testing the variable later guards it.
+    holds_doubt: HashMap<SymbolId, usize>,
     guards: Guards,
     function_depth: usize,
     top_depth: usize,

@@ -86,6 +86,14 @@ impl<'a> Visit<'a> for Walker<'a> {
                 let is_guard = self.condition(&repeat.test);
                 self.branch(is_guard, |walker| walker.visit_statement(&repeat.body));
             }
+            Statement::ForStatement(repeat) => {
+                repeat.init.iter().for_each(|init| self.visit_for_statement_init(init));
+                let is_guard = repeat.test.as_ref().is_some_and(|test| self.condition(test));
+                self.branch(is_guard, |walker| {
+                    walker.visit_statement(&repeat.body);
+                    repeat.update.iter().for_each(|update| walker.visit_expression(update));
+                });
+            }
             Statement::SwitchStatement(switch) => {
                 let is_guard = self.probes(|walker| {
                     walker.visit_expression(&switch.discriminant);
