@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Report;
-use crate::model::{DeviceId, brief, millis};
+use crate::model::{DeviceId, millis};
 
 /// A result, its logs and its error together, as JSON.
 pub const MAX_ANSWER_BYTES: usize = 4 << 20;
@@ -38,6 +38,9 @@ pub struct Ending {
     pub timed_out: bool,
     /// How long it ran.
     pub ms: i64,
+    /// What befell the host app since the last snippet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -87,7 +90,7 @@ impl Ending {
     }
 
     pub fn timeout(limit: Duration, sequel: &str) -> Self {
-        let error = format!("the snippet timed out after {}; {sequel}", brief(limit));
+        let error = format!("the snippet timed out after {}; {sequel}", humantime::format_duration(limit));
         Self { timed_out: true, ..Self::failure(error, limit) }
     }
 
@@ -112,6 +115,7 @@ impl Answer {
                 Ending { ok, result, error, stack, ms: ms.round() as i64, ..Ending::default() },
                 clip_logs(logs),
             ),
+            Err(cause) if cause.to_string().starts_with("recursion limit") => (too_deep(), Vec::new()),
             Err(cause) => (failure(format!("can't be read: {cause}")), Vec::new()),
         }
     }

@@ -10,7 +10,7 @@ use super::Simulator;
 use crate::error::Result;
 use crate::home::{self, Home};
 use crate::host::{self, Signal};
-use crate::model::{ClaimId, Fate, Note, Process};
+use crate::model::{ClaimId, DeviceId, Fate, Note, Process};
 
 /// The command that started a sandbox.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, strum::Display)]
@@ -35,11 +35,21 @@ pub struct Listing {
     pub simdeck_url: Option<String>,
 }
 
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum HostApp {
+    /// Its pid is not known yet.
+    Launching {
+        simctl: Process,
+    },
+    Running(Process),
+}
+
 #[derive(Serialize, Deserialize)]
 struct Record {
     listing: Listing,
     owner: Process,
-    host_app: Option<Process>,
+    host_app: HostApp,
 }
 
 pub struct Registry(PathBuf);
@@ -58,7 +68,7 @@ impl Registry {
     }
 
     /// Records a sandbox of this process.
-    pub(super) fn enter(&self, listing: &Listing, host_app: Option<Process>) -> Result<()> {
+    pub(super) fn enter(&self, listing: &Listing, host_app: HostApp) -> Result<()> {
         home::create_private(&self.0)?;
         let record = Record { listing: listing.clone(), owner: host::me(), host_app };
         let path = self.file(listing);
@@ -75,9 +85,19 @@ impl Registry {
 
     /// The host app of a killed sandbox polls its port for ever, and nothing in a poll says which simulator
     /// it is from. It would take the snippets of the next sandbox on that port.
-    pub(super) fn stop_orphans(&self) {
+    pub(super) fn stop_orphans(&self, terminate_on: impl Fn(&DeviceId)) {
         for record in self.records().filter(|record| host::fate(record.owner) == Fate::Gone) {
-            record.host_app.into_iter().for_each(kill);
+            match record.host_app {
+                HostApp::Running(app) => kill(app),
+                HostApp::Launching { simctl } => {
+                    kill(simctl);
+                    let udid = &record.listing.simulator.udid;
+                    // A live sandbox there has replaced it.
+                    if !self.running().iter().any(|live| live.simulator.udid == *udid) {
+                        terminate_on(udid);
+                    }
+                }
+            }
             self.remove(&record.listing);
         }
     }
@@ -96,7 +116,7 @@ impl Registry {
 
 /// An app in a simulator is an ordinary process of this user's. Unlike `simctl terminate`, a signal
 /// can't hit the host app of the device's next holder.
-pub(super) fn kill(host_app: Process) {
-    host::signal(host_app, Signal::SIGKILL);
-    host::await_exit(host_app, Duration::from_secs(2));
+pub(super) fn kill(process: Process) {
+    host::signal(process, Signal::SIGKILL);
+    host::await_exit(process, Duration::from_secs(2));
 }

@@ -34,11 +34,17 @@ impl App {
             .map(drop)
     }
 
-    /// Replaces the app's process, if it has one.
-    pub fn launch(&self, port: u16, overseer: &dyn Overseer) -> Result<Process> {
+    /// Replaces the app's process, if it has one. `admit` records simctl's before that starts.
+    pub fn launch(
+        &self,
+        port: u16,
+        overseer: &dyn Overseer,
+        admit: impl FnOnce(Process) -> anyhow::Result<()>,
+    ) -> Result<Process> {
         let (udid, port) = (self.udid.as_str(), port.to_string());
         let arguments = ["launch", "--terminate-running-process", udid, BUNDLE_ID, "--sdkrun-port", &port];
-        let said = self.simctl(&arguments, LAUNCH_LIMIT, overseer)?;
+        let output = self.simctl.command(&arguments).run_on_record(LAUNCH_LIMIT, overseer, admit);
+        let said = output.and_then(host::Output::checked).map_err(tool_failure(HINT))?;
         let pid = said
             .lines()
             .find_map(|line| line.strip_prefix(BUNDLE_ID)?.strip_prefix(':')?.trim().parse().ok());

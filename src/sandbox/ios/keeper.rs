@@ -15,7 +15,7 @@ use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::host::{self, Overseer};
 use crate::model::{Fate, Process, brief};
-use crate::sandbox::registry::{self, Listing, Registry};
+use crate::sandbox::registry::{self, HostApp, Listing, Registry};
 use crate::sandbox::{Check, Sdk};
 
 const CONNECT_LIMIT: Duration = Duration::from_mins(2);
@@ -40,7 +40,7 @@ impl<'a> Keeper<'a> {
         let listener = settings.listen()?;
         let port = listener.local_addr().context("can't tell the port")?.port();
         let registry = Registry::of(home);
-        registry.stop_orphans();
+        registry.stop_orphans(|udid| App::on(udid.clone()).iter().for_each(App::terminate));
 
         let lease = Lease::take(broker, settings.device.clone())?;
         let (simulator, os_version) = lease.describe()?;
@@ -97,8 +97,10 @@ impl<'a> Keeper<'a> {
         let Sandbox { listing, relay, app, .. } = &*self.sandbox;
         self.host_app.take().into_iter().for_each(registry::kill);
         self.lease.tick()?;
-        self.host_app = Some(app.launch(listing.port, &self.lease)?);
-        self.registry.enter(listing, self.host_app)?;
+        let admit = |simctl| Ok(self.registry.enter(listing, HostApp::Launching { simctl })?);
+        let process = app.launch(listing.port, &self.lease, admit)?;
+        self.host_app = Some(process);
+        self.registry.enter(listing, HostApp::Running(process))?;
         relay.note_launch();
         let began = Instant::now();
         while !relay.is_connected() {

@@ -31,6 +31,8 @@ struct State {
     launch: u64,
     waiting: VecDeque<Waiting>,
     running: Option<Running>,
+    /// A relaunch that no caller has been told of.
+    warning: Option<String>,
 }
 
 #[derive(Default)]
@@ -146,10 +148,11 @@ impl Relay {
         let running = self.change(|state| {
             let running = state.running.take_if(is_meant)?;
             state.phase = Phase::Connected { last_heard: Instant::now() };
-            Some(running)
+            Some((running, state.warning.take()))
         });
-        if let Some(Running { since, caller, .. }) = running {
-            let _ = caller.send(Ok(read(since.elapsed())));
+        if let Some((Running { since, caller, .. }, warning)) = running {
+            let (ending, logs) = read(since.elapsed());
+            let _ = caller.send(Ok((Ending { warning, ..ending }, logs)));
         }
     }
 }
@@ -172,12 +175,15 @@ impl Relay {
             return false;
         }
         state.phase = Phase::Down;
-        if let Some(Running { limit, since, caller, .. }) = state.running.take() {
+        let is_told = state.running.take().is_some_and(|Running { limit, since, caller, .. }| {
             let crash = Ending::failure(format!("the snippet crashed; {RELAUNCH}"), since.elapsed());
             let ending =
                 if has_died { Ending { crashed: true, ..crash } } else { Ending::timeout(limit, RELAUNCH) };
-            let _ = caller.send(Ok((ending, Vec::new())));
-        }
+            caller.send(Ok((ending, Vec::new()))).is_ok()
+        });
+        let fate = if has_died { "exited" } else { "stopped answering" };
+        state.warning = (!is_told)
+            .then(|| format!("the host app {fate} before this snippet, so earlier globals are gone"));
         true
     }
 

@@ -50,8 +50,10 @@ impl Settings {
     pub(super) fn listen(&self) -> Result<TcpListener> {
         let port = self.port.unwrap_or(DEFAULT_PORT);
         let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
+        // Every agent's server inherits the same variable, and none of them needs the port.
+        let any_will_do = self.port.is_none() || self.started_by == Starter::Serve;
         match bind(port) {
-            Err(cause) if cause.kind() == ErrorKind::AddrInUse && self.port.is_none() => bind(0),
+            Err(cause) if cause.kind() == ErrorKind::AddrInUse && any_will_do => bind(0),
             bound => bound,
         }
         .map_err(|cause| {

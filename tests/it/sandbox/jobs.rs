@@ -4,6 +4,8 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::{fs, thread};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 use super::error_of;
@@ -65,10 +67,23 @@ fn a_hang_and_a_crash_are_reported_and_the_next_snippet_works() {
 
     let crashed = sandbox.run("// crash");
     assert_eq!([&crashed["ok"], &crashed["timed_out"], &crashed["crashed"]], [false, false, true]);
-    assert_eq!(sandbox.run("return 2")["result"], 2);
+    let next = sandbox.run("return 2");
+    assert_eq!((&next["result"], next.get("warning")), (&json!(2), None));
 
     assert_eq!(mac.logged("job "), ["step for-ever", "crash"]);
     assert_eq!(mac.host_apps(&udids[0]).into_iter().map(is_alive).collect::<Vec<_>>(), [false, false, true]);
+}
+
+#[test]
+fn a_crash_between_snippets_is_told_to_the_next_one() {
+    let (mac, udids) = Mac::with_iphones(1);
+    let sandbox = mac.sandbox();
+    kill(Pid::from_raw(mac.host_apps(&udids[0])[0] as i32), Signal::SIGKILL).unwrap();
+    until("the host app is relaunched", || mac.host_apps(&udids[0]).len() == 2);
+    let next = sandbox.run("return 1");
+    assert_eq!(next["result"], 1);
+    assert_has(next["warning"].as_str().unwrap(), &["exited", "globals are gone"]);
+    assert_eq!(sandbox.run("return 2").get("warning"), None);
 }
 
 #[test]
@@ -114,7 +129,7 @@ fn odd_and_oversized_answers_are_reported_and_cost_no_relaunch() {
         |depth| answered(&format!(r#""ok":true,"result":{}{}"#, "[".repeat(depth), "]".repeat(depth)));
     assert_eq!(nested(64)["ok"], true);
     assert_has(error_of(&nested(65)), &["64 levels"]);
-    assert_has(error_of(&nested(100_000)), &["recursion limit"]);
+    assert_has(error_of(&nested(100_000)), &["64 levels"]);
     assert_has(error_of(&answered(&format!(r#""ok":true,"result":"{}""#, "x".repeat(4 << 20)))), &["4 MiB"]);
 
     let chatty = answered(&format!(r#""ok":true,"result":5,"logs":{}"#, json!(vec!["é".repeat(511); 1000])));

@@ -92,6 +92,20 @@ fn a_killed_sandbox_leaves_no_host_app_to_take_its_successors_snippets() {
 }
 
 #[test]
+fn nor_does_one_that_is_killed_before_it_knows_its_host_apps_pid() {
+    let (mac, udids) = Mac::with_iphones(2);
+    mac.hold("launch");
+    let first = Running::start(mac.sandbox_command("ios").env("SDKRUN_IOS_UDID", &udids[1]));
+    mac.await_held("launch");
+    first.kill();
+    mac.mend("launch");
+    until("the host app is launched all the same", || !mac.host_apps(&udids[1]).is_empty());
+
+    let _second = Sandbox::start(mac.sandbox_command("ios --json").env("SDKRUN_IOS_UDID", &udids[0]));
+    assert!(!is_alive(mac.host_apps(&udids[1])[0]));
+}
+
+#[test]
 fn a_port_that_was_asked_for_is_never_swapped() {
     let (mac, _) = Mac::with_iphones(1);
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();

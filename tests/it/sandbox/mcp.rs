@@ -55,6 +55,16 @@ fn the_first_ios_snippet_claims_and_the_claim_ends_with_the_server() {
 }
 
 #[test]
+fn a_second_server_that_inherits_the_same_port_takes_another() {
+    let (mac, _) = Mac::with_iphones(2);
+    let mut first = connect(&mac);
+    assert_eq!(first.call("run_snippet", json!({ "code": "return 1" }))["result"], 1);
+    let mut command = mac.sandbox_command("serve");
+    command.env("SDKRUN_IOS_PORT", first.call("runtime_info", json!({}))["port"].to_string());
+    assert_eq!(Client::connect(command).call("run_snippet", json!({ "code": "return 2" }))["result"], 2);
+}
+
+#[test]
 fn a_slow_start_is_pending_and_the_next_call_finds_it() {
     let (mac, _) = Mac::with_iphones(1);
     mac.hold("migration");
