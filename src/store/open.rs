@@ -145,6 +145,16 @@ mod tests {
         assert_eq!(newest, Some(FORMAT as i32));
     }
 
+    /// refinery would refuse to migrate any database that was made before the edit.
+    #[test]
+    fn no_released_migration_has_been_edited() {
+        let runner = migrations::runner();
+        let checksum = |version| {
+            runner.get_migrations().iter().find(|it| it.version() == version).map(|it| it.checksum())
+        };
+        assert_eq!(checksum(1), Some(4_564_374_911_224_609_339));
+    }
+
     /// Before 3.51.3, a checkpoint that raced a restart of the log could lose commits.
     #[test]
     fn sqlite_has_the_wal_reset_fix() {
