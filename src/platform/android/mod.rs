@@ -131,6 +131,13 @@ impl Platform for Android {
         Ok(Listing { devices, memo: remember(&self.sdk) })
     }
 
+    /// The files can show that it runs, but only adb that it does not.
+    fn glance(&self, device: &Device) -> Option<Status> {
+        let devices = self.survey(std::slice::from_ref(device)).ok()?;
+        let status = devices.into_iter().find(|seen| seen.id == device.id)?.status;
+        status.boot.as_ref()?.process.is_some().then_some(status)
+    }
+
     fn look(&self, device: &Device, overseer: &dyn Overseer) -> Result<Status> {
         let mut devices = self.survey(std::slice::from_ref(device))?;
         let completed = self.complete(&mut devices, &Adb::new(self.sdk()?, LOOK_LIMIT, overseer));
