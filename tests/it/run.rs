@@ -96,6 +96,14 @@ fn signals_reach_the_command() {
 }
 
 #[test]
+fn a_signal_that_the_caller_ignores_stays_ignored() {
+    let mac = Mac::with_phones(1);
+    let hang_up = "simbroker run --class phone -- sh -c 'kill -HUP $$; echo alive'; echo $?";
+    assert_eq!(mac.sh(hang_up).stdout, "129\n");
+    assert_eq!(mac.sh(&format!("trap '' HUP; {hang_up}")).stdout, "alive\n0\n");
+}
+
+#[test]
 fn at_a_terminal_it_feels_like_the_command_itself() {
     let mac = Mac::with_phones(1);
     let holding = mac.claim("--class phone --label hog");

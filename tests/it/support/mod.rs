@@ -45,6 +45,7 @@ impl Deref for Mac {
 impl Mac {
     /// With no device tools at all.
     pub fn bare() -> Self {
+        process::stop_ignoring_signals();
         let folder = TempDir::with_prefix("simbroker-test-").unwrap();
         let mac = Self { world: World::at(folder.path().canonicalize().unwrap()), folder };
         mac.link(SIMBROKER, &mac.home.join("bin/simbroker"));

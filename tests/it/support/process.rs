@@ -4,12 +4,23 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command};
+use std::sync::{Arc, Once};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
 use super::until;
+
+/// Under `nohup` or a script's `&`, children would inherit these as ignored. A handler is not inherited.
+pub(super) fn stop_ignoring_signals() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        for signal in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT] {
+            signal_hook::flag::register_conditional_default(signal as i32, Arc::new(true.into())).unwrap();
+        }
+    });
+}
 
 /// Killed when dropped.
 pub struct Running {
