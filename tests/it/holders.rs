@@ -1,5 +1,9 @@
 //! When a claim ends by itself, and when it must not.
 
+use std::io::Write;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+
 use nix::sys::signal::Signal;
 
 use crate::support::{Claim, Mac, Running, assert_has, column, is_alive, until};
@@ -92,11 +96,26 @@ fn a_claim_that_cannot_be_printed_is_not_kept() {
         let (reader, writer) = std::io::pipe().unwrap();
         // A child that another test is starting may have a copy of the reader for a moment.
         drop(reader);
-        until("the pipe is broken", || std::io::Write::write(&mut &writer, b"x").is_err());
+        until("the pipe is broken", || (&writer).write(b"x").is_err());
         let output = mac.command(command).stdout(writer).output().unwrap();
         assert_eq!(output.status.code(), Some(status), "{output:?}");
     }
     assert_eq!(mac.sql("SELECT count(*) FROM active_claims"), ["0"]);
+}
+
+#[test]
+fn a_claim_that_ends_while_it_is_being_printed_is_no_success() {
+    let mac = strict_mac();
+    mac.json("devices");
+    let (mut reader, full) = UnixStream::pair().unwrap();
+    full.set_nonblocking(true).unwrap();
+    while (&full).write(b"\n").is_ok() {}
+    full.set_nonblocking(false).unwrap();
+    let mut claimer = mac.command("claim --class phone").stdout(OwnedFd::from(full)).spawn().unwrap();
+    until("it is granted", || mac.sql("SELECT count(*) FROM active_claims") == ["1"]);
+    mac.run(&format!("revoke {}", mac.sql("SELECT claim_id FROM active_claims")[0])).ok();
+    std::io::copy(&mut reader, &mut std::io::sink()).unwrap();
+    assert_eq!(claimer.wait().unwrap().code(), Some(5));
 }
 
 #[test]

@@ -108,7 +108,8 @@ impl Tormented<'_> {
     /// Leaves a claim with no holder, to expire or be revoked.
     fn claim_and_forget(&mut self) {
         let ran = self.command("claim --json --ttl 40ms");
-        assert!([0, 3, -9].contains(&ran.status), "{ran:#?}");
+        let expired_unconfirmed = ran.status == 5 && ran.stderr.contains("(expired)");
+        assert!([0, 3, -9].contains(&ran.status) || expired_unconfirmed, "{ran:#?}");
         if ran.status == 0 && self.random.bool() {
             let revoked = self.command(&format!("revoke {}", Claim::from(&ran.json()).id));
             assert!([0, -9].contains(&revoked.status), "{revoked:#?}");
