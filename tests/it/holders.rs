@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::process::Stdio;
 
 use nix::sys::signal::Signal;
 
@@ -111,11 +112,18 @@ fn a_claim_that_ends_while_it_is_being_printed_is_no_success() {
     full.set_nonblocking(true).unwrap();
     while (&full).write(b"\n").is_ok() {}
     full.set_nonblocking(false).unwrap();
-    let mut claimer = mac.command("claim --class phone").stdout(OwnedFd::from(full)).spawn().unwrap();
+    let claimer = mac
+        .command("claim --class phone")
+        .stdout(OwnedFd::from(full))
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     until("it is granted", || mac.sql("SELECT count(*) FROM active_claims") == ["1"]);
     mac.run(&format!("revoke {}", mac.sql("SELECT claim_id FROM active_claims")[0])).ok();
     std::io::copy(&mut reader, &mut std::io::sink()).unwrap();
-    assert_eq!(claimer.wait().unwrap().code(), Some(5));
+    let output = claimer.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(5));
+    assert_has(&String::from_utf8_lossy(&output.stderr), &["revoked", "stop using its device"]);
 }
 
 #[test]

@@ -319,7 +319,7 @@ impl Simulation {
 }
 
 proptest! {
-    #![proptest_config(seeded(96))]
+    #![proptest_config(seeded(256))]
 
     #[test]
     fn the_promises_hold_whatever_happens(steps in steps()) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Simulation;
 use super::steps::Step;
-use super::world::Starter;
+use super::world::{Effect, Starter};
 use crate::config::Config;
 use crate::model::{Claim, ClaimId, Class, Device, EndReason, Need, Process, Waiter};
 
@@ -139,6 +139,11 @@ impl Simulation {
             assert!(held <= capacity, "{held} claims at capacity {capacity}");
 
             let mut world = self.world.borrow_mut();
+            assert!(
+                world.tools.iter().all(|tool| tool.device != claim.device || tool.effect == Effect::Boot),
+                "a tool left running can still stop or erase {}",
+                claim.device
+            );
             if world.device(&claim.device).running.is_none() && !self.clock_was_shifted {
                 let unheld = world
                     .devices

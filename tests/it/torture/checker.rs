@@ -34,6 +34,17 @@ pub fn check(mac: &Mac, seen: &Seen, strangers: &str) {
         mac.run("gc").ok();
         mac.sql("SELECT claim_id FROM active_claims UNION ALL SELECT udid FROM chores").is_empty()
     });
+    // So far a device may never have been idle long enough to be at risk.
+    mac.config(r#"{"idle_shutdown_seconds": 0.001}"#);
+    until("gc has stopped all that it thinks its own", || {
+        mac.run("gc").ok();
+        let devices = mac.json("devices --class ios")["devices"].clone();
+        devices
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|it| it["state"] == "shutdown" || it["started_outside"] == true)
+    });
     mac.assert_history_adds_up(3);
     let grants = grants(mac);
     for Visit { claim, .. } in &visits {

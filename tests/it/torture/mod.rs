@@ -44,8 +44,9 @@ fn the_promises_hold_under_torture() {
     ["Pixel_A", "Pixel_B"].iter().for_each(|avd| mac.add_avd(avd, 35));
     mac.config(r#"{"grace_seconds": 0, "idle_shutdown_seconds": 0.2}"#);
     let strangers = &udids[0];
-    mac.sh(&format!("xcrun simctl boot {strangers}")).ok();
+    // Known as shut down first, so that the broker has to judge whose boot it is.
     mac.json("devices");
+    mac.sh(&format!("xcrun simctl boot {strangers}")).ok();
     // Only a long run has the time for hangs that outlast a listing's deadline.
     let hang_for = Duration::from_secs(if operations > 10_000 { 15 } else { 1 });
     mac.set_chaos(&Chaos { seed, fail: 25, hang: 3, hang_for });
