@@ -218,6 +218,20 @@ fn erase_and_headless_reach_the_emulator() {
 }
 
 #[test]
+fn either_variable_names_the_sdk() {
+    for variable in ["ANDROID_HOME", "ANDROID_SDK_ROOT"] {
+        let mac = Mac::bare();
+        mac.install_sdk("opt/sdk");
+        mac.add_avd("Pixel", 35);
+        mac.refused("claim --class android", "no_match");
+        assert_has(
+            &mac.sh(&format!("{variable}=$HOME/opt/sdk simbroker claim --class android")).ok(),
+            &["Pixel"],
+        );
+    }
+}
+
+#[test]
 fn the_sdk_and_avd_home_are_remembered_for_a_bare_environment() {
     let mac = Mac::bare();
     mac.install_sdk("opt/sdk");

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Claim, Mac, Running, assert_has, column, until};
+use crate::support::{Claim, Mac, Running, Screen, assert_has, column, until};
 
 #[test]
 fn a_claim_has_the_documented_fields_and_the_views_agree() {
@@ -218,6 +218,22 @@ fn no_control_character_of_a_label_reaches_the_terminal() {
     {
         let ran = mac.run(command);
         assert!(!(ran.stdout + &ran.stderr).contains(|c: char| c.is_control() && c != '\n'), "{command}");
+    }
+}
+
+#[test]
+fn a_terminal_gets_colour_unless_no_color_is_set() {
+    let mac = Mac::with_phones(2);
+    for (arguments, shown) in
+        [("claim --class phone", "Claimed"), ("claim --class toaster", "error:"), ("watch", "p2")]
+    {
+        for (no_color, is_coloured) in [("", true), ("1", false)] {
+            let mut command = mac.command(arguments);
+            command.env("TERM", "xterm-256color").env("NO_COLOR", no_color);
+            let mut screen = Screen::start(command);
+            screen.line_with(&[shown]);
+            assert_eq!(screen.has_colour(), is_coloured, "NO_COLOR={no_color} {arguments}");
+        }
     }
 }
 

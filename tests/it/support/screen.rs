@@ -55,6 +55,14 @@ impl Screen {
         found.unwrap()
     }
 
+    pub fn has_colour(&self) -> bool {
+        let shown = self.emulator.screen();
+        let (rows, columns) = shown.size();
+        (0..rows.get())
+            .flat_map(|row| (0..columns.get()).filter_map(move |column| shown.cell(row, column)))
+            .any(|cell| cell.fgcolor() != vt100::Color::Default)
+    }
+
     pub fn press(&mut self, keys: &str) {
         self.pty.as_mut().unwrap().write_all(keys.as_bytes()).unwrap();
     }
