@@ -1,6 +1,7 @@
 use std::env;
 
 fn main() {
+    // They are embedded by a macro, which would not notice a new file.
     println!("cargo::rerun-if-changed=migrations");
 
     // Linux's loader relocates a position-independent binary whole at each start, which is about a tenth of
