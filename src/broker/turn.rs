@@ -223,7 +223,10 @@ pub fn due(standing: &Standing, machine: &dyn Machine) -> Option<EndReason> {
         return Some(EndReason::HolderDied);
     }
     match fate(claim.holder) {
-        Some(Fate::Gone) if fate(claim.runner) == Some(Fate::Alive) => Some(EndReason::Released),
+        // When a whole job is killed, its command is often gone before its `run` is.
+        Some(Fate::Gone) if claim.runner.is_some_and(|runner| machine.carries_on(runner)) => {
+            Some(EndReason::Released)
+        }
         Some(Fate::Gone) => Some(EndReason::HolderDied),
         Some(Fate::Alive | Fate::OutOfSight) => None,
         Some(Fate::Enclosed) | None => lapsed.then_some(EndReason::Expired),

@@ -80,12 +80,15 @@ impl Stage {
     }
 
     /// Its `run` goes first, or that would see the command's death and release in good order.
-    fn kill_first_job(&self) -> Result<()> {
-        let command = self.list()?["claims"][0]["pid"].as_i64().context("ci-job holds nothing")?;
-        for process in [self.jobs[0].id() as i32, command as i32].into_iter().filter_map(host::identify) {
-            host::signal(process, Signal::SIGKILL);
-            host::await_exit(process, PATIENCE);
-        }
+    fn kill_first_job(&mut self) -> Result<()> {
+        let pid = self.list()?["claims"][0]["pid"].as_i64();
+        let command = pid.and_then(|pid| host::identify(pid as i32)).context("ci-job holds nothing")?;
+        let run = &mut self.jobs[0];
+        // Waiting would close the command's input, and end it early.
+        let _input = run.stdin.take();
+        run.kill()?;
+        run.wait()?;
+        host::signal(command, Signal::SIGKILL);
         Ok(())
     }
 

@@ -33,6 +33,8 @@ pub trait Machine {
     fn now(&self) -> Now;
     fn me(&self) -> Process;
     fn fate(&self, process: Process) -> Fate;
+    /// Whether the process is alive and not on its way out.
+    fn carries_on(&self, process: Process) -> bool;
     /// This process, its parent, and so on up.
     fn lineage(&self) -> Vec<Process>;
     /// Ends the process and its descendants, with SIGTERM first if there is any `grace`. Tells whether all are gone.
@@ -58,6 +60,10 @@ impl Machine for ThisMachine {
 
     fn fate(&self, process: Process) -> Fate {
         fate(process)
+    }
+
+    fn carries_on(&self, process: Process) -> bool {
+        process::carries_on(process)
     }
 
     fn lineage(&self) -> Vec<Process> {

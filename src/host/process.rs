@@ -16,6 +16,7 @@ use crate::model::{Fate, PidSpace, Process, Timestamp};
 pub(super) struct Entry {
     pub start: u64,
     pub parent: i32,
+    pub is_exiting: bool,
     pub is_zombie: bool,
 }
 
@@ -53,6 +54,14 @@ fn judge(
         None => probe() == Err(Errno::ESRCH),
     };
     if is_gone { Fate::Gone } else { Fate::Alive }
+}
+
+/// Alive, and not seen to be dying, which takes a killed process a while.
+pub(super) fn carries_on(process: Process) -> bool {
+    // In the order that a death goes, so that none slips between two looks.
+    !os::is_kill_pending(process.pid)
+        && !os::inspect(process.pid).is_some_and(|entry| entry.is_exiting)
+        && fate(process) == Fate::Alive
 }
 
 /// The process and its ancestors, as far as they can be seen.
@@ -135,10 +144,8 @@ mod tests {
         for (start, is_zombie, fate) in
             [(100, false, Fate::Alive), (100, true, Fate::Gone), (101, false, Fate::Gone)]
         {
-            assert_eq!(
-                judge(HOLDER, MACHINE, || Some(Entry { start, parent: 1, is_zombie }), || Ok(())),
-                fate
-            );
+            let entry = Entry { start, parent: 1, is_exiting: true, is_zombie };
+            assert_eq!(judge(HOLDER, MACHINE, || Some(entry), || Ok(())), fate);
         }
     }
 

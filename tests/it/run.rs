@@ -3,15 +3,20 @@
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 
 use crate::support::{Mac, Running, Screen, assert_has, column, is_alive, signal, until};
 
+fn queue(mac: &Mac, script: &str) -> Running {
+    Running::start(
+        mac.command("run --class phone -- sh -c").arg(script).stdin(Stdio::piped()).process_group(0),
+    )
+}
+
 /// Gives the command's pid too.
 fn start(mac: &Mac, script: &str) -> (Running, u32) {
-    let run = Running::start(
-        mac.command("run --class phone -- sh -c").arg(script).stdin(Stdio::piped()).process_group(0),
-    );
+    let run = queue(mac, script);
     until("the command is ready", || run.stdout().contains('\n'));
     let pid = run.stdout().trim().parse().unwrap();
     (run, pid)
@@ -82,6 +87,25 @@ fn while_run_lives_the_commands_exit_is_a_release_whoever_sees_it_first() {
     signal(command, Signal::SIGKILL);
     mac.claim("--class phone --wait");
     assert_eq!(mac.sql("SELECT end_reason FROM claim_history ORDER BY created_at"), ["released", ""]);
+}
+
+/// The command may be gone while `run` is still dying. Only Linux shows a kill that is under way.
+#[test]
+#[ignore = "needs Linux"]
+fn a_job_that_is_killed_as_a_group_has_died_and_not_released() {
+    let mac = Mac::with_phones(1);
+    let (mut job, _) = start(&mac, "echo $$; exec cat");
+    for _ in 0..40 {
+        let next = queue(&mac, "echo $$; exec cat");
+        until("the next job waits", || next.stderr().contains("waiting"));
+        killpg(Pid::from_raw(job.pid() as i32), Signal::SIGKILL).unwrap();
+        until("the next job runs", || next.stdout().contains('\n'));
+        job = next;
+    }
+    assert_eq!(
+        mac.sql("SELECT end_reason || ' ' || count(*) FROM claim_history WHERE ended_at NOT NULL GROUP BY end_reason"),
+        ["holder_died 40"]
+    );
 }
 
 #[test]

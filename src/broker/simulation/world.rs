@@ -231,6 +231,10 @@ impl Machine for View {
         if self.world.borrow().is_alive(process) { Fate::Alive } else { Fate::Gone }
     }
 
+    fn carries_on(&self, process: Process) -> bool {
+        self.world.borrow().is_alive(process)
+    }
+
     fn lineage(&self) -> Vec<Process> {
         vec![self.me]
     }
