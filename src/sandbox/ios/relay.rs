@@ -148,7 +148,9 @@ impl Relay {
         let running = self.change(|state| {
             let running = state.running.take_if(is_meant)?;
             state.phase = Phase::Connected { last_heard: Instant::now() };
-            Some((running, state.warning.take()))
+            // A caller that has left can't be told.
+            let warning = state.warning.take_if(|_| !running.caller.is_closed());
+            Some((running, warning))
         });
         if let Some((Running { since, caller, .. }, warning)) = running {
             let (ending, logs) = read(since.elapsed());
@@ -256,5 +258,31 @@ impl State {
             return false;
         };
         first.since.max(*last_heard).elapsed() >= SILENCE_LIMIT
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn start_job(relay: &Relay) -> oneshot::Receiver<Result<Finished>> {
+        let (caller, finished) = oneshot::channel();
+        let job = Running { id: JobId("job".into()), limit: Duration::MAX, since: Instant::now(), caller };
+        lock(&relay.state).running = Some(job);
+        finished
+    }
+
+    #[test]
+    fn news_of_a_relaunch_is_kept_for_a_caller_that_is_still_there() {
+        let answer = br#"{"id": "job", "ok": true}"#;
+        let relay = Relay::default();
+        assert!(relay.needs_relaunch(true));
+        drop(start_job(&relay));
+        relay.accept(answer);
+
+        let mut finished = start_job(&relay);
+        relay.accept(answer);
+        let (ending, _) = finished.try_recv().unwrap().unwrap();
+        assert!(ending.warning.unwrap().contains("globals are gone"));
     }
 }
