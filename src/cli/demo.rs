@@ -59,8 +59,10 @@ impl Stage {
         self.show(&["list", "--class", "phone"])?;
 
         self.say("4.", "The others finish, and the history has it all.")?;
+        // Waiting closes a job's input, which ends its `cat`.
+        self.jobs[1].wait()?;
+        self.until(|list| count(list, "waiters") == 0)?;
         for job in &mut self.jobs {
-            // This closes the job's input, which ends its `cat`.
             job.wait()?;
         }
         self.show(&["history"])
