@@ -46,9 +46,9 @@ fn a_waiter_gets_the_device_of_a_holder_that_dies_or_expires() {
     mac.config(r#"{"devices": {"phone": ["p1"]}, "grace_seconds": 0}"#);
     let holder = mac.holder();
     mac.claim(&format!("--class phone --pid {}", holder.pid()));
-    let [first, second] = [waiter(&mac, "first", "--ttl 300ms"), waiter(&mac, "second", "")];
+    let [first, second] = ["first", "second"].map(|label| waiter(&mac, label, ""));
     holder.kill();
-    granted(first);
+    mac.run(&format!("renew {} --ttl 300ms", granted(first).id)).ok();
     granted(second);
     assert_eq!(
         mac.sql("SELECT end_reason FROM claim_history ORDER BY created_at"),

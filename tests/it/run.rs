@@ -6,7 +6,7 @@ use std::process::Stdio;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use crate::support::{Mac, Running, Screen, assert_has, column, is_alive, signal, until};
+use crate::support::{Mac, Running, Screen, assert_has, column, is_alive, is_stopped, signal, until};
 
 fn queue(mac: &Mac, script: &str) -> Running {
     Running::start(
@@ -150,6 +150,9 @@ fn at_a_terminal_it_feels_like_the_command_itself() {
     mac.release(&holding);
     type_and_see(looping, "on-a-tty");
     type_and_see("\x1a", "Stopped");
+    // Until the command has stopped too, it could read what is typed for the shell.
+    let command = mac.sql("SELECT pid FROM active_claims").concat().parse().unwrap();
+    until("the command has stopped", || is_stopped(command));
     mac.refused("claim --class phone", "busy");
     type_and_see("fg\nthis\n", "got-this");
     type_and_see("\x03", "");

@@ -60,8 +60,8 @@ fn a_hang_and_a_crash_are_reported_and_the_next_snippet_works() {
     let (mac, udids) = Mac::with_iphones(1);
     mac.hold("for-ever");
     let sandbox = mac.sandbox();
-    let (_, hung) = sandbox.post(json!({ "code": "// step for-ever", "timeout_ms": 300 }));
-    assert_has(error_of(&hung), &["timed out after 300ms"]);
+    let (_, hung) = sandbox.post(json!({ "code": "// step for-ever", "timeout_ms": 3000 }));
+    assert_has(error_of(&hung), &["timed out after 3s"]);
     assert_eq!([&hung["timed_out"], &hung["crashed"]], [true, false]);
     assert_eq!(sandbox.run("return 1")["result"], 1);
 
@@ -100,7 +100,7 @@ fn a_hang_is_cleared_even_when_its_caller_has_left() {
     let (mac, udids) = Mac::with_iphones(1);
     mac.hold("for-ever");
     let sandbox = mac.sandbox();
-    let body = json!({ "code": "// step for-ever", "timeout_ms": 1000 }).to_string();
+    let body = json!({ "code": "// step for-ever", "timeout_ms": 3000 }).to_string();
     let head = "POST /run HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json";
     let mut caller = TcpStream::connect(("127.0.0.1", sandbox.port)).unwrap();
     write!(caller, "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();

@@ -22,7 +22,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub use self::client::Client;
-pub use self::process::{Ran, Running, is_alive, signal};
+pub use self::process::{Ran, Running, is_alive, is_stopped, signal};
 pub use self::screen::Screen;
 use self::world::World;
 
@@ -215,7 +215,7 @@ impl Mac {
         let lock = self.database();
         lock.execute_batch("BEGIN IMMEDIATE").unwrap();
         signal(pid, nix::sys::signal::Signal::SIGSTOP);
-        until("it has stopped", || process::state(pid) == Some(b'T'));
+        until("it has stopped", || is_stopped(pid));
     }
 
     /// Adds copies of the newest claim, which must have ended, with their events.

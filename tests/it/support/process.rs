@@ -126,8 +126,12 @@ pub fn is_alive(pid: u32) -> bool {
     state(pid).is_some_and(|state| state != b'Z')
 }
 
+pub fn is_stopped(pid: u32) -> bool {
+    state(pid) == Some(b'T')
+}
+
 /// The letter that `ps` shows.
-pub fn state(pid: u32) -> Option<u8> {
+fn state(pid: u32) -> Option<u8> {
     let output = Command::new("ps").args(["-o", "stat=", "-p", &pid.to_string()]).output().unwrap();
     output.stdout.trim_ascii().first().copied()
 }
