@@ -203,7 +203,9 @@ fn enqueue(command: &mut Command) -> Child {
 
 fn serve(mut release: Command, waiters: Vec<Child>) {
     output(&mut release);
-    waiters.into_iter().for_each(|mut waiter| assert!(waiter.wait().unwrap().success()));
+    let statuses = waiters.into_iter().map(|mut waiter| waiter.wait().unwrap());
+    let failures: Vec<_> = statuses.filter(|status| !status.success()).collect();
+    assert!(failures.is_empty(), "{} waiters failed, the first with {}", failures.len(), failures[0]);
 }
 
 fn idle() {

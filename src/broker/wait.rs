@@ -13,6 +13,7 @@ use super::{Broker, Progress};
 use crate::error::Result;
 use crate::host::Bell;
 use crate::model::{Claim, Need, Process, Waiter, listed};
+use crate::store::Urgency;
 
 /// What a blocked request sleeps on.
 pub struct Vigil {
@@ -134,12 +135,12 @@ impl Broker {
                 return Ok(());
             }
             // The cheap way round, for all but the first in a lane: nothing is listed, and no shares are worked out.
-            let next = self.decide(|turn| {
+            let heartbeat = |turn: &Turn| {
                 turn.hear(&applicant.waiter)?;
                 let is_unchanged = turn.config().is_ok_and(|now| *now == config);
                 Ok(Vigil::behind_another(turn, &turn.live_claims()?, applicant)?.filter(|_| is_unchanged))
-            })?;
-            let Some(next) = next else { return Ok(()) };
+            };
+            let Some(next) = Urgency::Routine.applied_to(|| self.decide(heartbeat))? else { return Ok(()) };
             vigil = next;
         }
     }

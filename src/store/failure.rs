@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rusqlite::ErrorCode;
 
-use super::open::BUSY_LIMIT;
+use super::busy::BUSY_LIMIT;
 use crate::error::{Code, Error};
 use crate::home::{FULL_DISK_HINT, WRITE_ACCESS_HINT};
 use crate::model::brief;

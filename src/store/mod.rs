@@ -8,6 +8,7 @@
 //! - The database files are opened through SQLite alone. Closing any other descriptor on them
 //!   would drop this process's locks without a word. `stat` is safe.
 
+mod busy;
 mod chores;
 mod claims;
 mod columns;
@@ -26,6 +27,7 @@ use std::path::{Path, PathBuf};
 use r2d2_sqlite::SqliteConnectionManager;
 use rusqlite::{Connection, Params, Row};
 
+pub use busy::Urgency;
 pub use claims::Standing;
 pub use devices::Listed;
 pub use history::{Filter, GaveUp};
@@ -118,7 +120,7 @@ impl Pool {
         let connections = r2d2::Pool::builder()
             .max_size(4)
             .min_idle(Some(0))
-            .connection_timeout(open::BUSY_LIMIT * 2)
+            .connection_timeout(busy::BUSY_LIMIT * 2)
             .build_unchecked(manager);
         // While one is open, no other file can be given the database's inode.
         drop(connections.get()?);

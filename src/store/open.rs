@@ -1,12 +1,11 @@
 //! Opening and migrating the database, when many processes may be doing the same.
 
-use std::cell::Cell;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
+use super::busy::{BUSY_LIMIT, Urgency, wait_for_lock};
 use crate::error::{Code, Result};
 use crate::home::Home;
 
@@ -14,20 +13,12 @@ refinery::embed_migrations!("migrations");
 
 /// The newest migration. `user_version` mirrors it, so that most opens skip refinery.
 const FORMAT: u32 = 1;
-/// A transaction takes under a millisecond, so this is only reached when its process is stopped.
-pub const BUSY_LIMIT: Duration = Duration::from_secs(10);
 /// A process that finds no other connection reads the whole log, so it is kept short.
 const MAX_LOG_BYTES: u64 = 128 << 10;
 /// Rows are small, and a commit logs every page that it touched.
 const PAGE_BYTES: u32 = 1024;
 
 pub const EXISTING: OpenFlags = OpenFlags::SQLITE_OPEN_READ_WRITE.union(OpenFlags::SQLITE_OPEN_NO_MUTEX);
-
-thread_local! {
-    /// When the present wait for the lock began.
-    static SINCE: Cell<Instant> = Cell::new(Instant::now());
-    static GIVES_WAY: Cell<bool> = const { Cell::new(false) };
-}
 
 pub fn open(home: &Home) -> Result<Connection> {
     // SQLite would start afresh, and throw away the log with the live claims in it.
@@ -98,20 +89,6 @@ fn switch_to_wal(connection: &Connection) -> Result<()> {
         .hint("set SIMBROKER_HOME to a folder on a local disk"))
 }
 
-/// SQLite's own handler soon sleeps 100 ms at a time, so newcomers overtake those who have waited.
-fn wait_for_lock(tries: i32) -> bool {
-    if GIVES_WAY.get() {
-        return false;
-    } else if tries == 0 {
-        SINCE.set(Instant::now());
-    }
-    let waited = SINCE.get().elapsed();
-    let jitter = 0.5 + f64::from(waited.subsec_nanos() % 1000) / 1000.0;
-    let pause = (waited / 4).clamp(Duration::from_micros(100), Duration::from_millis(10));
-    std::thread::sleep(pause.mul_f64(jitter));
-    waited < BUSY_LIMIT
-}
-
 /// Empties the log once it is long. SQLite would not: it forgets what was checkpointed whenever
 /// the last connection closes.
 pub fn trim_log(connection: &Connection, database: &Path) {
@@ -130,9 +107,7 @@ fn size(file: &Path) -> u64 {
 
 /// Gives way at once to a reader or writer. The next commit tries again.
 fn checkpoint(connection: &Connection) {
-    GIVES_WAY.set(true);
-    let _ = connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
-    GIVES_WAY.set(false);
+    let _ = Urgency::Optional.applied_to(|| connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)"));
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::fs;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::support::{Claim, Client, Mac, Running, assert_has, column, until};
+use crate::support::{Claim, Client, Mac, Running, assert_has, column, is_alive, until};
 
 #[test]
 fn a_write_that_fails_changes_nothing() {
@@ -126,6 +126,27 @@ fn a_writer_stopped_in_its_transaction_makes_others_give_up_and_say_so() {
     }
     drop(writer);
     assert_eq!(mac.claim("--class phone").udid, "p2");
+}
+
+#[test]
+#[ignore = "needs Linux, and takes 13 s"]
+fn a_waiters_heartbeat_seldom_tries_a_lock_that_is_taken() {
+    let mac = Mac::with_phones(1);
+    mac.claim("--class phone");
+    let [_first, follower] = [(); 2].map(|()| mac.enqueue("claim --class phone --wait=forever --json"));
+    let writer = mac.database();
+    writer.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let sleeps = || -> u32 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", follower.pid())).unwrap();
+        let count = status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+        count.unwrap().trim().parse().unwrap()
+    };
+    let before = sleeps();
+    until("it gives up", || !is_alive(follower.pid()));
+    // A prompt caller tries a thousand times.
+    let tries = sleeps() - before;
+    assert!(tries < 200, "{tries} tries");
+    assert_has(&follower.finish().error("storage"), &["locked for 10s"]);
 }
 
 #[test]
