@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use axum::body::Bytes;
 use axum::extract::rejection::{BytesRejection, JsonRejection};
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::StatusCode;
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
@@ -47,6 +47,7 @@ pub(super) fn serve(listener: TcpListener, sandbox: Arc<Sandbox>) -> std::io::Re
         .route("/host/next", get(next_job).head(StatusCode::METHOD_NOT_ALLOWED))
         .route("/host/result", post(result).layer(DefaultBodyLimit::max(MAX_ANSWER_BYTES)))
         .layer(middleware::from_fn_with_state(Arc::new(Guard::from_env()), guard::screen))
+        .layer(middleware::map_response(close_after_refusal))
         .with_state(Arc::clone(&sandbox));
     std::thread::Builder::new().spawn(move || {
         runtime.block_on(async {
@@ -113,6 +114,14 @@ async fn result(State(sandbox): State<Arc<Sandbox>>, body: Result<Bytes, BytesRe
         }
         Err(status) => status,
     }
+}
+
+/// A refused request's body may be unread, which ends the connection. Untold, a client would reuse it.
+async fn close_after_refusal(mut response: Response) -> Response {
+    if response.status().is_client_error() {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
 }
 
 pub(super) fn refusal(status: StatusCode, error: &Error) -> Response {

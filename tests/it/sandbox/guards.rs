@@ -56,6 +56,23 @@ fn a_foreign_host_header_and_a_browser_on_the_apps_routes_are_refused() {
 }
 
 #[test]
+fn a_refusal_tells_the_client_not_to_reuse_the_connection() {
+    let (mac, _) = Mac::with_iphones(1);
+    let sandbox = mac.sandbox();
+    for (route, header, status) in [
+        ("POST /run", ("origin", "https://c.test"), 403),
+        ("POST /nowhere", JSON, 404),
+        ("POST /status", JSON, 405),
+        ("POST /run", ("content-type", "text/plain"), 415),
+        ("POST /run", JSON, 200),
+    ] {
+        let response = sandbox.request(route, &[header], SNIPPET);
+        let closes = response.headers().get("connection").is_some_and(|value| value == "close");
+        assert_eq!((response.status().as_u16(), closes), (status, status != 200));
+    }
+}
+
+#[test]
 fn run_takes_only_json_for_ios_within_the_limits() {
     let (mac, _) = Mac::with_iphones(1);
     let sandbox = mac.sandbox();
