@@ -90,6 +90,13 @@ fn a_claim_ends_with_the_process_that_is_still_making_it() {
 }
 
 #[test]
+fn output_that_has_nowhere_to_go_is_an_internal_error() {
+    let ran = Mac::with_phones(1).sh("simbroker claim --class phone --json >&-");
+    assert_eq!(ran.status, 1, "{ran:#?}");
+    assert_has(&ran.stderr, &[r#""code":"internal""#, "stdout"]);
+}
+
+#[test]
 fn a_claim_that_cannot_be_printed_is_not_kept() {
     let mac = strict_mac();
     assert_eq!(mac.sh("simbroker claim --class phone >&-").status, 1);

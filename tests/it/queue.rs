@@ -41,6 +41,15 @@ fn waiters_are_served_by_arrival_and_priority_and_told_where_they_stand() {
 }
 
 #[test]
+fn normal_is_the_default_priority() {
+    let mac = Mac::with_phones(1);
+    mac.claim("--class phone");
+    let _waiters = [("before", ""), ("normal", "--priority normal"), ("after", "")]
+        .map(|(label, options)| waiter(&mac, label, options));
+    assert_eq!(queue(&mac), ["before", "normal", "after"]);
+}
+
+#[test]
 fn a_waiter_gets_the_device_of_a_holder_that_dies_or_expires() {
     let mac = Mac::bare();
     mac.config(r#"{"devices": {"phone": ["p1"]}, "grace_seconds": 0}"#);
