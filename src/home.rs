@@ -79,7 +79,7 @@ impl Home {
     }
 
     /// Where the waiters' named pipes are.
-    pub fn bells(&self) -> PathBuf {
+    pub fn wake_pipes(&self) -> PathBuf {
         self.0.join("waiters")
     }
 

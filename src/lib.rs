@@ -3,6 +3,7 @@
 //! Its interfaces are the command line, the MCP server and the SQL views. The library exists to
 //! serve the binary; `docs/design.md` is the guide to its modules.
 
+mod agents;
 mod broker;
 mod cli;
 mod config;
@@ -15,10 +16,10 @@ mod model;
 mod platform;
 #[cfg(test)]
 mod properties;
+mod protocol;
 #[cfg(feature = "sandbox")]
 mod sandbox;
-mod setup;
-mod shell;
 mod store;
+mod sync;
 
 pub use cli::main;

@@ -5,14 +5,14 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::board::{Board, Queue};
-use super::turn::Turn;
-use super::wait::Vigil;
+use super::turn::Transaction;
+use super::wait::WaitPlan;
 use super::{ceiling, refusal};
 use crate::error::{Code, Error, Result};
 use crate::host::{Machine, agent_pid, hostname};
 use crate::model::{
-    Awake, Chore, Claim, ClaimId, Class, Cover, Device, EndReason, EventKind, Need, Obstacle, Request, State,
-    Task, Trouble, Waiter, WaiterId, brief, millis,
+    Awake, Chore, ChoreKind, Claim, ClaimId, ClaimPeriod, Class, Device, EndReason, EventKind, Need,
+    Obstacle, Request, State, Trouble, Waiter, WaiterId, brief, millis,
 };
 
 /// How long a waiter lets each earlier one, for whom a device is ready too, go first.
@@ -44,7 +44,7 @@ pub enum Outcome {
     Refused(Error),
     /// A chore is now this process's to do, before it tries again.
     Chore(Chore),
-    Blocked(Vigil),
+    Blocked(WaitPlan),
 }
 
 impl<'a> Applicant<'a> {
@@ -78,7 +78,7 @@ impl<'a> Applicant<'a> {
         (self.waiter.arrived + self.request.wait.0).since(now)
     }
 
-    pub fn attempt(&mut self, turn: &Turn) -> Result<Outcome> {
+    pub fn attempt(&mut self, turn: &Transaction) -> Result<Outcome> {
         let (config, needs) = (turn.config()?, &self.request.needs);
         let live = turn.sweep()?.live;
         self.waiter.heard = turn.now.awake;
@@ -114,18 +114,24 @@ impl<'a> Applicant<'a> {
     }
 
     /// Makes kin of the commands of `simbroker run` that this process descends from, and gives their claims.
-    fn adopt_enclosing_runs(&mut self, turn: &Turn, live: &[Claim]) -> Vec<Claim> {
+    fn adopt_enclosing_runs(&mut self, turn: &Transaction, live: &[Claim]) -> Vec<Claim> {
         let mut runs: Vec<_> = live.iter().filter(|claim| claim.command().is_some()).cloned().collect();
         if !runs.is_empty() {
-            let lineage = turn.machine.lineage();
-            runs.retain(|claim| claim.is_held_by(&lineage));
+            let ancestry = turn.machine.ancestry();
+            runs.retain(|claim| claim.is_held_by(&ancestry));
         }
         self.waiter.kin =
             self.request.holder.into_iter().chain(runs.iter().filter_map(Claim::command)).collect();
         runs
     }
 
-    fn accept(&mut self, turn: &Turn, board: &Board, queue: &Queue, devices: &[&Device]) -> Result<Outcome> {
+    fn accept(
+        &mut self,
+        turn: &Transaction,
+        board: &Board,
+        queue: &Queue,
+        devices: &[&Device],
+    ) -> Result<Outcome> {
         let now = turn.now.awake;
         if let ahead @ 1.. = queue.ready() as u32
             && !self.patience(now).is_zero()
@@ -133,24 +139,24 @@ impl<'a> Applicant<'a> {
             let courtesy = (*self.deferring_since.get_or_insert(now) + COURTESY * ahead).since(now);
             if !courtesy.is_zero() {
                 self.stay(turn)?;
-                return Ok(Outcome::Blocked(Vigil::briefly(courtesy.min(self.patience(now)))));
+                return Ok(Outcome::Blocked(WaitPlan::briefly(courtesy.min(self.patience(now)))));
             }
         }
         let surplus = ceiling::surplus(board, devices);
         if !surplus.is_empty() {
             for device in surplus {
-                turn.tx.insert_chore(&Chore::owed(Task::Stop, &device.class, &device.id, now))?;
+                turn.tx.insert_chore(&Chore::owed(ChoreKind::Stop, &device.class, &device.id, now))?;
             }
             return self.attempt(turn);
         }
         if !ceiling::is_ready(board, devices) {
             self.stay(turn)?;
-            return Ok(Outcome::Blocked(Vigil::over_housekeeping(board)));
+            return Ok(Outcome::Blocked(WaitPlan::over_housekeeping(board)));
         }
         self.grant(turn, board, devices).map(Outcome::Granted)
     }
 
-    fn wait_or_leave(&mut self, turn: &Turn, board: &Board, queue: &Queue) -> Result<Outcome> {
+    fn wait_or_leave(&mut self, turn: &Transaction, board: &Board, queue: &Queue) -> Result<Outcome> {
         let in_the_way = queue.in_the_way(&self.request.needs);
         if self.patience(turn.now.awake).is_zero() {
             return self.refuse(turn, refusal::busy(board, queue, self, &turn.now));
@@ -189,15 +195,15 @@ impl<'a> Applicant<'a> {
             turn.record(&EventKind::Queued.of_need(self.request.needs.first(), detail))?;
         }
         self.stay(turn)?;
-        Vigil::in_queue(turn, board, queue, self).map(Outcome::Blocked)
+        WaitPlan::in_queue(turn, board, queue, self).map(Outcome::Blocked)
     }
 
-    fn stay(&mut self, turn: &Turn) -> Result<()> {
+    fn stay(&mut self, turn: &Transaction) -> Result<()> {
         self.is_queued = true;
         turn.tx.save_waiter(&self.waiter)
     }
 
-    pub fn refuse(&mut self, turn: &Turn, refusal: Error) -> Result<Outcome> {
+    pub fn refuse(&mut self, turn: &Transaction, refusal: Error) -> Result<Outcome> {
         self.leave(turn, if refusal.code == Code::Busy { "timed_out" } else { "refused" })?;
         if !self.waiter.announced {
             let detail =
@@ -207,11 +213,11 @@ impl<'a> Applicant<'a> {
         Ok(Outcome::Refused(refusal))
     }
 
-    pub fn leave(&mut self, turn: &Turn, why: &str) -> Result<()> {
+    pub fn leave(&mut self, turn: &Transaction, why: &str) -> Result<()> {
         if std::mem::take(&mut self.is_queued) { turn.give_up(&self.waiter, why) } else { Ok(()) }
     }
 
-    fn grant(&mut self, turn: &Turn, board: &Board, devices: &[&Device]) -> Result<Grant> {
+    fn grant(&mut self, turn: &Transaction, board: &Board, devices: &[&Device]) -> Result<Grant> {
         if std::mem::take(&mut self.is_queued) {
             turn.tx.delete_waiter(&self.waiter)?;
         }
@@ -223,7 +229,7 @@ impl<'a> Applicant<'a> {
             turn.tx.insert_claim(&claim, board.config.capacity(&device.class))?;
             let is_fresh = !self.stale.contains(&device.class);
             let adopts = is_fresh && (device.ours || device.status.state == State::Shutdown);
-            let cover = Some(Cover { since: turn.now.wall, until: None, adopts });
+            let cover = Some(ClaimPeriod { since: turn.now.wall, until: None, adopts });
             let trouble = device.trouble.filter(|&trouble| trouble != Trouble::StopFailed);
             turn.tx.save_device(&Device { cover, trouble, ..device.clone() })?;
             if is_fresh {
@@ -237,7 +243,7 @@ impl<'a> Applicant<'a> {
         Ok(Grant { claims, warnings: ceiling::overcrowding(board, devices) })
     }
 
-    fn claim_on(&self, turn: &Turn, device: &Device, need: &Need) -> Result<Claim> {
+    fn claim_on(&self, turn: &Transaction, device: &Device, need: &Need) -> Result<Claim> {
         let (request, now) = (self.request, &turn.now);
         let ttl = request.ttl.unwrap_or(turn.config()?.default_ttl);
         Ok(Claim {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::shares::{Party, Shares};
-use super::turn::Turn;
+use super::turn::Transaction;
 use crate::config::Config;
 use crate::error::Result;
 use crate::model::{
@@ -30,13 +30,18 @@ pub struct Queue<'a> {
 
 impl<'a> Board<'a> {
     /// The board for the classes that `waiters` need.
-    pub fn load(turn: &Turn, config: &'a Config, claims: Vec<Claim>, waiters: &[Waiter]) -> Result<Self> {
+    pub fn load(
+        turn: &Transaction,
+        config: &'a Config,
+        claims: Vec<Claim>,
+        waiters: &[Waiter],
+    ) -> Result<Self> {
         let classes = waiters.iter().flat_map(|waiter| &waiter.needs).map(|need| need.class.clone());
         Self::of_classes(turn, config, claims, classes)
     }
 
     pub fn of_classes(
-        turn: &Turn,
+        turn: &Transaction,
         config: &'a Config,
         claims: Vec<Claim>,
         classes: impl IntoIterator<Item = Class>,
@@ -140,7 +145,7 @@ impl<'a> Board<'a> {
     }
 
     /// The waiters that could be granted all that they need.
-    pub fn ready_waiters(&self, turn: &Turn) -> Result<Vec<WaiterId>> {
+    pub fn ready_waiters(&self, turn: &Transaction) -> Result<Vec<WaiterId>> {
         let mut queue = self.queue();
         let mut ready = Vec::new();
         // Once nothing is left, only a waiter that may pass another can still be ready.
@@ -157,7 +162,7 @@ impl<'a> Board<'a> {
 
 impl<'a> Queue<'a> {
     /// Seats those ahead of `waiter`, or everybody, until nothing is left to keep.
-    pub fn seat_ahead_of(&mut self, turn: &Turn, waiter: Option<&Waiter>) -> Result<()> {
+    pub fn seat_ahead_of(&mut self, turn: &Transaction, waiter: Option<&Waiter>) -> Result<()> {
         while !self.shares.is_spent() {
             match self.next(turn)? {
                 Some(next) if waiter.is_none_or(|waiter| next.is_ahead_of(waiter)) => self.seat(next),
@@ -228,7 +233,7 @@ impl<'a> Queue<'a> {
     }
 
     /// The next live, attentive waiter. Dead ones met on the way leave the queue.
-    fn next(&self, turn: &Turn) -> Result<Option<Waiter>> {
+    fn next(&self, turn: &Transaction) -> Result<Option<Waiter>> {
         loop {
             match turn.tx.next_waiter(self.seated.last().map(|(waiter, _)| waiter), turn.now.awake)? {
                 Some(waiter) if turn.is_gone(waiter.process) => turn.give_up(&waiter, "died")?,

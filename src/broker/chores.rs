@@ -6,13 +6,14 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::json;
 
-use super::job::{Pulse, Work};
-use super::turn::Turn;
+use super::job::{ActiveChore, PeriodicCheck};
+use super::turn::Transaction;
 use super::{Broker, Progress, tool_failure};
 use crate::error::{Code, Error, Result};
 use crate::host::detach;
 use crate::model::{
-    Chore, ChoreToken, Class, Device, DeviceId, EventKind, Fate, State, Status, Task, Trouble, millis,
+    Chore, ChoreKind, ChoreToken, Class, Device, DeviceId, EventKind, Liveness, State, Status, Trouble,
+    millis,
 };
 use crate::platform::Platform;
 
@@ -35,7 +36,7 @@ impl Stop {
     }
 }
 
-impl Turn<'_> {
+impl Transaction<'_> {
     /// Makes this process the worker of the oldest `wanted` chore that nobody is doing.
     pub fn take_chore(&self, chores: &[Chore], wanted: impl Fn(&Chore) -> bool) -> Result<Option<Chore>> {
         let is_next = |index: usize, chore: &Chore| {
@@ -68,7 +69,7 @@ impl Broker {
         let mut stops = Vec::new();
         let take = || self.decide(|turn| turn.take_chore(&turn.tx.chores()?, &wanted));
         while let Some(chore) = taken.take().map_or_else(take, |chore| Ok(Some(chore)))? {
-            stops.extend(self.perform(chore, &Pulse::plain(self))?);
+            stops.extend(self.perform(chore, &PeriodicCheck::plain(self))?);
         }
         Ok(stops)
     }
@@ -92,8 +93,8 @@ impl Broker {
     }
 
     /// Does a chore that this process has taken. A device that won't stop is reported, and is no error.
-    pub(super) fn perform(&self, chore: Chore, pulse: &Pulse) -> Result<Option<Stop>> {
-        let work = Work::new(chore, pulse);
+    pub(super) fn perform(&self, chore: Chore, pulse: &PeriodicCheck) -> Result<Option<Stop>> {
+        let work = ActiveChore::new(chore, pulse);
         let outcome = self.check_interrupt().and_then(|()| self.settle(&work));
         if outcome.as_ref().is_err_and(|error| error.code == Code::Interrupted) {
             self.put_off(&work, Duration::ZERO)?;
@@ -106,7 +107,7 @@ impl Broker {
         }
     }
 
-    fn settle(&self, work: &Work) -> Result<Option<Stop>> {
+    fn settle(&self, work: &ActiveChore) -> Result<Option<Stop>> {
         let chore = work.chore();
         if !self.end_tool(&chore) {
             return self.put_off(work, STALL).map(|()| None);
@@ -114,14 +115,14 @@ impl Broker {
         let (device, platform) = self
             .store
             .read(|tx| Ok((tx.device(&chore.class, &chore.device)?, self.platform(tx, &chore.class)?)))?;
-        let Some(device) = device.filter(|_| chore.task != Task::Evict) else {
+        let Some(device) = device.filter(|_| chore.task != ChoreKind::Evict) else {
             return work.finish(|_, _| Ok(())).map(|()| None);
         };
         // The boot that was ours when the stop was decided may not be the one that is running now.
-        let stopped = platform.look(&device, work).and_then(|status| match work.note(status)? {
+        let stopped = platform.status(&device, work).and_then(|status| match work.note(status)? {
             Some(device)
                 if device.ours
-                    && (chore.task == Task::Stop || device.status.state == State::ShuttingDown) =>
+                    && (chore.task == ChoreKind::Stop || device.status.state == State::ShuttingDown) =>
             {
                 self.stop(&device, &*platform, work).map(|()| true)
             }
@@ -139,15 +140,15 @@ impl Broker {
     /// Sees to it that no program left by the chore can touch the device again.
     fn end_tool(&self, chore: &Chore) -> bool {
         let Some(tool) = chore.tool else { return true };
-        match self.machine.fate(tool) {
-            Fate::Gone => return true,
-            Fate::Alive => {}
-            Fate::Enclosed | Fate::OutOfSight => {
+        match self.machine.liveness(tool) {
+            Liveness::Gone => return true,
+            Liveness::Alive => {}
+            Liveness::InnerNamespace | Liveness::OuterNamespace => {
                 self.warn(&format!("a program in another pid namespace may still be using {}", chore.device));
                 return true;
             }
         }
-        let grace = if chore.task == Task::Evict { Task::Evict.limit() } else { Duration::ZERO };
+        let grace = if chore.task == ChoreKind::Evict { ChoreKind::Evict.limit() } else { Duration::ZERO };
         let is_gone = self.machine.end(tool, grace);
         if !is_gone {
             self.warn(&format!(
@@ -158,9 +159,14 @@ impl Broker {
         is_gone
     }
 
-    pub(super) fn stop(&self, device: &Device, platform: &dyn Platform, work: &Work) -> anyhow::Result<()> {
+    pub(super) fn stop(
+        &self,
+        device: &Device,
+        platform: &dyn Platform,
+        work: &ActiveChore,
+    ) -> anyhow::Result<()> {
         let began = self.machine.now().awake;
-        self.audience.progress(&Progress::of(format!("stopping {device}")));
+        self.reporter.progress(&Progress::of(format!("stopping {device}")));
         platform.stop(device, work)?;
         Ok(work.step(|turn, chore| {
             turn.note(&device.class, &device.id, Status::DOWN)?;
@@ -172,8 +178,8 @@ impl Broker {
     }
 
     /// The device goes back to the pool as a last resort, so that it can't block its class.
-    fn give_up_on(&self, device: &Device, work: &Work, error: &Error) -> Result<Option<Stop>> {
-        let is_stop = work.chore().task == Task::Stop || device.status.state == State::ShuttingDown;
+    fn give_up_on(&self, device: &Device, work: &ActiveChore, error: &Error) -> Result<Option<Stop>> {
+        let is_stop = work.chore().task == ChoreKind::Stop || device.status.state == State::ShuttingDown;
         work.finish(|turn, chore| {
             if is_stop {
                 turn.change_device(&device.class, &device.id, |device| {
@@ -191,7 +197,7 @@ impl Broker {
         }))
     }
 
-    pub(super) fn put_off(&self, work: &Work, span: Duration) -> Result<()> {
+    pub(super) fn put_off(&self, work: &ActiveChore, span: Duration) -> Result<()> {
         work.step(|turn, chore| {
             turn.stir();
             (chore.worker, chore.due) = (None, turn.now.awake + span);
@@ -200,7 +206,7 @@ impl Broker {
     }
 }
 
-impl Turn<'_> {
+impl Transaction<'_> {
     /// Once its tool is gone and the device has been seen, no later boot can be the chore's doing.
     fn drop_closed_cover(&self, chore: &Chore) -> Result<()> {
         let close = |device: &mut Device| device.cover = device.cover.filter(|cover| cover.until.is_none());

@@ -5,16 +5,16 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use super::attempt::{Applicant, Outcome};
-use super::discover::{Haste, Sight};
-use super::job::Pulse;
-use super::turn::Turn;
-use super::wait::Vigil;
+use super::discover::{Freshness, ListingLimit};
+use super::job::PeriodicCheck;
+use super::turn::Transaction;
+use super::wait::WaitPlan;
 use super::{Broker, ClaimView, refusal};
 use crate::error::{Code, Error, Result};
 use crate::home;
-use crate::host::Bell;
+use crate::host::WakePipe;
 use crate::model::{
-    Claim, ClaimId, Class, DeviceId, EndReason, NameGlob, Need, Now, OsRange, Process, Request, Task,
+    ChoreKind, Claim, ClaimId, Class, DeviceId, EndReason, NameGlob, Need, Now, OsRange, Process, Request,
 };
 use crate::store::Tx;
 
@@ -93,12 +93,12 @@ impl Broker {
     }
 
     fn acquire(&self, applicant: &mut Applicant) -> Result<Vec<Claim>> {
-        let mut bell = None;
+        let mut wake = None;
         loop {
-            match (self.advance(applicant, &mut bell)?, &bell) {
+            match (self.advance(applicant, &mut wake)?, &wake) {
                 (Break(claims), _) => return Ok(claims),
-                (Continue(_), Some(bell)) if self.interrupt.is_away() => self.stand_aside(applicant, bell)?,
-                (Continue(vigil), Some(bell)) => self.keep_vigil(applicant, vigil, bell)?,
+                (Continue(_), Some(wake)) if self.interrupt.is_away() => self.stand_aside(applicant, wake)?,
+                (Continue(vigil), Some(wake)) => self.keep_vigil(applicant, vigil, wake)?,
                 (Continue(_), None) => return Err(Code::Internal.because("a waiter has no bell")),
             }
         }
@@ -108,8 +108,8 @@ impl Broker {
     pub(super) fn advance(
         &self,
         applicant: &mut Applicant,
-        bell: &mut Option<Bell>,
-    ) -> Result<ControlFlow<Vec<Claim>, Vigil>> {
+        wake: &mut Option<WakePipe>,
+    ) -> Result<ControlFlow<Vec<Claim>, WaitPlan>> {
         loop {
             self.check_interrupt()?;
             let outcome = match self.look_for(applicant)? {
@@ -117,8 +117,8 @@ impl Broker {
                 None => self.decide(|turn| {
                     let outcome = applicant.attempt(turn)?;
                     // Hung before the row is committed, so that no ring can be missed.
-                    if applicant.is_queued && bell.is_none() {
-                        *bell = Some(self.hang_bell(applicant)?);
+                    if applicant.is_queued && wake.is_none() {
+                        *wake = Some(self.hang_bell(applicant)?);
                     }
                     Ok(outcome)
                 })?,
@@ -145,11 +145,12 @@ impl Broker {
         let mut stale = Vec::new();
         for class in classes.into_iter().filter(|class| config.capacity(class) > 0) {
             // A tool that has hung once must not hold up every later try by as long.
-            let haste = if applicant.stale.contains(class) { Haste::Hurried } else { Haste::Patient };
+            let haste =
+                if applicant.stale.contains(class) { ListingLimit::Short } else { ListingLimit::Normal };
             match self.refresh(config, class, haste, &self.pulse_of(applicant))? {
-                Sight::Fresh => {}
-                Sight::Cached => stale.push(class.clone()),
-                Sight::NotInstalled(refusal) => return Ok(Some(refusal)),
+                Freshness::Fresh => {}
+                Freshness::Cached => stale.push(class.clone()),
+                Freshness::NotInstalled(refusal) => return Ok(Some(refusal)),
             }
         }
         applicant.stale = stale;
@@ -157,17 +158,17 @@ impl Broker {
     }
 
     /// Keeps the applicant's place while it is busy with something slow.
-    fn pulse_of<'a>(&'a self, applicant: &'a Applicant) -> Pulse<'a> {
-        Pulse::new(self, || {
+    fn pulse_of<'a>(&'a self, applicant: &'a Applicant) -> PeriodicCheck<'a> {
+        PeriodicCheck::new(self, || {
             let keeps_place = applicant.is_queued && !self.interrupt.is_away();
             if keeps_place { self.decide(|turn| turn.hear(&applicant.waiter)) } else { Ok(()) }
         })
     }
 
-    fn hang_bell(&self, applicant: &Applicant) -> Result<Bell> {
-        home::create_private(&self.home.bells())?;
-        let path = self.home.bells().join(applicant.waiter.id.as_str());
-        Bell::hang(path.clone()).map_err(|cause| home::failure("create", &path, &cause))
+    fn hang_bell(&self, applicant: &Applicant) -> Result<WakePipe> {
+        home::create_private(&self.home.wake_pipes())?;
+        let path = self.home.wake_pipes().join(applicant.waiter.id.as_str());
+        WakePipe::create(path.clone()).map_err(|cause| home::failure("create", &path, &cause))
     }
 
     /// Erases and boots as asked. If anything fails, no claim is left.
@@ -176,7 +177,7 @@ impl Broker {
         for (claim, need) in claims.iter().zip(&request.needs) {
             if !claim.class.is_declared() {
                 steps.extend(
-                    [(need.erase, Task::Erase), (request.boot, Task::Boot)]
+                    [(need.erase, ChoreKind::Erase), (request.boot, ChoreKind::Boot)]
                         .into_iter()
                         .filter_map(|(asked, task)| asked.then_some((claim, task))),
                 );
@@ -216,7 +217,7 @@ impl Handover {
     }
 }
 
-impl Turn<'_> {
+impl Transaction<'_> {
     /// Moves the deadlines of claims that must all still be live, to their TTL after `delay`.
     pub fn start_ttls(&self, claims: &[Claim], delay: Duration) -> Result<Vec<Claim>> {
         let start = |claim: &Claim| {

@@ -4,11 +4,11 @@ use serde_json::json;
 
 use super::{Broker, DeviceView};
 use crate::error::{Code, Result};
-use crate::model::{Device, DeviceId, EventKind, Note, listed};
+use crate::model::{Device, DeviceId, EventKind, Label, listed};
 
 impl Broker {
     /// With a reason it disables the device, and with none it enables it. A holder keeps it either way.
-    pub fn set_disabled(&self, called: &DeviceId, reason: Option<Note>) -> Result<DeviceView> {
+    pub fn set_disabled(&self, called: &DeviceId, reason: Option<Label>) -> Result<DeviceView> {
         let device = match <[Device; 1]>::try_from(self.find_devices(called)?) {
             Ok([device]) => device,
             Err(twins) => {

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::job::Pulse;
-use super::turn::Turn;
+use super::job::PeriodicCheck;
+use super::turn::Transaction;
 use super::{Broker, tool_failure};
 use crate::config::Config;
 use crate::error::{Code, Error, Result};
@@ -19,13 +19,13 @@ pub const LIMIT_WITHOUT_CACHE: Duration = Duration::from_secs(45);
 
 /// How long to wait for a tool when there is a cached list to fall back on.
 #[derive(Clone, Copy)]
-pub enum Haste {
-    Patient,
+pub enum ListingLimit {
+    Normal,
     /// For somebody who mainly wants to see the claims, or has waited for this tool before.
-    Hurried,
+    Short,
 }
 
-pub enum Sight {
+pub enum Freshness {
     Fresh,
     Cached,
     /// The refusal for a claim in this class.
@@ -43,22 +43,22 @@ enum Table {
 impl Broker {
     /// The platform of a class, for work on one device.
     pub(super) fn platform(&self, tx: &Tx, class: &Class) -> Result<Box<dyn Platform>> {
-        Ok(self.platforms.of(class, &[], tx.listed(class)?.map(|listed| listed.memo)))
+        Ok(self.platforms.of(class, &[], tx.listed(class)?.map(|listed| listed.cache)))
     }
 
     pub(super) fn refresh(
         &self,
         config: &Config,
         class: &Class,
-        haste: Haste,
-        pulse: &Pulse,
-    ) -> Result<Sight> {
+        haste: ListingLimit,
+        pulse: &PeriodicCheck,
+    ) -> Result<Freshness> {
         let arrived = self.machine.now();
         let limit = match (self.refresh_from_files(config, class, &arrived)?, haste) {
-            (Table::Current, _) => return Ok(Sight::Fresh),
+            (Table::Current, _) => return Ok(Freshness::Fresh),
             (Table::Empty, _) => LIMIT_WITHOUT_CACHE,
-            (Table::Dated, Haste::Patient) => LIMIT_WITH_CACHE,
-            (Table::Dated, Haste::Hurried) => Duration::from_secs(2),
+            (Table::Dated, ListingLimit::Normal) => LIMIT_WITH_CACHE,
+            (Table::Dated, ListingLimit::Short) => Duration::from_secs(2),
         };
         let began = Instant::now();
         // Callers take turns, so that one answer serves all who came before it was asked for.
@@ -66,20 +66,20 @@ impl Broker {
         // One that is stopped in its turn must leave the others time to ask for themselves.
         let _turn = self.home.lock(&lock, limit.min(LIMIT_WITH_CACHE) / 3, || pulse.beat())?;
         if self.refresh_from_files(config, class, &arrived)? == Table::Current {
-            return Ok(Sight::Fresh);
+            return Ok(Freshness::Fresh);
         }
 
         let asked = self.machine.now();
-        let cause = match self.ask(config, class, limit.saturating_sub(began.elapsed()), pulse) {
+        let cause = match self.list_with_tool(config, class, limit.saturating_sub(began.elapsed()), pulse) {
             Ok(listing) => {
                 return self
                     .decide(|turn| turn.record_listing(class, listing, &asked, None))
-                    .map(|()| Sight::Fresh);
+                    .map(|()| Freshness::Fresh);
             }
             Err(cause) => cause,
         };
         match self.refresh_from_files(config, class, &arrived)? {
-            Table::Current => Ok(Sight::Fresh),
+            Table::Current => Ok(Freshness::Fresh),
             table => self.do_without(class, cause, table == Table::Dated),
         }
     }
@@ -88,12 +88,12 @@ impl Broker {
         let Some(listed) = self.store.read(|tx| tx.listed(class))? else { return Ok(Table::Empty) };
         let now = self.machine.now();
         if now.awake.is_within(ASK_EVERY, listed.asked) && now.wall.is_within(ASK_EVERY, listed.asked_at) {
-            let platform = self.platforms.of(class, config.declared(class), Some(listed.memo.clone()));
+            let platform = self.platforms.of(class, config.declared(class), Some(listed.cache.clone()));
             let is_shared = !class.is_declared() && (arrived.awake..=now.awake).contains(&listed.began);
             if is_shared || platform.is_unchanged() {
                 return Ok(Table::Current);
             }
-            if let Some(listing) = platform.read_files(&self.store.read(|tx| tx.devices(class))?) {
+            if let Some(listing) = platform.list_from_files(&self.store.read(|tx| tx.devices(class))?) {
                 return self
                     .decide(|turn| turn.record_listing(class, listing, &now, Some(&listed)))
                     .map(|()| Table::Current);
@@ -103,23 +103,28 @@ impl Broker {
     }
 
     /// Asks the tool, and records nothing.
-    pub(super) fn ask(
+    pub(super) fn list_with_tool(
         &self,
         config: &Config,
         class: &Class,
         limit: Duration,
-        pulse: &Pulse,
+        pulse: &PeriodicCheck,
     ) -> anyhow::Result<Listing> {
         let (listed, known) = self.store.read(|tx| Ok((tx.listed(class)?, tx.devices(class)?)))?;
         self.platforms
-            .of(class, config.declared(class), listed.map(|listed| listed.memo))
-            .ask(&known, limit, pulse)
+            .of(class, config.declared(class), listed.map(|listed| listed.cache))
+            .list_with_tool(&known, limit, pulse)
     }
 
     /// "Could not ask" is never "no devices".
-    pub(super) fn do_without(&self, class: &Class, cause: anyhow::Error, has_cache: bool) -> Result<Sight> {
+    pub(super) fn do_without(
+        &self,
+        class: &Class,
+        cause: anyhow::Error,
+        has_cache: bool,
+    ) -> Result<Freshness> {
         if !has_cache && let Some(NotInstalled(refusal)) = cause.downcast_ref() {
-            return Ok(Sight::NotInstalled(refusal.clone()));
+            return Ok(Freshness::NotInstalled(refusal.clone()));
         }
         let error = tool_failure(cause);
         if error.code != Code::Device {
@@ -128,7 +133,7 @@ impl Broker {
         let cause = format!("can't list the {class} devices: {error}");
         if has_cache {
             self.warn(&format!("{cause}; using the cached list"));
-            return Ok(Sight::Cached);
+            return Ok(Freshness::Cached);
         }
         Err(Code::Device.because(cause).hint(
             error
@@ -149,7 +154,10 @@ impl Broker {
             places.into_iter().flat_map(|(classes, it)| classes.iter().map(move |class| (class, it)))
         {
             if refreshed {
-                failure = self.refresh(&config, class, Haste::Patient, &Pulse::plain(self)).err().or(failure);
+                failure = self
+                    .refresh(&config, class, ListingLimit::Normal, &PeriodicCheck::plain(self))
+                    .err()
+                    .or(failure);
             }
             let mut devices = self.store.read(|tx| tx.devices(class))?;
             devices.retain(|device| device.is_called(called) && !device.has_vanished);
@@ -162,7 +170,7 @@ impl Broker {
     }
 }
 
-impl Turn<'_> {
+impl Transaction<'_> {
     /// Takes in a listing that was begun at `began`. One read from files names the tool's listing that it `extends`.
     pub fn record_listing(
         &self,
@@ -179,14 +187,14 @@ impl Turn<'_> {
         self.sweep()?;
         let mut known: HashMap<_, _> =
             self.tx.devices(class)?.into_iter().map(|it| (it.id.clone(), it)).collect();
-        for sighting in listing.devices {
-            let before = known.remove(&sighting.id);
+        for listed_as in listing.devices {
+            let before = known.remove(&listed_as.id);
             let mut device =
-                before.clone().unwrap_or_else(|| Device::first_seen(class.clone(), sighting.clone()));
-            (device.name, device.os, device.version) = (sighting.name, sighting.os, sighting.version);
+                before.clone().unwrap_or_else(|| Device::first_seen(class.clone(), listed_as.clone()));
+            (device.name, device.os, device.version) = (listed_as.name, listed_as.os, listed_as.version);
             device.has_vanished = false;
             if !device.noted_at.is_some_and(is_newer) {
-                device.observe(sighting.status, began.wall);
+                device.observe(listed_as.status, began.wall);
             }
             if before.as_ref() != Some(&device) {
                 self.tx.save_device(&device)?;
@@ -204,7 +212,7 @@ impl Turn<'_> {
             extends.map_or((began.awake, began.wall), |listed| (listed.asked, listed.asked_at));
         self.tx.save_listed(
             class,
-            &Listed { began: began.awake, asked, asked_at, seen_at: self.now.wall, memo: listing.memo },
+            &Listed { began: began.awake, asked, asked_at, seen_at: self.now.wall, cache: listing.cache },
         )
     }
 

@@ -6,13 +6,13 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::discover::LIMIT_WITHOUT_CACHE;
-use super::job::Pulse;
+use super::job::PeriodicCheck;
 use super::{Broker, Nobody, tool_failure};
 use crate::config::{Config, Exclusion};
 use crate::error::{Code, Error, Result};
 use crate::home::{Home, WRITE_ACCESS_HINT};
 use crate::host::{self, Interrupt};
-use crate::model::{Class, Device, Sighting, Trouble, counted, listed, same_name};
+use crate::model::{Class, Device, ListedDevice, Trouble, counted, listed, same_name};
 use crate::platform::{NotInstalled, ios};
 use crate::store::{self, Store};
 
@@ -191,9 +191,10 @@ impl Checkup {
     fn list(&mut self, broker: &Broker, config: &Config, class: &Class) -> anyhow::Result<Vec<Device>> {
         let (platform, known) =
             broker.store.read(|tx| Ok((broker.platform(tx, class)?, tx.devices(class)?)))?;
-        let read = platform.read_files(&known).filter(|_| !class.is_declared() && !known.is_empty());
+        let read = platform.list_from_files(&known).filter(|_| !class.is_declared() && !known.is_empty());
         let began = broker.machine.now();
-        let told = broker.ask(config, class, LIMIT_WITHOUT_CACHE, &Pulse::plain(broker))?;
+        let told =
+            broker.list_with_tool(config, class, LIMIT_WITHOUT_CACHE, &PeriodicCheck::plain(broker))?;
         platform.tools().into_iter().for_each(|tools| self.fine(class.as_str(), tools));
         let differences =
             read.as_ref().map(|read| differences(&read.devices, &told.devices)).unwrap_or_default();
@@ -266,8 +267,8 @@ impl Checkup {
 }
 
 /// The names of the devices on which two listings differ.
-fn differences<'a>(left: &'a [Sighting], right: &'a [Sighting]) -> BTreeSet<&'a str> {
-    let facts = |side: &'a [Sighting]| -> HashMap<_, _> {
+fn differences<'a>(left: &'a [ListedDevice], right: &'a [ListedDevice]) -> BTreeSet<&'a str> {
+    let facts = |side: &'a [ListedDevice]| -> HashMap<_, _> {
         side.iter().map(|seen| (&seen.id, (seen.name.as_str(), seen.status.state))).collect()
     };
     let (left, right) = (facts(left), facts(right));

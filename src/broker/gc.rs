@@ -5,13 +5,15 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use super::board::Board;
-use super::discover::{Haste, LIMIT_WITH_CACHE};
-use super::job::Pulse;
-use super::turn::Turn;
+use super::discover::{LIMIT_WITH_CACHE, ListingLimit};
+use super::job::PeriodicCheck;
+use super::turn::Transaction;
 use super::{Broker, Stop};
 use crate::error::Result;
-use crate::host::Bell;
-use crate::model::{Chore, Claim, ClaimId, Class, Device, DeviceId, EndReason, Fate, Note, Task, Trouble};
+use crate::host::WakePipe;
+use crate::model::{
+    Chore, ChoreKind, Claim, ClaimId, Class, Device, DeviceId, EndReason, Label, Liveness, Trouble,
+};
 use crate::store::Tx;
 
 /// A waiter whose process can't be seen leaves the queue after this long a silence.
@@ -31,7 +33,7 @@ pub struct Reclaimed {
     pub claim_id: ClaimId,
     pub udid: DeviceId,
     pub device: String,
-    pub label: Note,
+    pub label: Label,
     pub reason: EndReason,
 }
 
@@ -45,11 +47,11 @@ impl Broker {
         let mut stops = self.finish_chores(None, |_| true)?;
         let tried: Vec<_> = stops.iter().map(|stop| stop.udid.clone()).collect();
         for class in self.classes_with_work()? {
-            self.refresh(&config, &class, Haste::Patient, &Pulse::plain(self))?;
+            self.refresh(&config, &class, ListingLimit::Normal, &PeriodicCheck::plain(self))?;
         }
         self.decide(|turn| turn.owe_idle_stops(&tried))?;
         stops.append(&mut self.finish_chores(None, |_| true)?);
-        Bell::clear_abandoned(&self.home.bells());
+        WakePipe::clear_abandoned(&self.home.wake_pipes());
         let (stopped, failed_to_stop) = stops.into_iter().partition(|stop| stop.error.is_none());
         let pruned = config.history.map_or(Ok(0), |kept| self.prune(kept))?;
         Ok(Collected { reclaimed, stopped, failed_to_stop, pruned })
@@ -61,14 +63,14 @@ impl Broker {
         let began = self.machine.now();
         let mut listings = Vec::new();
         for class in self.classes_with_work()? {
-            match self.ask(&config, &class, LIMIT_WITH_CACHE, &Pulse::plain(self)) {
+            match self.list_with_tool(&config, &class, LIMIT_WITH_CACHE, &PeriodicCheck::plain(self)) {
                 Ok(listing) => listings.push((class, listing)),
                 Err(cause) => drop(self.do_without(&class, cause, true)?),
             }
         }
         let config = Ok(config);
         self.store.rehearse(|tx| {
-            let turn = Turn::begin(tx, &*self.machine, &config);
+            let turn = Transaction::begin(tx, &*self.machine, &config);
             let mut collected = Collected { reclaimed: turn.reclaim()?, ..Collected::default() };
             listings
                 .into_iter()
@@ -77,7 +79,7 @@ impl Broker {
             if let Some(kept) = turn.config()?.history {
                 collected.pruned = tx.count_ended_before(turn.now.wall - kept)?;
             }
-            for chore in tx.chores()?.iter().filter(|chore| chore.task == Task::Stop) {
+            for chore in tx.chores()?.iter().filter(|chore| chore.task == ChoreKind::Stop) {
                 let device = tx.device(&chore.class, &chore.device)?.filter(|device| device.ours);
                 collected.stopped.extend(device.map(|device| Stop::of(&device, None)));
             }
@@ -124,7 +126,7 @@ impl Broker {
     }
 }
 
-impl Turn<'_> {
+impl Transaction<'_> {
     fn reclaim(&self) -> Result<Vec<Reclaimed>> {
         let reclaimed = |Claim { id, device, device_name, label, ending, .. }| {
             Some(Reclaimed { claim_id: id, udid: device, device: device_name, label, reason: ending?.reason })
@@ -134,9 +136,10 @@ impl Turn<'_> {
 
     pub fn drop_lost_waiters(&self) -> Result<()> {
         for waiter in self.tx.waiters()? {
-            match self.machine.fate(waiter.process) {
-                Fate::Alive => {}
-                Fate::Enclosed | Fate::OutOfSight if self.now.awake.is_within(LOST, waiter.heard) => {}
+            match self.machine.liveness(waiter.process) {
+                Liveness::Alive => {}
+                Liveness::InnerNamespace | Liveness::OuterNamespace
+                    if self.now.awake.is_within(LOST, waiter.heard) => {}
                 _ => self.give_up(&waiter, "died")?,
             }
         }
@@ -155,7 +158,7 @@ impl Turn<'_> {
         let idle = board.classes().flat_map(|class| board.idle(class));
         idle.filter(|device| device.ours && is_overdue(device) && !already_tried.contains(&device.id))
             .try_for_each(|device| {
-                self.tx.insert_chore(&Chore::owed(Task::Stop, &device.class, &device.id, self.now.awake))
+                self.tx.insert_chore(&Chore::owed(ChoreKind::Stop, &device.class, &device.id, self.now.awake))
             })
     }
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Broker;
 use crate::error::Result;
 use crate::model::{
-    Claim, ClaimId, Class, DeviceId, EndReason, Fate, Note, Obstacle, Timestamp, Waiter, millis,
+    Claim, ClaimId, Class, DeviceId, EndReason, Label, Liveness, Obstacle, Timestamp, Waiter, millis,
 };
 use crate::store::{Filter, GaveUp, Usage};
 
@@ -24,7 +24,7 @@ pub struct PastClaim {
     pub udid: DeviceId,
     pub device: String,
     pub class: Class,
-    pub label: Note,
+    pub label: Label,
     pub pid: Option<i32>,
     pub hostname: String,
     pub created_at: Timestamp,
@@ -63,7 +63,7 @@ impl Broker {
 
     /// A waiter that was killed is on record only once somebody has found it dead.
     fn record_dead_waiters(&self) -> Result<()> {
-        let is_dead = |waiter: &Waiter| self.machine.fate(waiter.process) == Fate::Gone;
+        let is_dead = |waiter: &Waiter| self.machine.liveness(waiter.process) == Liveness::Gone;
         if self.store.read(|tx| tx.waiters())?.iter().any(is_dead) {
             self.decide(|turn| turn.drop_lost_waiters())
         } else {

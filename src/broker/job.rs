@@ -4,20 +4,20 @@ use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use super::Broker;
-use super::turn::Turn;
+use super::turn::Transaction;
 use crate::error::{Code, Result};
-use crate::host::Overseer;
+use crate::host::CancelCheck;
 use crate::model::{Boot, Chore, Device, Port, Process, State, Status};
-use crate::platform::Job;
+use crate::platform::ChoreContext;
 
 /// Ends slow work when its caller leaves, and runs a check of its own each second.
-pub struct Pulse<'a> {
+pub struct PeriodicCheck<'a> {
     broker: &'a Broker,
     check: Box<dyn Fn() -> Result<()> + 'a>,
     checked: Cell<Instant>,
 }
 
-impl<'a> Pulse<'a> {
+impl<'a> PeriodicCheck<'a> {
     pub fn new(broker: &'a Broker, check: impl Fn() -> Result<()> + 'a) -> Self {
         Self { broker, check: Box::new(check), checked: Cell::new(Instant::now()) }
     }
@@ -36,21 +36,21 @@ impl<'a> Pulse<'a> {
     }
 }
 
-impl Overseer for Pulse<'_> {
-    fn tick(&self) -> anyhow::Result<()> {
+impl CancelCheck for PeriodicCheck<'_> {
+    fn check(&self) -> anyhow::Result<()> {
         Ok(self.beat()?)
     }
 }
 
-pub struct Work<'a> {
-    pulse: &'a Pulse<'a>,
+pub struct ActiveChore<'a> {
+    pulse: &'a PeriodicCheck<'a>,
     chore: RefCell<Chore>,
     pub headless: bool,
     pub has_launched: Cell<bool>,
 }
 
-impl<'a> Work<'a> {
-    pub fn new(chore: Chore, pulse: &'a Pulse<'a>) -> Self {
+impl<'a> ActiveChore<'a> {
+    pub fn new(chore: Chore, pulse: &'a PeriodicCheck<'a>) -> Self {
         Self { pulse, chore: RefCell::new(chore), headless: false, has_launched: Cell::new(false) }
     }
 
@@ -59,7 +59,7 @@ impl<'a> Work<'a> {
     }
 
     /// A transaction that happens only while the chore is still this worker's.
-    pub fn step<T>(&self, change: impl FnOnce(&Turn, &mut Chore) -> Result<T>) -> Result<T> {
+    pub fn step<T>(&self, change: impl FnOnce(&Transaction, &mut Chore) -> Result<T>) -> Result<T> {
         let mut chore = self.chore();
         let value = self.pulse.broker.decide(|turn| {
             let value = change(turn, &mut chore)?;
@@ -70,7 +70,7 @@ impl<'a> Work<'a> {
     }
 
     /// The last transaction, on the same condition.
-    pub fn finish(&self, change: impl FnOnce(&Turn, &Chore) -> Result<()>) -> Result<()> {
+    pub fn finish(&self, change: impl FnOnce(&Transaction, &Chore) -> Result<()>) -> Result<()> {
         let chore = self.chore();
         self.pulse.broker.decide(|turn| {
             if !turn.tx.delete_chore(&chore.token)? {
@@ -93,21 +93,21 @@ fn taken_over(chore: &Chore) -> crate::error::Error {
     Code::Device.because(cause).hint("try again")
 }
 
-impl Overseer for Work<'_> {
-    fn tick(&self) -> anyhow::Result<()> {
-        self.pulse.tick()
+impl CancelCheck for ActiveChore<'_> {
+    fn check(&self) -> anyhow::Result<()> {
+        self.pulse.check()
     }
 }
 
-impl Job for Work<'_> {
-    fn admit(&self, tool: Process) -> anyhow::Result<()> {
+impl ChoreContext for ActiveChore<'_> {
+    fn record_tool(&self, tool: Process) -> anyhow::Result<()> {
         Ok(self.step(|_, chore| {
             chore.tool = Some(tool);
             Ok(())
         })?)
     }
 
-    fn launched(&self, boot: Option<Boot>) -> anyhow::Result<()> {
+    fn record_launch(&self, boot: Option<Boot>) -> anyhow::Result<()> {
         self.step(|turn, chore| {
             turn.change_device(&chore.class, &chore.device, |device| {
                 device.noted_at = Some(turn.now.awake);
@@ -121,20 +121,20 @@ impl Job for Work<'_> {
         Ok(())
     }
 
-    fn reserve_port(
-        &self,
-        candidates: &[Port],
-        is_free: &dyn Fn(Port) -> bool,
-    ) -> anyhow::Result<Option<Port>> {
+    fn reserve_port(&self, candidates: &[Port]) -> anyhow::Result<Option<Port>> {
         Ok(self.step(|turn, chore| {
             let mut taken: Vec<_> = turn.tx.devices(&chore.class)?.iter().filter_map(Device::port).collect();
             taken.extend(turn.tx.chores()?.iter().filter_map(|other| other.port));
-            chore.port = candidates.iter().copied().find(|port| !taken.contains(port) && is_free(*port));
+            chore.port = candidates.iter().copied().find(|port| !taken.contains(port));
             Ok(chore.port)
         })?)
     }
 
     fn is_headless(&self) -> bool {
         self.headless
+    }
+
+    fn emulator_arguments(&self) -> Vec<String> {
+        self.pulse.broker.config().map(|config| config.emulator_arguments).unwrap_or_default()
     }
 }

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 
 use super::board::Board;
-use super::discover::{Haste, Sight};
-use super::job::Pulse;
-use super::turn::Turn;
+use super::discover::{Freshness, ListingLimit};
+use super::job::PeriodicCheck;
+use super::turn::Transaction;
 use super::{Broker, ClaimView, ClassView, DeviceView, Overview, WaiterView, refusal};
 use crate::error::{Code, Result};
 use crate::model::Class;
@@ -13,15 +13,17 @@ use crate::platform::ios;
 
 impl Broker {
     /// Of one class, or of all.
-    pub fn overview(&self, only: Option<&Class>, haste: Haste) -> Result<Overview> {
+    pub fn overview(&self, only: Option<&Class>, haste: ListingLimit) -> Result<Overview> {
         let config = self.config()?;
         if let Some(unknown) = only.filter(|class| !config.has_class(class)) {
             return Err(refusal::unknown_class(&config, unknown));
         }
         let is_shown = |class: &Class| only.is_none_or(|only| only == class);
         for class in config.classes().iter().filter(|class| is_shown(class)) {
-            match self.refresh(&config, class, haste, &Pulse::plain(self))? {
-                Sight::NotInstalled(error) if error.code == Code::Device && config.capacity(class) > 0 => {
+            match self.refresh(&config, class, haste, &PeriodicCheck::plain(self))? {
+                Freshness::NotInstalled(error)
+                    if error.code == Code::Device && config.capacity(class) > 0 =>
+                {
                     self.warn(&format!("can't list the {class} devices: {error}; see `simbroker doctor`"));
                 }
                 _ => {}
@@ -35,7 +37,7 @@ impl Broker {
     }
 }
 
-impl Turn<'_> {
+impl Transaction<'_> {
     fn overview(&self, is_shown: impl Fn(&Class) -> bool) -> Result<Overview> {
         let config = self.config()?;
         let live = self.sweep()?.live;

@@ -1,7 +1,7 @@
 //! The operations. Each has three beats:
 //!
 //! 1. **Look**, with no lock: read the config, discover devices.
-//! 2. **Decide**, in one transaction (a [`Turn`]): end what is due, grant, write the history.
+//! 2. **Decide**, in one transaction (a [`Transaction`]): end what is due, grant, write the history.
 //! 3. **Act**, with no lock: boot, stop, erase, wake the waiters.
 //!
 //! A process may die between any two steps, so nothing relies on cleaning up after itself.
@@ -15,8 +15,8 @@ mod disable;
 mod discover;
 mod doctor;
 mod gc;
-mod guard;
 mod history;
+mod holdings;
 mod job;
 mod list;
 mod prepare;
@@ -40,16 +40,16 @@ use std::time::Duration;
 
 pub use chores::Stop;
 pub use claim::{Choice, Handover};
-pub use discover::Haste;
+pub use discover::ListingLimit;
 pub use doctor::{Checkup, Verdict, examine};
 pub use gc::Collected;
-pub use guard::{Agent, Trespass, find_trespass};
 pub use history::{History, Stats};
+pub use holdings::{Holding, Holdings};
 pub use provision::Provisioned;
 pub use release::Released;
 pub use view::{ClaimView, ClassView, DeviceView, Overview, WaiterView};
 
-use self::turn::Turn;
+use self::turn::Transaction;
 use crate::config::Config;
 use crate::error::{Code, Error, Result};
 use crate::home::Home;
@@ -59,7 +59,7 @@ use crate::platform::{Installed, NotInstalled, Platforms};
 use crate::store::Store;
 
 /// Whoever the broker is working for.
-pub trait Audience {
+pub trait Reporter {
     fn warn(&self, text: &str);
 
     /// Called again every few seconds, also when there is no news.
@@ -69,7 +69,7 @@ pub trait Audience {
 /// For work whose result says it all.
 struct Nobody;
 
-impl Audience for Nobody {
+impl Reporter for Nobody {
     fn warn(&self, _: &str) {}
     fn progress(&self, _: &Progress) {}
 }
@@ -98,17 +98,17 @@ pub struct Broker {
     store: Store,
     machine: Box<dyn Machine>,
     platforms: Box<dyn Platforms>,
-    audience: Box<dyn Audience>,
+    reporter: Box<dyn Reporter>,
     interrupt: Interrupt,
     warned: RefCell<HashSet<String>>,
 }
 
 impl Broker {
-    pub fn new(home: Home, store: Store, audience: impl Audience + 'static, interrupt: Interrupt) -> Self {
+    pub fn new(home: Home, store: Store, reporter: impl Reporter + 'static, interrupt: Interrupt) -> Self {
         Self {
-            machine: Box::new(ThisMachine { bells: home.bells() }),
+            machine: Box::new(ThisMachine { wake_pipes: home.wake_pipes() }),
             platforms: Box::new(Installed(home.clone())),
-            audience: Box::new(audience),
+            reporter: Box::new(reporter),
             warned: RefCell::default(),
             home,
             store,
@@ -128,20 +128,20 @@ impl Broker {
     }
 
     /// Runs `decision` in one transaction, and then wakes the waiters whom it let move.
-    fn decide<T>(&self, decision: impl FnOnce(&Turn) -> Result<T>) -> Result<T> {
+    fn decide<T>(&self, decision: impl FnOnce(&Transaction) -> Result<T>) -> Result<T> {
         let config = self.config();
         let (value, to_wake) = self.store.write(|tx| {
-            let turn = Turn::begin(tx, &*self.machine, &config);
+            let turn = Transaction::begin(tx, &*self.machine, &config);
             Ok((decision(&turn)?, turn.waiters_to_wake()?))
         })?;
-        to_wake.iter().for_each(|waiter| self.machine.ring(waiter));
+        to_wake.iter().for_each(|waiter| self.machine.wake(waiter));
         Ok(value)
     }
 
     /// Says it once, however long the wait in which it keeps coming up.
     fn warn(&self, text: &str) {
         if self.warned.borrow_mut().insert(text.to_owned()) {
-            self.audience.warn(text);
+            self.reporter.warn(text);
         }
     }
 

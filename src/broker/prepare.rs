@@ -4,15 +4,21 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::job::{Pulse, Work};
+use super::job::{ActiveChore, PeriodicCheck};
 use super::{Broker, Progress, tool_failure};
 use crate::error::{Code, Error, Result};
-use crate::model::{Chore, Claim, Device, EndReason, EventKind, Status, Task, Trouble, millis};
+use crate::model::{Chore, ChoreKind, Claim, Device, EndReason, EventKind, Status, Trouble, millis};
 use crate::platform::Platform;
 
 impl Broker {
     /// Does `task` to the device of `claim`, which is one of `all` those granted together.
-    pub(super) fn prepare(&self, claim: &Claim, task: Task, all: &[Claim], headless: bool) -> Result<()> {
+    pub(super) fn prepare(
+        &self,
+        claim: &Claim,
+        task: ChoreKind,
+        all: &[Claim],
+        headless: bool,
+    ) -> Result<()> {
         let (chore, device, platform) = self.decide(|turn| {
             turn.start_ttls(all, task.allowance())?;
             let (worker, due) = (Some(turn.machine.me()), turn.now.awake + task.allowance());
@@ -27,20 +33,22 @@ impl Broker {
         })?;
 
         let began = self.machine.now().awake;
-        let news =
-            Progress::of(format!("{} {device}", if task == Task::Erase { "erasing" } else { "booting" }));
-        let report = || self.audience.progress(&news);
-        if task == Task::Erase || !device.is_running() {
+        let news = Progress::of(format!(
+            "{} {device}",
+            if task == ChoreKind::Erase { "erasing" } else { "booting" }
+        ));
+        let report = || self.reporter.progress(&news);
+        if task == ChoreKind::Erase || !device.is_running() {
             report();
         }
-        let pulse = Pulse::new(self, || {
+        let pulse = PeriodicCheck::new(self, || {
             report();
             all.iter().try_for_each(|claim| self.peek(&claim.id))
         });
-        let mut work = Work::new(chore, &pulse);
+        let mut work = ActiveChore::new(chore, &pulse);
         work.headless = headless;
         let result = match task {
-            Task::Erase => self.erase(&device, &*platform, &work),
+            ChoreKind::Erase => self.erase(&device, &*platform, &work),
             _ => platform.boot(&device, &work),
         };
 
@@ -48,7 +56,7 @@ impl Broker {
             Ok(status) => work.finish(|turn, chore| {
                 turn.note(&device.class, &device.id, status)?;
                 let detail = json!({ "duration_ms": millis(turn.now.awake.since(began)) });
-                if task == Task::Erase {
+                if task == ChoreKind::Erase {
                     turn.record(&EventKind::Erased.of_chore(chore, detail.clone()))?;
                 }
                 if work.has_launched.get() {
@@ -65,8 +73,8 @@ impl Broker {
         }
     }
 
-    fn erase(&self, device: &Device, platform: &dyn Platform, work: &Work) -> anyhow::Result<Status> {
-        match work.note(platform.look(device, work)?)? {
+    fn erase(&self, device: &Device, platform: &dyn Platform, work: &ActiveChore) -> anyhow::Result<Status> {
+        match work.note(platform.status(device, work)?)? {
             Some(device) if device.is_started_outside() => {
                 anyhow::bail!("somebody has started it outside a claim")
             }
@@ -77,9 +85,9 @@ impl Broker {
     }
 
     /// Ends the claim on a device that would not boot or erase.
-    fn fail(&self, claim: &Claim, platform: &dyn Platform, work: &Work, cause: Error) -> Error {
+    fn fail(&self, claim: &Claim, platform: &dyn Platform, work: &ActiveChore, cause: Error) -> Error {
         let device = self.store.read(|tx| tx.device(&claim.class, &claim.device)).unwrap_or_default();
-        let status = device.and_then(|device| platform.look(&device, &Pulse::plain(self)).ok());
+        let status = device.and_then(|device| platform.status(&device, &PeriodicCheck::plain(self)).ok());
         let error =
             Code::Device.because(format!("can't {} {}: {cause}", work.chore().task, claim.device_name)).hint(
                 cause

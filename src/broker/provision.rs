@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::discover::{Haste, LIMIT_WITHOUT_CACHE};
-use super::job::Pulse;
+use super::discover::{LIMIT_WITHOUT_CACHE, ListingLimit};
+use super::job::PeriodicCheck;
 use super::{Broker, Progress, tool_failure};
 use crate::error::{Code, Result};
 use crate::model::{Class, DeviceId, same_name};
@@ -31,7 +31,7 @@ impl Broker {
         if config.provision.is_empty() {
             return Ok(Provisioned::default());
         }
-        let pulse = Pulse::plain(self);
+        let pulse = PeriodicCheck::plain(self);
         // simctl would happily make two of one name.
         let lock =
             self.home.lock("provision", Duration::from_mins(10), || pulse.beat())?.ok_or_else(|| {
@@ -65,14 +65,14 @@ impl Broker {
         }
         for (name, (runtime, device_type)) in missing {
             let create = || {
-                self.audience.progress(&Progress::of(format!("creating {name}")));
+                self.reporter.progress(&Progress::of(format!("creating {name}")));
                 simctl.create(name, device_type, runtime, &lock, &pulse).map_err(tool_failure)
             };
             let udid = (!dry_run).then(create).transpose()?;
             report.created.push(Simulator { name: name.clone(), udid, runtime: runtime.name.clone() });
         }
         if !dry_run {
-            self.refresh(&config, &Class::IOS, Haste::Patient, &pulse)?;
+            self.refresh(&config, &Class::IOS, ListingLimit::Normal, &pulse)?;
         }
         Ok(report)
     }

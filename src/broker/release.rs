@@ -1,7 +1,7 @@
 //! `release`, and the end of an MCP server's claims.
 
 use super::Broker;
-use super::turn::Turn;
+use super::turn::Transaction;
 use crate::error::Result;
 use crate::model::{Chore, Claim, ClaimId, EndReason};
 
@@ -47,7 +47,7 @@ impl Broker {
     /// Ends a claim with a last glance at its device, which settles whose boot it is beyond doubt.
     pub(super) fn end_seen(
         &self,
-        turn: &Turn,
+        turn: &Transaction,
         claim: Claim,
         reason: EndReason,
         note: Option<String>,
@@ -56,7 +56,7 @@ impl Broker {
         let is_current = claim.boot == turn.now.boot && claim.deadline >= turn.now.awake;
         let seen = match turn.tx.device(&claim.class, &claim.device)? {
             Some(device) if is_current && claim.maker.is_none() => {
-                self.platform(turn.tx, &claim.class)?.glance(&device)
+                self.platform(turn.tx, &claim.class)?.status_from_files(&device)
             }
             _ => None,
         };

@@ -2,12 +2,12 @@
 
 use super::{Broker, ClaimView};
 use crate::error::{Code, Result};
-use crate::model::{Claim, ClaimId, DeviceId, EndReason, Note, listed, same_name};
+use crate::model::{Claim, ClaimId, DeviceId, EndReason, Label, listed, same_name};
 
 impl Broker {
     /// Ends the claim that has this id, or that is on the device with this id or name.
     /// Gives nothing if that claim has ended already, or nobody holds that device.
-    pub fn revoke(&self, target: &DeviceId, reason: Option<Note>) -> Result<Option<ClaimView>> {
+    pub fn revoke(&self, target: &DeviceId, reason: Option<Label>) -> Result<Option<ClaimView>> {
         let as_claim = ClaimId::trusted(target.as_str());
         let (revoked, is_known) = self.decide(|turn| {
             let is_named = |claim: &Claim| {
@@ -24,7 +24,7 @@ impl Broker {
             }
             let Some(claim) = named.pop() else { return Ok((None, turn.tx.claim(&as_claim)?.is_some())) };
             let view = ClaimView::load(&claim, turn.tx, &turn.now)?;
-            self.end_seen(turn, claim, EndReason::Revoked, reason.as_ref().map(Note::to_string))?;
+            self.end_seen(turn, claim, EndReason::Revoked, reason.as_ref().map(Label::to_string))?;
             let chore = turn.take_chore(&turn.tx.chores()?, |chore| chore.device == view.udid)?;
             Ok((Some((view, chore)), true))
         })?;

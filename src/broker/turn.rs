@@ -10,8 +10,8 @@ use crate::config::Config;
 use crate::error::{Code, Error, Result};
 use crate::host::Machine;
 use crate::model::{
-    Boot, Chore, Claim, ClaimId, Class, Device, DeviceId, EndReason, Ending, Event, EventKind, Fate, Now,
-    Process, Task, Timestamp, Waiter, WaiterId, brief, millis,
+    Boot, Chore, ChoreKind, Claim, ClaimId, Class, Device, DeviceId, EndReason, Ending, Event, EventKind,
+    Liveness, Now, Process, Timestamp, Waiter, WaiterId, brief, millis,
 };
 use crate::store::{Standing, Tx};
 
@@ -21,7 +21,7 @@ const LAUNCH_DELAY: Duration = Duration::from_secs(30);
 /// A worker checks on its claim every second.
 const NOTICE: Duration = Duration::from_secs(3);
 
-pub struct Turn<'a> {
+pub struct Transaction<'a> {
     pub tx: &'a Tx<'a>,
     pub machine: &'a dyn Machine,
     /// Read once the lock is held, so that turns are in the order of their times.
@@ -37,7 +37,7 @@ pub struct Swept {
     pub ended: Vec<Claim>,
 }
 
-impl<'a> Turn<'a> {
+impl<'a> Transaction<'a> {
     pub fn begin(tx: &'a Tx<'a>, machine: &'a dyn Machine, config: &'a Result<Config>) -> Self {
         Self { tx, machine, now: machine.now(), config, stirred: Cell::new(false) }
     }
@@ -69,7 +69,7 @@ impl<'a> Turn<'a> {
     }
 
     pub fn is_gone(&self, process: Process) -> bool {
-        self.machine.fate(process) == Fate::Gone
+        self.machine.liveness(process) == Liveness::Gone
     }
 
     pub fn standings(&self) -> Result<Vec<Standing>> {
@@ -121,10 +121,11 @@ impl<'a> Turn<'a> {
             device.ours &= !(reason.is_vanishing() && device.status.boot.as_ref().is_some_and(is_late));
         })?;
         if let Some(command) = claim.command().filter(|_| reason == EndReason::Revoked) {
-            self.tx.insert_chore(&Chore { tool: Some(command), ..self.chore_for(&claim, Task::Evict) })?;
+            self.tx
+                .insert_chore(&Chore { tool: Some(command), ..self.chore_for(&claim, ChoreKind::Evict) })?;
         }
         if self.owes_stop(&claim, &reason) {
-            self.tx.insert_chore(&self.chore_for(&claim, Task::Stop))?;
+            self.tx.insert_chore(&self.chore_for(&claim, ChoreKind::Stop))?;
         }
         claim.ending = Some(ending);
         Ok(claim)
@@ -145,8 +146,9 @@ impl<'a> Turn<'a> {
 
     /// The last moment at which a boot could still have been the holder's doing.
     fn end_of_cover(&self, claim: &Claim, reason: &EndReason, preparing: &[Chore]) -> Option<Timestamp> {
-        let is_out =
-            |chore: &Chore| chore.task == Task::Boot && chore.tool.is_some_and(|tool| !self.is_gone(tool));
+        let is_out = |chore: &Chore| {
+            chore.task == ChoreKind::Boot && chore.tool.is_some_and(|tool| !self.is_gone(tool))
+        };
         match reason {
             EndReason::Rebooted => None,
             // A tool that is still out may yet boot it. Finishing that chore closes the cover.
@@ -165,7 +167,7 @@ impl<'a> Turn<'a> {
         })
     }
 
-    pub fn chore_for(&self, claim: &Claim, task: Task) -> Chore {
+    pub fn chore_for(&self, claim: &Claim, task: ChoreKind) -> Chore {
         Chore {
             claim: Some(claim.id.clone()),
             ..Chore::owed(task, &claim.class, &claim.device, self.now.awake)
@@ -216,20 +218,20 @@ impl<'a> Turn<'a> {
 /// Why the claim must end now, if it must.
 pub fn due(standing: &Standing, machine: &dyn Machine) -> Option<EndReason> {
     let Standing { claim, rebooted, lapsed } = standing;
-    let fate = |process: Option<Process>| process.map(|process| machine.fate(process));
+    let liveness = |process: Option<Process>| process.map(|process| machine.liveness(process));
     if *rebooted {
         return Some(EndReason::Rebooted);
-    } else if fate(claim.maker) == Some(Fate::Gone) {
+    } else if liveness(claim.maker) == Some(Liveness::Gone) {
         return Some(EndReason::HolderDied);
     }
-    match fate(claim.holder) {
-        // When a whole job is killed, its command is often gone before its `run` is.
-        Some(Fate::Gone) if claim.runner.is_some_and(|runner| machine.carries_on(runner)) => {
-            Some(EndReason::Released)
+    match liveness(claim.holder) {
+        // A living `run` ends its own claim, once the rest of its job has ended.
+        Some(Liveness::Gone) if liveness(claim.runner) == Some(Liveness::Alive) => {
+            claim.runner.filter(|&runner| machine.is_stopped(runner)).map(|_| EndReason::Released)
         }
-        Some(Fate::Gone) => Some(EndReason::HolderDied),
-        Some(Fate::Alive | Fate::OutOfSight) => None,
-        Some(Fate::Enclosed) | None => lapsed.then_some(EndReason::Expired),
+        Some(Liveness::Gone) => Some(EndReason::HolderDied),
+        Some(Liveness::Alive | Liveness::OuterNamespace) => None,
+        Some(Liveness::InnerNamespace) | None => lapsed.then_some(EndReason::Expired),
     }
 }
 

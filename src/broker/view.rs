@@ -8,8 +8,8 @@ use serde::Serialize;
 use crate::config::Config;
 use crate::error::Result;
 use crate::model::{
-    Chore, Claim, ClaimId, Class, Device, DeviceId, Need, Note, Now, Os, Priority, State, Timestamp, Trouble,
-    Version, Waiter,
+    Chore, Claim, ClaimId, Class, Device, DeviceId, Label, Need, Now, Os, Priority, State, Timestamp,
+    Trouble, Version, Waiter,
 };
 use crate::store::Tx;
 
@@ -21,7 +21,7 @@ pub struct ClaimView {
     /// The device's name.
     pub device: String,
     pub class: Class,
-    pub label: Note,
+    pub label: Label,
     pub pid: Option<i32>,
     pub hostname: String,
     pub created_at: Timestamp,
@@ -79,7 +79,7 @@ pub struct DeviceView {
     /// It is running, and simbroker will never stop or erase it.
     pub started_outside: bool,
     /// The reason, if it is disabled.
-    pub disabled: Option<Note>,
+    pub disabled: Option<Label>,
     /// boot_failed or stop_failed, if it is a last resort.
     #[schemars(with = "Option<String>")]
     pub trouble: Option<Trouble>,
@@ -109,7 +109,7 @@ impl DeviceView {
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct WaiterView {
     pub position: usize,
-    pub label: Note,
+    pub label: Label,
     pub needs: Vec<String>,
     pub priority: Priority,
     pub pid: i32,

@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use super::attempt::Applicant;
 use super::board::{Board, Queue};
-use super::turn::Turn;
+use super::turn::Transaction;
 use super::{Broker, Progress};
 use crate::error::Result;
-use crate::host::Bell;
+use crate::host::WakePipe;
 use crate::model::{Claim, Need, Process, Waiter, listed};
 use crate::store::Urgency;
 
 /// What a blocked request sleeps on.
-pub struct Vigil {
+pub struct WaitPlan {
     /// The exit of any of these may help.
     pub watched: Vec<Process>,
     /// When to try again, if nothing happens sooner. One that follows another waiter has no such time.
@@ -24,7 +24,7 @@ pub struct Vigil {
     news: Option<Progress>,
 }
 
-impl Vigil {
+impl WaitPlan {
     pub fn briefly(span: Duration) -> Self {
         Self { watched: Vec::new(), retry_in: Some(span), news: None }
     }
@@ -38,14 +38,18 @@ impl Vigil {
         }
     }
 
-    pub fn in_queue(turn: &Turn, board: &Board, queue: &Queue, applicant: &Applicant) -> Result<Self> {
+    pub fn in_queue(turn: &Transaction, board: &Board, queue: &Queue, applicant: &Applicant) -> Result<Self> {
         let waiter = &applicant.waiter;
         if let Some(vigil) = Self::behind_another(turn, &board.claims, applicant)? {
             return Ok(vigil);
         }
         let claims = || board.claims.iter().filter(|claim| is_wanted(claim, &waiter.needs));
         let keepers = || queue.keepers(&waiter.needs);
-        let holders = claims().flat_map(|claim| [claim.holder, claim.maker]).flatten();
+        let holders = claims()
+            .flat_map(|claim| {
+                [claim.runner.filter(|&runner| !turn.is_gone(runner)).or(claim.holder), claim.maker]
+            })
+            .flatten();
         let expiries = claims().map(|claim| claim.deadline + board.config.grace);
         let revocations = claims().filter_map(|claim| Some(claim.granted + board.config.max_hold?));
         let silences = keepers().map(|keeper| keeper.heard + Waiter::SILENCE);
@@ -62,7 +66,7 @@ impl Vigil {
     }
 
     /// The vigil of a waiter that is not the first in its lane.
-    fn behind_another(turn: &Turn, claims: &[Claim], applicant: &Applicant) -> Result<Option<Self>> {
+    fn behind_another(turn: &Transaction, claims: &[Claim], applicant: &Applicant) -> Result<Option<Self>> {
         let waiter = &applicant.waiter;
         while let Some(ahead) = turn.tx.predecessor(waiter, turn.now.awake)? {
             if !turn.is_gone(ahead.process) {
@@ -85,7 +89,7 @@ fn holding(claim: &Claim) -> String {
 }
 
 fn news(
-    turn: &Turn,
+    turn: &Transaction,
     applicant: &Applicant,
     claims: &[Claim],
     in_the_way: impl Iterator<Item = String>,
@@ -117,28 +121,33 @@ fn estimate(typical: Duration, ages: Vec<Duration>, position: usize) -> Option<D
 
 impl Broker {
     /// Sleeps until another attempt is worth making.
-    pub(super) fn keep_vigil(&self, applicant: &Applicant, mut vigil: Vigil, bell: &Bell) -> Result<()> {
+    pub(super) fn keep_vigil(
+        &self,
+        applicant: &Applicant,
+        mut vigil: WaitPlan,
+        wake: &WakePipe,
+    ) -> Result<()> {
         let config = self.config()?;
         loop {
             let now = self.machine.now().awake;
-            vigil.news.iter().for_each(|news| self.audience.progress(news));
+            vigil.news.iter().for_each(|news| self.reporter.progress(news));
             // One that waits out housekeeping does so past the end of its patience.
             let patience =
                 Some(applicant.patience(now)).filter(|left| !left.is_zero() || vigil.retry_in.is_none());
             let limit =
                 [vigil.retry_in, patience].into_iter().flatten().fold(Waiter::HEARTBEAT, Duration::min);
             vigil.watched.extend(applicant.request.holder);
-            if bell.sleep(&vigil.watched, &self.interrupt, limit)
+            if wake.sleep(&vigil.watched, &self.interrupt, limit)
                 || vigil.retry_in.is_some()
                 || limit < Waiter::HEARTBEAT
             {
                 return Ok(());
             }
             // The cheap way round, for all but the first in a lane: nothing is listed, and no shares are worked out.
-            let heartbeat = |turn: &Turn| {
+            let heartbeat = |turn: &Transaction| {
                 turn.hear(&applicant.waiter)?;
                 let is_unchanged = turn.config().is_ok_and(|now| *now == config);
-                Ok(Vigil::behind_another(turn, &turn.live_claims()?, applicant)?.filter(|_| is_unchanged))
+                Ok(WaitPlan::behind_another(turn, &turn.live_claims()?, applicant)?.filter(|_| is_unchanged))
             };
             let Some(next) = Urgency::Routine.applied_to(|| self.decide(heartbeat))? else { return Ok(()) };
             vigil = next;
@@ -146,7 +155,7 @@ impl Broker {
     }
 
     /// Keeps the applicant's time of arrival, but blocks nobody, while its caller is away.
-    pub(super) fn stand_aside(&self, applicant: &Applicant, bell: &Bell) -> Result<()> {
+    pub(super) fn stand_aside(&self, applicant: &Applicant, wake: &WakePipe) -> Result<()> {
         self.decide(|turn| {
             turn.stir();
             turn.tx
@@ -154,13 +163,13 @@ impl Broker {
         })?;
         while self.interrupt.is_away() {
             self.check_interrupt()?;
-            bell.sleep(&[], &self.interrupt, Duration::MAX);
+            wake.sleep(&[], &self.interrupt, Duration::MAX);
         }
         Ok(())
     }
 }
 
-impl Turn<'_> {
+impl Transaction<'_> {
     /// Notes a waiter's sign of life.
     pub fn hear(&self, waiter: &Waiter) -> Result<()> {
         self.tx.save_waiter(&Waiter { heard: self.now.awake, ..waiter.clone() })

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::Context;
 use super::output::{Page, cell};
-use crate::broker::{DeviceView, Haste};
+use crate::broker::{DeviceView, ListingLimit};
 use crate::error::Result;
 use crate::model::{Class, Trouble};
 
@@ -17,7 +17,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
-    let devices = context.interruptible_broker()?.overview(args.class.as_ref(), Haste::Patient)?.devices;
+    let devices =
+        context.interruptible_broker()?.overview(args.class.as_ref(), ListingLimit::Normal)?.devices;
     context.out.show(&json!({ "devices": devices }), |_| {
         if devices.is_empty() {
             return Page::of("There are no devices. `simbroker doctor` says what is missing.");

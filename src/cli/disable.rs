@@ -3,7 +3,7 @@
 use super::Context;
 use super::output::Page;
 use crate::error::Result;
-use crate::model::{DeviceId, Note};
+use crate::model::{DeviceId, Label};
 
 #[derive(clap::Args)]
 #[command(after_help = "Its present holder keeps it.
@@ -15,7 +15,7 @@ pub struct DisableArgs {
     device: DeviceId,
     /// Why; list shows it
     #[arg(long, value_name = "TEXT", default_value = "no reason given", hide_default_value = true)]
-    reason: Note,
+    reason: Label,
 }
 
 #[derive(clap::Args)]

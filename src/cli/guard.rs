@@ -11,10 +11,11 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::output::{self, tail};
-use crate::broker::{Agent, ClaimView, Trespass, find_trespass};
+use crate::agents::guard::{Agent, Target, Trespass, find_trespass, shell};
+use crate::broker::ClaimView;
 use crate::home::Home;
-use crate::model::{ClaimId, Target, brief, listed, printable};
-use crate::{host, shell};
+use crate::host;
+use crate::model::{ClaimId, brief, listed, printable};
 
 pub const HELP: &str = "\
 It reads a PreToolUse event on stdin, and prints a denial or nothing. It always exits 0.

@@ -2,7 +2,7 @@
 
 use super::output::{BOLD, Page, tail};
 use super::{Context, devices};
-use crate::broker::{ClaimView, ClassView, DeviceView, Haste, Overview, WaiterView};
+use crate::broker::{ClaimView, ClassView, DeviceView, ListingLimit, Overview, WaiterView};
 use crate::error::Result;
 use crate::model::{Class, Priority, State, brief, listed};
 
@@ -17,7 +17,7 @@ pub struct Args {
 pub fn run(args: &Args, context: &Context) -> Result<()> {
     context
         .out
-        .show(&context.interruptible_broker()?.overview(args.class.as_ref(), Haste::Hurried)?, describe)
+        .show(&context.interruptible_broker()?.overview(args.class.as_ref(), ListingLimit::Short)?, describe)
 }
 
 fn describe(overview: &Overview) -> Page {

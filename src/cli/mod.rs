@@ -11,6 +11,7 @@ mod gc;
 mod guard;
 mod history;
 mod list;
+mod log;
 mod manual;
 mod output;
 mod provision;
@@ -50,6 +51,9 @@ struct Cli {
     /// Print JSON, also for errors
     #[arg(long, global = true, display_order = 100)]
     json: bool,
+    /// Print no progress and no warnings
+    #[arg(long, short, global = true, display_order = 101)]
+    quiet: bool,
 }
 
 const HELP_FOOTER: &str = "\
@@ -144,6 +148,7 @@ impl Context {
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
+    log::start();
     if guard::is_called(&arguments) {
         return guard::run();
     }
@@ -151,19 +156,20 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return misuse(&error, &arguments),
     };
+    terminal::set_quiet(cli.quiet);
     let out = Output { json: cli.json };
-    let manners = Manners {
+    let format = FailureFormat {
         out,
         is_run: matches!(cli.command, Command::Run(_)),
         is_env: matches!(&cli.command, Command::Claim(args) if args.env),
     };
     let interrupt = match Interrupt::new().context("can't make a pipe") {
         Ok(interrupt) => interrupt,
-        Err(cause) => return manners.fail(&cause.into()),
+        Err(cause) => return format.fail(&cause.into()),
     };
     let context = Context { out, interrupt };
     dispatch(cli.command, &context).unwrap_or_else(|error| {
-        let status = manners.fail(&error);
+        let status = format.fail(&error);
         let signal = context.interrupt.signal().filter(|_| error.code == Code::Interrupted);
         signal.map_or(status, run::status_of_signal)
     })
@@ -201,14 +207,14 @@ fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
 }
 
 /// How the caller expects to hear of a failure.
-struct Manners {
+struct FailureFormat {
     out: Output,
     /// Other statuses are the command's own.
     is_run: bool,
     is_env: bool,
 }
 
-impl Manners {
+impl FailureFormat {
     fn fail(&self, error: &Error) -> ExitCode {
         self.out.error(error);
         self.status(error.code)
@@ -229,12 +235,12 @@ fn misuse(error: &clap::Error, arguments: &[OsString]) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let own = || arguments.iter().skip(1).take_while(|argument| *argument != "--");
-    let command = own().find(|argument| *argument != "--json");
-    let manners = Manners {
+    let command = own().find(|argument| !argument.as_encoded_bytes().starts_with(b"-"));
+    let format = FailureFormat {
         out: Output { json: own().any(|argument| argument == "--json") },
         is_run: command.is_some_and(|command| command == "run"),
         is_env: own().any(|argument| argument == "--env"),
     };
-    manners.out.usage_error(error);
-    manners.status(Code::Usage)
+    format.out.usage_error(error);
+    format.status(Code::Usage)
 }

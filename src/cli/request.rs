@@ -3,7 +3,7 @@
 use crate::broker::{Broker, Choice};
 use crate::error::Result;
 use crate::host::working_folder;
-use crate::model::{Class, DeviceId, NameGlob, Need, Note, OsRange, Priority, Request, Ttl, Wait};
+use crate::model::{Class, DeviceId, Label, NameGlob, Need, OsRange, Priority, Request, Ttl, Wait};
 
 #[derive(clap::Args)]
 pub struct RequestArgs {
@@ -24,7 +24,7 @@ pub struct RequestArgs {
     pub needs: Vec<Need>,
     /// What others see as the holder [default: the current folder]
     #[arg(long, value_name = "TEXT")]
-    label: Option<Note>,
+    label: Option<Label>,
     /// How long until the claim's deadline, at most 30d [default: 30m, or as configured]
     #[arg(long, value_name = "DURATION", allow_hyphen_values = true)]
     ttl: Option<Ttl>,

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Context;
 use super::output::Page;
 use crate::error::Result;
-use crate::model::{DeviceId, Note};
+use crate::model::{DeviceId, Label};
 
 #[derive(clap::Args)]
 #[command(after_help = "If `simbroker run` holds the claim, its command gets SIGTERM, and SIGKILL after 5 s.
@@ -19,7 +19,7 @@ pub struct Args {
     target: DeviceId,
     /// Why; the holder and the history are told
     #[arg(long, value_name = "TEXT")]
-    reason: Option<Note>,
+    reason: Option<Label>,
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {

@@ -10,7 +10,7 @@ use anyhow::Context as _;
 use super::request::RequestArgs;
 use super::terminal::{Terminal, clear_live_line};
 use super::{Context, env};
-use crate::broker::{Audience, Broker, ClaimView, Handover};
+use crate::broker::{Broker, ClaimView, Handover, Reporter};
 use crate::error::{Code, Result};
 use crate::host::{self, Signal};
 use crate::model::{EndReason, Request, Wait};
@@ -93,11 +93,11 @@ fn execute(
     }
     clear_live_line();
     let mut relay = None;
-    let admit = |process| {
+    let record = |process| {
         relay = Some(host::relay_signals_to(process, broker.interrupt()));
         broker.confirm(handover, Some(process))
     };
-    let mut child = match host::spawn_gated(command, admit)? {
+    let mut child = match host::spawn_gated(command, record)? {
         Ok(child) => child,
         Err(cause) => return Ok(Err(cause)),
     };

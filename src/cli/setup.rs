@@ -8,12 +8,12 @@ use serde::Serialize;
 use super::Context;
 use super::output::{BOLD, GOOD, Page, eprint};
 use super::terminal::Terminal;
-use crate::broker::Audience;
+use crate::agents::setup::{self, Change, Client, SERVER};
+use crate::broker::Reporter;
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::host::{find_on_path, user_home};
 use crate::model::{counted, listed};
-use crate::setup::{self, Change, Client, SERVER};
 
 #[derive(clap::Args)]
 #[command(after_help = "Run it in a project's top folder. Running it again changes nothing.

@@ -2,30 +2,47 @@
 
 use std::cell::RefCell;
 use std::io::IsTerminal;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::output::{Page, WARNING, eprint};
-use crate::broker::{Audience, Progress};
+use crate::broker::{Progress, Reporter};
 use crate::model::printable;
 
 static LIVE_LINE: Mutex<Option<ProgressBar>> = Mutex::new(None);
+
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
+
+pub fn set_quiet(quiet: bool) {
+    IS_QUIET.store(quiet, Ordering::Relaxed);
+}
+
+pub fn is_quiet() -> bool {
+    IS_QUIET.load(Ordering::Relaxed)
+}
 
 #[derive(Default)]
 pub struct Terminal {
     last_news: RefCell<String>,
 }
 
-impl Audience for Terminal {
+impl Reporter for Terminal {
     fn warn(&self, text: &str) {
+        if is_quiet() {
+            return;
+        }
         let mut page = Page::default();
         page.tagged(WARNING, "warning:", text);
         eprint(&page.0);
     }
 
     fn progress(&self, progress: &Progress) {
+        if is_quiet() {
+            return;
+        }
         if std::io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb") {
             live_line().get_or_insert_with(spinner).set_message(printable(&progress.to_string()));
         } else if self.last_news.replace(progress.news.clone()) != progress.news {

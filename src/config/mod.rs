@@ -9,7 +9,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::error::{Code, Result};
-use crate::model::{Class, Device, DeviceId, Os, OsRange, Ttl, same_name};
+use crate::model::{Class, ClassKind, Device, DeviceId, Megabytes, Os, OsRange, Ttl, same_name};
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -23,12 +23,33 @@ pub struct Config {
     pub default_ttl: Ttl,
     pub grace: Duration,
     pub keep_emulator: bool,
+    pub emulator_arguments: Vec<String>,
     pub max_hold: Option<Duration>,
+    pub max_idle: Option<Duration>,
+    pub memory: Memory,
     pub idle_shutdown: Option<Duration>,
     pub history: Option<Duration>,
     pub provision: Vec<Provision>,
     /// A sentence for each key or class that means nothing to this version.
     pub unknown: Vec<String>,
+}
+
+/// One budget for simulators and emulators together, and what each one costs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Memory {
+    pub budget: Option<Megabytes>,
+    pub ios: Megabytes,
+    pub android: Megabytes,
+}
+
+impl Memory {
+    pub fn cost(&self, class: &Class) -> Megabytes {
+        match class.kind() {
+            ClassKind::Simulator => self.ios,
+            ClassKind::Emulator => self.android,
+            ClassKind::Declared => Megabytes::ZERO,
+        }
+    }
 }
 
 /// Simulators that `simbroker provision` makes.
@@ -49,7 +70,10 @@ impl Default for Config {
             default_ttl: Ttl::DEFAULT,
             grace: Duration::from_secs(5),
             keep_emulator: false,
+            emulator_arguments: Vec::new(),
             max_hold: None,
+            max_idle: Some(Duration::from_mins(10)),
+            memory: Memory { budget: None, ios: Megabytes::from_gb(3.0), android: Megabytes::from_gb(5.0) },
             idle_shutdown: Some(Duration::from_mins(15)),
             history: None,
             provision: Vec::new(),
@@ -114,6 +138,12 @@ impl Config {
     /// Where `models` names the device.
     pub fn preference(&self, device: &Device) -> Option<usize> {
         self.models(&device.class).iter().position(|model| same_name(model, &device.name))
+    }
+
+    /// Whether `provision` has an entry for the device, which then holds nothing of a person's.
+    pub fn is_provisioned(&self, device: &Device) -> bool {
+        let mut names = self.provision.iter().flat_map(|entry| &entry.names);
+        device.class == Class::IOS && names.any(|name| same_name(name, &device.name))
     }
 
     /// Why the device is not in the pool, if it is not.

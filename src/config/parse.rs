@@ -8,7 +8,7 @@ use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions};
 
 use super::{Config, Provision};
-use crate::model::{Class, DeviceId, OsRange, Request, Ttl};
+use crate::model::{Class, DeviceId, Megabytes, OsRange, Request, Ttl, folded_name};
 
 const KEYS: &[&str] = &[
     "capacity",
@@ -22,7 +22,14 @@ const KEYS: &[&str] = &[
     "idle_shutdown_seconds",
     "provision",
     "history_days",
+    "max_idle_seconds",
+    "memory",
+    "android_emulator_args",
 ];
+const MEMORY_KEYS: &[&str] = &["budget_gb", "ios", "android"];
+const RANGE_KEYS: &[&str] = &["from", "to"];
+/// As many as there are ports.
+const MAX_RANGE: usize = 65_536;
 const PROVISION_KEYS: &[&str] = &["name", "type", "os", "count"];
 const BUILT_IN_CLASSES: &[&str] = &["ios", "android"];
 /// Past this many, unknown keys say nothing new.
@@ -71,6 +78,12 @@ impl Reader<'_> {
                 }
                 "grace_seconds" => self.config.grace = self.seconds(value)?,
                 "max_hold_seconds" => self.config.max_hold = unless_zero(self.seconds(value)?),
+                "max_idle_seconds" => self.config.max_idle = unless_zero(self.seconds(value)?),
+                "memory" => self.memory(value)?,
+                "android_emulator_args" => {
+                    let words = self.items(value)?.iter().map(|item| self.word(item).map(str::to_owned));
+                    self.config.emulator_arguments = words.collect::<Parsed<_>>()?;
+                }
                 "idle_shutdown_seconds" => self.config.idle_shutdown = unless_zero(self.seconds(value)?),
                 "history_days" => self.config.history = unless_zero(self.span(value, 86_400.0, "days")?),
                 "android_keep_emulator_on_release" => {
@@ -86,7 +99,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn declared(&self, value: &Value) -> Parsed<BTreeMap<Class, Vec<DeviceId>>> {
+    fn declared(&mut self, value: &Value) -> Parsed<BTreeMap<Class, Vec<DeviceId>>> {
         let mut seen = HashSet::new();
         let mut declared = BTreeMap::new();
         for field in self.fields(value)? {
@@ -96,11 +109,9 @@ impl Reader<'_> {
                 return Err(self.at(field, &format!("{cause}. To choose among them, use \"models\"")));
             }
             let mut ids = Vec::new();
-            for item in self.items(&field.value)? {
-                let id: DeviceId =
-                    self.word(item)?.trim().parse().map_err(|cause: String| self.at(item, &cause))?;
+            for (id, item) in self.declared_ids(&field.value)? {
                 // `--device` ignores letter case, so it could not tell such twins apart.
-                if !seen.insert(id.as_str().to_lowercase()) {
+                if !seen.insert(folded_name(id.as_str())) {
                     return Err(self.at(item, &format!("the device \"{id}\" is declared twice")));
                 }
                 ids.push(id);
@@ -108,6 +119,39 @@ impl Reader<'_> {
             declared.insert(name.parse().map_err(|cause: String| self.at(field, &cause))?, ids);
         }
         Ok(declared)
+    }
+
+    /// A list of ids or a range of numbers, each with the place where it is written.
+    fn declared_ids<'v>(&mut self, value: &'v Value) -> Parsed<Vec<(DeviceId, &'v Value<'v>)>> {
+        if value.as_object().is_none() {
+            let id = |item| self.word(item)?.trim().parse().map_err(|cause: String| self.at(item, &cause));
+            return self.items(value)?.iter().map(|item| Ok((id(item)?, item))).collect();
+        }
+        let fields = self.known_fields(value, "key", RANGE_KEYS)?;
+        let bound = |key| match fields.get(key) {
+            Some(bound) => self.whole_number(bound),
+            None => Err(self.at(value, &format!("\"{key}\" is missing from the range"))),
+        };
+        let (from, to) = (bound("from")?, bound("to")?);
+        if to < from {
+            return Err(self.at(value, "the range runs backwards; swap \"from\" and \"to\""));
+        } else if to - from >= MAX_RANGE {
+            return Err(self.at(value, &format!("a range has at most {MAX_RANGE} numbers")));
+        }
+        Ok((from..=to).map(|number| (DeviceId::trusted(number.to_string()), value)).collect())
+    }
+
+    fn memory(&mut self, value: &Value) -> Parsed<()> {
+        for (key, value) in self.known_fields(value, "key", MEMORY_KEYS)? {
+            let amount = number(value).filter(|gigabytes| (0.001..=1e6).contains(gigabytes));
+            let amount = amount.ok_or_else(|| self.expected(value, "a number of gigabytes, above 0"))?;
+            match key {
+                "budget_gb" => self.config.memory.budget = Some(Megabytes::from_gb(amount)),
+                "ios" => self.config.memory.ios = Megabytes::from_gb(amount),
+                _ => self.config.memory.android = Megabytes::from_gb(amount),
+            }
+        }
+        Ok(())
     }
 
     fn provision(&mut self, value: &Value) -> Parsed<Vec<Provision>> {
@@ -125,7 +169,7 @@ impl Reader<'_> {
             if count > Request::MAX_NEEDS {
                 return Err(self.at(item, &format!("\"count\" is at most {}", Request::MAX_NEEDS)));
             }
-            if !seen.insert(name.to_lowercase()) {
+            if !seen.insert(folded_name(&name)) {
                 return Err(self.at(item, &format!("\"{name}\" is provisioned twice")));
             }
             let names = (1..=count).map(|number| format!("{name}-{number}")).collect();

@@ -20,7 +20,6 @@ pub const AWAKE_CLOCK: ClockId = ClockId::CLOCK_MONOTONIC;
 
 /// The kernel gives the machine's own pid namespace this fixed inode.
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
-const EXITING_OR_SIGNALED: u32 = (libc::PF_EXITING | libc::PF_SIGNALED) as u32;
 /// `/proc` counts in hundredths of a second, whatever the kernel's own tick.
 const TICK: Duration = Duration::from_millis(10);
 
@@ -40,17 +39,8 @@ pub fn inspect(pid: i32) -> Option<Entry> {
     let (state, parent, threads, start) = (fields.first()?, fields.get(1)?, fields.get(17)?, fields.get(19)?);
     // A process whose first thread has left shows as a zombie while its other threads run on.
     let is_zombie = matches!(*state, "Z" | "X") && matches!(*threads, "0" | "1");
-    let is_exiting = fields.get(6)?.parse::<u32>().ok()? & EXITING_OR_SIGNALED != 0;
-    Some(Entry { start: start.parse().ok()?, parent: parent.parse().ok()?, is_exiting, is_zombie })
-}
-
-pub fn is_kill_pending(pid: i32) -> bool {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok().filter(|_| *PROC_IS_OURS);
-    let lines = status.iter().flat_map(|status| status.lines());
-    lines
-        .filter_map(|line| line.strip_prefix("SigPnd:").or(line.strip_prefix("ShdPnd:")))
-        .filter_map(|mask| u64::from_str_radix(mask.trim(), 16).ok())
-        .any(|mask| mask & 1 << (libc::SIGKILL - 1) != 0)
+    let is_stopped = *state == "T";
+    Some(Entry { start: start.parse().ok()?, parent: parent.parse().ok()?, is_stopped, is_zombie })
 }
 
 pub fn start_time(start: u64) -> Option<Timestamp> {

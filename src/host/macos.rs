@@ -34,7 +34,6 @@ pub fn boot_id() -> Option<String> {
 /// Gives nothing for another user's process, or from a sandbox for one outside it.
 pub fn inspect(pid: i32) -> Option<Entry> {
     const FIND_ZOMBIES: u64 = 1;
-    const IN_EXIT: u32 = 4;
     let mut info = MaybeUninit::<libc::proc_bsdinfo>::zeroed();
     let size = size_of::<libc::proc_bsdinfo>() as i32;
     // SAFETY: the buffer is as large as `size` says.
@@ -46,14 +45,9 @@ pub fn inspect(pid: i32) -> Option<Entry> {
     (written == size).then(|| Entry {
         start: info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec,
         parent: info.pbi_ppid as i32,
-        is_exiting: info.pbi_flags & IN_EXIT != 0,
+        is_stopped: info.pbi_status == libc::SSTOP,
         is_zombie: info.pbi_status == libc::SZOMB,
     })
-}
-
-/// libproc doesn't show another process's pending signals.
-pub fn is_kill_pending(_: i32) -> bool {
-    false
 }
 
 pub fn start_time(start: u64) -> Option<Timestamp> {

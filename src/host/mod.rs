@@ -1,10 +1,11 @@
 //! This machine: its clocks, its processes, and child programs. All OS-specific and unsafe code is here.
 
-mod bell;
 mod interrupt;
+mod machine;
 mod process;
 mod spawn;
 mod tool;
+mod wake;
 
 #[cfg(target_os = "linux")]
 #[path = "linux.rs"]
@@ -16,68 +17,18 @@ mod os;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-pub use bell::Bell;
 pub use interrupt::{Interrupt, die_of_ctrl_c, relay_signals_to};
+pub use machine::{Machine, ThisMachine};
 pub use nix::sys::signal::Signal;
 pub use os::is_network_disk;
-pub use process::{await_exit, fate, identify, lineage, signal, started_at};
+pub use process::{ancestry, await_exit, identify, liveness, signal, started_at};
 pub use spawn::{detach, spawn_gated};
-pub use tool::{Output, Overseer, Tool, find_on_path, path_candidates};
+pub use tool::{CancelCheck, Output, Tool, find_on_path, path_candidates};
+pub use wake::WakePipe;
 
-use crate::model::{Awake, BootId, Fate, Note, Now, Process, Timestamp, WaiterId};
-
-/// What the broker needs of the machine, so that a simulation can stand in for it.
-pub trait Machine {
-    fn now(&self) -> Now;
-    fn me(&self) -> Process;
-    fn fate(&self, process: Process) -> Fate;
-    /// Whether the process is alive and not on its way out.
-    fn carries_on(&self, process: Process) -> bool;
-    /// This process, its parent, and so on up.
-    fn lineage(&self) -> Vec<Process>;
-    /// Ends the process and its descendants, with SIGTERM first if there is any `grace`. Tells whether all are gone.
-    fn end(&self, process: Process, grace: Duration) -> bool;
-    /// Wakes a waiter.
-    fn ring(&self, waiter: &WaiterId);
-}
-
-pub struct ThisMachine {
-    pub bells: PathBuf,
-}
-
-impl Machine for ThisMachine {
-    fn now(&self) -> Now {
-        static BOOT: LazyLock<Option<BootId>> = LazyLock::new(|| os::boot_id().map(BootId::trusted));
-        let awake = nix::time::clock_gettime(os::AWAKE_CLOCK).expect("every supported system has this clock");
-        Now { wall: wall_clock(), awake: Awake(0) + Duration::from(awake), boot: BOOT.clone() }
-    }
-
-    fn me(&self) -> Process {
-        me()
-    }
-
-    fn fate(&self, process: Process) -> Fate {
-        fate(process)
-    }
-
-    fn carries_on(&self, process: Process) -> bool {
-        process::carries_on(process)
-    }
-
-    fn lineage(&self) -> Vec<Process> {
-        process::lineage(me())
-    }
-
-    fn end(&self, process: Process, grace: Duration) -> bool {
-        process::end_family(process, grace)
-    }
-
-    fn ring(&self, waiter: &WaiterId) {
-        bell::ring(&self.bells.join(waiter.as_str()));
-    }
-}
+use crate::model::{Label, Megabytes, Process, Timestamp};
 
 pub fn me() -> Process {
     static ME: LazyLock<Process> = LazyLock::new(|| process::describe(nix::unistd::getpid().as_raw()));
@@ -108,9 +59,9 @@ pub fn agent_pid() -> Option<i32> {
 }
 
 /// The default label.
-pub fn working_folder() -> Note {
+pub fn working_folder() -> Label {
     std::env::current_dir()
-        .map_or_else(|_| Note::clipped("unknown"), |folder| Note::clipped(&folder.to_string_lossy()))
+        .map_or_else(|_| Label::clipped("unknown"), |folder| Label::clipped(&folder.to_string_lossy()))
 }
 
 /// A variable that names a path. An empty one counts as unset.
@@ -124,6 +75,15 @@ pub fn user_home() -> Option<PathBuf> {
 
 pub fn user_id() -> u32 {
     nix::unistd::getuid().as_raw()
+}
+
+/// The machine's RAM.
+pub fn total_memory() -> Option<Megabytes> {
+    use nix::libc::{_SC_PAGESIZE, _SC_PHYS_PAGES, sysconf};
+    // SAFETY: sysconf takes an integer, and answers -1 if it doesn't know it.
+    let (pages, page_bytes) = unsafe { (sysconf(_SC_PHYS_PAGES), sysconf(_SC_PAGESIZE)) };
+    // A Mac that is sold with 16 GB has 16 GiB.
+    (pages > 0).then(|| Megabytes::from_gb(pages as f64 * page_bytes as f64 / f64::from(1 << 30)))
 }
 
 pub fn is_writable(path: &Path) -> bool {

@@ -8,15 +8,15 @@ use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getpgid, getsid};
 
-use super::bell::poll_readable;
 use super::os;
-use crate::model::{Fate, PidSpace, Process, Timestamp};
+use super::wake::poll_readable;
+use crate::model::{Liveness, PidSpace, Process, Timestamp};
 
 /// What the system says of a process that it lets us see.
 pub(super) struct Entry {
     pub start: u64,
     pub parent: i32,
-    pub is_exiting: bool,
+    pub is_stopped: bool,
     pub is_zombie: bool,
 }
 
@@ -28,14 +28,14 @@ static SPACE: LazyLock<PidSpace> = LazyLock::new(os::pid_space);
 /// The live process with this pid.
 pub fn identify(pid: i32) -> Option<Process> {
     // To `kill`, zero and below mean groups of processes.
-    (pid > 0).then(|| describe(pid)).filter(|&process| fate(process) == Fate::Alive)
+    (pid > 0).then(|| describe(pid)).filter(|&process| liveness(process) == Liveness::Alive)
 }
 
 pub(super) fn describe(pid: i32) -> Process {
     Process { pid, start: os::inspect(pid).map(|entry| entry.start), space: *SPACE }
 }
 
-pub fn fate(process: Process) -> Fate {
+pub fn liveness(process: Process) -> Liveness {
     let pid = Pid::from_raw(process.pid);
     judge(process, *SPACE, || os::inspect(process.pid), || kill(pid, None))
 }
@@ -45,27 +45,27 @@ fn judge(
     observer: PidSpace,
     inspect: impl FnOnce() -> Option<Entry>,
     probe: impl FnOnce() -> nix::Result<()>,
-) -> Fate {
+) -> Liveness {
     if process.space != observer {
-        return if observer.born < process.space.born { Fate::Enclosed } else { Fate::OutOfSight };
+        return if observer.born < process.space.born {
+            Liveness::InnerNamespace
+        } else {
+            Liveness::OuterNamespace
+        };
     }
     let is_gone = match inspect() {
         Some(entry) => entry.is_zombie || process.start.is_some_and(|start| start != entry.start),
         None => probe() == Err(Errno::ESRCH),
     };
-    if is_gone { Fate::Gone } else { Fate::Alive }
+    if is_gone { Liveness::Gone } else { Liveness::Alive }
 }
 
-/// Alive, and not seen to be dying, which takes a killed process a while.
-pub(super) fn carries_on(process: Process) -> bool {
-    // In the order that a death goes, so that none slips between two looks.
-    !os::is_kill_pending(process.pid)
-        && !os::inspect(process.pid).is_some_and(|entry| entry.is_exiting)
-        && fate(process) == Fate::Alive
+pub(super) fn is_stopped(process: Process) -> bool {
+    liveness(process) == Liveness::Alive && os::inspect(process.pid).is_some_and(|entry| entry.is_stopped)
 }
 
 /// The process and its ancestors, as far as they can be seen.
-pub fn lineage(process: Process) -> Vec<Process> {
+pub fn ancestry(process: Process) -> Vec<Process> {
     let parent = |child: &Process| identify(os::inspect(child.pid)?.parent);
     std::iter::successors(Some(process), parent).take(256).collect()
 }
@@ -76,7 +76,7 @@ pub fn started_at(process: Process) -> Option<Timestamp> {
 
 /// Signals a live process, with its group if it leads one.
 pub fn signal(process: Process, signal: Signal) {
-    if fate(process) == Fate::Alive {
+    if liveness(process) == Liveness::Alive {
         let pid = Pid::from_raw(process.pid);
         // Callers go by whether the process then exits.
         let _ = if getpgid(Some(pid)) == Ok(pid) { killpg(pid, signal) } else { kill(pid, signal) };
@@ -103,11 +103,11 @@ pub(super) fn end_family(head: Process, grace: Duration) -> bool {
 /// The process and its descendants. One in a session of its own is a daemon that others may be using.
 fn family(head: Process) -> Vec<Process> {
     let session = |pid| getsid(Some(Pid::from_raw(pid))).ok();
-    let own_session = session(head.pid).filter(|_| fate(head) == Fate::Alive);
+    let own_session = session(head.pid).filter(|_| liveness(head) == Liveness::Alive);
     let in_session =
         os::all_pids().into_iter().filter(|&pid| own_session.is_some() && session(pid) == own_session);
     let descendants =
-        in_session.filter_map(identify).filter(|&process| lineage(process)[1..].contains(&head));
+        in_session.filter_map(identify).filter(|&process| ancestry(process)[1..].contains(&head));
     std::iter::once(head).chain(descendants).collect()
 }
 
@@ -116,7 +116,7 @@ pub fn await_exit(process: Process, limit: Duration) -> bool {
     let began = Instant::now();
     let exit = os::exit_notice(process.pid).ok();
     let pause = if exit.is_some() { limit } else { Duration::from_millis(10) };
-    while fate(process) != Fate::Gone {
+    while liveness(process) != Liveness::Gone {
         let Some(left) = limit.checked_sub(began.elapsed()) else { return false };
         poll_readable(exit.iter().map(AsFd::as_fd), left.min(pause));
     }
@@ -132,27 +132,32 @@ mod tests {
 
     #[test]
     fn a_process_that_cannot_be_inspected_is_gone_only_on_esrch() {
-        for (probe, fate) in
-            [(Ok(()), Fate::Alive), (Err(Errno::EPERM), Fate::Alive), (Err(Errno::ESRCH), Fate::Gone)]
-        {
-            assert_eq!(judge(HOLDER, MACHINE, || None, || probe), fate, "{probe:?}");
+        for (probe, liveness) in [
+            (Ok(()), Liveness::Alive),
+            (Err(Errno::EPERM), Liveness::Alive),
+            (Err(Errno::ESRCH), Liveness::Gone),
+        ] {
+            assert_eq!(judge(HOLDER, MACHINE, || None, || probe), liveness, "{probe:?}");
         }
     }
 
     #[test]
     fn zombies_and_reused_pids_are_gone() {
-        for (start, is_zombie, fate) in
-            [(100, false, Fate::Alive), (100, true, Fate::Gone), (101, false, Fate::Gone)]
+        for (start, is_zombie, liveness) in
+            [(100, false, Liveness::Alive), (100, true, Liveness::Gone), (101, false, Liveness::Gone)]
         {
-            let entry = Entry { start, parent: 1, is_exiting: true, is_zombie };
-            assert_eq!(judge(HOLDER, MACHINE, || Some(entry), || Ok(())), fate);
+            let entry = Entry { start, parent: 1, is_stopped: false, is_zombie };
+            assert_eq!(judge(HOLDER, MACHINE, || Some(entry), || Ok(())), liveness);
         }
     }
 
     #[test]
     fn a_pid_means_nothing_in_another_namespace() {
         let sandbox = PidSpace { id: 9, born: 50 };
-        assert_eq!(judge(HOLDER, sandbox, || None, || Err(Errno::ESRCH)), Fate::OutOfSight);
-        assert_eq!(judge(Process { space: sandbox, ..HOLDER }, MACHINE, || None, || Ok(())), Fate::Enclosed);
+        assert_eq!(judge(HOLDER, sandbox, || None, || Err(Errno::ESRCH)), Liveness::OuterNamespace);
+        assert_eq!(
+            judge(Process { space: sandbox, ..HOLDER }, MACHINE, || None, || Ok(())),
+            Liveness::InnerNamespace
+        );
     }
 }

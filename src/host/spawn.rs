@@ -19,13 +19,13 @@ pub fn detach(command: &mut Command) -> &mut Command {
     unsafe { command.stdin(Stdio::null()).pre_exec(prepare) }
 }
 
-/// Forks, lets `admit` record who the child is, and only then lets it execute. If `admit` fails,
+/// Forks, lets `record` record who the child is, and only then lets it execute. If `record` fails,
 /// or this process dies first, the program never runs.
 ///
-/// The outer error is that of `admit`, and the inner one is the system's.
+/// The outer error is that of `record`, and the inner one is the system's.
 pub fn spawn_gated<E>(
     mut command: Command,
-    admit: impl FnOnce(Process) -> Result<(), E>,
+    record: impl FnOnce(Process) -> Result<(), E>,
 ) -> Result<io::Result<Child>, E> {
     let pipes = io::pipe().and_then(|first| Ok((first, io::pipe()?)));
     let ((mut hear, announce), (gate, mut open)) = match pipes {
@@ -54,7 +54,7 @@ pub fn spawn_gated<E>(
         let spawning = scope.spawn(move || command.spawn());
         let mut pid = [0; 4];
         let admitted =
-            hear.read_exact(&mut pid).map_or(Ok(()), |()| admit(process::describe(i32::from_ne_bytes(pid))));
+            hear.read_exact(&mut pid).map_or(Ok(()), |()| record(process::describe(i32::from_ne_bytes(pid))));
         let _ = open.write_all(if admitted.is_ok() { &[1] } else { &[0] });
         let child = spawning.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         match admitted {

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use super::bell::poll_readable;
+use super::wake::poll_readable;
 use super::{detach, os, spawn_gated};
 use crate::model::{Process, brief};
 
@@ -21,19 +21,19 @@ const MAX_OUTPUT_BYTES: usize = 32 << 20;
 const TICK: Duration = Duration::from_millis(50);
 
 /// Whoever slow work is done for.
-pub trait Overseer {
+pub trait CancelCheck {
     /// Called many times a second. An error ends the work.
-    fn tick(&self) -> Result<()>;
+    fn check(&self) -> Result<()>;
 
     /// Sleeps for a moment, between two looks at something slow.
     fn pause(&self) -> Result<()> {
         std::thread::sleep(TICK);
-        self.tick()
+        self.check()
     }
 }
 
-impl<F: Fn() -> Result<()>> Overseer for F {
-    fn tick(&self) -> Result<()> {
+impl<F: Fn() -> Result<()>> CancelCheck for F {
+    fn check(&self) -> Result<()> {
         self()
     }
 }
@@ -71,20 +71,20 @@ impl Tool {
         self
     }
 
-    pub fn run(mut self, limit: Duration, overseer: &dyn Overseer) -> Result<Output> {
+    pub fn run(mut self, limit: Duration, cancel: &dyn CancelCheck) -> Result<Output> {
         let child = self.command.spawn();
-        finish(child, self.shown, limit, overseer)
+        finish(child, self.shown, limit, cancel)
     }
 
-    /// Runs a tool that changes a device. `admit` records it first, so that whoever takes over
+    /// Runs a tool that changes a device. `record` records it first, so that whoever takes over
     /// from a dead caller can kill it.
-    pub fn run_on_record(
+    pub fn run_recorded(
         self,
         limit: Duration,
-        overseer: &dyn Overseer,
-        admit: impl FnOnce(Process) -> Result<()>,
+        cancel: &dyn CancelCheck,
+        record: impl FnOnce(Process) -> Result<()>,
     ) -> Result<Output> {
-        finish(spawn_gated(self.command, admit)?, self.shown, limit, overseer)
+        finish(spawn_gated(self.command, record)?, self.shown, limit, cancel)
     }
 }
 
@@ -92,10 +92,10 @@ fn finish(
     child: std::io::Result<Child>,
     shown: String,
     limit: Duration,
-    overseer: &dyn Overseer,
+    cancel: &dyn CancelCheck,
 ) -> Result<Output> {
     let mut child = child.with_context(|| format!("can't start {shown}"))?;
-    let collected = collect(&mut child, &shown, limit, overseer);
+    let collected = collect(&mut child, &shown, limit, cancel);
     if collected.is_err() {
         let _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL);
         let _ = child.wait();
@@ -110,7 +110,7 @@ fn collect(
     child: &mut Child,
     shown: &str,
     limit: Duration,
-    overseer: &dyn Overseer,
+    cancel: &dyn CancelCheck,
 ) -> Result<(ExitStatus, [Vec<u8>; 2])> {
     let began = Instant::now();
     let exit = os::exit_notice(child.id() as i32).ok();
@@ -142,7 +142,7 @@ fn collect(
                 let said = output.each_ref().map(|stream| String::from_utf8_lossy(stream));
                 bail!("{shown} did not finish within {}{}", brief(limit + TICK), quote(&said[0], &said[1]));
             }
-            _ => overseer.tick()?,
+            _ => cancel.check()?,
         }
     }
 }

@@ -1,19 +1,20 @@
 //! What the server keeps between calls: its connections, its claims, and its tickets.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use rmcp::model::RequestId;
 
-use super::errand::Errand;
-use crate::broker::{Audience, Broker, ClaimView, Progress};
+use super::pending::PendingClaim;
+use crate::broker::{Broker, ClaimView, Progress, Reporter};
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::host::Interrupt;
 use crate::model::{ClaimId, WaiterId};
 use crate::store::Pool;
+use crate::sync::lock;
 
 /// A cancellation this soon after the reply has crossed it, so the client never saw the claim.
 const CROSSING: Duration = Duration::from_secs(1);
@@ -31,7 +32,7 @@ pub struct Session {
 #[derive(Default)]
 struct State {
     held: HashMap<ClaimId, Held>,
-    errands: HashMap<WaiterId, Arc<Errand>>,
+    pending_claims: HashMap<WaiterId, Arc<PendingClaim>>,
 }
 
 struct Held {
@@ -46,7 +47,7 @@ struct Held {
 #[derive(Clone, Default)]
 pub struct Notices(Arc<Mutex<Vec<String>>>);
 
-impl Audience for Notices {
+impl Reporter for Notices {
     fn warn(&self, text: &str) {
         let mut notices = lock(&self.0);
         if notices.len() < MAX_NOTICES && !notices.iter().any(|notice| notice == text) {
@@ -55,10 +56,6 @@ impl Audience for Notices {
     }
 
     fn progress(&self, _: &Progress) {}
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Session {
@@ -77,7 +74,7 @@ impl Session {
     }
 
     /// The database is opened on first use, so that a fault in it reaches the agent as a tool error.
-    pub fn broker_for(&self, audience: impl Audience + 'static, interrupt: Interrupt) -> Result<Broker> {
+    pub fn broker_for(&self, reporter: impl Reporter + 'static, interrupt: Interrupt) -> Result<Broker> {
         let mut pool = lock(&self.pool);
         if pool.take_if(|pool| pool.is_stale()).is_some() {
             let folder = self.home.folder().display();
@@ -89,7 +86,7 @@ impl Session {
             Some(pool) => pool.store(),
             None => pool.insert(Pool::open(&self.home)?).store(),
         };
-        Ok(Broker::new(self.home.clone(), store, audience, interrupt))
+        Ok(Broker::new(self.home.clone(), store, reporter, interrupt))
     }
 
     pub fn hold(&self, claims: &[ClaimView], call: &RequestId) {
@@ -129,13 +126,13 @@ impl Session {
     pub fn take_notices(&self) -> Vec<String> {
         let ids: Vec<_> = lock(&self.state).held.keys().cloned().collect();
         for id in ids {
-            self.attend_to(&id, |broker| broker.peek(&id));
+            self.act_on(&id, |broker| broker.peek(&id));
         }
         std::mem::take(&mut lock(&self.notices.0))
     }
 
     /// Does something to one of the server's claims, and notes it if the claim turns out to have ended.
-    fn attend_to(&self, id: &ClaimId, action: impl FnOnce(&Broker) -> Result<()>) {
+    fn act_on(&self, id: &ClaimId, action: impl FnOnce(&Broker) -> Result<()>) {
         if let Err(error) = self.broker().and_then(|broker| action(&broker))
             && error.code == Code::ClaimGone
             && let Some(held) = lock(&self.state).held.remove(id)
@@ -144,20 +141,20 @@ impl Session {
         }
     }
 
-    pub fn file(&self, errand: &Arc<Errand>) {
-        lock(&self.state).errands.insert(errand.ticket.clone(), Arc::clone(errand));
+    pub fn file(&self, pending: &Arc<PendingClaim>) {
+        lock(&self.state).pending_claims.insert(pending.ticket.clone(), Arc::clone(pending));
     }
 
-    pub fn errand(&self, ticket: &WaiterId) -> Option<Arc<Errand>> {
-        lock(&self.state).errands.get(ticket).cloned()
+    pub fn pending(&self, ticket: &WaiterId) -> Option<Arc<PendingClaim>> {
+        lock(&self.state).pending_claims.get(ticket).cloned()
     }
 
-    pub fn close(&self, errand: &Errand) {
-        lock(&self.state).errands.remove(&errand.ticket);
+    pub fn close(&self, pending: &PendingClaim) {
+        lock(&self.state).pending_claims.remove(&pending.ticket);
     }
 
     /// Renews claims as they fall due. It sleeps while there are none.
-    pub fn keep_house(&self) -> ! {
+    pub fn renew_for_ever(&self) -> ! {
         loop {
             let mut state = lock(&self.state);
             let next = state.held.iter_mut().min_by_key(|(_, held)| held.renewed + held.renew_every);
@@ -166,7 +163,7 @@ impl Session {
                     held.renewed = Instant::now();
                     let id = id.clone();
                     drop(state);
-                    self.attend_to(&id, |broker| broker.keep_alive(&id));
+                    self.act_on(&id, |broker| broker.keep_alive(&id));
                     continue;
                 }
                 Some((_, held)) => held.renew_every.saturating_sub(held.renewed.elapsed()),
@@ -178,14 +175,14 @@ impl Session {
 
     /// Ends the server's claims and waits.
     pub fn retire(&self) {
-        let errands: Vec<_> = lock(&self.state).errands.values().cloned().collect();
-        errands.iter().for_each(|errand| errand.interrupt.cancel());
+        let pending_claims: Vec<_> = lock(&self.state).pending_claims.values().cloned().collect();
+        pending_claims.iter().for_each(|pending| pending.interrupt.cancel());
         let has_worked = lock(&self.pool).is_some();
         if has_worked && let Err(error) = self.broker().and_then(|broker| broker.retire()) {
             let _ =
                 std::io::Write::write_all(&mut std::io::stderr(), format!("simbroker: {error}\n").as_bytes());
         }
         // An errand kills its device tool as it ends.
-        errands.iter().for_each(|errand| errand.join());
+        pending_claims.iter().for_each(|pending| pending.join());
     }
 }

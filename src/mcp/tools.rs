@@ -12,15 +12,16 @@ use rmcp::{RoleServer, ServerHandler, tool, tool_handler, tool_router};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::errand::{CALL_LIMIT, Errand};
-use super::reply::{Refusal, arguments, input_schema, output_schema, reply};
+use super::pending::PendingClaim;
 use super::session::Session;
-use crate::broker::{Broker, Choice, ClaimView, Haste, Overview};
+use crate::broker::{Broker, Choice, ClaimView, ListingLimit, Overview};
 use crate::error::{Code, Error, Result};
 use crate::host;
 use crate::model::{
-    ClaimId, Class, DeviceId, NameGlob, Note, OsRange, Priority, Request, Ttl, Wait, WaiterId, brief,
+    ClaimId, Class, DeviceId, Label, NameGlob, OsRange, Priority, Request, Ttl, Wait, WaiterId, brief,
 };
+use crate::protocol::CALL_LIMIT;
+use crate::protocol::reply::{Refusal, arguments, input_schema, output_schema, reply};
 
 /// Some clients keep only the first 512 characters, so those stand alone.
 const INSTRUCTIONS: &str = "\
@@ -44,7 +45,7 @@ struct ClaimArguments {
     /// ios (the default), android, or a class declared in the config.
     class: Option<Class>,
     /// What you are doing, for others to see. The default is the server's folder.
-    label: Option<Note>,
+    label: Option<Label>,
     /// The id or name of one particular device.
     device: Option<DeviceId>,
     /// A glob for the device's name, such as "iPad*".
@@ -117,9 +118,9 @@ impl Tools {
     )]
     async fn claim_simulator(&self, given: JsonObject, call: RequestContext<RoleServer>) -> CallToolResult {
         let claimed = async {
-            let errand = self.errand_for(arguments(given)?)?;
-            let mut claims = errand.attend(&self.session, &call).await?;
-            Ok(if errand.is_list {
+            let pending = self.pending_claim_for(arguments(given)?)?;
+            let mut claims = pending.await_outcome(&self.session, &call).await?;
+            Ok(if pending.is_list {
                 Claimed::Several { claims }
             } else {
                 Claimed::One(claims.remove(0).into())
@@ -172,18 +173,18 @@ impl Tools {
         annotations(title = "List devices and claims", read_only_hint = true, destructive_hint = false, idempotent_hint = true, open_world_hint = false)
     )]
     async fn list_simulators(&self) -> CallToolResult {
-        self.answer(self.with_broker(|broker| broker.overview(None, Haste::Hurried)).await).await
+        self.answer(self.with_broker(|broker| broker.overview(None, ListingLimit::Short)).await).await
     }
 }
 
 impl Tools {
-    fn errand_for(&self, arguments: ClaimArguments) -> Result<Arc<Errand>> {
+    fn pending_claim_for(&self, arguments: ClaimArguments) -> Result<Arc<PendingClaim>> {
         let ClaimArguments { class, label, device, name, os, need, boot, erase, headless, priority, .. } =
             arguments;
         if let Some(ticket) = &arguments.ticket {
             let unknown = Code::Usage
                 .because(format!("the ticket \"{ticket}\" is unknown, used up, or older than 120 s"));
-            return self.session.errand(ticket).ok_or_else(|| unknown.hint("claim again, without a ticket"));
+            return self.session.pending(ticket).ok_or_else(|| unknown.hint("claim again, without a ticket"));
         }
         let needs = need
             .iter()
@@ -191,10 +192,10 @@ impl Tools {
             .collect::<Result<_>>()?;
         let (ttl, wait) =
             (ttl(arguments.ttl_seconds)?, Wait(seconds("wait_seconds", arguments.wait_seconds)?));
-        Errand::start(&self.session, !need.is_empty(), move |broker| {
+        PendingClaim::start(&self.session, !need.is_empty(), move |broker| {
             let needs = broker.needs(Choice { class, device, name, os, needs, erase })?;
             let (label, holder) = (label.unwrap_or_else(host::working_folder), Some(host::me()));
-            Ok(Request { needs, label, holder, for_command: false, ttl, wait, priority, boot, headless })
+            Ok(Request { holder, ttl, wait, priority, boot, headless, ..Request::new(needs, label) })
         })
     }
 

@@ -8,7 +8,7 @@ use super::{Awake, ChoreToken, ClaimId, Class, DeviceId, Port, Process};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString)]
 #[strum(serialize_all = "snake_case")]
-pub enum Task {
+pub enum ChoreKind {
     Boot,
     Erase,
     /// Stop the device, if it turns out to be running and ours.
@@ -17,7 +17,7 @@ pub enum Task {
     Evict,
 }
 
-impl Task {
+impl ChoreKind {
     /// How long the device gets to do it.
     pub const fn limit(self) -> Duration {
         match self {
@@ -41,7 +41,7 @@ pub struct Chore {
     pub token: ChoreToken,
     pub device: DeviceId,
     pub class: Class,
-    pub task: Task,
+    pub task: ChoreKind,
     /// The claim that gave rise to it, for the history.
     pub claim: Option<ClaimId>,
     pub worker: Option<Process>,
@@ -55,7 +55,7 @@ pub struct Chore {
 
 impl Chore {
     /// A chore for whoever comes first.
-    pub fn owed(task: Task, class: &Class, device: &DeviceId, now: Awake) -> Self {
+    pub fn owed(task: ChoreKind, class: &Class, device: &DeviceId, now: Awake) -> Self {
         Self {
             token: ChoreToken::random(),
             device: device.clone(),

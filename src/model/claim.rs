@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
-use super::{Awake, BootId, ClaimId, Class, DeviceId, Note, Now, Process, Timestamp, Ttl};
+use super::{Awake, BootId, ClaimId, Class, DeviceId, Label, Now, Process, Timestamp, Ttl};
 
 #[derive(Clone, Debug)]
 pub struct Claim {
@@ -13,7 +13,7 @@ pub struct Claim {
     pub device: DeviceId,
     pub device_name: String,
     pub class: Class,
-    pub label: Note,
+    pub label: Label,
     pub hostname: String,
     /// The claim lasts as long as this process. Without one it lasts until its deadline.
     pub holder: Option<Process>,
@@ -64,7 +64,7 @@ impl Claim {
 pub struct Obstacle {
     pub claim_id: ClaimId,
     pub udid: DeviceId,
-    pub label: Note,
+    pub label: Label,
 }
 
 impl From<&Claim> for Obstacle {

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
-use super::{Awake, Class, DeviceId, Note, Process, Timestamp, Version, same_name};
+use super::{Awake, Class, DeviceId, Label, Process, Timestamp, Version, same_name};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, Serialize)]
 pub enum Os {
@@ -77,23 +77,50 @@ impl Status {
     pub const DOWN: Self = Self { state: State::Shutdown, boot: None };
 }
 
+/// What sort of thing a device imitates. A plain request prefers them in this order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Form {
+    Phone,
+    Tablet,
+    Watch,
+    Tv,
+    Headset,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Hardware {
+    pub form: Form,
+    /// A simulator's type, such as `com.apple.CoreSimulator.SimDeviceType.iPhone-16`.
+    pub type_id: Option<String>,
+    /// The same as Xcode shows it, such as `iPhone 16`.
+    pub type_name: Option<String>,
+}
+
 /// A device as its platform reports it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sighting {
+pub struct ListedDevice {
     pub id: DeviceId,
     pub name: String,
     pub os: Option<Os>,
     pub version: Option<Version>,
+    pub hardware: Hardware,
+    /// When it last ran, by the platform's own record. `None` if it has never been booted.
+    pub last_used: Option<Timestamp>,
     pub status: Status,
 }
 
 /// What a platform wants to remember between listings. Only it can read this.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Memo(pub String);
+pub struct ListingCache(pub String);
 
 /// The time during which a claim was on a device. A boot that began in it is ours.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Cover {
+pub struct ClaimPeriod {
     pub since: Timestamp,
     /// Open while the claim lives.
     pub until: Option<Timestamp>,
@@ -101,7 +128,7 @@ pub struct Cover {
     pub adopts: bool,
 }
 
-impl Cover {
+impl ClaimPeriod {
     /// File and process times are coarser than the clock.
     const SLACK: Duration = Duration::from_millis(10);
 
@@ -129,30 +156,34 @@ pub struct Device {
     pub name: String,
     pub os: Option<Os>,
     pub version: Option<Version>,
+    pub hardware: Hardware,
+    pub last_used: Option<Timestamp>,
     pub status: Status,
     /// Whether the present boot is ours, and so ours to stop.
     pub ours: bool,
-    pub cover: Option<Cover>,
+    pub cover: Option<ClaimPeriod>,
     /// When its last claim ended.
     pub idle_since: Option<Awake>,
     /// When its status was last seen alone, which a listing begun earlier must not undo.
     pub noted_at: Option<Awake>,
     pub trouble: Option<Trouble>,
     /// The reason, if somebody took it out of the pool.
-    pub disabled: Option<Note>,
+    pub disabled: Option<Label>,
     /// The last listing left it out. It is remembered only while it is held or ours, in case it comes back.
     pub has_vanished: bool,
 }
 
 impl Device {
-    pub fn first_seen(class: Class, sighting: Sighting) -> Self {
-        let Sighting { id, name, os, version, status } = sighting;
+    pub fn first_seen(class: Class, listed_as: ListedDevice) -> Self {
+        let ListedDevice { id, name, os, version, hardware, last_used, status } = listed_as;
         Self {
             id,
             class,
             name,
             os,
             version,
+            hardware,
+            last_used,
             status,
             ours: false,
             cover: None,
@@ -164,9 +195,9 @@ impl Device {
         }
     }
 
-    pub fn sighting(&self) -> Sighting {
-        let Self { id, name, os, version, status, .. } = self.clone();
-        Sighting { id, name, os, version, status }
+    pub fn listed_as(&self) -> ListedDevice {
+        let Self { id, name, os, version, hardware, last_used, status, .. } = self.clone();
+        ListedDevice { id, name, os, version, hardware, last_used, status }
     }
 
     pub fn is_running(&self) -> bool {
@@ -214,7 +245,7 @@ impl Device {
 
     /// With no time, no boot that has yet to be seen is ours.
     pub fn close_cover(&mut self, until: Option<Timestamp>) {
-        self.cover = self.cover.filter(|_| until.is_some()).map(|cover| Cover { until, ..cover });
+        self.cover = self.cover.filter(|_| until.is_some()).map(|cover| ClaimPeriod { until, ..cover });
     }
 
     pub fn runtime(&self) -> Option<String> {

@@ -92,7 +92,7 @@ text_type!(
 );
 text_type!(
     /// A user's own words: a label or a reason.
-    Note,
+    Label,
     "a label or reason"
 );
 random_ids!(ClaimId, WaiterId, ChoreToken);
@@ -100,13 +100,9 @@ random_ids!(ClaimId, WaiterId, ChoreToken);
 impl Class {
     pub const IOS: Self = Self(Cow::Borrowed("ios"));
     pub const ANDROID: Self = Self(Cow::Borrowed("android"));
-
-    pub fn is_declared(&self) -> bool {
-        *self != Self::IOS && *self != Self::ANDROID
-    }
 }
 
-impl Note {
+impl Label {
     /// As much of `text` as fits.
     pub fn clipped(text: &str) -> Self {
         Self::trusted(&text[..text.floor_char_boundary(MAX_BYTES)])

@@ -2,26 +2,30 @@
 
 mod chore;
 mod claim;
+mod class;
 mod device;
 mod event;
 mod ids;
+mod memory;
 mod process;
 mod request;
-mod target;
 mod text;
 mod time;
 mod version;
 mod waiter;
 
-pub use chore::{Chore, Task};
+pub use chore::{Chore, ChoreKind};
 pub use claim::{Claim, EndReason, Ending, Obstacle};
-pub use device::{Boot, Cover, Device, Memo, Os, Port, Sighting, State, Status, Trouble};
+pub use class::ClassKind;
+pub use device::{
+    Boot, ClaimPeriod, Device, Form, Hardware, ListedDevice, ListingCache, Os, Port, State, Status, Trouble,
+};
 pub use event::{Event, EventKind};
-pub use ids::{BootId, ChoreToken, ClaimId, Class, DeviceId, Note, WaiterId};
-pub use process::{Fate, PidSpace, Process};
+pub use ids::{BootId, ChoreToken, ClaimId, Class, DeviceId, Label, WaiterId};
+pub use memory::Megabytes;
+pub use process::{Job, Liveness, PidSpace, Process};
 pub use request::{NameGlob, Need, Priority, Request, Wait};
-pub use target::Target;
-pub use text::{counted, listed, printable, same_name};
+pub use text::{counted, folded_name, listed, printable, same_name};
 pub use time::{Awake, Now, Timestamp, Ttl, brief, millis, parse_duration};
 pub use version::{OsRange, Version};
 pub use waiter::Waiter;

@@ -11,6 +11,16 @@ pub struct Process {
     pub space: PidSpace,
 }
 
+/// What `simbroker run` started: its command, and all that came from that command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Job {
+    /// The `simbroker run` itself, which is no part of the job.
+    pub runner: Process,
+    pub command: Process,
+    /// The session in which the command began. A process that has left it is a daemon, and is spared.
+    pub session: Option<i32>,
+}
+
 /// The pid namespace in which a pid has its meaning. The default is the machine's own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PidSpace {
@@ -20,12 +30,12 @@ pub struct PidSpace {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum Liveness {
     /// Not proven gone.
     Alive,
     Gone,
     /// The observer is in a private pid namespace, and the process is outside it.
-    OutOfSight,
+    OuterNamespace,
     /// The process is in a private pid namespace, and the observer is outside it.
-    Enclosed,
+    InnerNamespace,
 }

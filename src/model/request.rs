@@ -8,13 +8,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
-use super::{Class, Device, DeviceId, Note, OsRange, Process, Ttl, parse_duration, serde_as_text};
+use super::{
+    Class, Device, DeviceId, Label, OsRange, Process, Ttl, folded_name, parse_duration, serde_as_text,
+};
 
 #[derive(Clone, Debug)]
 pub struct Request {
     /// Granted together or not at all.
     pub needs: Vec<Need>,
-    pub label: Note,
+    pub label: Label,
     pub holder: Option<Process>,
     /// Whether the holder is `simbroker run`, standing in for a command that it has yet to start.
     pub for_command: bool,
@@ -27,6 +29,21 @@ pub struct Request {
 
 impl Request {
     pub const MAX_NEEDS: usize = 64;
+
+    /// A request with no holder, that neither waits nor boots.
+    pub fn new(needs: Vec<Need>, label: Label) -> Self {
+        Self {
+            needs,
+            label,
+            holder: None,
+            for_command: false,
+            ttl: None,
+            wait: Wait::NO,
+            priority: Priority::Normal,
+            boot: false,
+            headless: false,
+        }
+    }
 }
 
 /// The conditions on one device.
@@ -96,13 +113,13 @@ impl fmt::Display for Need {
 /// A pattern with `*`, `?` and `[…]`, in which letter case doesn't count.
 #[derive(Clone, Debug, PartialEq)]
 pub struct NameGlob {
-    written: Note,
+    written: Label,
     pattern: glob::Pattern,
 }
 
 impl NameGlob {
     pub fn matches(&self, name: &str) -> bool {
-        self.pattern.matches(&name.trim().to_lowercase())
+        self.pattern.matches(&folded_name(name))
     }
 }
 
@@ -111,7 +128,7 @@ impl FromStr for NameGlob {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let written = text.parse().map_err(|_| "a glob takes from 1 to 1024 bytes")?;
-        let pattern = glob::Pattern::new(&text.trim().to_lowercase())
+        let pattern = glob::Pattern::new(&folded_name(text))
             .map_err(|cause| format!("bad glob: {}; a glob has *, ? and [abc]", cause.msg))?;
         Ok(Self { written, pattern })
     }

@@ -7,12 +7,16 @@ use unicode_normalization::UnicodeNormalization;
 /// Whether two device names are the same, letter case, outer spaces and Unicode's twin forms aside.
 pub fn same_name(left: &str, right: &str) -> bool {
     let (left, right) = (left.trim(), right.trim());
-    let folded = |name: &str| name.nfkc().flat_map(char::to_lowercase).collect::<String>();
     if left.is_ascii() && right.is_ascii() {
         left.eq_ignore_ascii_case(right)
     } else {
-        folded(left) == folded(right)
+        folded_name(left) == folded_name(right)
     }
+}
+
+/// The form in which names that are the same are equal.
+pub fn folded_name(name: &str) -> String {
+    name.trim().nfkc().flat_map(char::to_lowercase).collect()
 }
 
 /// `text` on one line, with nothing in it that a terminal would act on.

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::{Awake, Need, Note, Obstacle, Priority, Process, Timestamp, WaiterId};
+use super::{Awake, Label, Need, Obstacle, Priority, Process, Timestamp, WaiterId};
 
 #[derive(Clone, Debug)]
 pub struct Waiter {
     pub id: WaiterId,
-    pub label: Note,
+    pub label: Label,
     pub needs: Vec<Need>,
     pub priority: Priority,
     pub arrived: Awake,

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Job, Listing, Platform, remember};
-use crate::host::Overseer;
-use crate::model::{Device, DeviceId, Sighting, Status};
+use super::{ChoreContext, Listing, Platform, remember};
+use crate::host::CancelCheck;
+use crate::model::{Device, DeviceId, ListedDevice, Status};
 
 pub struct Declared {
     ids: Vec<DeviceId>,
@@ -19,14 +19,16 @@ impl Declared {
     }
 
     fn listing(&self) -> Listing {
-        let sighting = |id: &DeviceId| Sighting {
+        let listed_as = |id: &DeviceId| ListedDevice {
             id: id.clone(),
             name: id.to_string(),
             os: None,
             version: None,
+            hardware: Default::default(),
+            last_used: None,
             status: Status::default(),
         };
-        Listing { devices: self.ids.iter().map(sighting).collect(), memo: remember(&self.ids) }
+        Listing { devices: self.ids.iter().map(listed_as).collect(), cache: remember(&self.ids) }
     }
 }
 
@@ -35,27 +37,27 @@ impl Platform for Declared {
         self.last_listed.as_ref() == Some(&self.ids)
     }
 
-    fn read_files(&self, _: &[Device]) -> Option<Listing> {
+    fn list_from_files(&self, _: &[Device]) -> Option<Listing> {
         Some(self.listing())
     }
 
-    fn ask(&self, _: &[Device], _: Duration, _: &dyn Overseer) -> Result<Listing> {
+    fn list_with_tool(&self, _: &[Device], _: Duration, _: &dyn CancelCheck) -> Result<Listing> {
         Ok(self.listing())
     }
 
-    fn look(&self, _: &Device, _: &dyn Overseer) -> Result<Status> {
+    fn status(&self, _: &Device, _: &dyn CancelCheck) -> Result<Status> {
         Ok(Status::default())
     }
 
-    fn boot(&self, _: &Device, _: &dyn Job) -> Result<Status> {
+    fn boot(&self, _: &Device, _: &dyn ChoreContext) -> Result<Status> {
         Ok(Status::default())
     }
 
-    fn stop(&self, _: &Device, _: &dyn Job) -> Result<()> {
+    fn stop(&self, _: &Device, _: &dyn ChoreContext) -> Result<()> {
         Ok(())
     }
 
-    fn erase(&self, _: &Device, _: &dyn Job) -> Result<Status> {
+    fn erase(&self, _: &Device, _: &dyn ChoreContext) -> Result<Status> {
         Ok(Status::default())
     }
 }

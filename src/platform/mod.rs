@@ -10,12 +10,12 @@ use anyhow::Result;
 
 use crate::error::Error;
 use crate::home::Home;
-use crate::host::Overseer;
-use crate::model::{Boot, Class, Device, DeviceId, Memo, Port, Process, Sighting, Status};
+use crate::host::CancelCheck;
+use crate::model::{Boot, Class, Device, DeviceId, ListedDevice, ListingCache, Port, Process, Status};
 
 pub struct Listing {
-    pub devices: Vec<Sighting>,
-    pub memo: Memo,
+    pub devices: Vec<ListedDevice>,
+    pub cache: ListingCache,
 }
 
 /// The platform's tools are not installed. It holds the refusal for a claim that needs them.
@@ -35,68 +35,71 @@ pub trait Platform {
     }
 
     /// A listing from the tools' own files, if they explain every change from `known`.
-    fn read_files(&self, known: &[Device]) -> Option<Listing>;
+    fn list_from_files(&self, known: &[Device]) -> Option<Listing>;
 
     /// A listing from the tool itself.
-    fn ask(&self, known: &[Device], limit: Duration, overseer: &dyn Overseer) -> Result<Listing>;
+    fn list_with_tool(&self, known: &[Device], limit: Duration, cancel: &dyn CancelCheck) -> Result<Listing>;
 
     /// The status of one device, if it can be had with no tool.
-    fn glance(&self, _device: &Device) -> Option<Status> {
+    fn status_from_files(&self, _device: &Device) -> Option<Status> {
         None
     }
 
-    fn look(&self, device: &Device, overseer: &dyn Overseer) -> Result<Status>;
+    fn status(&self, device: &Device, cancel: &dyn CancelCheck) -> Result<Status>;
 
     /// Boots the device unless it is running, and returns when it is usable.
-    fn boot(&self, device: &Device, job: &dyn Job) -> Result<Status>;
+    fn boot(&self, device: &Device, chore: &dyn ChoreContext) -> Result<Status>;
 
     /// Returns when the device has been seen down.
-    fn stop(&self, device: &Device, job: &dyn Job) -> Result<()>;
+    fn stop(&self, device: &Device, chore: &dyn ChoreContext) -> Result<()>;
 
     /// Wipes a device that is down.
-    fn erase(&self, device: &Device, job: &dyn Job) -> Result<Status>;
+    fn erase(&self, device: &Device, chore: &dyn ChoreContext) -> Result<Status>;
 }
 
 /// The broker's side of a boot, stop or erase. Each call fails once the work is no longer this worker's.
-pub trait Job: Overseer {
+pub trait ChoreContext: CancelCheck {
     /// Records a program that is about to act on the device.
-    fn admit(&self, tool: Process) -> Result<()>;
+    fn record_tool(&self, tool: Process) -> Result<()>;
 
     /// Records that this job is starting the device, and as which boot where that is known.
-    fn launched(&self, boot: Option<Boot>) -> Result<()>;
+    fn record_launch(&self, boot: Option<Boot>) -> Result<()>;
 
-    /// Keeps the first of `candidates` that no other device has and that `is_free`.
-    fn reserve_port(&self, candidates: &[Port], is_free: &dyn Fn(Port) -> bool) -> Result<Option<Port>>;
+    /// Keeps the first of `candidates` that no other device has.
+    fn reserve_port(&self, candidates: &[Port]) -> Result<Option<Port>>;
 
     fn is_headless(&self) -> bool;
+
+    /// Further arguments for an emulator, from the config.
+    fn emulator_arguments(&self) -> Vec<String>;
 }
 
 /// Makes the platform of a class, so that a simulation can supply its own.
 pub trait Platforms {
-    fn of(&self, class: &Class, declared: &[DeviceId], memo: Option<Memo>) -> Box<dyn Platform>;
+    fn of(&self, class: &Class, declared: &[DeviceId], cache: Option<ListingCache>) -> Box<dyn Platform>;
 }
 
 pub struct Installed(pub Home);
 
 impl Platforms for Installed {
-    fn of(&self, class: &Class, declared: &[DeviceId], memo: Option<Memo>) -> Box<dyn Platform> {
+    fn of(&self, class: &Class, declared: &[DeviceId], cache: Option<ListingCache>) -> Box<dyn Platform> {
         if *class == Class::IOS {
-            Box::new(ios::Ios::new(recall(memo)))
+            Box::new(ios::Ios::new(recall(cache)))
         } else if *class == Class::ANDROID {
-            Box::new(android::Android::new(self.0.clone(), recall(memo)))
+            Box::new(android::Android::new(self.0.clone(), recall(cache)))
         } else {
-            Box::new(declared::Declared::new(declared, recall(memo)))
+            Box::new(declared::Declared::new(declared, recall(cache)))
         }
     }
 }
 
 /// A memo that can't be read only costs a fresh listing.
-fn recall<T: serde::de::DeserializeOwned>(memo: Option<Memo>) -> Option<T> {
-    serde_json::from_str(&memo?.0).ok()
+fn recall<T: serde::de::DeserializeOwned>(cache: Option<ListingCache>) -> Option<T> {
+    serde_json::from_str(&cache?.0).ok()
 }
 
-fn remember(value: &impl serde::Serialize) -> Memo {
-    Memo(serde_json::to_string(value).unwrap_or_default())
+fn remember(value: &impl serde::Serialize) -> ListingCache {
+    ListingCache(serde_json::to_string(value).unwrap_or_default())
 }
 
 impl std::fmt::Display for NotInstalled {

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use super::cache_folder;
 use crate::error::{Code, Result};
 use crate::home::{self, Home};
-use crate::host::Overseer;
+use crate::host::CancelCheck;
 
 const TURN_LIMIT: Duration = Duration::from_mins(10);
 
@@ -18,7 +18,7 @@ const TURN_LIMIT: Duration = Duration::from_mins(10);
 pub fn once(
     home: &Home,
     name: &str,
-    overseer: &dyn Overseer,
+    cancel: &dyn CancelCheck,
     fetch: impl FnOnce(&Path) -> Result<PathBuf>,
 ) -> Result<PathBuf> {
     let cache = cache_folder(home);
@@ -28,11 +28,9 @@ pub fn once(
     }
     home.create()?;
     home::create_private(&cache)?;
-    let _turn = home
-        .lock(&format!("sandbox/cache/{name}"), TURN_LIMIT, || Ok(overseer.tick()?))?
-        .ok_or_else(|| {
-            Code::Busy.because(format!("another simbroker is still fetching {name}")).hint("try again later")
-        })?;
+    let _turn = home.lock(&format!("sandbox/cache/{name}"), TURN_LIMIT, || Ok(cancel.check()?))?.ok_or_else(
+        || Code::Busy.because(format!("another simbroker is still fetching {name}")).hint("try again later"),
+    )?;
     if !entry.is_dir() {
         let draft = draft_of(&entry).map_err(|cause| home::failure("write in", &cache, &cause))?;
         fs::rename(fetch(draft.path())?, &entry).map_err(|cause| home::failure("create", &entry, &cause))?;

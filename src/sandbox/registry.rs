@@ -10,7 +10,7 @@ use super::Simulator;
 use crate::error::Result;
 use crate::home::{self, Home};
 use crate::host::{self, Signal};
-use crate::model::{ClaimId, DeviceId, Fate, Note, Process};
+use crate::model::{ClaimId, DeviceId, Label, Liveness, Process};
 
 /// The command that started a sandbox.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, strum::Display)]
@@ -28,7 +28,7 @@ pub struct Listing {
     pub port: u16,
     pub simulator: Simulator,
     pub claim_id: ClaimId,
-    pub label: Note,
+    pub label: Label,
     pub pid: i32,
     pub started_by: Starter,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -61,7 +61,7 @@ impl Registry {
 
     /// In order of port.
     pub fn running(&self) -> Vec<Listing> {
-        let live = self.records().filter(|record| host::fate(record.owner) != Fate::Gone);
+        let live = self.records().filter(|record| host::liveness(record.owner) != Liveness::Gone);
         let mut listings: Vec<_> = live.map(|record| record.listing).collect();
         listings.sort_by_key(|listing| listing.port);
         listings
@@ -86,7 +86,7 @@ impl Registry {
     /// The host app of a killed sandbox polls its port for ever, and nothing in a poll says which simulator
     /// it is from. It would take the snippets of the next sandbox on that port.
     pub(super) fn stop_orphans(&self, terminate_on: impl Fn(&DeviceId)) {
-        for record in self.records().filter(|record| host::fate(record.owner) == Fate::Gone) {
+        for record in self.records().filter(|record| host::liveness(record.owner) == Liveness::Gone) {
             match record.host_app {
                 HostApp::Running(app) => kill(app),
                 HostApp::Launching { simctl } => {

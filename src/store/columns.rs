@@ -7,8 +7,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::model::{
-    Awake, Boot, BootId, ChoreToken, ClaimId, Class, Cover, DeviceId, EndReason, EventKind, Note, Os, Port,
-    Priority, Process, State, Task, Timestamp, Trouble, Ttl, Version, WaiterId, millis,
+    Awake, Boot, BootId, ChoreKind, ChoreToken, ClaimId, ClaimPeriod, Class, DeviceId, EndReason, EventKind,
+    Label, Os, Port, Priority, Process, State, Timestamp, Trouble, Ttl, Version, WaiterId, millis,
 };
 
 /// Any value, as JSON.
@@ -34,11 +34,11 @@ macro_rules! column {
     )+};
 }
 
-column!(ClaimId, WaiterId, ChoreToken, DeviceId, Class, BootId, Note =>
+column!(ClaimId, WaiterId, ChoreToken, DeviceId, Class, BootId, Label =>
     |text| text.as_str(), |value| value.as_str().map(Self::trusted));
-column!(EndReason, Os, Priority, State, Task, Trouble, Version =>
+column!(EndReason, Os, Priority, State, ChoreKind, Trouble, Version =>
     |word| word.to_string(), |value| value.as_str()?.parse().map_err(|_| FromSqlError::InvalidType));
-column!(Process, Boot, Cover => |record| to_json(record)?, |value| Ok(Json::column_result(value)?.0));
+column!(Process, Boot, ClaimPeriod => |record| to_json(record)?, |value| Ok(Json::column_result(value)?.0));
 column!(Timestamp, Awake, Port => |number| number.0, |value| FromSql::column_result(value).map(Self));
 column!(Millis =>
     |span| millis(span.0), |value| Ok(Self(Duration::from_millis(value.as_i64()?.try_into().unwrap_or(0)))));

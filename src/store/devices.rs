@@ -4,7 +4,7 @@ use rusqlite::{Row, params};
 
 use super::Tx;
 use crate::error::Result;
-use crate::model::{Awake, Class, Device, DeviceId, Memo, Note, Status, Timestamp};
+use crate::model::{Awake, Class, Device, DeviceId, Label, ListingCache, Status, Timestamp};
 
 /// The newest listing of a class.
 #[derive(Clone, Debug)]
@@ -14,7 +14,7 @@ pub struct Listed {
     pub asked: Awake,
     pub asked_at: Timestamp,
     pub seen_at: Timestamp,
-    pub memo: Memo,
+    pub cache: ListingCache,
 }
 
 macro_rules! select {
@@ -73,7 +73,7 @@ impl Tx<'_> {
     }
 
     /// With no reason, it puts the device back.
-    pub fn set_disabled(&self, id: &DeviceId, reason: Option<&Note>) -> Result<()> {
+    pub fn set_disabled(&self, id: &DeviceId, reason: Option<&Label>) -> Result<()> {
         match reason {
             Some(reason) => {
                 self.execute("REPLACE INTO disabled (udid, reason) VALUES (?1, ?2)", params![id, reason])
@@ -88,13 +88,13 @@ impl Tx<'_> {
             "SELECT began, asked, asked_at, seen_at, memo FROM listings WHERE class = ?1",
             [class],
             |row| {
-                let memo = Memo(row.get(4)?);
+                let cache = ListingCache(row.get(4)?);
                 Ok(Listed {
                     began: row.get(0)?,
                     asked: row.get(1)?,
                     asked_at: row.get(2)?,
                     seen_at: row.get(3)?,
-                    memo,
+                    cache,
                 })
             },
         )
@@ -103,8 +103,8 @@ impl Tx<'_> {
     pub fn save_listed(&self, class: &Class, listed: &Listed) -> Result<()> {
         let sql = "INSERT INTO listings (class, began, asked, asked_at, seen_at, memo) VALUES (?1, ?2, ?3, ?4, ?5, ?6)
                    ON CONFLICT DO UPDATE SET began = ?2, asked = ?3, asked_at = ?4, seen_at = ?5, memo = ?6";
-        let Listed { began, asked, asked_at, seen_at, memo } = listed;
-        self.execute(sql, params![class, began, asked, asked_at, seen_at, memo.0]).map(drop)
+        let Listed { began, asked, asked_at, seen_at, cache } = listed;
+        self.execute(sql, params![class, began, asked, asked_at, seen_at, cache.0]).map(drop)
     }
 
     /// Notes that the listing of the class still holds.
@@ -130,6 +130,8 @@ fn read(class: &Class, row: &Row) -> rusqlite::Result<Device> {
         name: row.get(1)?,
         os: row.get(2).unwrap_or_default(),
         version: row.get(3).unwrap_or_default(),
+        hardware: Default::default(),
+        last_used: None,
         status: Status { state: row.get(4).unwrap_or_default(), boot: row.get(5)? },
         ours: row.get(6)?,
         cover: row.get(7)?,

@@ -9,7 +9,7 @@ use super::Tx;
 use super::claims::{self, columns};
 use super::columns::{Json, Millis};
 use crate::error::Result;
-use crate::model::{Claim, Class, DeviceId, NameGlob, Note, Obstacle, Timestamp};
+use crate::model::{Claim, Class, DeviceId, Label, NameGlob, Obstacle, Timestamp};
 
 const PRUNE_BATCH: u32 = 500;
 /// An estimate is made from the last claims, and only if at least `ENOUGH` of them are of the class.
@@ -37,7 +37,7 @@ pub struct GaveUp {
 
 #[derive(Serialize, Deserialize)]
 pub struct FailedWait {
-    pub label: Note,
+    pub label: Label,
     pub needs: Vec<String>,
     pub why: String,
     pub since: Timestamp,

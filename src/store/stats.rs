@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Tx;
 use super::columns::Json;
 use crate::error::{Code, Result};
-use crate::model::{Class, Note, Timestamp};
+use crate::model::{Class, Label, Timestamp};
 
 /// How one class was used in a period.
 #[derive(Serialize, Deserialize)]
@@ -30,7 +30,7 @@ pub struct Usage {
 
 #[derive(Serialize, Deserialize)]
 pub struct LabelUsage {
-    pub label: Note,
+    pub label: Label,
     pub claims: u64,
     pub held_ms: u64,
 }

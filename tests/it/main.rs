@@ -4,7 +4,9 @@ mod support;
 
 mod android;
 mod claims;
+mod clients;
 mod config;
+mod conversations;
 mod crowds;
 mod discovery;
 mod docs;
@@ -15,6 +17,7 @@ mod history;
 mod holders;
 mod manual;
 mod mcp;
+mod pool;
 mod queue;
 mod real_world;
 mod run;

@@ -20,11 +20,11 @@ use tempfile::TempDir;
 use self::steps::{Ask, HOLDERS, Step, steps};
 use self::world::{Crash, Shared, Starter, View, World};
 use super::attempt::Applicant;
-use super::{Broker, Haste, Nobody};
+use super::{Broker, ListingLimit, Nobody};
 use crate::error::Code;
 use crate::home::Home;
-use crate::host::{Bell, Interrupt};
-use crate::model::{Awake, Claim, ClaimId, Class, DeviceId, EndReason, Note, Process, Request, Wait};
+use crate::host::{Interrupt, WakePipe};
+use crate::model::{Awake, Claim, ClaimId, Class, DeviceId, EndReason, Label, Process, Request, Wait};
 use crate::properties::seeded;
 use crate::store::Store;
 
@@ -50,7 +50,7 @@ struct Simulation {
 struct Caller {
     broker: Broker,
     applicant: Applicant<'static>,
-    bell: Option<Bell>,
+    wake: Option<WakePipe>,
     is_frozen: bool,
 }
 
@@ -114,7 +114,7 @@ impl Simulation {
         let devices: Vec<_> = self.world.borrow().devices.iter().map(|device| device.id.clone()).collect();
         let waiter = |index: &Index| (!self.waiting.is_empty()).then(|| index.index(self.waiting.len()));
         match step {
-            Step::Arrive(ask) => self.arrive(ask),
+            Step::Arrive(list_with_tool) => self.arrive(list_with_tool),
             Step::Retry(index) => {
                 if let Some(at) = waiter(index) {
                     let caller = self.waiting.remove(at);
@@ -164,7 +164,7 @@ impl Simulation {
                 std::fs::write(self.home.config(), config.to_string()).unwrap();
             }
             Step::Gc => self.sweep(|broker| drop(broker.gc().unwrap())),
-            Step::List => self.sweep(|broker| drop(broker.overview(None, Haste::Hurried).unwrap())),
+            Step::List => self.sweep(|broker| drop(broker.overview(None, ListingLimit::Short).unwrap())),
             Step::BootByHand(index) => self.boot_by_hand(index.get(&devices)),
             Step::StopByHand(index) => self.world.borrow_mut().device(index.get(&devices)).running = None,
             Step::OrphanActs(index) => {
@@ -186,27 +186,27 @@ impl Simulation {
         rightful
     }
 
-    fn arrive(&mut self, ask: &Ask) {
+    fn arrive(&mut self, list_with_tool: &Ask) {
         let request = Box::leak(Box::new(Request {
-            needs: ask.needs.clone(),
-            label: Note::trusted("simulated"),
-            holder: ask.holder.map(|index| self.holders[index]),
+            needs: list_with_tool.needs.clone(),
+            label: Label::trusted("simulated"),
+            holder: list_with_tool.holder.map(|index| self.holders[index]),
             for_command: false,
             ttl: None,
-            wait: if ask.waits { Wait::FOREVER } else { Wait::NO },
-            priority: ask.priority,
-            boot: ask.boot,
+            wait: if list_with_tool.waits { Wait::FOREVER } else { Wait::NO },
+            priority: list_with_tool.priority,
+            boot: list_with_tool.boot,
             headless: false,
         }));
         let broker = self.broker();
         let applicant = Applicant::arrive(request, &*broker.machine);
-        self.pursue(Caller { broker, applicant, bell: None, is_frozen: false });
+        self.pursue(Caller { broker, applicant, wake: None, is_frozen: false });
     }
 
     /// Takes a caller as far as it can go.
     fn pursue(&mut self, mut caller: Caller) {
         let (request, me) = (caller.applicant.request, caller.broker.machine.me());
-        match caller.broker.advance(&mut caller.applicant, &mut caller.bell) {
+        match caller.broker.advance(&mut caller.applicant, &mut caller.wake) {
             Ok(ControlFlow::Continue(_)) => {
                 self.check_blocked(&caller.applicant.waiter);
                 return self.waiting.push(Caller { is_frozen: false, ..caller });

@@ -68,7 +68,7 @@ pub fn need() -> impl Strategy<Value = Need> {
     select(specs.to_vec()).prop_map(|spec| spec.parse().unwrap())
 }
 
-fn ask() -> impl Strategy<Value = Ask> {
+fn list_with_tool() -> impl Strategy<Value = Ask> {
     let needs = prop_oneof![3 => prop::collection::vec(need(), 1), 1 => prop::collection::vec(need(), 2..4)];
     let priority =
         select(vec![Priority::Normal, Priority::Normal, Priority::Normal, Priority::High, Priority::Low]);
@@ -88,7 +88,7 @@ fn ask() -> impl Strategy<Value = Ask> {
 pub fn steps() -> impl Strategy<Value = Vec<(Step, Option<u32>)>> {
     let any_of = |step: fn(Index) -> Step| any::<Index>().prop_map(step);
     let step = prop_oneof![
-        14 => ask().prop_map(Step::Arrive),
+        14 => list_with_tool().prop_map(Step::Arrive),
         12 => any_of(Step::Retry),
         2 => any_of(Step::Release),
         9 => any_of(Step::ReleaseLive),

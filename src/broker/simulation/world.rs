@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::host::{Machine, Overseer};
+use crate::host::{CancelCheck, Machine};
 use crate::model::{
-    Awake, Boot, BootId, Class, Device, DeviceId, Fate, Memo, Now, Os, PidSpace, Process, Sighting, State,
-    Status, Timestamp, Version, WaiterId,
+    Awake, Boot, BootId, Class, Device, DeviceId, ListedDevice, ListingCache, Liveness, Now, Os, PidSpace,
+    Process, State, Status, Timestamp, Version, WaiterId,
 };
-use crate::platform::{Job, Listing, Platform, Platforms};
+use crate::platform::{ChoreContext, Listing, Platform, Platforms};
 
 /// What a process unwinds with when it is killed in the middle of its work.
 pub struct Crash;
@@ -200,9 +200,9 @@ impl View {
     }
 
     /// A crash in the middle leaves the tool to act later, unless somebody kills it.
-    fn run_tool(&self, device: &Device, effect: Effect, job: &dyn Job) -> Result<()> {
+    fn run_tool(&self, device: &Device, effect: Effect, job: &dyn ChoreContext) -> Result<()> {
         let process = self.world.borrow_mut().spawn();
-        job.admit(process)?;
+        job.record_tool(process)?;
         self.world.borrow_mut().tools.push(Tool {
             process,
             parent: self.me,
@@ -227,15 +227,15 @@ impl Machine for View {
         self.me
     }
 
-    fn fate(&self, process: Process) -> Fate {
-        if self.world.borrow().is_alive(process) { Fate::Alive } else { Fate::Gone }
+    fn liveness(&self, process: Process) -> Liveness {
+        if self.world.borrow().is_alive(process) { Liveness::Alive } else { Liveness::Gone }
     }
 
-    fn carries_on(&self, process: Process) -> bool {
-        self.world.borrow().is_alive(process)
+    fn is_stopped(&self, _: Process) -> bool {
+        false
     }
 
-    fn lineage(&self) -> Vec<Process> {
+    fn ancestry(&self) -> Vec<Process> {
         vec![self.me]
     }
 
@@ -245,49 +245,51 @@ impl Machine for View {
         true
     }
 
-    fn ring(&self, waiter: &WaiterId) {
+    fn wake(&self, waiter: &WaiterId) {
         self.world.borrow_mut().rung.insert(waiter.clone());
     }
 }
 
 impl Platforms for View {
-    fn of(&self, class: &Class, _: &[DeviceId], _: Option<Memo>) -> Box<dyn Platform> {
+    fn of(&self, class: &Class, _: &[DeviceId], _: Option<ListingCache>) -> Box<dyn Platform> {
         Box::new(Self { class: class.clone(), ..self.clone() })
     }
 }
 
 impl Platform for View {
-    fn read_files(&self, _: &[Device]) -> Option<Listing> {
+    fn list_from_files(&self, _: &[Device]) -> Option<Listing> {
         let os = Some(if self.class == Class::IOS { Os::Ios } else { Os::Android });
         let of_class =
             |device: &FakeDevice| (device.class == self.class).then(|| (device.id.clone(), device.version));
         let found: Vec<_> = self.world.borrow().devices.iter().filter_map(of_class).collect();
-        let sighting = |(id, version): (DeviceId, _)| Sighting {
+        let listed_as = |(id, version): (DeviceId, _)| ListedDevice {
             name: id.to_string(),
             status: self.status(&id),
             id,
             os,
             version,
+            hardware: Default::default(),
+            last_used: None,
         };
-        Some(Listing { devices: found.into_iter().map(sighting).collect(), memo: Memo::default() })
+        Some(Listing { devices: found.into_iter().map(listed_as).collect(), cache: ListingCache::default() })
     }
 
-    fn ask(&self, known: &[Device], _: Duration, _: &dyn Overseer) -> Result<Listing> {
-        Ok(self.read_files(known).unwrap())
+    fn list_with_tool(&self, known: &[Device], _: Duration, _: &dyn CancelCheck) -> Result<Listing> {
+        Ok(self.list_from_files(known).unwrap())
     }
 
-    fn glance(&self, device: &Device) -> Option<Status> {
+    fn status_from_files(&self, device: &Device) -> Option<Status> {
         (self.class == Class::IOS).then(|| self.status(&device.id))
     }
 
-    fn look(&self, device: &Device, _: &dyn Overseer) -> Result<Status> {
+    fn status(&self, device: &Device, _: &dyn CancelCheck) -> Result<Status> {
         Ok(self.status(&device.id))
     }
 
-    fn boot(&self, device: &Device, job: &dyn Job) -> Result<Status> {
+    fn boot(&self, device: &Device, job: &dyn ChoreContext) -> Result<Status> {
         if self.status(&device.id).boot.is_none() {
             self.run_tool(device, Effect::Boot, job)?;
-            job.launched(None)?;
+            job.record_launch(None)?;
         }
         anyhow::ensure!(
             !std::mem::take(&mut self.world.borrow_mut().next_boot_fails),
@@ -296,11 +298,11 @@ impl Platform for View {
         Ok(self.status(&device.id))
     }
 
-    fn stop(&self, device: &Device, job: &dyn Job) -> Result<()> {
+    fn stop(&self, device: &Device, job: &dyn ChoreContext) -> Result<()> {
         self.run_tool(device, Effect::Stop, job)
     }
 
-    fn erase(&self, device: &Device, job: &dyn Job) -> Result<Status> {
+    fn erase(&self, device: &Device, job: &dyn ChoreContext) -> Result<Status> {
         self.run_tool(device, Effect::Erase, job).map(|()| Status::DOWN)
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::News;
 use super::timeline::SPAN;
-use crate::broker::{Audience, Broker, Haste, History, Overview, Progress};
+use crate::broker::{Broker, History, ListingLimit, Overview, Progress, Reporter};
 use crate::error::Result;
 use crate::home::Home;
 use crate::host::Interrupt;
@@ -37,7 +37,7 @@ pub fn run(home: &Home, interrupt: &Interrupt, sender: &Sender<News>) {
 /// With a new broker each time, so that a warning is repeated for as long as it holds.
 fn look(home: &Home, interrupt: &Interrupt, sender: &Sender<News>) -> Result<Snapshot> {
     let broker = Broker::new(home.clone(), Store::open(home)?, Footer(sender.clone()), interrupt.clone());
-    let overview = broker.overview(None, Haste::Hurried)?;
+    let overview = broker.overview(None, ListingLimit::Short)?;
     let now = broker.now();
     let history = broker.history(&Filter { since: Some(now - SPAN), ..Filter::default() })?;
     Ok(Snapshot { overview, history, now, taken: Instant::now() })
@@ -45,7 +45,7 @@ fn look(home: &Home, interrupt: &Interrupt, sender: &Sender<News>) -> Result<Sna
 
 struct Footer(Sender<News>);
 
-impl Audience for Footer {
+impl Reporter for Footer {
     fn warn(&self, text: &str) {
         let _ = self.0.send(News::Warning(text.to_owned()));
     }

@@ -13,7 +13,7 @@ use super::feed::Snapshot;
 use super::timeline;
 use crate::broker::{ClaimView, ClassView, DeviceView, WaiterView};
 use crate::cli::output::{cell, tail};
-use crate::model::{DeviceId, Note, Priority, State, brief, printable};
+use crate::model::{DeviceId, Label, Priority, State, brief, printable};
 
 /// After this long a warning that was not repeated goes, and a snapshot counts as old.
 const FRESH: Duration = Duration::from_secs(5);
@@ -168,7 +168,7 @@ impl Grid {
         std::iter::once(heading).chain(waiters.iter().map(row)).collect()
     }
 
-    fn label(&self, label: &Note) -> Line<'static> {
+    fn label(&self, label: &Label) -> Line<'static> {
         tail(printable(label.as_str()), self.holder.into()).fg(timeline::colour(label)).into()
     }
 }

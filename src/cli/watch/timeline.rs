@@ -7,7 +7,7 @@ use ratatui::style::{Color, Stylize};
 use ratatui::text::{Line, Span};
 
 use super::feed::Snapshot;
-use crate::model::{DeviceId, Note, Timestamp};
+use crate::model::{DeviceId, Label, Timestamp};
 
 pub const SPAN: Duration = Duration::from_hours(1);
 
@@ -32,7 +32,7 @@ pub fn of(device: &DeviceId, snapshot: &Snapshot, cells: usize) -> Line<'static>
 }
 
 /// A holder has the same colour everywhere.
-pub fn colour(label: &Note) -> Color {
+pub fn colour(label: &Label) -> Color {
     const COLOURS: [Color; 5] = [Color::Cyan, Color::Magenta, Color::Green, Color::Yellow, Color::Blue];
     let mut hasher = DefaultHasher::new();
     label.hash(&mut hasher);

@@ -7,9 +7,9 @@ use anyhow::{Result, ensure};
 
 use super::files::parse_avd_name;
 use super::sdk::Sdk;
-use crate::host::{Overseer, Tool};
+use crate::host::{CancelCheck, Tool};
 use crate::model::{DeviceId, Port};
-use crate::platform::Job;
+use crate::platform::ChoreContext;
 
 /// An emulator that answers at all does so at once.
 const ANSWER_LIMIT: Duration = Duration::from_secs(2);
@@ -17,18 +17,17 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(2);
 pub struct Adb<'a> {
     program: PathBuf,
     deadline: Instant,
-    overseer: &'a dyn Overseer,
+    cancel: &'a dyn CancelCheck,
 }
 
 impl<'a> Adb<'a> {
-    pub fn new(sdk: &Sdk, limit: Duration, overseer: &'a dyn Overseer) -> Self {
-        Self { program: sdk.adb(), deadline: Instant::now() + limit, overseer }
+    pub fn new(sdk: &Sdk, limit: Duration, cancel: &'a dyn CancelCheck) -> Self {
+        Self { program: sdk.adb(), deadline: Instant::now() + limit, cancel }
     }
 
     /// The attached emulators, each with whether it is online.
     pub fn emulators(&self) -> Result<Vec<(Port, bool)>> {
-        let listing =
-            Tool::new(&self.program, &["devices"]).run(self.time_left(), self.overseer)?.checked()?;
+        let listing = Tool::new(&self.program, &["devices"]).run(self.time_left(), self.cancel)?.checked()?;
         ensure!(listing.contains("List of devices attached"), "`adb devices` printed no list");
         Ok(listing.lines().filter_map(parse_emulator).collect())
     }
@@ -56,16 +55,17 @@ impl<'a> Adb<'a> {
     }
 
     /// Tells whether the console took the order.
-    pub fn kill(&self, port: Port, job: &dyn Job) -> Result<bool> {
-        let output = self.to(port, &["emu", "kill"]).run_on_record(ANSWER_LIMIT, job, |tool| job.admit(tool));
-        job.tick()?;
+    pub fn kill(&self, port: Port, chore: &dyn ChoreContext) -> Result<bool> {
+        let output =
+            self.to(port, &["emu", "kill"]).run_recorded(ANSWER_LIMIT, chore, |tool| chore.record_tool(tool));
+        chore.check()?;
         Ok(output.is_ok_and(|output| output.status.success() && output.mentions("OK")))
     }
 
     /// A failure is an empty answer: an emulator that is booting or leaving gives all kinds.
     fn answer(&self, port: Port, question: &[&str]) -> Result<String> {
-        let output = self.to(port, question).run(self.time_left().min(ANSWER_LIMIT), self.overseer);
-        self.overseer.tick()?;
+        let output = self.to(port, question).run(self.time_left().min(ANSWER_LIMIT), self.cancel);
+        self.cancel.check()?;
         Ok(output.and_then(|output| output.checked()).unwrap_or_default())
     }
 

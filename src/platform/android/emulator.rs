@@ -14,10 +14,10 @@ use super::sdk::Sdk;
 use crate::home::create_private;
 use crate::host::{detach, spawn_gated};
 use crate::model::{Boot, DeviceId, Port};
-use crate::platform::Job;
+use crate::platform::ChoreContext;
 
-pub fn launch(sdk: &Sdk, avd: &DeviceId, log: &Path, wipe: bool, job: &dyn Job) -> Result<Boot> {
-    let port = choose_port(sdk, job)?;
+pub fn launch(sdk: &Sdk, avd: &DeviceId, log: &Path, wipe: bool, chore: &dyn ChoreContext) -> Result<Boot> {
+    let port = choose_port(sdk, chore)?;
     log.parent().map(create_private).transpose()?;
     let output = File::create(log).with_context(|| format!("can't write {}", log.display()))?;
 
@@ -26,7 +26,7 @@ pub fn launch(sdk: &Sdk, avd: &DeviceId, log: &Path, wipe: bool, job: &dyn Job) 
     if wipe {
         command.args(["-wipe-data", "-no-snapshot-load"]);
     }
-    if job.is_headless() {
+    if chore.is_headless() {
         command.args(["-no-window", "-no-audio", "-no-boot-anim"]);
     }
     // So that it finds the AVD that simbroker found, whatever the caller's environment.
@@ -38,7 +38,7 @@ pub fn launch(sdk: &Sdk, avd: &DeviceId, log: &Path, wipe: bool, job: &dyn Job) 
 
     let mut boot = None;
     let mut child = spawn_gated(command, |process| {
-        job.launched(Some(boot.insert(boot_of(process, Some(port))).clone()))
+        chore.record_launch(Some(boot.insert(boot_of(process, Some(port))).clone()))
     })?
     .with_context(|| format!("can't start {}", sdk.emulator().display()))?;
     // Left a zombie under a long-lived server, it would seem to hold its AVD's lock.
@@ -46,16 +46,18 @@ pub fn launch(sdk: &Sdk, avd: &DeviceId, log: &Path, wipe: bool, job: &dyn Job) 
     boot.context("the emulator started unrecorded")
 }
 
-fn choose_port(sdk: &Sdk, job: &dyn Job) -> Result<Port> {
-    let attached = Adb::new(sdk, LOOK_LIMIT * 2, job).emulators()?;
+fn choose_port(sdk: &Sdk, chore: &dyn ChoreContext) -> Result<Port> {
+    let attached = Adb::new(sdk, LOOK_LIMIT * 2, chore).emulators()?;
     // The lowest come first, because a fresh adb server looks no further than 5585.
     let console_ports = (5554..=5682).step_by(2).map(Port);
-    let candidates: Vec<_> =
+    let mut candidates: Vec<_> =
         console_ports.filter(|port| attached.iter().all(|(taken, _)| taken != port)).collect();
     let is_free = |Port(console)| {
         [console, console + 1].iter().all(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
     };
-    job.reserve_port(&candidates, &is_free)?
+    candidates.retain(|&port| is_free(port));
+    chore
+        .reserve_port(&candidates)?
         .context("no console port from 5554 to 5682 can be bound; a sandbox may be keeping loopback closed")
 }
 

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 
 use crate::host::{self, env_path, user_home};
 use crate::model::{
-    Boot, Device, DeviceId, Fate, Os, Port, Process, Sighting, State, Status, Timestamp, Version,
+    Boot, Device, DeviceId, ListedDevice, Liveness, Os, Port, Process, State, Status, Timestamp, Version,
 };
 
 pub struct Avd {
@@ -48,12 +48,14 @@ fn api_level(target: &str) -> Option<Version> {
 }
 
 impl Avd {
-    pub fn sighting(&self, status: Status) -> Sighting {
-        Sighting {
+    pub fn listed_as(&self, status: Status) -> ListedDevice {
+        ListedDevice {
             id: self.id.clone(),
             name: self.id.to_string(),
             os: Some(Os::Android),
             version: self.api_level,
+            hardware: Default::default(),
+            last_used: None,
             status,
         }
     }
@@ -109,7 +111,7 @@ impl Running {
 
 /// The known status of a device whose emulator has not been seen to exit.
 pub fn still_running(device: &Device) -> Option<Status> {
-    (host::fate(device.status.boot.as_ref()?.process?) != Fate::Gone).then(|| device.status.clone())
+    (host::liveness(device.status.boot.as_ref()?.process?) != Liveness::Gone).then(|| device.status.clone())
 }
 
 pub fn boot_of(process: Process, port: Option<Port>) -> Boot {

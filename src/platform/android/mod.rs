@@ -13,11 +13,11 @@ use anyhow::{Result, bail};
 use self::adb::Adb;
 use self::files::Running;
 use self::sdk::Sdk;
-use super::{Job, Listing, NotInstalled, Platform, remember};
+use super::{ChoreContext, Listing, NotInstalled, Platform, remember};
 use crate::error::Code;
 use crate::home::Home;
-use crate::host::{self, Overseer, Signal};
-use crate::model::{Device, DeviceId, Port, Sighting, State, Status, Task, brief};
+use crate::host::{self, CancelCheck, Signal};
+use crate::model::{ChoreKind, Device, DeviceId, ListedDevice, Port, State, Status, brief};
 
 const LOOK_LIMIT: Duration = Duration::from_secs(5);
 const BOOT_POLL: Duration = Duration::from_millis(200);
@@ -40,22 +40,22 @@ impl Android {
     }
 
     /// Every AVD, with the status that the files alone give it.
-    fn survey(&self, known: &[Device]) -> Result<Vec<Sighting>> {
+    fn survey(&self, known: &[Device]) -> Result<Vec<ListedDevice>> {
         let running = Running::read();
         let known: HashMap<_, _> = known.iter().map(|device| (&device.id, device)).collect();
         let avds = files::avds(&self.sdk()?.avd_home)?;
         Ok(avds
             .into_iter()
-            .map(|avd| avd.sighting(running.status(&avd, known.get(&avd.id).copied())))
+            .map(|avd| avd.listed_as(running.status(&avd, known.get(&avd.id).copied())))
             .collect())
     }
 
     /// Adds what only adb knows: which emulators have finished booting, and any that left no files.
-    fn complete(&self, devices: &mut [Sighting], adb: &Adb) -> Result<()> {
+    fn complete(&self, devices: &mut [ListedDevice], adb: &Adb) -> Result<()> {
         let attached = adb.emulators()?;
         for &(port, is_online) in &attached {
             let has_port =
-                |seen: &Sighting| seen.status.boot.as_ref().is_some_and(|boot| boot.port == Some(port));
+                |seen: &ListedDevice| seen.status.boot.as_ref().is_some_and(|boot| boot.port == Some(port));
             let index = match devices.iter().position(has_port) {
                 Some(index) => Some(index),
                 None => adb.avd_name(port)?.and_then(|name| devices.iter().position(|seen| seen.id == name)),
@@ -72,13 +72,13 @@ impl Android {
         Ok(())
     }
 
-    fn start(&self, device: &Device, wipe: bool, job: &dyn Job) -> Result<Status> {
+    fn start(&self, device: &Device, wipe: bool, chore: &dyn ChoreContext) -> Result<Status> {
         let began = Instant::now();
-        let mut device = Device { status: self.look(device, job)?, ..device.clone() };
+        let mut device = Device { status: self.status(device, chore)?, ..device.clone() };
         let log = self.home.emulator_log(&device.id);
         let launches = !device.is_running();
         if launches {
-            let boot = emulator::launch(self.sdk()?, &device.id, &log, wipe, job)?;
+            let boot = emulator::launch(self.sdk()?, &device.id, &log, wipe, chore)?;
             device.status.boot = Some(boot);
         } else if wipe {
             bail!("it was started by somebody else in the meantime");
@@ -86,26 +86,28 @@ impl Android {
         // What was Booted a moment ago may have restarted since, so adb is asked again.
         device.status.state = State::Booting;
         loop {
-            device.status = self.look(&device, job)?;
+            device.status = self.status(&device, chore)?;
             match device.status.state {
                 State::Booted => return Ok(device.status),
-                State::Booting if began.elapsed() < Task::Boot.limit() => {}
-                State::Booting => bail!("it has not finished booting after {}", brief(Task::Boot.limit())),
+                State::Booting if began.elapsed() < ChoreKind::Boot.limit() => {}
+                State::Booting => {
+                    bail!("it has not finished booting after {}", brief(ChoreKind::Boot.limit()))
+                }
                 _ if launches => {
                     bail!("the emulator exited: {} (from {})", emulator::last_words(&log), log.display())
                 }
                 _ => bail!("the emulator exited while it was booting"),
             }
             std::thread::sleep(BOOT_POLL);
-            job.tick()?;
+            chore.check()?;
         }
     }
 
     /// Serials are reused, so `emu kill` goes only to a console that gives the right name.
-    fn ask_to_exit(&self, id: &DeviceId, port: Option<Port>, job: &dyn Job) -> Result<bool> {
-        let adb = Adb::new(self.sdk()?, LOOK_LIMIT * 2, job);
+    fn ask_to_exit(&self, id: &DeviceId, port: Option<Port>, chore: &dyn ChoreContext) -> Result<bool> {
+        let adb = Adb::new(self.sdk()?, LOOK_LIMIT * 2, chore);
         match port {
-            Some(port) if adb.avd_name(port)?.as_ref() == Some(id) => adb.kill(port, job),
+            Some(port) if adb.avd_name(port)?.as_ref() == Some(id) => adb.kill(port, chore),
             _ => Ok(false),
         }
     }
@@ -116,32 +118,32 @@ impl Platform for Android {
         self.sdk.as_ref().map(|sdk| format!("SDK {}, AVDs in {}", sdk.root.display(), sdk.avd_home.display()))
     }
 
-    fn read_files(&self, known: &[Device]) -> Option<Listing> {
+    fn list_from_files(&self, known: &[Device]) -> Option<Listing> {
         let left_no_files =
             |device: &Device| device.status.boot.as_ref().is_some_and(|boot| boot.process.is_none());
         let devices = self.survey(known).ok()?;
         let needs_adb =
             known.iter().any(left_no_files) || devices.iter().any(|seen| seen.status.state == State::Booting);
-        (!needs_adb).then(|| Listing { devices, memo: remember(&self.sdk) })
+        (!needs_adb).then(|| Listing { devices, cache: remember(&self.sdk) })
     }
 
-    fn ask(&self, known: &[Device], limit: Duration, overseer: &dyn Overseer) -> Result<Listing> {
+    fn list_with_tool(&self, known: &[Device], limit: Duration, cancel: &dyn CancelCheck) -> Result<Listing> {
         let mut devices = self.survey(known)?;
-        self.complete(&mut devices, &Adb::new(self.sdk()?, limit, overseer))?;
-        Ok(Listing { devices, memo: remember(&self.sdk) })
+        self.complete(&mut devices, &Adb::new(self.sdk()?, limit, cancel))?;
+        Ok(Listing { devices, cache: remember(&self.sdk) })
     }
 
     /// The files can show that it runs, but only adb that it does not.
-    fn glance(&self, device: &Device) -> Option<Status> {
+    fn status_from_files(&self, device: &Device) -> Option<Status> {
         let devices = self.survey(std::slice::from_ref(device)).ok()?;
         let status = devices.into_iter().find(|seen| seen.id == device.id)?.status;
         status.boot.as_ref()?.process.is_some().then_some(status)
     }
 
-    fn look(&self, device: &Device, overseer: &dyn Overseer) -> Result<Status> {
+    fn status(&self, device: &Device, cancel: &dyn CancelCheck) -> Result<Status> {
         let mut devices = self.survey(std::slice::from_ref(device))?;
-        let completed = self.complete(&mut devices, &Adb::new(self.sdk()?, LOOK_LIMIT, overseer));
-        overseer.tick()?;
+        let completed = self.complete(&mut devices, &Adb::new(self.sdk()?, LOOK_LIMIT, cancel));
+        cancel.check()?;
         // Without adb the files still tell, unless this emulator is known to keep none.
         if device.status.boot.as_ref().is_some_and(|boot| boot.process.is_none()) {
             completed?;
@@ -151,20 +153,20 @@ impl Platform for Android {
         Ok(listed.or_else(|| files::still_running(device)).unwrap_or(Status::DOWN))
     }
 
-    fn boot(&self, device: &Device, job: &dyn Job) -> Result<Status> {
-        self.start(device, false, job)
+    fn boot(&self, device: &Device, chore: &dyn ChoreContext) -> Result<Status> {
+        self.start(device, false, chore)
     }
 
-    fn stop(&self, device: &Device, job: &dyn Job) -> Result<()> {
+    fn stop(&self, device: &Device, chore: &dyn ChoreContext) -> Result<()> {
         let began = Instant::now();
         let process = device.status.boot.as_ref().and_then(|boot| boot.process);
-        let was_asked = self.ask_to_exit(&device.id, device.port(), job)?;
+        let was_asked = self.ask_to_exit(&device.id, device.port(), chore)?;
         let Some(process) = process else {
-            while self.look(device, job)?.boot.is_some() {
-                if began.elapsed() >= Task::Stop.limit() {
-                    bail!("it is still running {} after `emu kill`", brief(Task::Stop.limit()));
+            while self.status(device, chore)?.boot.is_some() {
+                if began.elapsed() >= ChoreKind::Stop.limit() {
+                    bail!("it is still running {} after `emu kill`", brief(ChoreKind::Stop.limit()));
                 }
-                job.pause()?;
+                chore.pause()?;
             }
             return Ok(());
         };
@@ -172,11 +174,11 @@ impl Platform for Android {
             host::signal(process, Signal::SIGTERM);
         }
         // `emu kill` returns before the exit, and a prompt to save a snapshot can hold that up for good.
-        while began.elapsed() < Task::Stop.limit() {
+        while began.elapsed() < ChoreKind::Stop.limit() {
             if host::await_exit(process, BOOT_POLL) {
                 return Ok(());
             }
-            job.tick()?;
+            chore.check()?;
         }
         host::signal(process, Signal::SIGKILL);
         if !host::await_exit(process, LOOK_LIMIT) {
@@ -186,7 +188,7 @@ impl Platform for Android {
     }
 
     /// The emulator wipes a device only as it starts it.
-    fn erase(&self, device: &Device, job: &dyn Job) -> Result<Status> {
-        self.start(device, true, job)
+    fn erase(&self, device: &Device, chore: &dyn ChoreContext) -> Result<Status> {
+        self.start(device, true, chore)
     }
 }

@@ -7,12 +7,12 @@ use serde::Deserialize;
 use super::listing::{self, Availability};
 use crate::error::{Code, Result};
 use crate::host::wall_clock;
-use crate::model::{OsRange, Sighting, Version, listed, same_name};
+use crate::model::{ListedDevice, OsRange, Version, listed, same_name};
 
 #[derive(Deserialize)]
 pub struct Catalog {
     #[serde(skip)]
-    pub devices: Vec<Sighting>,
+    pub devices: Vec<ListedDevice>,
     #[serde(default)]
     runtimes: Vec<Runtime>,
     #[serde(default)]

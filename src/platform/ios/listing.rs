@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::model::{Boot, DeviceId, Os, Sighting, State, Status, Timestamp, Version};
+use crate::model::{Boot, DeviceId, ListedDevice, Os, State, Status, Timestamp, Version};
 
 #[derive(Deserialize)]
 struct Document {
@@ -45,17 +45,19 @@ impl Availability {
 }
 
 /// The available devices.
-pub fn parse(output: &str, now: Timestamp) -> Result<Vec<Sighting>> {
+pub fn parse(output: &str, now: Timestamp) -> Result<Vec<ListedDevice>> {
     let mut devices = Vec::new();
     for (runtime, entries) in document::<Document>(output)?.devices {
         let (os, version) = parse_runtime(&runtime);
         for entry in entries.into_iter().filter(|entry| entry.availability.holds()) {
-            devices.push(Sighting {
+            devices.push(ListedDevice {
                 status: entry.status(now),
                 id: entry.udid,
                 name: entry.name,
                 os,
                 version,
+                hardware: Default::default(),
+                last_used: None,
             });
         }
     }

@@ -16,9 +16,9 @@ pub use files::{is_up_on_disk, running_test_clones};
 pub use simctl::Simctl;
 
 use self::files::{DeviceSet, Fingerprint, Snapshot};
-use super::{Job, Listing, Platform, remember};
-use crate::host::{Overseer, find_on_path, wall_clock};
-use crate::model::{Boot, Device, DeviceId, Sighting, State, Status, Task, brief};
+use super::{ChoreContext, Listing, Platform, remember};
+use crate::host::{CancelCheck, find_on_path, wall_clock};
+use crate::model::{Boot, ChoreKind, Device, DeviceId, ListedDevice, State, Status, brief};
 
 const LOOK_LIMIT: Duration = Duration::from_secs(10);
 
@@ -40,8 +40,9 @@ impl Ios {
         Self { files: DeviceSet::default_set(), trust }
     }
 
-    fn fresh_status(&self, id: &DeviceId, overseer: &dyn Overseer) -> Result<Status> {
-        let listed = self.ask(&[], LOOK_LIMIT, overseer)?.devices.into_iter().find(|seen| seen.id == *id);
+    fn fresh_status(&self, id: &DeviceId, cancel: &dyn CancelCheck) -> Result<Status> {
+        let listed =
+            self.list_with_tool(&[], LOOK_LIMIT, cancel)?.devices.into_iter().find(|seen| seen.id == *id);
         // One that has been deleted is as down as can be.
         Ok(listed.map_or(Status::DOWN, |seen| seen.status))
     }
@@ -50,16 +51,16 @@ impl Ios {
 /// The known devices as the files now show them, unless the files show a new device or an unclear state.
 fn explain(
     snapshot: &Snapshot,
-    known: impl Iterator<Item = Sighting>,
+    known: impl Iterator<Item = ListedDevice>,
     unavailable: &[DeviceId],
-) -> Option<Vec<Sighting>> {
+) -> Option<Vec<ListedDevice>> {
     let mut known: HashMap<_, _> = known.map(|seen| (seen.id.clone(), seen)).collect();
     let unavailable: HashSet<_> = unavailable.iter().collect();
     let present =
         snapshot.devices.iter().filter(|(id, plist)| !unavailable.contains(id) && !plist.is_deleted);
     present
         .map(|(id, plist)| {
-            Some(Sighting { name: plist.name.clone(), status: plist.status()?, ..known.remove(id)? })
+            Some(ListedDevice { name: plist.name.clone(), status: plist.status()?, ..known.remove(id)? })
         })
         .collect()
 }
@@ -74,19 +75,19 @@ impl Platform for Ios {
         last.is_some() && last == self.files.fingerprint()
     }
 
-    fn read_files(&self, known: &[Device]) -> Option<Listing> {
+    fn list_from_files(&self, known: &[Device]) -> Option<Listing> {
         let unavailable = self.trust.clone()?.unavailable;
         let snapshot = self.files.snapshot()?;
-        let devices = explain(&snapshot, known.iter().map(Device::sighting), &unavailable)?;
-        Some(Listing { devices, memo: remember(&Trust { fingerprint: snapshot.fingerprint, unavailable }) })
+        let devices = explain(&snapshot, known.iter().map(Device::listed_as), &unavailable)?;
+        Some(Listing { devices, cache: remember(&Trust { fingerprint: snapshot.fingerprint, unavailable }) })
     }
 
-    fn ask(&self, _: &[Device], limit: Duration, overseer: &dyn Overseer) -> Result<Listing> {
+    fn list_with_tool(&self, _: &[Device], limit: Duration, cancel: &dyn CancelCheck) -> Result<Listing> {
         // Read first, so that a device made while simctl runs is not taken for an unavailable one.
         let before = self.files.snapshot();
-        let mut devices = listing::parse(&Simctl::find()?.list(limit, overseer)?, wall_clock())?;
+        let mut devices = listing::parse(&Simctl::find()?.list(limit, cancel)?, wall_clock())?;
         let Some((before, after)) = before.zip(self.files.snapshot()) else {
-            return Ok(Listing { devices, memo: remember(&()) });
+            return Ok(Listing { devices, cache: remember(&()) });
         };
         for seen in &mut devices {
             let Some(plist) = after.devices.get(&seen.id) else { continue };
@@ -103,7 +104,7 @@ impl Platform for Ios {
         let is_unavailable =
             |id: &DeviceId| !listed.contains_key(id) && before.devices[id].status().is_some();
         let unavailable: Vec<_> = before.devices.keys().filter(|id| is_unavailable(id)).cloned().collect();
-        let agrees = |read: &Sighting| {
+        let agrees = |read: &ListedDevice| {
             let told = listed[&read.id];
             (&read.name, read.status.state) == (&told.name, told.status.state)
         };
@@ -112,47 +113,47 @@ impl Platform for Ios {
             && explain(&after, devices.iter().cloned(), &unavailable)
                 .is_some_and(|read| read.len() == devices.len() && read.iter().all(agrees));
         let trust = is_trusted.then_some(Trust { fingerprint: after.fingerprint, unavailable });
-        Ok(Listing { devices, memo: remember(&trust) })
+        Ok(Listing { devices, cache: remember(&trust) })
     }
 
-    fn glance(&self, device: &Device) -> Option<Status> {
+    fn status_from_files(&self, device: &Device) -> Option<Status> {
         self.trust.as_ref().and_then(|_| self.files.device(&device.id)?.status())
     }
 
-    fn look(&self, device: &Device, overseer: &dyn Overseer) -> Result<Status> {
-        self.glance(device).map_or_else(|| self.fresh_status(&device.id, overseer), Ok)
+    fn status(&self, device: &Device, cancel: &dyn CancelCheck) -> Result<Status> {
+        self.status_from_files(device).map_or_else(|| self.fresh_status(&device.id, cancel), Ok)
     }
 
-    fn boot(&self, device: &Device, job: &dyn Job) -> Result<Status> {
+    fn boot(&self, device: &Device, chore: &dyn ChoreContext) -> Result<Status> {
         let simctl = Simctl::find()?;
-        let deadline = Instant::now() + Task::Boot.limit();
-        if simctl.boot(&device.id, deadline, job)? {
-            job.launched(None)?;
+        let deadline = Instant::now() + ChoreKind::Boot.limit();
+        if simctl.boot(&device.id, deadline, chore)? {
+            chore.record_launch(None)?;
         }
-        simctl.await_usable(&device.id, deadline, job)?;
+        simctl.await_usable(&device.id, deadline, chore)?;
         // A listing can take seconds just after a boot. Its failure doesn't undo the boot.
         let seen = match self.files.device(&device.id) {
             Some(plist) => Some(plist.boot()),
-            None => self.fresh_status(&device.id, job).ok().and_then(|status| status.boot),
+            None => self.fresh_status(&device.id, chore).ok().and_then(|status| status.boot),
         };
         let boot = seen.unwrap_or_else(|| listing::unmarked_boot(wall_clock()));
         Ok(Status { state: State::Booted, boot: Some(boot) })
     }
 
-    fn stop(&self, device: &Device, job: &dyn Job) -> Result<()> {
-        let deadline = Instant::now() + Task::Stop.limit();
-        let was_running = Simctl::find()?.shut_down(&device.id, deadline, job)?;
-        while was_running && self.look(device, job)?.boot.is_some() {
+    fn stop(&self, device: &Device, chore: &dyn ChoreContext) -> Result<()> {
+        let deadline = Instant::now() + ChoreKind::Stop.limit();
+        let was_running = Simctl::find()?.shut_down(&device.id, deadline, chore)?;
+        while was_running && self.status(device, chore)?.boot.is_some() {
             if Instant::now() >= deadline {
-                bail!("it is still running {} after `simctl shutdown`", brief(Task::Stop.limit()));
+                bail!("it is still running {} after `simctl shutdown`", brief(ChoreKind::Stop.limit()));
             }
-            job.pause()?;
+            chore.pause()?;
         }
         Ok(())
     }
 
-    fn erase(&self, device: &Device, job: &dyn Job) -> Result<Status> {
-        Simctl::find()?.erase(&device.id, Instant::now() + Task::Erase.limit(), job)?;
+    fn erase(&self, device: &Device, chore: &dyn ChoreContext) -> Result<Status> {
+        Simctl::find()?.erase(&device.id, Instant::now() + ChoreKind::Erase.limit(), chore)?;
         Ok(Status::DOWN)
     }
 }

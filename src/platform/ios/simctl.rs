@@ -8,9 +8,9 @@ use anyhow::{Context, Result, bail};
 
 use super::catalog::{DeviceType, Runtime};
 use crate::error::Code;
-use crate::host::{Output, Overseer, Tool, find_on_path};
+use crate::host::{CancelCheck, Output, Tool, find_on_path};
 use crate::model::DeviceId;
-use crate::platform::{Job, NotInstalled};
+use crate::platform::{ChoreContext, NotInstalled};
 
 const CREATE_LIMIT: Duration = Duration::from_mins(2);
 const XCODE_HINT: &str = "install Xcode (the Command Line Tools alone have no simctl), then select it: \
@@ -34,8 +34,8 @@ impl Simctl {
     }
 
     /// Devices, runtimes and device types, as JSON.
-    pub fn list(&self, limit: Duration, overseer: &dyn Overseer) -> Result<String> {
-        let output = self.command(&["list", "-j"]).run(limit, overseer)?;
+    pub fn list(&self, limit: Duration, cancel: &dyn CancelCheck) -> Result<String> {
+        let output = self.command(&["list", "-j"]).run(limit, cancel)?;
         let failure = || Code::Device.because(output.failure().to_string());
         // Cut off from its service, simctl may still print an empty list and exit 0.
         if output.stderr.contains("connection became invalid") {
@@ -56,33 +56,38 @@ impl Simctl {
         kind: &DeviceType,
         runtime: &Runtime,
         lock: &File,
-        overseer: &dyn Overseer,
+        cancel: &dyn CancelCheck,
     ) -> Result<DeviceId> {
         let tool = self
             .command(&["create", name, &kind.identifier, &runtime.identifier])
             .with_stdin(lock.try_clone()?);
-        let output = tool.run(CREATE_LIMIT, overseer)?.checked()?;
+        let output = tool.run(CREATE_LIMIT, cancel)?.checked()?;
         Ok(DeviceId::trusted(output.lines().last().context("`simctl create` printed no UDID")?.trim()))
     }
 
     /// Tells whether this call started the device.
-    pub(super) fn boot(&self, id: &DeviceId, deadline: Instant, job: &dyn Job) -> Result<bool> {
+    pub(super) fn boot(&self, id: &DeviceId, deadline: Instant, chore: &dyn ChoreContext) -> Result<bool> {
         loop {
-            let output = self.act(&["boot", id.as_str()], deadline, job)?;
+            let output = self.act(&["boot", id.as_str()], deadline, chore)?;
             if is_already(&output, "Booted") || is_already(&output, "Booting") {
                 return Ok(false);
             } else if !is_already(&output, "Shutting Down") {
                 return output.checked().map(|_| true);
             }
-            job.pause()?;
+            chore.pause()?;
         }
     }
 
     /// simctl says Booted within a moment, and the device may then migrate data for minutes.
-    pub(super) fn await_usable(&self, id: &DeviceId, deadline: Instant, job: &dyn Job) -> Result<()> {
+    pub(super) fn await_usable(
+        &self,
+        id: &DeviceId,
+        deadline: Instant,
+        chore: &dyn ChoreContext,
+    ) -> Result<()> {
         loop {
             // Without -b it would wait for ever on a device that has gone down again.
-            let output = self.act(&["bootstatus", id.as_str(), "-b"], deadline, job)?;
+            let output = self.act(&["bootstatus", id.as_str(), "-b"], deadline, chore)?;
             if !is_already(&output, "Booted") && !is_already(&output, "Booting") {
                 let log = output.checked()?;
                 if log.rfind("Data Migration Failed") > log.rfind("Finished") {
@@ -90,26 +95,31 @@ impl Simctl {
                 }
                 return Ok(());
             }
-            job.pause()?;
+            chore.pause()?;
         }
     }
 
     /// Tells whether the device was running.
-    pub(super) fn shut_down(&self, id: &DeviceId, deadline: Instant, job: &dyn Job) -> Result<bool> {
-        let output = self.act(&["shutdown", id.as_str()], deadline, job)?;
+    pub(super) fn shut_down(
+        &self,
+        id: &DeviceId,
+        deadline: Instant,
+        chore: &dyn ChoreContext,
+    ) -> Result<bool> {
+        let output = self.act(&["shutdown", id.as_str()], deadline, chore)?;
         if is_already(&output, "Shutdown") || output.mentions("Invalid device") {
             return Ok(false);
         }
         Ok(is_already(&output, "Shutting Down") || output.checked().map(|_| true)?)
     }
 
-    pub(super) fn erase(&self, id: &DeviceId, deadline: Instant, job: &dyn Job) -> Result<()> {
-        self.act(&["erase", id.as_str()], deadline, job)?.checked().map(drop)
+    pub(super) fn erase(&self, id: &DeviceId, deadline: Instant, chore: &dyn ChoreContext) -> Result<()> {
+        self.act(&["erase", id.as_str()], deadline, chore)?.checked().map(drop)
     }
 
-    fn act(&self, arguments: &[&str], deadline: Instant, job: &dyn Job) -> Result<Output> {
+    fn act(&self, arguments: &[&str], deadline: Instant, chore: &dyn ChoreContext) -> Result<Output> {
         let limit = deadline.saturating_duration_since(Instant::now());
-        self.command(arguments).run_on_record(limit, job, |tool| job.admit(tool))
+        self.command(arguments).run_recorded(limit, chore, |tool| chore.record_tool(tool))
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 
 use crate::error::{Code, Error, Result};
-use crate::host::{self, Overseer};
+use crate::host::{self, CancelCheck};
 use crate::model::{DeviceId, Process};
 use crate::platform::ios::Simctl;
 use crate::sandbox::tool_failure;
@@ -29,21 +29,21 @@ impl App {
         Ok(Self { simctl: Simctl::find().map_err(tool_failure("put xcrun on PATH"))?, udid })
     }
 
-    pub fn install(&self, bundle: &Path, overseer: &dyn Overseer) -> Result<()> {
-        self.simctl(&["install", self.udid.as_str(), &bundle.to_string_lossy()], INSTALL_LIMIT, overseer)
+    pub fn install(&self, bundle: &Path, cancel: &dyn CancelCheck) -> Result<()> {
+        self.simctl(&["install", self.udid.as_str(), &bundle.to_string_lossy()], INSTALL_LIMIT, cancel)
             .map(drop)
     }
 
-    /// Replaces the app's process, if it has one. `admit` records simctl's before that starts.
+    /// Replaces the app's process, if it has one. `record` records simctl's before that starts.
     pub fn launch(
         &self,
         port: u16,
-        overseer: &dyn Overseer,
-        admit: impl FnOnce(Process) -> anyhow::Result<()>,
+        cancel: &dyn CancelCheck,
+        record: impl FnOnce(Process) -> anyhow::Result<()>,
     ) -> Result<Process> {
         let (udid, port) = (self.udid.as_str(), port.to_string());
         let arguments = ["launch", "--terminate-running-process", udid, BUNDLE_ID, "--sdkrun-port", &port];
-        let output = self.simctl.command(&arguments).run_on_record(LAUNCH_LIMIT, overseer, admit);
+        let output = self.simctl.command(&arguments).run_recorded(LAUNCH_LIMIT, cancel, record);
         let said = output.and_then(host::Output::checked).map_err(tool_failure(HINT))?;
         let pid = said
             .lines()
@@ -65,8 +65,8 @@ impl App {
         fs::read(&file).context("simctl wrote no screenshot").map_err(tool_failure(HINT))
     }
 
-    fn simctl(&self, arguments: &[&str], limit: Duration, overseer: &dyn Overseer) -> Result<String> {
-        let output = self.simctl.command(arguments).run(limit, overseer);
+    fn simctl(&self, arguments: &[&str], limit: Duration, cancel: &dyn CancelCheck) -> Result<String> {
+        let output = self.simctl.command(arguments).run(limit, cancel);
         output.and_then(host::Output::checked).map_err(tool_failure(HINT))
     }
 }

@@ -10,11 +10,11 @@ use super::app::{App, failed_to_start};
 use super::lease::Lease;
 use super::relay::Relay;
 use super::{Sandbox, Settings, http, release, simdeck};
-use crate::broker::{Audience, Broker, Progress};
+use crate::broker::{Broker, Progress, Reporter};
 use crate::error::{Code, Result};
 use crate::home::Home;
-use crate::host::{self, Overseer};
-use crate::model::{Fate, Process, brief};
+use crate::host::{self, CancelCheck};
+use crate::model::{Liveness, Process, brief};
 use crate::sandbox::registry::{self, HostApp, Listing, Registry};
 use crate::sandbox::{Check, Sdk};
 
@@ -35,7 +35,7 @@ impl<'a> Keeper<'a> {
         broker: &'a Broker,
         home: &Home,
         settings: &Settings,
-        audience: &dyn Audience,
+        reporter: &dyn Reporter,
     ) -> Result<Self> {
         let listener = settings.listen()?;
         let port = listener.local_addr().context("can't tell the port")?.port();
@@ -44,12 +44,12 @@ impl<'a> Keeper<'a> {
 
         let lease = Lease::take(broker, settings.device.clone())?;
         let (simulator, os_version) = lease.describe()?;
-        audience.progress(&Progress::of(format!("putting the host app on {}", simulator.name)));
+        reporter.progress(&Progress::of(format!("putting the host app on {}", simulator.name)));
         let app = App::on(simulator.udid.clone())?;
         app.install(&release::bundle(home, &lease)?, &lease)?;
         let simdeck_url = if settings.simdeck { simdeck::url(&simulator.udid, &lease) } else { Ok(None) };
         let simdeck_url = simdeck_url.unwrap_or_else(|cause| {
-            audience.warn(&format!("there is no SimDeck page: {cause}"));
+            reporter.warn(&format!("there is no SimDeck page: {cause}"));
             None
         });
 
@@ -96,9 +96,9 @@ impl<'a> Keeper<'a> {
     fn launch(&mut self) -> Result<()> {
         let Sandbox { listing, relay, app, .. } = &*self.sandbox;
         self.host_app.take().into_iter().for_each(registry::kill);
-        self.lease.tick()?;
-        let admit = |simctl| Ok(self.registry.enter(listing, HostApp::Launching { simctl })?);
-        let process = app.launch(listing.port, &self.lease, admit)?;
+        self.lease.check()?;
+        let record = |simctl| Ok(self.registry.enter(listing, HostApp::Launching { simctl })?);
+        let process = app.launch(listing.port, &self.lease, record)?;
         self.host_app = Some(process);
         self.registry.enter(listing, HostApp::Running(process))?;
         relay.note_launch();
@@ -115,7 +115,7 @@ impl<'a> Keeper<'a> {
     }
 
     fn has_host_app_died(&self) -> bool {
-        self.host_app.is_none_or(|process| host::fate(process) == Fate::Gone)
+        self.host_app.is_none_or(|process| host::liveness(process) == Liveness::Gone)
     }
 }
 

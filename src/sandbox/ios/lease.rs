@@ -5,16 +5,16 @@ use std::time::Instant;
 
 use anyhow::bail;
 
-use crate::broker::{Broker, ClaimView, Haste};
+use crate::broker::{Broker, ClaimView, ListingLimit};
 use crate::error::{Code, Result};
-use crate::host::{self, Overseer};
-use crate::model::{Class, DeviceId, Need, Note, Priority, Request, Version, Wait};
+use crate::host::{self, CancelCheck};
+use crate::model::{Class, DeviceId, Label, Need, Request, Version};
 use crate::sandbox::Simulator;
 
 /// What the host app runs on.
 const HOST_APP_OS: &str = "16+";
 
-/// Released when dropped. As an overseer, it ends work once the claim has ended or the caller has left.
+/// Released when dropped. It cancels slow work once the claim has ended or the caller has left.
 pub struct Lease<'a> {
     broker: &'a Broker,
     pub claim: ClaimView,
@@ -24,17 +24,9 @@ pub struct Lease<'a> {
 impl<'a> Lease<'a> {
     /// Claims a simulator for this process, and boots it.
     pub fn take(broker: &'a Broker, device: Option<DeviceId>) -> Result<Self> {
-        let request = Request {
-            needs: vec![Need { device, os: HOST_APP_OS.parse().ok(), ..Need::any(Class::IOS) }],
-            label: Note::clipped(&format!("sandbox in {}", host::working_folder())),
-            holder: Some(host::me()),
-            for_command: false,
-            ttl: None,
-            wait: Wait::NO,
-            priority: Priority::Normal,
-            boot: true,
-            headless: false,
-        };
+        let needs = vec![Need { device, os: HOST_APP_OS.parse().ok(), ..Need::any(Class::IOS) }];
+        let label = Label::clipped(&format!("sandbox in {}", host::working_folder()));
+        let request = Request { holder: Some(host::me()), boot: true, ..Request::new(needs, label) };
         let mut handover = broker.claim(&request).map_err(|error| match error.code {
             Code::Busy => error.hint("try again when a simulator is free; a sandbox does not queue"),
             _ => error,
@@ -44,7 +36,7 @@ impl<'a> Lease<'a> {
     }
 
     pub fn describe(&self) -> Result<(Simulator, Option<Version>)> {
-        let devices = self.broker.overview(Some(&Class::IOS), Haste::Hurried)?.devices;
+        let devices = self.broker.overview(Some(&Class::IOS), ListingLimit::Short)?.devices;
         let device = devices.into_iter().find(|device| device.id == self.claim.udid);
         let (os, version) = device.map_or((None, None), |device| (device.os, device.version));
         let runtime = os.map_or_else(|| "unknown".to_owned(), |os| os.at(version));
@@ -61,8 +53,8 @@ impl<'a> Lease<'a> {
     }
 }
 
-impl Overseer for Lease<'_> {
-    fn tick(&self) -> anyhow::Result<()> {
+impl CancelCheck for Lease<'_> {
+    fn check(&self) -> anyhow::Result<()> {
         if self.broker.interrupt().is_cancelled() {
             bail!(Code::Interrupted.because("the sandbox was stopped").hint("start it again"));
         }

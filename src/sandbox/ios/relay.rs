@@ -9,9 +9,9 @@ use tokio::sync::{Notify, oneshot};
 use uuid::Uuid;
 
 use crate::error::{Code, Error, Result};
-use crate::mcp::session::lock;
 use crate::sandbox::outcome::{Answer, Ending, Finished};
 use crate::sandbox::{Snippet, Source, not_yet};
+use crate::sync::lock;
 
 const MAX_WAITING: usize = 64;
 /// A healthy app polls again at once. One that iOS has suspended never does.
@@ -183,9 +183,9 @@ impl Relay {
                 if has_died { Ending { crashed: true, ..crash } } else { Ending::timeout(limit, RELAUNCH) };
             caller.send(Ok((ending, Vec::new()))).is_ok()
         });
-        let fate = if has_died { "exited" } else { "stopped answering" };
+        let liveness = if has_died { "exited" } else { "stopped answering" };
         state.warning = (!is_told)
-            .then(|| format!("the host app {fate} before this snippet, so earlier globals are gone"));
+            .then(|| format!("the host app {liveness} before this snippet, so earlier globals are gone"));
         true
     }
 

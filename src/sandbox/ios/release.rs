@@ -11,7 +11,7 @@ use zip::ZipArchive;
 use super::settings::text_variable;
 use crate::error::{Code, Result};
 use crate::home::Home;
-use crate::host::{Overseer, Tool, env_path};
+use crate::host::{CancelCheck, Tool, env_path};
 use crate::sandbox::verify::sha256_hex;
 use crate::sandbox::{download, tool_failure};
 
@@ -23,7 +23,7 @@ const DOWNLOAD_LIMIT: Duration = Duration::from_mins(5);
 const HINT: &str =
     "try again, set SIMBROKER_HOST_MIRROR to a mirror, or set SDKRUN_HOST_APP to a build of sdkrun/host";
 
-pub fn bundle(home: &Home, overseer: &dyn Overseer) -> Result<PathBuf> {
+pub fn bundle(home: &Home, cancel: &dyn CancelCheck) -> Result<PathBuf> {
     match env_path("SDKRUN_HOST_APP") {
         Some(bundle) if bundle.is_dir() => Ok(bundle),
         Some(other) => Err(Code::Usage
@@ -31,19 +31,19 @@ pub fn bundle(home: &Home, overseer: &dyn Overseer) -> Result<PathBuf> {
             .hint(format!("name an unpacked {BUNDLE}, or unset it"))),
         None => {
             let fetch = |draft: &Path| {
-                fetch(draft, overseer).context("can't get the host app").map_err(tool_failure(HINT))
+                fetch(draft, cancel).context("can't get the host app").map_err(tool_failure(HINT))
             };
-            Ok(download::once(home, &format!("host-{VERSION}"), overseer, fetch)?.join(BUNDLE))
+            Ok(download::once(home, &format!("host-{VERSION}"), cancel, fetch)?.join(BUNDLE))
         }
     }
 }
 
-fn fetch(draft: &Path, overseer: &dyn Overseer) -> anyhow::Result<PathBuf> {
+fn fetch(draft: &Path, cancel: &dyn CancelCheck) -> anyhow::Result<PathBuf> {
     let releases = text_variable("SIMBROKER_HOST_MIRROR").unwrap_or_else(|| RELEASES.to_owned());
     let get = |file: &str| {
         let url = format!("{}/{VERSION}/{file}", releases.trim_end_matches('/'));
         let curl = Tool::new("curl", &["-fsSL", "--max-filesize", "500M", "--output", file, "--url", &url]);
-        curl.in_folder(draft).run(DOWNLOAD_LIMIT, overseer)?.checked()?;
+        curl.in_folder(draft).run(DOWNLOAD_LIMIT, cancel)?.checked()?;
         fs::read(draft.join(file)).with_context(|| format!("{url} is empty"))
     };
     let checksum = get(&format!("{ARCHIVE}.sha256"))?;

@@ -6,20 +6,20 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::host::{Overseer, Tool, find_on_path};
+use crate::host::{CancelCheck, Tool, find_on_path};
 use crate::model::DeviceId;
 
 const LIMIT: Duration = Duration::from_secs(15);
 
 /// The page for a device, or `None` if SimDeck is not installed.
-pub fn url(udid: &DeviceId, overseer: &dyn Overseer) -> Result<Option<String>> {
+pub fn url(udid: &DeviceId, cancel: &dyn CancelCheck) -> Result<Option<String>> {
     let Some(simdeck) = find_on_path("simdeck") else { return Ok(None) };
-    let status = service(&simdeck, "status", overseer)?;
+    let status = service(&simdeck, "status", cancel)?;
     let address = if status["running"] == true {
         ensure!(status["healthy"] != false, "its service is not healthy");
         status["service"]["httpUrl"].clone()
     } else {
-        service(&simdeck, "start", overseer)?["url"].clone()
+        service(&simdeck, "start", cancel)?["url"].clone()
     };
     let address = address.as_str().context("it gave no URL")?;
     let address = address.split_once('?').map_or(address, |(page, _)| page);
@@ -27,8 +27,8 @@ pub fn url(udid: &DeviceId, overseer: &dyn Overseer) -> Result<Option<String>> {
 }
 
 /// What SimDeck prints holds its access token, so no error quotes it.
-fn service(simdeck: &Path, verb: &str, overseer: &dyn Overseer) -> Result<Value> {
-    let output = Tool::new(simdeck, &["service", verb]).run(LIMIT, overseer).ok();
+fn service(simdeck: &Path, verb: &str, cancel: &dyn CancelCheck) -> Result<Value> {
+    let output = Tool::new(simdeck, &["service", verb]).run(LIMIT, cancel).ok();
     output
         .and_then(|output| serde_json::from_str(&output.stdout).ok())
         .with_context(|| format!("`simdeck service {verb}` failed"))

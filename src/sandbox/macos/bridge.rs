@@ -7,7 +7,7 @@ use anyhow::Context;
 
 use crate::error::{Code, Result};
 use crate::home::Home;
-use crate::host::Overseer;
+use crate::host::CancelCheck;
 use crate::sandbox::verify::{Package, Pin};
 use crate::sandbox::{Sdk, download, tool_failure};
 
@@ -16,7 +16,7 @@ const BINARIES: &str = "build/RelWithDebInfo/NativeScript.apple.node";
 const HINT: &str = "check that npm works, or set SIMBROKER_MACOS_BRIDGE to an unpacked copy of the package";
 
 /// The folder of the unpacked package.
-pub fn folder(home: &Home, overseer: &dyn Overseer) -> Result<PathBuf> {
+pub fn folder(home: &Home, cancel: &dyn CancelCheck) -> Result<PathBuf> {
     match Package::from_env(Sdk::Macos).folder {
         Some(folder) if folder.is_dir() => {
             Ok(path::absolute(folder).context("can't find the current folder")?)
@@ -26,8 +26,8 @@ pub fn folder(home: &Home, overseer: &dyn Overseer) -> Result<PathBuf> {
             .hint(format!("name an unpacked {NAME}, or unset it"))),
         None => {
             let pin = Pin::of(Sdk::Macos);
-            download::once(home, &format!("bridge-{}", &pin.sha256[..16]), overseer, |draft| {
-                install(&pin, draft, overseer)
+            download::once(home, &format!("bridge-{}", &pin.sha256[..16]), cancel, |draft| {
+                install(&pin, draft, cancel)
                     .context("can't install the macOS bridge")
                     .map_err(tool_failure(HINT))
             })
@@ -35,8 +35,8 @@ pub fn folder(home: &Home, overseer: &dyn Overseer) -> Result<PathBuf> {
     }
 }
 
-fn install(pin: &Pin, draft: &Path, overseer: &dyn Overseer) -> anyhow::Result<PathBuf> {
-    pin.fetch(draft, overseer)?;
+fn install(pin: &Pin, draft: &Path, cancel: &dyn CancelCheck) -> anyhow::Result<PathBuf> {
+    pin.fetch(draft, cancel)?;
     let package = draft.join("package");
     // The loader of 0.4.0 looks for its library under two folder names that the tarball does not have.
     let binaries = package.join(BINARIES);

@@ -17,7 +17,7 @@ use super::outcome::{Answer, Details, Ending, MAX_ANSWER_BYTES, Outcome, clip_ou
 use super::{Check, Report, Snippet, tool_failure};
 use crate::error::{Code, Result};
 use crate::home::Home;
-use crate::host::{self, Interrupt, Output, Overseer, Signal, Tool};
+use crate::host::{self, CancelCheck, Interrupt, Output, Signal, Tool};
 use crate::model::millis;
 
 /// For a killed process to go.
@@ -52,7 +52,7 @@ impl Run {
         Ok(Outcome { ending, details, verify: self.report })
     }
 
-    fn in_node(&self, overseer: &dyn Overseer) -> Result<(Ending, Details)> {
+    fn in_node(&self, cancel: &dyn CancelCheck) -> Result<(Ending, Details)> {
         let folder = self.lay_out().context("can't write the snippet to a temporary folder")?;
         let (began, limit) = (Instant::now(), self.snippet.time_limit());
         let runner = folder.path().join("runner.mjs");
@@ -66,14 +66,14 @@ impl Run {
                 timed_out.set(true);
                 host::signal(child, Signal::SIGKILL);
             }
-            overseer.tick()
+            cancel.check()
         };
-        let admit = |process| {
+        let record = |process| {
             child.set(Some(process));
             Ok(())
         };
         let Output { status, stdout, stderr, .. } = node
-            .run_on_record(limit + EXIT_LIMIT, &watch, admit)
+            .run_recorded(limit + EXIT_LIMIT, &watch, record)
             .map_err(tool_failure("check that node works, and print less"))?;
 
         if let Ok(cause) = fs::read_to_string(folder.path().join("bridge-failure.txt")) {

@@ -10,7 +10,7 @@ use self::tools::Tools;
 use super::snippet::MAX_MESSAGE_BYTES;
 use crate::error::Result;
 use crate::home::Home;
-use crate::mcp::stdio;
+use crate::protocol::stdio;
 
 pub fn serve(home: Home) -> Result<()> {
     let session = Arc::new(Session::new(home)?);

@@ -6,16 +6,16 @@ use std::time::Instant;
 use anyhow::Context;
 use tokio::sync::watch;
 
-use crate::broker::{Audience, Broker, Progress};
+use crate::broker::{Broker, Progress, Reporter};
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::host::Interrupt;
-use crate::mcp::session::lock;
 use crate::sandbox::ios::{Keeper, Sandbox, Settings};
 use crate::sandbox::outcome::Outcome;
 use crate::sandbox::registry::Starter;
 use crate::sandbox::{Check, Sdk, Snippet, macos, not_yet, prepared, unblocked};
 use crate::store::Store;
+use crate::sync::lock;
 
 /// `None` while the sandbox is starting.
 type Start = Option<Result<Arc<Sandbox>>>;
@@ -39,7 +39,7 @@ struct News {
     progress: Arc<Mutex<Option<String>>>,
 }
 
-impl Audience for News {
+impl Reporter for News {
     fn warn(&self, text: &str) {
         lock(&self.notices).push(text.to_owned());
     }

@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 use super::session::Session;
 use crate::error::{Code, Result};
 use crate::host::find_on_path;
-use crate::mcp::errand::CALL_LIMIT;
-use crate::mcp::reply::{Refusal, arguments, input_schema, output_schema, reply};
 use crate::model::{Version, brief};
+use crate::protocol::CALL_LIMIT;
+use crate::protocol::reply::{Refusal, arguments, input_schema, output_schema, reply};
 use crate::sandbox::outcome::Outcome;
 use crate::sandbox::{Report, Sdk, Simulator, Snippet, Source, unblocked};
 

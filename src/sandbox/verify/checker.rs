@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 
 use super::{Index, OsVersion, Package, Report, check, check_syntax, limits, table::Damaged};
-use crate::mcp::session::lock;
+use crate::sync::lock;
 
 /// Offline, every snippet would otherwise wait for npm to give up.
 const RETRY_AFTER: Duration = Duration::from_mins(5);
@@ -34,7 +34,7 @@ impl Checker {
     /// With no index to be had, the report covers syntax only and says why. `Err` is the refusal of a
     /// snippet that is too large or too deeply nested.
     pub fn check(&self, code: &str, target: Option<OsVersion>) -> Result<Report> {
-        limits::admit(code)?;
+        limits::record(code)?;
         let check_with = |opened: &Opened| match opened {
             Opened::Index(index) => check(code, target, index),
             Opened::Failed { why, .. } => check_syntax(code, self.package.sdk, why),

@@ -49,7 +49,7 @@ impl Index {
 
     /// Every declaration of a member along the lineage, nearest first.
     pub(super) fn inherited(&self, shape: &Shape, side: Side, name: &str) -> Result<Vec<Declaration>> {
-        shape.lineage.iter().filter_map(|owner| self.member(owner, side, name).transpose()).collect()
+        shape.ancestry.iter().filter_map(|owner| self.member(owner, side, name).transpose()).collect()
     }
 
     pub(super) fn member(&self, owner: &str, side: Side, name: &str) -> Result<Option<Declaration>> {
@@ -63,7 +63,7 @@ impl Index {
 
     pub(super) fn member_names(&self, shape: &Shape, side: Side) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        for owner in &shape.lineage {
+        for owner in &shape.ancestry {
             names.extend(self.row::<Vec<String>>(&names_key(side, owner))?.unwrap_or_default());
         }
         Ok(names)
@@ -94,23 +94,23 @@ pub fn rows(declarations: &Declarations) -> Result<BTreeMap<String, String>> {
     }
 
     let lineages: BTreeMap<&str, Vec<&str>> =
-        declarations.types.keys().map(|name| (name.as_str(), lineage(declarations, name))).collect();
+        declarations.types.keys().map(|name| (name.as_str(), ancestry(declarations, name))).collect();
     let mut downcasts = BTreeMap::<&str, BTreeSet<&str>>::new();
     for (name, declared) in &declarations.types {
-        let lineage = &lineages[name.as_str()];
-        for ancestor in &lineage[1..] {
+        let ancestry = &lineages[name.as_str()];
+        for ancestor in &ancestry[1..] {
             if let Some(inherited) = lineages.get(ancestor) {
                 downcasts
                     .entry(ancestor)
                     .or_default()
-                    .extend(lineage.iter().filter(|t| !inherited.contains(t)));
+                    .extend(ancestry.iter().filter(|t| !inherited.contains(t)));
             }
         }
         let shape = Shape {
             name: name.clone(),
             kind: declared.kind,
-            lineage: lineage.iter().map(|name| name.to_string()).collect(),
-            complete: lineage.iter().all(|ancestor| lineages.contains_key(ancestor)),
+            ancestry: ancestry.iter().map(|name| name.to_string()).collect(),
+            complete: ancestry.iter().all(|ancestor| lineages.contains_key(ancestor)),
         };
         rows.push((format!("t {name}"), to_string(&shape)?));
 
@@ -129,16 +129,16 @@ pub fn rows(declarations: &Declarations) -> Result<BTreeMap<String, String>> {
     Ok(rows.into_iter().collect())
 }
 
-fn lineage<'d>(declarations: &'d Declarations, name: &'d str) -> Vec<&'d str> {
-    let mut lineage = vec![name];
+fn ancestry<'d>(declarations: &'d Declarations, name: &'d str) -> Vec<&'d str> {
+    let mut ancestry = vec![name];
     let mut next = 0;
-    while let Some(current) = lineage.get(next) {
+    while let Some(current) = ancestry.get(next) {
         for parent in declarations.types.get(*current).into_iter().flat_map(|declared| &declared.parents) {
-            if parent != BRIDGE_ROOT && !lineage.contains(&parent.as_str()) {
-                lineage.push(parent);
+            if parent != BRIDGE_ROOT && !ancestry.contains(&parent.as_str()) {
+                ancestry.push(parent);
             }
         }
         next += 1;
     }
-    lineage
+    ancestry
 }

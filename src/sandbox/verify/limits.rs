@@ -22,7 +22,7 @@ const BASE_STACK_BYTES: usize = 32 << 20;
 /// Covers the parser's deepest recursion for one token, in an unoptimised build too.
 const STACK_BYTES_PER_TOKEN: usize = 4 << 10;
 
-pub fn admit(code: &str) -> Result<()> {
+pub fn record(code: &str) -> Result<()> {
     ensure!(code.len() <= MAX_CODE_BYTES, "the snippet has {} bytes; the limit is 1 MiB", code.len());
     let nesting = Nesting::of(code);
     ensure!(
@@ -42,7 +42,7 @@ pub fn admit(code: &str) -> Result<()> {
 /// The parser has no depth limit, and `!!!x` nests with no brackets. But each level uses up a token,
 /// so the stack is sized by their number. Only the part that is reached takes up memory.
 pub fn within<T: Send>(code: &str, job: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    admit(code)?;
+    record(code)?;
     if is_short(code) {
         return job();
     }

@@ -76,7 +76,7 @@ pub struct Shape {
     pub name: String,
     pub kind: Kind,
     /// The type itself, then what it extends and implements, nearest first.
-    pub lineage: Vec<String>,
+    pub ancestry: Vec<String>,
     /// False when an ancestor is not declared, so that any member may exist.
     pub complete: bool,
 }

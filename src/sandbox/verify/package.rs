@@ -11,7 +11,7 @@ use flate2::read::GzDecoder;
 use sha2::{Digest, Sha256};
 
 use super::Sdk;
-use crate::host::{Overseer, Tool, env_path};
+use crate::host::{CancelCheck, Tool, env_path};
 
 const NPM_LIMIT: Duration = Duration::from_mins(2);
 
@@ -52,9 +52,9 @@ impl Pin {
     }
 
     /// Downloads the package and unpacks it below `empty_folder`.
-    pub fn fetch(&self, empty_folder: &Path, overseer: &dyn Overseer) -> Result<()> {
+    pub fn fetch(&self, empty_folder: &Path, cancel: &dyn CancelCheck) -> Result<()> {
         let npm = Tool::new("npm", &["pack", "--ignore-scripts", "--loglevel=error", self.spec]);
-        npm.in_folder(empty_folder).run(NPM_LIMIT, overseer)?.checked()?;
+        npm.in_folder(empty_folder).run(NPM_LIMIT, cancel)?.checked()?;
         let tarball = fs::read_dir(empty_folder)?.next().context("npm pack wrote no tarball")??;
         self.unpack(&fs::read(tarball.path())?, empty_folder)
     }

@@ -1,6 +1,6 @@
 //! The ways in which a device tool's command line names what it will drive.
 
-use super::{DeviceId, OsRange};
+use crate::model::{DeviceId, OsRange};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Target {

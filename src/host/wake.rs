@@ -11,16 +11,16 @@ use nix::libc::O_NONBLOCK;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::Mode;
 
-use super::{Interrupt, fate, os};
-use crate::model::{Fate, Process};
+use super::{Interrupt, liveness, os};
+use crate::model::{Liveness, Process};
 
-pub struct Bell {
+pub struct WakePipe {
     path: PathBuf,
     pipe: File,
 }
 
-impl Bell {
-    pub fn hang(path: PathBuf) -> io::Result<Self> {
+impl WakePipe {
+    pub fn create(path: PathBuf) -> io::Result<Self> {
         nix::unistd::mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR)?;
         // Being a writer too, it never sees the end of the pipe when a ringer closes.
         let pipe = File::options().read(true).write(true).custom_flags(O_NONBLOCK).open(&path)?;
@@ -34,10 +34,10 @@ impl Bell {
         for &process in watched {
             // Asking second means that an exit in between can't be missed.
             let exit = os::exit_notice(process.pid);
-            match fate(process) {
-                Fate::Gone => return true,
-                Fate::Alive => exits.extend(exit),
-                Fate::OutOfSight | Fate::Enclosed => {}
+            match liveness(process) {
+                Liveness::Gone => return true,
+                Liveness::Alive => exits.extend(exit),
+                Liveness::OuterNamespace | Liveness::InnerNamespace => {}
             }
         }
         let sources = [self.pipe.as_fd(), interrupt.as_fd()].into_iter().chain(exits.iter().map(AsFd::as_fd));
@@ -53,25 +53,25 @@ impl Bell {
             // A new pipe has no listener for a moment.
             let age =
                 entry.metadata().and_then(|pipe| pipe.modified()).ok().and_then(|made| made.elapsed().ok());
-            if age > Some(Duration::from_secs(60)) && open_to_ring(&entry.path()).is_err() {
+            if age > Some(Duration::from_secs(60)) && open_to_wake(&entry.path()).is_err() {
                 let _ = fs::remove_file(entry.path());
             }
         }
     }
 }
 
-impl Drop for Bell {
+impl Drop for WakePipe {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
     }
 }
 
 /// A ring that fails is no loss: the waiter is gone, or has rings enough, or will look by itself.
-pub(super) fn ring(path: &Path) {
-    let _ = open_to_ring(path).and_then(|mut pipe| pipe.write(&[1]));
+pub(super) fn wake(path: &Path) {
+    let _ = open_to_wake(path).and_then(|mut pipe| pipe.write(&[1]));
 }
 
-fn open_to_ring(path: &Path) -> io::Result<File> {
+fn open_to_wake(path: &Path) -> io::Result<File> {
     File::options().write(true).custom_flags(O_NONBLOCK).open(path)
 }
 

@@ -7,7 +7,7 @@ mod tools;
 mod wrappers;
 
 use self::wrappers::Unwrapped;
-use crate::model::Target;
+use super::Target;
 
 /// How much is parsed in all, with the scripts of `sh -c` and `eval`.
 const MAX_SCRIPT_BYTES: usize = 32 << 10;

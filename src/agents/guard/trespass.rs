@@ -1,16 +1,12 @@
 //! `guard`: whether an agent is about to drive a device that somebody else holds. It only reads.
 
-use std::time::Duration;
-
-use super::ClaimView;
-use super::turn::due;
-use crate::config::Config;
+use super::Target;
+use crate::broker::{ClaimView, Holdings};
 use crate::error::Result;
 use crate::home::Home;
-use crate::host::{self, Machine, ThisMachine};
-use crate::model::{Claim, ClaimId, Class, Device, Fate, Target, same_name};
+use crate::host;
+use crate::model::{Claim, ClaimId, Class, Device, Liveness, same_name};
 use crate::platform::ios;
-use crate::store::{self, Tx};
 
 pub struct Agent {
     pub pid: i32,
@@ -28,38 +24,27 @@ pub struct Trespass {
 
 /// The first of `targets` that could be somebody else's device.
 pub fn find_trespass(home: &Home, agent: &Agent, targets: &[Target]) -> Result<Option<Trespass>> {
-    let machine = ThisMachine { bells: home.bells() };
-    let grace = Config::load(&home.config()).map_or(Duration::ZERO, |config| config.grace);
-    store::peek(home, |tx| {
-        let now = machine.now();
-        let standings = tx.standings(&now, Some(grace))?.into_iter();
-        let live = standings.filter(|standing| due(standing, &machine).is_none());
-        let (own, others): (Vec<_>, Vec<_>) =
-            live.map(|standing| standing.claim).partition(|claim| agent.may_own(claim));
-        for target in targets {
-            let mut theirs = Vec::new();
-            for claim in &others {
-                if could_mean(target, claim, tx)? {
-                    theirs.push(ClaimView::load(claim, tx, &now)?);
-                }
-            }
-            if let Some(first) = theirs.first() {
-                let own = own.iter().filter(|claim| claim.class == first.class);
-                let own = own.map(|claim| ClaimView::load(claim, tx, &now)).collect::<Result<_>>()?;
-                return Ok(Some(Trespass { target: target.clone(), theirs, own }));
-            }
+    let Holdings { held, devices } = Holdings::read(home)?;
+    let (own, others): (Vec<_>, Vec<_>) = held.iter().partition(|holding| agent.may_own(&holding.claim));
+    for target in targets {
+        let theirs = others.iter().filter(|holding| could_mean(target, &holding.claim, &devices));
+        let theirs: Vec<_> = theirs.map(|holding| holding.view.clone()).collect();
+        if let Some(first) = theirs.first() {
+            let own =
+                own.iter().map(|holding| holding.view.clone()).filter(|claim| claim.class == first.class);
+            return Ok(Some(Trespass { target: target.clone(), own: own.collect(), theirs }));
         }
-        Ok(None)
-    })
+    }
+    Ok(None)
 }
 
 impl Agent {
     fn may_own(&self, claim: &Claim) -> bool {
-        let is_under_agent = |holder| match host::fate(holder) {
-            Fate::Alive => host::lineage(holder).iter().any(|process| process.pid == self.pid),
+        let is_under_agent = |holder| match host::liveness(holder) {
+            Liveness::Alive => host::ancestry(holder).iter().any(|process| process.pid == self.pid),
             // From inside a sandbox there is no telling whose child it is.
-            Fate::OutOfSight => claim.agent_pid.is_none(),
-            Fate::Gone | Fate::Enclosed => false,
+            Liveness::OuterNamespace => claim.agent_pid.is_none(),
+            Liveness::Gone | Liveness::InnerNamespace => false,
         };
         claim.agent_pid == Some(self.pid)
             || self.inherited.contains(&claim.id)
@@ -67,38 +52,38 @@ impl Agent {
     }
 }
 
-fn could_mean(target: &Target, claim: &Claim, tx: &Tx) -> Result<bool> {
+fn could_mean(target: &Target, claim: &Claim, devices: &[Device]) -> bool {
     let is_simulator = claim.class == Class::IOS;
     let has_id = |id: &str| same_name(claim.device.as_str(), id);
-    let last_seen = || tx.device(&claim.class, &claim.device);
-    Ok(match target {
+    let last_seen = || devices.iter().find(|device| device.id == claim.device);
+    match target {
         Target::Avd(name) => claim.class == Class::ANDROID && has_id(name.as_str()),
         Target::Id(id) if claim.class == Class::ANDROID => {
-            last_seen()?.is_some_and(|emulator| answers_to(&emulator, id.as_str()))
+            last_seen().is_some_and(|emulator| answers_to(emulator, id.as_str()))
         }
         Target::Id(id) => has_id(id.as_str()),
         _ if !is_simulator => false,
         Target::AllSimulators => true,
-        Target::Simulator(id_or_name) => last_seen()?.is_some_and(|device| device.is_called(id_or_name)),
+        Target::Simulator(id_or_name) => last_seen().is_some_and(|device| device.is_called(id_or_name)),
         // A holder may have booted it since it was last listed.
         Target::BootedSimulator => match ios::is_up_on_disk(&claim.device) {
             Some(is_up) => is_up,
-            None => last_seen()?.is_some_and(|device| device.is_running()),
+            None => last_seen().is_some_and(|device| device.is_running()),
         },
         Target::Destination { name, os } => {
-            let mut fitting = tx.devices(&Class::IOS)?;
+            let mut fitting = Vec::from_iter(devices.iter().filter(|device| device.class == Class::IOS));
             fitting
                 .retain(|device| device.is_called(name) && os.is_none_or(|os| os.contains(device.version)));
             let newest = fitting.iter().map(|device| device.version).max();
             fitting.iter().any(|device| device.id == claim.device && Some(device.version) == newest)
         }
-    })
+    }
 }
 
 /// Once an emulator has exited, its serial may go to any other.
 fn answers_to(emulator: &Device, serial: &str) -> bool {
     emulator.status.boot.as_ref().is_some_and(|boot| {
         boot.port.is_some_and(|port| port.serial() == serial)
-            && boot.process.is_none_or(|process| host::fate(process) != Fate::Gone)
+            && boot.process.is_none_or(|process| host::liveness(process) != Liveness::Gone)
     })
 }

@@ -1,7 +1,8 @@
 //! The command lines of the device tools. A verb that is not listed here drives nothing.
 
 use super::{Call, has_any, split_options, values_of};
-use crate::model::{DeviceId, Target};
+use crate::agents::guard::Target;
+use crate::model::DeviceId;
 
 pub const NAMES: [&str; 4] = ["simctl", "xcodebuild", "adb", "emulator"];
 

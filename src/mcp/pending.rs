@@ -10,20 +10,20 @@ use rmcp::model::ProgressNotificationParam;
 use rmcp::service::RequestContext;
 use tokio::sync::{Mutex as AsyncMutex, Notify, oneshot, watch};
 
-use super::reply::Refusal;
-use super::session::{Notices, Session, lock};
-use crate::broker::{Audience, Broker, ClaimView, Progress};
+use super::session::{Notices, Session};
+use crate::broker::{Broker, ClaimView, Progress, Reporter};
 use crate::error::{Code, Error, Result};
 use crate::host::Interrupt;
 use crate::model::{Request, WaiterId, brief};
+use crate::protocol::CALL_LIMIT;
+use crate::protocol::reply::Refusal;
+use crate::sync::lock;
 
-/// Some clients give up on a call at 60 s. This leaves time to reply within 50.
-pub const CALL_LIMIT: Duration = Duration::from_secs(45);
 const COLLECT_WITHIN: Duration = Duration::from_mins(2);
 
 type Outcome = Result<Vec<ClaimView>>;
 
-pub struct Errand {
+pub struct PendingClaim {
     pub ticket: WaiterId,
     pub interrupt: Interrupt,
     /// Whether it was asked for with `need`, and so is answered with a list.
@@ -35,12 +35,12 @@ pub struct Errand {
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
-struct Messenger {
+struct ProgressSender {
     notices: Notices,
     news: watch::Sender<String>,
 }
 
-impl Audience for Messenger {
+impl Reporter for ProgressSender {
     fn warn(&self, text: &str) {
         self.notices.warn(text);
     }
@@ -50,7 +50,7 @@ impl Audience for Messenger {
     }
 }
 
-impl Errand {
+impl PendingClaim {
     pub fn start(
         session: &Arc<Session>,
         is_list: bool,
@@ -60,8 +60,8 @@ impl Errand {
         let ((deliver, outcome), (tell, news)) = (oneshot::channel(), watch::channel(String::new()));
         let (worker, hold) = (Arc::clone(session), interrupt.clone());
         let work = move || {
-            let messenger = Messenger { notices: worker.notices.clone(), news: tell };
-            let outcome = worker.broker_for(messenger, hold).and_then(|broker| {
+            let sender = ProgressSender { notices: worker.notices.clone(), news: tell };
+            let outcome = worker.broker_for(sender, hold).and_then(|broker| {
                 let handover = broker.claim(&request(&broker)?)?;
                 broker.confirm(&handover, None).inspect_err(|_| broker.withdraw(&handover))?;
                 Ok(handover.views)
@@ -72,13 +72,13 @@ impl Errand {
         };
         let thread = Some(std::thread::Builder::new().spawn(work).context("can't start a thread")?).into();
         let (ticket, outcome, resumed) = (WaiterId::random(), outcome.into(), Notify::new());
-        let errand = Arc::new(Self { ticket, interrupt, is_list, outcome, news, resumed, thread });
-        session.file(&errand);
-        Ok(errand)
+        let pending = Arc::new(Self { ticket, interrupt, is_list, outcome, news, resumed, thread });
+        session.file(&pending);
+        Ok(pending)
     }
 
     /// Waits for the outcome as long as one call may.
-    pub async fn attend(
+    pub async fn await_outcome(
         self: &Arc<Self>,
         session: &Arc<Session>,
         call: &RequestContext<RoleServer>,
@@ -139,12 +139,12 @@ impl Errand {
 
     fn put_off(self: &Arc<Self>, session: &Arc<Session>) -> Refusal {
         self.interrupt.set_away(true);
-        let (errand, session) = (Arc::clone(self), Arc::clone(session));
+        let (pending, session) = (Arc::clone(self), Arc::clone(session));
         tokio::spawn(async move {
-            if tokio::time::timeout(COLLECT_WITHIN, errand.resumed.notified()).await.is_err()
-                && let Ok(mut outcome) = errand.outcome.try_lock()
+            if tokio::time::timeout(COLLECT_WITHIN, pending.resumed.notified()).await.is_err()
+                && let Ok(mut outcome) = pending.outcome.try_lock()
             {
-                errand.abandon(&session, &mut outcome);
+                pending.abandon(&session, &mut outcome);
             }
         });
         let news = Some(self.news.borrow().clone()).filter(|news| !news.is_empty());

@@ -1,0 +1,4 @@
+//! All that knows a coding agent's client: its settings, its hook events, and the commands that it runs.
+
+pub mod guard;
+pub mod setup;

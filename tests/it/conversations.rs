@@ -1,0 +1,1 @@
+//! Whose conversation a claim is, and when it is idle.

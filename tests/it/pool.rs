@@ -1,0 +1,1 @@
+//! Devices that fail, the memory budget, and `provision`.
