@@ -46,8 +46,15 @@ impl Reporter for Terminal {
         if std::io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb") {
             live_line().get_or_insert_with(spinner).set_message(printable(&progress.to_string()));
         } else if self.last_news.replace(progress.news.clone()) != progress.news {
-            eprint(&Page::of(format!("simbroker: {progress}")).0);
+            announce(&progress.to_string());
         }
+    }
+}
+
+/// A line of progress that stays on the screen.
+pub fn announce(news: &str) {
+    if !is_quiet() {
+        eprint(&Page::of(format!("simbroker: {news}")).0);
     }
 }
 

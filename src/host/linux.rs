@@ -12,7 +12,8 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::time::{ClockId, clock_gettime};
 
-use super::process::Entry;
+use super::entry::{Entry, Invocation, nul_terminated};
+use super::system::wall_clock;
 use crate::model::{PidSpace, Timestamp};
 
 /// It stops in suspend.
@@ -43,10 +44,21 @@ pub fn inspect(pid: i32) -> Option<Entry> {
     Some(Entry { start: start.parse().ok()?, parent: parent.parse().ok()?, is_stopped, is_zombie })
 }
 
+pub fn invocation(pid: i32) -> Option<Invocation> {
+    let read = |file| fs::read(format!("/proc/{pid}/{file}")).map(|bytes| nul_terminated(&bytes));
+    // Another user's process shows its arguments, and not its environment.
+    Some(Invocation { arguments: read("cmdline").ok()?, environment: read("environ").unwrap_or_default() })
+}
+
+/// Makes this process the parent of its descendants' orphans, in place of init. Tells whether it is.
+pub fn adopt_orphans() -> bool {
+    nix::sys::prctl::set_child_subreaper(true).is_ok()
+}
+
 pub fn start_time(start: u64) -> Option<Timestamp> {
     let uptime = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?);
     let started = TICK.checked_mul(start.try_into().ok()?)?;
-    Some(super::wall_clock() - uptime.saturating_sub(started))
+    Some(wall_clock() - uptime.saturating_sub(started))
 }
 
 pub fn pid_space() -> PidSpace {

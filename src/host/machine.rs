@@ -49,7 +49,7 @@ impl Machine for ThisMachine {
     }
 
     fn end(&self, process: Process, grace: Duration) -> bool {
-        process::end_family(process, grace)
+        super::job::end_family(process, grace)
     }
 
     fn wake(&self, waiter: &WaiterId) {

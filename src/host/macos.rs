@@ -11,8 +11,9 @@ use nix::libc;
 use nix::sys::event::{EvFlags, EventFilter, FilterFlag, KEvent, Kqueue};
 use nix::sys::stat::Mode;
 use nix::time::ClockId;
+use nix::unistd::{Pid, getpgrp, getsid, tcgetpgrp};
 
-use super::process::Entry;
+use super::entry::{Entry, Invocation};
 use crate::model::{PidSpace, Timestamp};
 
 /// It stops in sleep, which `CLOCK_MONOTONIC` does not do here.
@@ -50,6 +51,25 @@ pub fn inspect(pid: i32) -> Option<Entry> {
     })
 }
 
+/// Gives nothing for another user's process.
+pub fn invocation(pid: i32) -> Option<Invocation> {
+    // The kernel takes a buffer of up to `kern.argmax` bytes.
+    let limit = nix::unistd::sysconf(nix::unistd::SysconfVar::ARG_MAX).ok()??;
+    let mut buffer = vec![0_u8; limit.try_into().ok()?];
+    let mut length = buffer.len();
+    let mut name = [libc::CTL_KERN, libc::KERN_PROCARGS2, pid];
+    // SAFETY: the name has three parts, the buffer is as long as `length` says, and no new value is passed.
+    let status = unsafe {
+        libc::sysctl(name.as_mut_ptr(), 3, buffer.as_mut_ptr().cast(), &mut length, ptr::null_mut(), 0)
+    };
+    Invocation::from_procargs(buffer.get(..length).filter(|_| status == 0)?)
+}
+
+/// Orphans always go to launchd here.
+pub fn adopt_orphans() -> bool {
+    false
+}
+
 pub fn start_time(start: u64) -> Option<Timestamp> {
     (start / 1000).try_into().ok().map(Timestamp)
 }
@@ -72,11 +92,15 @@ pub fn is_network_disk(path: &Path) -> bool {
         .is_ok_and(|disk| ["nfs", "smbfs", "afpfs", "webdav"].contains(&disk.filesystem_type_name()))
 }
 
-/// A signal from the terminal looks like any other here, so it is taken for one whenever this
-/// process is in the terminal's foreground. Every call is async-signal-safe.
-pub fn is_from_terminal(_: &libc::siginfo_t) -> bool {
+/// The kernel names a sender even for the terminal's signals. So a signal is taken for the terminal's
+/// if this process is in its foreground, and the sender is not in this session. It makes only system
+/// calls, so a signal handler may call it.
+pub fn is_from_terminal(signal: &libc::siginfo_t) -> bool {
+    // A sender such as /bin/kill may have exited already, which a terminal has not.
+    let is_from_outside = signal.si_pid == 0
+        || getsid(Some(Pid::from_raw(signal.si_pid))).is_ok_and(|its| Ok(its) != getsid(None));
     let terminal = nix::fcntl::open(c"/dev/tty", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty());
-    terminal.and_then(nix::unistd::tcgetpgrp) == Ok(nix::unistd::getpgrp())
+    is_from_outside && terminal.and_then(tcgetpgrp) == Ok(getpgrp())
 }
 
 pub fn all_pids() -> Vec<i32> {

@@ -1,4 +1,5 @@
-//! The process table. Only proof counts: what can't be seen is not gone.
+//! The process table. Only proof counts: a process that can't be inspected is not taken for gone, and
+//! is never signalled.
 
 use std::os::fd::AsFd;
 use std::sync::LazyLock;
@@ -6,24 +7,19 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
-use nix::unistd::{Pid, getpgid, getsid};
+use nix::unistd::{Pid, getpid, getsid};
 
+use super::entry::{Entry, Invocation};
 use super::os;
-use super::wake::poll_readable;
+use super::poll::poll_readable;
 use crate::model::{Liveness, PidSpace, Process, Timestamp};
 
-/// What the system says of a process that it lets us see.
-pub(super) struct Entry {
-    pub start: u64,
-    pub parent: i32,
-    pub is_stopped: bool,
-    pub is_zombie: bool,
-}
-
-/// How long a process gets to die of SIGKILL.
-const KILL_LIMIT: Duration = Duration::from_secs(2);
-
 static SPACE: LazyLock<PidSpace> = LazyLock::new(os::pid_space);
+
+pub fn me() -> Process {
+    static ME: LazyLock<Process> = LazyLock::new(|| describe(getpid().as_raw()));
+    *ME
+}
 
 /// The live process with this pid.
 pub fn identify(pid: i32) -> Option<Process> {
@@ -74,41 +70,49 @@ pub fn started_at(process: Process) -> Option<Timestamp> {
     process.start.and_then(os::start_time)
 }
 
-/// Signals a live process, with its group if it leads one.
+/// Every live process that can be inspected.
+pub fn live_processes() -> Vec<Process> {
+    let live = |pid| {
+        let entry = os::inspect(pid).filter(|entry| !entry.is_zombie)?;
+        Some(Process { pid, start: Some(entry.start), space: *SPACE })
+    };
+    os::all_pids().into_iter().filter_map(live).collect()
+}
+
+/// The arguments and the environment of a live process.
+pub fn invocation(process: Process) -> Option<Invocation> {
+    os::invocation(process.pid).filter(|_| is_identified(process))
+}
+
+/// Whether the process is alive, and its start time proves that its pid has not gone to another.
+fn is_identified(process: Process) -> bool {
+    process.space == *SPACE && has_same_start(process, os::inspect(process.pid))
+}
+
+fn has_same_start(process: Process, entry: Option<Entry>) -> bool {
+    entry.is_some_and(|entry| !entry.is_zombie && Some(entry.start) == process.start)
+}
+
+pub(super) fn session_of(pid: i32) -> Option<i32> {
+    getsid(Some(Pid::from_raw(pid))).ok().map(Pid::as_raw)
+}
+
+/// Signals an identified process. One that leads a session, as those that we detach do, takes its
+/// process group with it. Any other may share its group with strangers.
 pub fn signal(process: Process, signal: Signal) {
-    if liveness(process) == Liveness::Alive {
-        let pid = Pid::from_raw(process.pid);
-        // Callers go by whether the process then exits.
-        let _ = if getpgid(Some(pid)) == Ok(pid) { killpg(pid, signal) } else { kill(pid, signal) };
+    if session_of(process.pid) == Some(process.pid) && is_identified(process) {
+        let _ = killpg(Pid::from_raw(process.pid), signal);
+    } else {
+        signal_alone(process, signal);
     }
 }
 
-pub(super) fn end_family(head: Process, grace: Duration) -> bool {
-    let mut family = family(head);
-    if !grace.is_zero() {
-        let deadline = Instant::now() + grace;
-        let has_left = |member| await_exit(member, deadline.saturating_duration_since(Instant::now()));
-        // The head goes first, since it may stop its children in its own way.
-        signal(head, Signal::SIGTERM);
-        if has_left(head) {
-            family.iter().for_each(|&member| signal(member, Signal::SIGTERM));
-            family.retain(|&member| !has_left(member));
-        }
-        family = family.into_iter().flat_map(self::family).collect();
+/// Signals an identified process, and no other. Callers go by whether it then exits.
+pub(super) fn signal_alone(process: Process, signal: Signal) {
+    if is_identified(process) {
+        let outcome = kill(Pid::from_raw(process.pid), signal);
+        tracing::debug!("{signal} to process {}: {outcome:?}", process.pid);
     }
-    family.iter().for_each(|&member| signal(member, Signal::SIGKILL));
-    family.iter().all(|&member| await_exit(member, KILL_LIMIT))
-}
-
-/// The process and its descendants. One in a session of its own is a daemon that others may be using.
-fn family(head: Process) -> Vec<Process> {
-    let session = |pid| getsid(Some(Pid::from_raw(pid))).ok();
-    let own_session = session(head.pid).filter(|_| liveness(head) == Liveness::Alive);
-    let in_session =
-        os::all_pids().into_iter().filter(|&pid| own_session.is_some() && session(pid) == own_session);
-    let descendants =
-        in_session.filter_map(identify).filter(|&process| ancestry(process)[1..].contains(&head));
-    std::iter::once(head).chain(descendants).collect()
 }
 
 /// Whether the process is gone within `limit`.
@@ -149,6 +153,20 @@ mod tests {
             let entry = Entry { start, parent: 1, is_stopped: false, is_zombie };
             assert_eq!(judge(HOLDER, MACHINE, || Some(entry), || Ok(())), liveness);
         }
+    }
+
+    #[test]
+    fn only_a_process_whose_start_time_matches_is_signalled() {
+        use std::os::unix::process::ExitStatusExt;
+        use std::process::{Command, Stdio};
+
+        let mut child = Command::new("/bin/cat").stdin(Stdio::piped()).spawn().unwrap();
+        let process = describe(child.id() as i32);
+        signal(Process { start: None, ..process }, Signal::SIGKILL);
+        signal(Process { start: process.start.map(|start| start + 1), ..process }, Signal::SIGKILL);
+        assert!(!has_same_start(process, None), "a process that can no longer be inspected");
+        signal(process, Signal::SIGTERM);
+        assert_eq!(child.wait().unwrap().signal(), Some(Signal::SIGTERM as i32));
     }
 
     #[test]

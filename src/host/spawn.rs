@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
-use super::{interrupt, process};
+use super::{process, signals};
 use crate::model::Process;
 
 /// Gives the child a session of its own and none of the caller's descriptors. An emulator or an
@@ -28,16 +28,16 @@ pub fn spawn_gated<E>(
     record: impl FnOnce(Process) -> Result<(), E>,
 ) -> Result<io::Result<Child>, E> {
     let pipes = io::pipe().and_then(|first| Ok((first, io::pipe()?)));
-    let ((mut hear, announce), (gate, mut open)) = match pipes {
+    let ((mut pid_reader, pid_writer), (gate, mut gate_writer)) = match pipes {
         Ok(pipes) => pipes,
         Err(cause) => return Ok(Err(cause)),
     };
-    let opener = open.as_raw_fd();
+    let gate_writer_fd = gate_writer.as_raw_fd();
     let wait_at_gate = move || {
         // The gate must close for good when the parent dies, so the child keeps no copy of its end.
-        nix::unistd::close(opener)?;
-        interrupt::stop_catching();
-        (&announce).write_all(&std::process::id().to_ne_bytes())?;
+        nix::unistd::close(gate_writer_fd)?;
+        signals::stop_catching();
+        (&pid_writer).write_all(&std::process::id().to_ne_bytes())?;
         let mut admitted = [0];
         if (&gate).read_exact(&mut admitted).is_err() || admitted == [0] {
             // SAFETY: `_exit` is async-signal-safe. Returning an error would try to tell the
@@ -53,9 +53,10 @@ pub fn spawn_gated<E>(
         // `spawn` returns only when the child has executed.
         let spawning = scope.spawn(move || command.spawn());
         let mut pid = [0; 4];
-        let admitted =
-            hear.read_exact(&mut pid).map_or(Ok(()), |()| record(process::describe(i32::from_ne_bytes(pid))));
-        let _ = open.write_all(if admitted.is_ok() { &[1] } else { &[0] });
+        let admitted = pid_reader
+            .read_exact(&mut pid)
+            .map_or(Ok(()), |()| record(process::describe(i32::from_ne_bytes(pid))));
+        let _ = gate_writer.write_all(if admitted.is_ok() { &[1] } else { &[0] });
         let child = spawning.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         match admitted {
             Ok(()) => Ok(child),

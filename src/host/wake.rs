@@ -2,15 +2,15 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::libc::O_NONBLOCK;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::Mode;
 
+pub(super) use super::poll::poll_readable;
 use super::{Interrupt, liveness, os};
 use crate::model::{Liveness, Process};
 
@@ -73,17 +73,4 @@ pub(super) fn wake(path: &Path) {
 
 fn open_to_wake(path: &Path) -> io::Result<File> {
     File::options().write(true).custom_flags(O_NONBLOCK).open(path)
-}
-
-/// Waits up to `limit` for any source to have input or to end, and tells which did.
-pub(super) fn poll_readable<'a>(
-    sources: impl IntoIterator<Item = BorrowedFd<'a>>,
-    limit: Duration,
-) -> Vec<bool> {
-    let mut polled: Vec<_> = sources.into_iter().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-    // Rounded up, or the last millisecond before a deadline would be spent spinning.
-    let limit = PollTimeout::try_from(limit.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX);
-    // A signal ends the wait early, and every caller loops.
-    let _ = poll(&mut polled, limit);
-    polled.iter().map(|source| source.any().unwrap_or(true)).collect()
 }

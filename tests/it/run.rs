@@ -65,7 +65,7 @@ fn its_own_failures_have_statuses_of_their_own() {
 #[test]
 fn the_command_is_the_holder_from_its_first_instruction_and_after_run_is_killed() {
     let mac = Mac::with_phones(1);
-    let listed = mac.run("run --class phone -- sh -c 'echo $$ >&2; exec simbroker list --json'");
+    let listed = mac.run("run -q --class phone -- sh -c 'echo $$ >&2; exec simbroker list --json'");
     assert_eq!(column(&listed.json()["claims"], "pid"), [listed.stderr.trim()]);
 
     let (run, command) = start(&mac, "echo $$; exec sleep 600");

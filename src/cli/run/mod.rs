@@ -1,0 +1,163 @@
+//! `simbroker run`
+
+mod claims;
+mod placeholders;
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitCode, ExitStatus};
+use std::time::Duration;
+
+use anyhow::Context as _;
+
+use self::claims::ClaimWatch;
+use super::request::RequestArgs;
+use super::terminal::{Terminal, announce, clear_live_line};
+use super::{Context, env};
+use crate::broker::{Broker, Handover, Reporter};
+use crate::error::{Code, Result};
+use crate::host::{self, JobEnd, RunningJob, Signal};
+use crate::model::{Request, Wait, brief, parse_duration};
+
+pub const OWN_FAILURE: u8 = 125;
+const TIMED_OUT: u8 = 124;
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    request: RequestArgs,
+    /// Give up after a duration, or after 30s [default: forever]
+    #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = "30s")]
+    wait: Option<Wait>,
+    /// Fail at once if no device is free
+    #[arg(long, conflicts_with = "wait")]
+    no_wait: bool,
+    /// Hand the device over as it is
+    #[arg(long)]
+    no_boot: bool,
+    /// As claim takes it; here it is the default
+    #[arg(long, hide = true, conflicts_with = "no_boot")]
+    boot: bool,
+    /// End the whole job this long after the command started, and exit with 124
+    #[arg(long, value_name = "DURATION", value_parser = parse_timeout, allow_hyphen_values = true)]
+    timeout: Option<Duration>,
+    /// The command. {udid}, {serial}, {udid_N}, {serial_N} and {CLASS}, for a declared class, are
+    /// replaced in its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+const EXAMPLES: &str = "\
+The command also gets SIMBROKER_UDID and the other variables of `claim --env`. run exits with the
+command's status, or with 124 after --timeout, 125 if it fails itself, 126 if the command can't be
+run, and 127 if it is not found.
+
+If the job is cancelled, times out or is revoked, all that the command started is ended before the
+device is granted again: with SIGTERM, and SIGKILL after 5s. Daemons are spared.
+
+Examples:
+  simbroker run -- xcodebuild test -scheme App -destination 'id={udid}'
+  simbroker run --class android -- ./gradlew connectedCheck
+  simbroker run --need ios --need ios -- ./chat-test {udid_1} {udid_2}
+  simbroker run --need ios --need port --timeout 20m -- ./e2e {udid} {port}";
+
+pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
+    let program = &args.command[0];
+    // A typo should not have to wait its turn to be found out.
+    if !program.as_encoded_bytes().contains(&b'/')
+        && !host::path_candidates(program).any(|file| file.exists())
+    {
+        return Ok(cannot_run(program, &io::ErrorKind::NotFound.into(), context));
+    }
+    let (is_list, count) = (!args.request.needs.is_empty(), args.request.needs.len().max(1));
+    placeholders::check(&args.command, count)?;
+
+    let broker = context.interruptible_broker()?;
+    host::cancel_on_hang_up(&context.interrupt).context("can't start a thread")?;
+    let handover = broker.claim(&Request {
+        holder: Some(host::me()),
+        for_command: true,
+        wait: args.wait.unwrap_or(if args.no_wait { Wait::NO } else { Wait::FOREVER }),
+        boot: !args.no_boot,
+        ..args.request.into_request(broker)?
+    })?;
+    let end = execute(&args.command, args.timeout, &handover, is_list, broker);
+    // Claims that `run` leaves behind are freed only once the rest of their job has ended.
+    if !matches!(end, Ok(Ok(JobEnd::Survived))) {
+        claims::give_back(&handover, broker);
+    }
+    match end? {
+        Ok(JobEnd::Exited(status)) => Ok(exit_like(status)),
+        Ok(JobEnd::HungUp) => Ok(status_of_signal(Signal::SIGHUP as i32)),
+        Ok(JobEnd::TimedOut) => {
+            let limit = brief(args.timeout.unwrap_or_default());
+            Terminal::default().warn(&format!("the job timed out after {limit}, and was ended"));
+            Ok(ExitCode::from(TIMED_OUT))
+        }
+        Ok(JobEnd::Survived) => Err(Code::Internal
+            .because("a process of the job outlived SIGKILL, so its device stays out of reach")
+            .hint("end that process by hand; it may belong to another user, as under sudo")),
+        Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {
+            Err(Code::Interrupted.because("interrupted").hint("run it again"))
+        }
+        Err(cause) => Ok(cannot_run(program, &cause, context)),
+    }
+}
+
+fn parse_timeout(text: &str) -> Result<Duration, String> {
+    let timeout = parse_duration(text)?;
+    if timeout.is_zero() {
+        Err("a timeout must be above zero; leave it out for none".to_owned())
+    } else {
+        Ok(timeout)
+    }
+}
+
+/// The inner error is the system's reason for not running the command.
+fn execute(
+    words: &[OsString],
+    timeout: Option<Duration>,
+    handover: &Handover,
+    is_list: bool,
+    broker: &Broker,
+) -> Result<io::Result<JobEnd>> {
+    let mut command = Command::new(&words[0]);
+    command.args(placeholders::fill_in(&words[1..], &handover.views)?);
+    for (name, value) in env::variables(&handover.views, is_list) {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+    clear_live_line();
+    announce(&claims::describe(&handover.views));
+    let job =
+        RunningJob::start(command, broker.interrupt(), |job| broker.confirm(handover, Some(job.command)))?;
+    let mut watch = ClaimWatch::new(&handover.views, broker);
+    Ok(job.map(|job| job.wait(timeout, watch.interval(), || watch.are_all_live())))
+}
+
+fn exit_like(status: ExitStatus) -> ExitCode {
+    status.signal().map_or_else(
+        || ExitCode::from(status.code().map_or(OWN_FAILURE, |code| code as u8)),
+        status_of_signal,
+    )
+}
+
+pub fn status_of_signal(signal: i32) -> ExitCode {
+    if signal == Signal::SIGINT as i32 {
+        host::die_of_ctrl_c();
+    }
+    ExitCode::from((128 + signal) as u8)
+}
+
+fn cannot_run(program: &OsString, cause: &io::Error, context: &Context) -> ExitCode {
+    let (status, why, hint) = match cause.kind() {
+        io::ErrorKind::NotFound => (127, "command not found".to_owned(), "check its name and PATH"),
+        _ => (126, cause.to_string(), "check that it is an executable file"),
+    };
+    context.out.error(&Code::Usage.because(format!("can't run {}: {why}", program.display())).hint(hint));
+    ExitCode::from(status)
+}
