@@ -1,4 +1,7 @@
 //! All that knows a coding agent's client: its settings, its hook events, and the commands that it runs.
 
+mod client;
 pub mod guard;
 pub mod setup;
+
+pub use client::{Client, SERVER};

@@ -8,23 +8,32 @@ use serde::Serialize;
 use super::Context;
 use super::output::{BOLD, GOOD, Page, eprint};
 use super::terminal::Terminal;
-use crate::agents::setup::{self, Change, Client, SERVER};
+use crate::agents::Client;
+use crate::agents::setup::{self, Change, Scope};
 use crate::broker::Reporter;
 use crate::error::{Code, Result};
 use crate::home::Home;
-use crate::host::{find_on_path, user_home};
 use crate::model::{counted, listed};
 
 #[derive(clap::Args)]
-#[command(after_help = "Run it in a project's top folder. Running it again changes nothing.
+#[command(
+    after_help = "Without --user, run it in a project's top folder. Running it again brings the settings up to date.
 
 Examples:
-  simbroker setup
-  simbroker setup --client claude --client codex --yes")]
+  simbroker setup --user
+  simbroker setup --client claude --client codex --yes
+  simbroker setup --user --remove"
+)]
 pub struct Args {
-    /// The agent to set up [default: each that is installed, or has files in this folder]
+    /// The agent to set up [default: each that is installed, or has left its files]
     #[arg(long = "client", value_enum, value_name = "CLIENT")]
     clients: Vec<Client>,
+    /// Change your own settings, which cover every project, worktree and subfolder
+    #[arg(long)]
+    user: bool,
+    /// Take out what setup added
+    #[arg(long)]
+    remove: bool,
     /// Show the changes, and make none
     #[arg(long)]
     dry_run: bool,
@@ -49,32 +58,31 @@ struct ChangeView<'a> {
 }
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
-    let clients = chosen(args.clients)?;
-    let home = Home::locate()?;
-    let changes = setup::plan(&clients, &home)?;
-    if !changes.is_empty()
-        && let Some(folder) = setup::pinned_state(&home)?
-    {
-        Terminal::default().warn(&format!(
-            "the files will name {folder}, which is this machine's: don't commit those lines"
-        ));
-    }
-    if user_home().is_some_and(|home| std::env::current_dir().is_ok_and(|folder| folder == home)) {
-        Terminal::default()
-            .warn("this is your home folder, not a project: settings here count for every project");
-    }
-    if find_on_path(SERVER).is_none() {
-        Terminal::default().warn("simbroker is not on the PATH, where the agents will look for it");
-    }
+    let scope = if args.user { Scope::User } else { Scope::Project };
+    let clients = chosen(&args, scope)?;
+    let changes = if args.remove {
+        setup::plan_removal(&clients, scope)?
+    } else {
+        let home = Home::locate()?;
+        let changes = setup::plan_setup(&clients, scope, &home)?;
+        for warning in setup::warnings(&clients, scope, &home, &changes)? {
+            Terminal::default().warn(&warning);
+        }
+        changes
+    };
     let report = Report { clients: &clients, changes: changes.iter().map(view).collect(), applied: false };
     if changes.is_empty() {
-        return context.out.show(&report, |_| Page::of(format!("Already set up: {}", listed(&clients))));
+        let outcome = match (args.remove, scope) {
+            (true, Scope::User) => "Nothing to remove from your own settings.".to_owned(),
+            (true, Scope::Project) => "Nothing to remove here. For your own settings, add --user.".to_owned(),
+            (false, _) => format!("Already set up: {}", listed(&clients)),
+        };
+        return context.out.show(&report, |_| Page::of(outcome));
     } else if args.dry_run {
         return context.out.show(&report, preview);
     } else if !args.yes && !io::stdin().is_terminal() {
-        let files = listed(report.changes.iter().map(|change| &change.file));
         return Err(Code::Usage
-            .because(format!("setup would change {files}, and there is no terminal to ask on"))
+            .because(format!("setup would change {}, and there is no terminal to ask on", files(&report)))
             .hint("see the changes with --dry-run, then make them with --yes"));
     }
 
@@ -85,34 +93,42 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         return context.out.show(&report, |_| Page::of("Nothing was changed."));
     }
     changes.iter().try_for_each(Change::apply)?;
-    context.out.show(&Report { applied: true, ..report }, |_| {
+    context.out.show(&Report { applied: true, ..report }, |report| {
         let mut page = Page::default();
-        page.tagged(GOOD, "Set up", listed(&clients));
-        page.line("Restart any agent that is running, and approve the simbroker server if it asks.");
+        if args.remove {
+            page.tagged(GOOD, "Removed", format!("simbroker from {}", files(report)));
+        } else {
+            page.tagged(GOOD, "Set up", listed(&clients));
+            setup::next_steps(&clients, &changes).iter().for_each(|step| page.line(step));
+        }
         page
     })
 }
 
-fn chosen(mut clients: Vec<Client>) -> Result<Vec<Client>> {
+fn chosen(args: &Args, scope: Scope) -> Result<Vec<Client>> {
+    let mut clients = args.clients.clone();
     if clients.is_empty() {
-        clients.extend(Client::value_variants().iter().filter(|client| client.is_in_use()));
+        // A client that has been uninstalled may have left settings to remove.
+        let known = Client::value_variants().iter();
+        clients.extend(known.filter(|&&client| args.remove || setup::is_in_use(client, scope)));
     }
     if clients.is_empty() {
+        let place = if args.user { "your home folder" } else { "this folder" };
         return Err(Code::Usage
-            .because("found no sign of Claude Code, Codex or Cursor, on the PATH or in this folder")
-            .hint("name one with --client claude, codex or cursor"));
+            .because(format!("found no sign of a coding agent, on the PATH or in {place}"))
+            .hint("name one with --client claude, codex, cursor, gemini, copilot or opencode"));
     }
     clients.sort();
     clients.dedup();
     Ok(clients)
 }
 
+fn files(report: &Report) -> String {
+    listed(report.changes.iter().map(|change| &change.file))
+}
+
 fn view(change: &Change) -> ChangeView<'_> {
-    ChangeView {
-        file: change.path().display().to_string(),
-        command: change.command.as_deref(),
-        diff: change.diff(),
-    }
+    ChangeView { file: change.path().display().to_string(), command: change.command(), diff: change.diff() }
 }
 
 fn preview(report: &Report) -> Page {

@@ -9,7 +9,8 @@ use anyhow::{Context, Result, ensure};
 
 use crate::host::is_writable;
 
-const MAX_BYTES: u64 = 1 << 20;
+/// Claude Code keeps its own records in this file, next to the user's servers. It grows large, and holds secrets.
+pub const CLAUDE_STATE_FILE: &str = ".claude.json";
 const MAX_LINKS: usize = 32;
 const BOM: &str = "\u{feff}";
 
@@ -43,29 +44,42 @@ impl TextFile {
         self.target == other.target
     }
 
-    /// A rename would go through even so, against its owner's wish.
+    /// Renaming a draft over a read-only file would work, but its owner doesn't want it changed.
     pub fn check_writable(&self) -> Result<()> {
         ensure!(!self.target.exists() || is_writable(&self.target), "it is read-only");
         Ok(())
     }
 
-    /// Keeps its mode, its links, its BOM and its line ends.
+    /// Keeps its mode, its links, its BOM and its line ends. A plain file that is left with no text is deleted.
     pub fn replace(&self, text: &str) -> Result<()> {
         ensure!(read_text(&self.path)? == self.saved, "it has changed since setup read it");
+        if text.is_empty() && !self.path.is_symlink() {
+            return self.delete();
+        }
         let bom = if self.saved.starts_with(BOM) { BOM } else { "" };
         let body = if is_crlf(&self.saved) { text.replace('\n', "\r\n") } else { text.to_owned() };
 
         let folder = self.target.parent().context("it is in no folder")?;
         fs::create_dir_all(folder)?;
         // The umask narrows this for a new file.
+        let mode = if self.path.ends_with(CLAUDE_STATE_FILE) { 0o600 } else { 0o666 };
         let mut draft =
-            tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+            tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
         if let Ok(old) = self.target.metadata() {
             draft.as_file().set_permissions(old.permissions())?;
         }
         write!(draft, "{bom}{body}")?;
         draft.as_file().sync_all()?;
         draft.persist(&self.target)?;
+        Ok(())
+    }
+
+    fn delete(&self) -> Result<()> {
+        fs::remove_file(&self.path)?;
+        // An empty `.codex` in a project would look like a sign of that client. One with other files stays.
+        if let Some(folder) = self.path.parent().filter(|folder| folder.is_relative()) {
+            let _ = fs::remove_dir(folder);
+        }
         Ok(())
     }
 }
@@ -76,7 +90,8 @@ fn read_text(path: &Path) -> Result<String> {
         file => file?,
     };
     ensure!(file.is_file(), "it is not a file");
-    ensure!(file.len() <= MAX_BYTES, "it is larger than 1 MiB");
+    let max_mib = if path.ends_with(CLAUDE_STATE_FILE) { 64 } else { 1 };
+    ensure!(file.len() <= max_mib << 20, "it is larger than {max_mib} MiB");
     let text = String::from_utf8(fs::read(path)?).ok().filter(|text| !text.contains('\0'));
     text.context("it is not UTF-8 text; save it as UTF-8")
 }

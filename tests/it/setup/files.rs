@@ -1,80 +1,12 @@
-//! Setting agents up in a project.
+//! What setup writes in a project, and how it treats files that are already there.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::PathBuf;
-use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::support::{Client, Mac, Running, Screen, assert_has, column};
-
-const EVERY_CLIENT: &str = "--client claude --client codex --client cursor";
-const SETTINGS: &str = ".claude/settings.json";
-const CODEX_CONFIG: &str = "../.codex/config.toml";
-
-/// The folder `app` in a temporary home.
-struct Project(Mac);
-
-impl Project {
-    fn new() -> Self {
-        let project = Self(Mac::with_phones(1));
-        fs::create_dir(project.path("")).unwrap();
-        project
-    }
-
-    fn path(&self, file: &str) -> PathBuf {
-        self.0.home.join("app").join(file)
-    }
-
-    fn write(&self, file: &str, content: impl AsRef<[u8]>) {
-        fs::create_dir_all(self.path(file).parent().unwrap()).unwrap();
-        fs::write(self.path(file), content).unwrap();
-    }
-
-    fn read(&self, file: &str) -> String {
-        fs::read_to_string(self.path(file)).unwrap()
-    }
-
-    fn json(&self, file: &str) -> Value {
-        serde_json::from_str(&self.read(file)).unwrap()
-    }
-
-    fn entries(&self) -> usize {
-        fs::read_dir(self.path("")).unwrap().count()
-    }
-
-    /// Puts a shell script on the PATH.
-    fn install(&self, program: &str, script: &str) {
-        let made = self
-            .0
-            .sh(&format!("cat >bin/{program} <<'END'\n#!/bin/sh\n{script}\nEND\nchmod +x bin/{program}"));
-        made.ok();
-    }
-
-    /// With a PATH on which there can be no real client.
-    fn command(&self, options: &str) -> Command {
-        let mut command = self.0.command(&format!("setup {options}"));
-        command.current_dir(self.path("")).env("PATH", self.0.home.join("bin"));
-        command
-    }
-
-    /// Gives the files that were changed.
-    #[track_caller]
-    fn set_up(&self, options: &str) -> Vec<String> {
-        changed_by(&mut self.command(&format!("--json --yes {options}")))
-    }
-
-    #[track_caller]
-    fn refused(&self, options: &str, code: &str) -> String {
-        Running::start(&mut self.command(&format!("--json {options}"))).finish().error(code)
-    }
-}
-
-#[track_caller]
-fn changed_by(setup: &mut Command) -> Vec<String> {
-    column(&Running::start(setup).finish().json()["changes"], "file")
-}
+use super::project::{CODEX_CONFIG, EVERY_CLIENT, Project, SETTINGS, changed_by};
+use crate::support::{Client, Running, Screen, assert_has};
 
 #[test]
 fn a_fresh_project_gets_a_server_that_works_and_a_second_run_changes_nothing() {
@@ -82,7 +14,15 @@ fn a_fresh_project_gets_a_server_that_works_and_a_second_run_changes_nothing() {
     let codex = project.0.home.join(".codex/config.toml");
     assert_eq!(
         project.set_up(EVERY_CLIENT),
-        [".mcp.json", SETTINGS, "CLAUDE.md", codex.to_str().unwrap(), "AGENTS.md", ".cursor/mcp.json"]
+        [
+            ".mcp.json",
+            SETTINGS,
+            "CLAUDE.md",
+            codex.to_str().unwrap(),
+            ".codex/hooks.json",
+            "AGENTS.md",
+            ".cursor/mcp.json"
+        ]
     );
     assert_eq!(project.set_up(EVERY_CLIENT), [""; 0]);
     assert_eq!(project.read("CLAUDE.md"), project.read("AGENTS.md"));
@@ -94,7 +34,7 @@ fn a_fresh_project_gets_a_server_that_works_and_a_second_run_changes_nothing() {
     command.arg(server["args"][0].as_str().unwrap());
     assert_eq!(Client::connect(command).call("claim_simulator", json!({ "class": "phone" }))["udid"], "p1");
 
-    for risky in ["simbroker run", "revoke", "sandbox", "simbroker *"] {
+    for risky in ["simbroker run", "revoke", "take", "sandbox", "simbroker *"] {
         assert!(!project.read(SETTINGS).contains(risky));
     }
 }
@@ -104,7 +44,7 @@ fn the_manual_shows_exactly_what_setup_writes() {
     let project = Project::new();
     project.set_up(EVERY_CLIENT);
     for file in [".mcp.json", SETTINGS, "CLAUDE.md", CODEX_CONFIG] {
-        assert_has(include_str!("../../docs/agents.md"), &[&project.read(file)]);
+        assert_has(include_str!("../../../docs/agents.md"), &[&project.read(file)]);
     }
 }
 

@@ -1,0 +1,21 @@
+//! The coding agents that simbroker knows.
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+pub enum Client {
+    #[strum(to_string = "Claude Code")]
+    Claude,
+    Codex,
+    Cursor,
+    #[strum(to_string = "Gemini CLI")]
+    Gemini,
+    #[strum(to_string = "Copilot CLI")]
+    Copilot,
+    #[strum(to_string = "opencode")]
+    Opencode,
+}
+
+/// The name of the MCP server in a client's settings, and of the program that serves it.
+pub const SERVER: &str = "simbroker";

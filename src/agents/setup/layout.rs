@@ -1,0 +1,169 @@
+//! Which files each client reads, in a project and in the user's home folder.
+
+use std::path::{Path, PathBuf};
+
+use super::file::{CLAUDE_STATE_FILE, TextFile};
+use super::hooks::HookFormat;
+use super::part::{Kind, Part};
+use super::server::ServerFormat;
+use super::state::STATE_VARIABLE;
+use crate::agents::{Client, SERVER};
+use crate::error::{Code, Result};
+use crate::host::{env_path, find_on_path, user_home};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    /// Every project and worktree of this user.
+    User,
+    /// The current folder.
+    Project,
+}
+
+pub fn parts(client: Client, scope: Scope) -> Result<Vec<Part>> {
+    let parts = match scope {
+        Scope::User => user_parts(client)?,
+        Scope::Project => project_parts(client)?,
+    };
+    Ok(parts.into_iter().map(|(path, kind)| Part { path, kind }).collect())
+}
+
+fn project_parts(client: Client) -> Result<Vec<(PathBuf, Kind)>> {
+    let standard_server = Kind::Server(ServerFormat::Standard);
+    Ok(match client {
+        Client::Claude => vec![
+            (".mcp.json".into(), standard_server),
+            (".claude/settings.json".into(), Kind::ClaudeApprovals),
+            (".claude/settings.json".into(), Kind::Hooks(HookFormat::Claude)),
+            (unless_it_imports_agents_md("CLAUDE.md"), Kind::Rules),
+        ],
+        Client::Codex => vec![
+            (user_folder(client)?.join("config.toml"), Kind::CodexServer),
+            (".codex/hooks.json".into(), Kind::Hooks(HookFormat::Codex)),
+            ("AGENTS.md".into(), Kind::Rules),
+        ],
+        Client::Cursor => {
+            vec![(".cursor/mcp.json".into(), standard_server), ("AGENTS.md".into(), Kind::Rules)]
+        }
+        Client::Gemini => vec![
+            (".gemini/settings.json".into(), Kind::Server(ServerFormat::Gemini)),
+            (".gemini/settings.json".into(), Kind::Hooks(HookFormat::Gemini)),
+            (unless_it_imports_agents_md("GEMINI.md"), Kind::Rules),
+        ],
+        // Copilot reads Claude Code's files, so with hooks of its own it would run the guard twice.
+        Client::Copilot => vec![
+            (".mcp.json".into(), standard_server),
+            (".claude/settings.json".into(), Kind::Hooks(HookFormat::Claude)),
+            ("AGENTS.md".into(), Kind::Rules),
+        ],
+        Client::Opencode => opencode_parts(Path::new(""), "CLAUDE.md".into()),
+    })
+}
+
+fn user_parts(client: Client) -> Result<Vec<(PathBuf, Kind)>> {
+    let folder = user_folder(client)?;
+    Ok(match client {
+        Client::Claude => vec![
+            (
+                folder_from("CLAUDE_CONFIG_DIR", "")?.join(CLAUDE_STATE_FILE),
+                Kind::Server(ServerFormat::Standard),
+            ),
+            (folder.join("settings.json"), Kind::ClaudeApprovals),
+            (folder.join("settings.json"), Kind::Hooks(HookFormat::Claude)),
+            (folder.join("CLAUDE.md"), Kind::Rules),
+        ],
+        Client::Codex => vec![
+            (folder.join("config.toml"), Kind::CodexServer),
+            (folder.join("hooks.json"), Kind::Hooks(HookFormat::Codex)),
+            (folder.join("AGENTS.md"), Kind::Rules),
+        ],
+        // Cursor keeps a user's rules in its account, and not in a file.
+        Client::Cursor => vec![(folder.join("mcp.json"), Kind::Server(ServerFormat::Standard))],
+        Client::Gemini => vec![
+            (folder.join("settings.json"), Kind::Server(ServerFormat::Gemini)),
+            (folder.join("settings.json"), Kind::Hooks(HookFormat::Gemini)),
+            (folder.join("GEMINI.md"), Kind::Rules),
+        ],
+        Client::Copilot => vec![
+            (folder.join("mcp-config.json"), Kind::Server(ServerFormat::Copilot)),
+            (folder.join("hooks/simbroker.json"), Kind::Hooks(HookFormat::Copilot)),
+            (folder.join("copilot-instructions.md"), Kind::Rules),
+        ],
+        Client::Opencode => opencode_parts(&folder, home_folder()?.join(".claude/CLAUDE.md")),
+    })
+}
+
+/// opencode reads Claude Code's rules only where it has none of its own, so a new AGENTS.md would hide them.
+fn opencode_parts(folder: &Path, claude_rules: PathBuf) -> Vec<(PathBuf, Kind)> {
+    let usual_unless_only = |usual: PathBuf, other: PathBuf| {
+        if !usual.exists() && other.exists() { other } else { usual }
+    };
+    let settings = usual_unless_only(folder.join("opencode.json"), folder.join("opencode.jsonc"));
+    let rules = usual_unless_only(folder.join("AGENTS.md"), claude_rules);
+    vec![(settings, Kind::Server(ServerFormat::Opencode)), (rules, Kind::Rules)]
+}
+
+fn unless_it_imports_agents_md(rules: &str) -> PathBuf {
+    let imports = TextFile::read(Path::new(rules)).is_ok_and(|file| {
+        file.text().lines().any(|line| matches!(line.trim(), "@AGENTS.md" | "@./AGENTS.md"))
+    });
+    if imports { "AGENTS.md" } else { rules }.into()
+}
+
+/// Where a client keeps the user's own settings.
+fn user_folder(client: Client) -> Result<PathBuf> {
+    Ok(match client {
+        Client::Claude => folder_from("CLAUDE_CONFIG_DIR", ".claude")?,
+        Client::Codex => folder_from("CODEX_HOME", ".codex")?,
+        Client::Cursor => home_folder()?.join(".cursor"),
+        Client::Gemini => folder_from("GEMINI_CLI_HOME", "")?.join(".gemini"),
+        Client::Copilot => folder_from("COPILOT_HOME", ".copilot")?,
+        Client::Opencode => folder_from("XDG_CONFIG_HOME", ".config")?.join("opencode"),
+    })
+}
+
+fn folder_from(variable: &str, under_home: &str) -> Result<PathBuf> {
+    match env_path(variable).and_then(|folder| std::path::absolute(folder).ok()) {
+        Some(folder) => Ok(folder),
+        None => Ok(home_folder()?.join(under_home)),
+    }
+}
+
+fn home_folder() -> Result<PathBuf> {
+    user_home().ok_or_else(|| {
+        Code::Config.because("there is no home folder to find the agents' settings in").hint("set HOME")
+    })
+}
+
+/// Whether the client is installed, or has left its files in this scope.
+pub fn is_in_use(client: Client, scope: Scope) -> bool {
+    let (programs, project_files): (&[&str], &[&str]) = match client {
+        Client::Claude => (&["claude"], &[".claude", "CLAUDE.md"]),
+        Client::Codex => (&["codex"], &[".codex"]),
+        Client::Cursor => (&["cursor", "cursor-agent"], &[".cursor"]),
+        Client::Gemini => (&["gemini"], &[".gemini", "GEMINI.md"]),
+        Client::Copilot => (&["copilot"], &[".github/copilot-instructions.md"]),
+        Client::Opencode => (&["opencode"], &[".opencode", "opencode.json", "opencode.jsonc"]),
+    };
+    let has_files = match scope {
+        Scope::User => user_folder(client).is_ok_and(|folder| folder.exists()),
+        Scope::Project => project_files.iter().any(|file| Path::new(file).exists()),
+    };
+    has_files || programs.iter().any(|program| find_on_path(program).is_some())
+}
+
+/// The client's own command for registering the server, if it has one and is installed.
+pub fn add_command(client: Client, scope: Scope, pinned_state: Option<&str>) -> Option<Vec<String>> {
+    let (program, options): (_, &[&str]) = match (client, scope) {
+        (Client::Claude, Scope::User) => ("claude", &["--scope", "user"]),
+        (Client::Claude, Scope::Project) => ("claude", &["--scope", "project"]),
+        (Client::Codex, _) => ("codex", &[]),
+        _ => return None,
+    };
+    find_on_path(program)?;
+    let setting = pinned_state.map(|folder| format!("{STATE_VARIABLE}={folder}"));
+    // The name comes first: Claude Code's `--env` takes every word up to the next option.
+    let mut words = [&[program, "mcp", "add", SERVER], options].concat();
+    words.extend(setting.iter().flat_map(|setting| ["--env", setting]));
+    words.extend(["--", SERVER, "mcp"]);
+    Some(words.into_iter().map(String::from).collect())
+}

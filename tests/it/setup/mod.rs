@@ -1,0 +1,6 @@
+//! Setting agents up, for one project or for the user.
+
+mod clients;
+mod files;
+mod project;
+mod removal;

@@ -1,0 +1,73 @@
+//! `setup --remove`
+
+use super::clients::ALL_SIX;
+use super::project::{CODEX_CONFIG, Project, SETTINGS};
+use crate::support::assert_has;
+
+fn files_in_home(project: &Project) -> String {
+    project.0.sh("PATH=/usr/bin:/bin; find . -type f | sort").ok()
+}
+
+#[test]
+fn removing_leaves_no_file_that_setup_made() {
+    for scope in ["", "--user"] {
+        let project = Project::new();
+        let before = files_in_home(&project);
+        let made = project.set_up(&format!("{scope} {ALL_SIX}"));
+        assert_eq!(project.set_up(&format!("{scope} --remove")), made);
+        assert_eq!((files_in_home(&project), project.entries()), (before, 0));
+        assert_has(&project.said(&format!("{scope} --remove")).stdout, &["Nothing to remove"]);
+    }
+}
+
+#[test]
+fn removing_gives_back_the_files_that_were_there() {
+    let project = Project::new();
+    let settings = r#"{
+  // Mine
+  "permissions": {
+    "allow": [
+      "Bash(make *)"
+    ]
+  },
+  "hooks": {
+    "Stop": [
+      { "hooks": [{ "type": "command", "command": "./notify" }] }
+    ]
+  }
+}
+"#;
+    let files = [
+        (SETTINGS, settings),
+        (".mcp.json", "{\n  \"mcpServers\": {\n    \"docs\": { \"url\": \"x\" }\n  }\n}\n"),
+        (CODEX_CONFIG, "# Mine\nmodel = 'o9'\n\n[mcp_servers.docs]\nurl = \"x\"\n"),
+        ("CLAUDE.md", "\u{feff}# App\r\n\r\nBe brief.\r\n"),
+    ];
+    files.iter().for_each(|(file, text)| project.write(file, text));
+    project.set_up(ALL_SIX);
+    project.set_up("--remove");
+    for (file, text) in files {
+        assert_eq!(project.read(file), text);
+    }
+}
+
+#[test]
+fn what_another_client_or_the_user_scope_needs_stays() {
+    let project = Project::new();
+    project.set_up("--client claude --client codex --client cursor --client copilot");
+    project.set_up("--user --client codex");
+    assert_eq!(project.set_up("--remove --client copilot"), [""; 0]);
+    assert_eq!(project.set_up("--remove --client codex"), [".codex/hooks.json"]);
+    assert_eq!(project.set_up("--remove --client cursor"), [".cursor/mcp.json", "AGENTS.md"]);
+    assert_eq!(project.set_up("--user --client codex"), [""; 0]);
+    assert_eq!(project.set_up("--client claude"), [""; 0]);
+}
+
+#[test]
+fn removing_asks_first_too() {
+    let project = Project::new();
+    project.set_up("--client cursor");
+    assert_has(&project.refused("--remove", "usage"), &["no terminal"]);
+    assert_has(&project.said("--remove --dry-run").stdout, &["- <!-- simbroker:begin -->"]);
+    assert_eq!(project.entries(), 2);
+}
