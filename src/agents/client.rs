@@ -19,3 +19,17 @@ pub enum Client {
 
 /// The name of the MCP server in a client's settings, and of the program that serves it.
 pub const SERVER: &str = "simbroker";
+
+impl Client {
+    /// The client that gives this name in the MCP handshake. Relatives such as Claude Desktop are not among them.
+    pub fn from_mcp_name(name: &str) -> Option<Self> {
+        match name {
+            "claude-code" => Some(Self::Claude),
+            "codex-mcp-client" => Some(Self::Codex),
+            "gemini-cli-mcp-client" => Some(Self::Gemini),
+            "copilot-cli" | "github-copilot-developer" => Some(Self::Copilot),
+            "opencode" => Some(Self::Opencode),
+            _ => None,
+        }
+    }
+}

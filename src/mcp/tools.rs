@@ -1,7 +1,6 @@
 //! The four tools.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
 use rmcp::model::{
@@ -10,18 +9,20 @@ use rmcp::model::{
 use rmcp::service::{NotificationContext, RequestContext};
 use rmcp::{RoleServer, ServerHandler, tool, tool_handler, tool_router};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
+use super::arguments::{ClaimArguments, ReleaseArguments, RenewArguments, ttl};
+use super::hints;
 use super::pending::PendingClaim;
-use super::session::Session;
-use crate::broker::{Broker, Choice, ClaimView, ListingLimit, Overview};
+use super::state::ServerState;
+use super::tickets::Tickets;
+use crate::broker::{Broker, ClaimView, ListingLimit, Overview};
 use crate::error::{Code, Error, Result};
-use crate::host;
-use crate::model::{
-    ClaimId, Class, DeviceId, Label, NameGlob, OsRange, Priority, Request, Ttl, Wait, WaiterId, brief,
-};
+use crate::model::brief;
 use crate::protocol::CALL_LIMIT;
-use crate::protocol::reply::{Refusal, arguments, input_schema, output_schema, reply};
+use crate::protocol::arguments::arguments;
+use crate::protocol::reply::{Refusal, reply};
+use crate::protocol::schema::{input_schema, output_schema};
 
 /// Some clients keep only the first 512 characters, so those stand alone.
 const INSTRUCTIONS: &str = "\
@@ -36,57 +37,8 @@ Claims renew themselves, and end when this server exits. Read `notices` in any r
 that your claim has ended, stop using that device.";
 
 pub struct Tools {
-    session: Arc<Session>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct ClaimArguments {
-    /// ios (the default), android, or a class declared in the config.
-    class: Option<Class>,
-    /// What you are doing, for others to see. The default is the server's folder.
-    label: Option<Label>,
-    /// The id or name of one particular device.
-    device: Option<DeviceId>,
-    /// A glob for the device's name, such as "iPad*".
-    name: Option<NameGlob>,
-    /// An OS range or API level: "18", "18.2", "17+" or "17..18".
-    os: Option<OsRange>,
-    /// Several devices, granted together or not at all. Each is CLASS[,name=GLOB][,os=RANGE][,device=ID].
-    #[serde(default)]
-    need: Vec<String>,
-    /// Boot the device, and answer when it is usable.
-    #[serde(default)]
-    boot: bool,
-    /// Wipe the device first.
-    #[serde(default)]
-    erase: bool,
-    /// Start an emulator with no window.
-    #[serde(default)]
-    headless: bool,
-    /// Sets expires_at. The claim renews itself, so this is rarely needed.
-    ttl_seconds: Option<f64>,
-    /// How long to queue if no device is free, over all calls with the ticket.
-    #[serde(default)]
-    wait_seconds: f64,
-    #[serde(default)]
-    priority: Priority,
-    /// From a `pending` answer. It carries on that request, and the other arguments are ignored.
-    ticket: Option<WaiterId>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct RenewArguments {
-    claim_id: ClaimId,
-    /// From now. The default is the claim's own TTL.
-    ttl_seconds: Option<f64>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct ReleaseArguments {
-    claim_id: ClaimId,
+    state: Arc<ServerState>,
+    tickets: Arc<Tickets>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -104,13 +56,14 @@ struct Released {
 
 #[tool_router]
 impl Tools {
-    pub fn new(session: Arc<Session>) -> Self {
-        Self { session }
+    pub fn new(state: Arc<ServerState>, tickets: Arc<Tickets>) -> Self {
+        Self { state, tickets }
     }
 
     /// Claim an iOS simulator, Android emulator or other shared device, before you use it. Drive only the
-    /// device returned. The claim lasts until you release it or this server exits. If a wait or boot takes
-    /// over 45 s, the answer is the error `pending` with a ticket, which is good for 120 s.
+    /// device returned. The claim lasts until you release it or the conversation or this server ends; if you
+    /// leave it idle, it may go to somebody who is waiting. If a wait or boot takes too long for one call, the
+    /// answer is the error `pending` with a ticket, which is good for 120 s.
     #[tool(
         input_schema = input_schema::<ClaimArguments>(),
         output_schema = output_schema::<Claimed>(),
@@ -119,7 +72,7 @@ impl Tools {
     async fn claim_simulator(&self, given: JsonObject, call: RequestContext<RoleServer>) -> CallToolResult {
         let claimed = async {
             let pending = self.pending_claim_for(arguments(given)?)?;
-            let mut claims = pending.await_outcome(&self.session, &call).await?;
+            let mut claims = self.tickets.wait_for(&pending, &call).await?;
             Ok(if pending.is_list {
                 Claimed::Several { claims }
             } else {
@@ -153,13 +106,13 @@ impl Tools {
         annotations(title = "Release a claim", read_only_hint = false, destructive_hint = false, idempotent_hint = true, open_world_hint = false)
     )]
     async fn release_simulator(&self, given: JsonObject) -> CallToolResult {
-        let session = Arc::clone(&self.session);
+        let state = Arc::clone(&self.state);
         let released = self.with_broker(move |broker| {
             let ReleaseArguments { claim_id } = arguments(given)?;
             let released =
                 broker.release(std::slice::from_ref(&claim_id))?.iter().any(|released| released.was_live);
             if released {
-                session.forget(&claim_id);
+                state.forget(&claim_id);
             }
             Ok(Released { released })
         });
@@ -179,24 +132,12 @@ impl Tools {
 
 impl Tools {
     fn pending_claim_for(&self, arguments: ClaimArguments) -> Result<Arc<PendingClaim>> {
-        let ClaimArguments { class, label, device, name, os, need, boot, erase, headless, priority, .. } =
-            arguments;
         if let Some(ticket) = &arguments.ticket {
-            let unknown = Code::Usage
-                .because(format!("the ticket \"{ticket}\" is unknown, used up, or older than 120 s"));
-            return self.session.pending(ticket).ok_or_else(|| unknown.hint("claim again, without a ticket"));
+            return self.tickets.find(ticket);
         }
-        let needs = need
-            .iter()
-            .map(|spec| spec.parse().map_err(|cause| bad("need", cause)))
-            .collect::<Result<_>>()?;
-        let (ttl, wait) =
-            (ttl(arguments.ttl_seconds)?, Wait(seconds("wait_seconds", arguments.wait_seconds)?));
-        PendingClaim::start(&self.session, !need.is_empty(), move |broker| {
-            let needs = broker.needs(Choice { class, device, name, os, needs, erase })?;
-            let (label, holder) = (label.unwrap_or_else(host::working_folder), Some(host::me()));
-            Ok(Request { holder, ttl, wait, priority, boot, headless, ..Request::new(needs, label) })
-        })
+        let is_list = arguments.is_list();
+        let request = move |broker: &Broker| arguments.into_request(broker);
+        Ok(self.tickets.add(PendingClaim::start(Arc::clone(&self.state), is_list, request)?))
     }
 
     /// Work that outlasts the call goes on without it.
@@ -204,8 +145,8 @@ impl Tools {
         &self,
         work: impl FnOnce(&Broker) -> Result<T> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let session = Arc::clone(&self.session);
-        let working = tokio::task::spawn_blocking(move || work(&session.broker()?));
+        let state = Arc::clone(&self.state);
+        let working = tokio::task::spawn_blocking(move || work(&state.broker()?));
         let Ok(done) = tokio::time::timeout(CALL_LIMIT, working).await else {
             let cause = format!("a device tool has not finished within {}", brief(CALL_LIMIT));
             return Err(Code::Device
@@ -216,9 +157,12 @@ impl Tools {
         Ok(done.context("the call's thread failed").map_err(Error::from)??)
     }
 
-    async fn answer(&self, outcome: Result<impl Serialize, Refusal>) -> CallToolResult {
-        let session = Arc::clone(&self.session);
-        reply(outcome, tokio::task::spawn_blocking(move || session.take_notices()).await.unwrap_or_default())
+    async fn answer(&self, mut outcome: Result<impl Serialize, Refusal>) -> CallToolResult {
+        if let Err(Refusal { error: Error { hint: Some(hint), .. }, .. }) = &mut outcome {
+            *hint = hints::for_tools(hint);
+        }
+        let state = Arc::clone(&self.state);
+        reply(outcome, tokio::task::spawn_blocking(move || state.take_notices()).await.unwrap_or_default())
     }
 }
 
@@ -231,21 +175,7 @@ impl ServerHandler for Tools {
     }
 
     async fn on_cancelled(&self, cancelled: CancelledNotificationParam, _: NotificationContext<RoleServer>) {
-        let session = Arc::clone(&self.session);
-        tokio::task::spawn_blocking(move || cancelled.request_id.map(|call| session.take_back(&call)));
+        let state = Arc::clone(&self.state);
+        tokio::task::spawn_blocking(move || cancelled.request_id.map(|call| state.take_back(&call)));
     }
-}
-
-fn ttl(given: Option<f64>) -> Result<Option<Ttl>> {
-    let ttl = |count| seconds("ttl_seconds", count)?.try_into().map_err(|cause| bad("ttl_seconds", cause));
-    given.map(ttl).transpose()
-}
-
-fn seconds(argument: &str, count: f64) -> Result<Duration> {
-    Duration::try_from_secs_f64(count)
-        .map_err(|_| bad(argument, "expected a number of seconds, 0 or more".to_owned()))
-}
-
-fn bad(argument: &str, cause: String) -> Error {
-    Code::Usage.because(format!("bad arguments: {argument}: {cause}")).hint("see the tool's input schema")
 }

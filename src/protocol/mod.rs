@@ -1,6 +1,8 @@
 //! The Model Context Protocol on stdio, as both the broker's server and the sandbox's speak it.
 
+pub mod arguments;
 pub mod reply;
+pub mod schema;
 pub mod stdio;
 mod wire;
 

@@ -13,34 +13,37 @@ use super::wire::Wire;
 use crate::error::Result;
 
 /// Claude Code sends SIGKILL 500 ms after its first signal.
-const FAREWELL_LIMIT: Duration = Duration::from_millis(250);
+const CLEANUP_LIMIT: Duration = Duration::from_millis(250);
 /// For a client that sends its requests and closes at once, as a shell pipeline does.
 const LAST_REPLIES: Duration = Duration::from_millis(100);
 
-/// Serves until the client is gone or a signal comes, and then gives `farewell` a moment.
+/// Serves until the client is gone or a signal comes, and then gives `cleanup` a moment.
 pub fn serve(
     server: impl ServerHandler,
     max_message_bytes: usize,
-    farewell: impl FnOnce() + Send + 'static,
+    cleanup: impl FnOnce() + Send + 'static,
 ) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .context("can't start the server")?;
-    let served = runtime.block_on(until_dismissed(server, max_message_bytes));
+    let served = runtime.block_on(serve_until_told_to_stop(server, max_message_bytes));
     let (done, wait) = mpsc::channel();
     std::thread::spawn(move || {
-        farewell();
+        cleanup();
         done.send(())
     });
     // If the database is locked for longer, the claims end with this process instead.
-    let _ = wait.recv_timeout(FAREWELL_LIMIT);
+    let _ = wait.recv_timeout(CLEANUP_LIMIT);
     // Work that is still blocking would hold up the exit.
     runtime.shutdown_background();
     Ok(served?)
 }
 
-async fn until_dismissed(server: impl ServerHandler, max_message_bytes: usize) -> anyhow::Result<()> {
+async fn serve_until_told_to_stop(
+    server: impl ServerHandler,
+    max_message_bytes: usize,
+) -> anyhow::Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut hang_up = signal(SignalKind::hangup())?;

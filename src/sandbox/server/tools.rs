@@ -17,7 +17,9 @@ use crate::error::{Code, Result};
 use crate::host::find_on_path;
 use crate::model::{Version, brief};
 use crate::protocol::CALL_LIMIT;
-use crate::protocol::reply::{Refusal, arguments, input_schema, output_schema, reply};
+use crate::protocol::arguments::arguments;
+use crate::protocol::reply::{Refusal, reply};
+use crate::protocol::schema::{input_schema, output_schema};
 use crate::sandbox::outcome::Outcome;
 use crate::sandbox::{Report, Sdk, Simulator, Snippet, Source, unblocked};
 

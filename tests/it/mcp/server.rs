@@ -1,21 +1,13 @@
-//! The MCP server, through raw JSON-RPC.
+//! The tools, and the life of the server.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
-use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Claim, Client, Mac, assert_has, column, until, until_within};
-
-fn connect(mac: &Mac) -> Client {
-    Client::connect(mac.command("mcp"))
-}
-
-fn claim(client: &mut Client, arguments: Value) -> Claim {
-    Claim::from(&client.call("claim_simulator", arguments))
-}
+use super::helpers::{claim, connect};
+use crate::support::{Client, Mac, assert_has, column, until};
 
 #[test]
 fn both_handshakes_lead_to_the_four_tools() {
@@ -220,54 +212,4 @@ fn a_server_that_cannot_answer_keeps_no_claim() {
     send(2, "tools/call", json!({ "name": "claim_simulator", "arguments": { "class": "phone" } }));
     until("it exits", || server.try_wait().unwrap().is_some());
     assert_eq!(mac.sql("SELECT end_reason FROM claim_history"), ["server_exit"]);
-}
-
-fn pending_ticket(client: &Client, call: u64) -> Value {
-    let error = &client.content(call)["error"];
-    assert_eq!(error["code"], "pending", "{error}");
-    json!({ "ticket": error["ticket"] })
-}
-
-#[test]
-#[ignore = "takes 45 s"]
-fn a_ticket_keeps_the_time_of_arrival_or_the_booting_device_and_blocks_nobody() {
-    let (mac, udids) = Mac::with_iphones(1);
-    mac.config(r#"{"devices": {"phone": ["p1"]}}"#);
-    let first = mac.claim("--class phone");
-    mac.hold("migration");
-    let mut client = connect(&mac);
-    let calls = [json!({ "class": "phone", "wait_seconds": 600, "label": "agent" }), json!({ "boot": true })];
-    let [waiting, booting] = calls
-        .map(|arguments| client.begin("claim_simulator", arguments))
-        .map(|call| pending_ticket(&client, call));
-
-    until("it stands aside", || mac.json("list")["waiters"] == json!([]));
-    mac.release(&first);
-    let passer = mac.claim("--class phone");
-    let _later = mac.enqueue("claim --class phone --wait=forever --label later");
-    let resumed = client.begin("claim_simulator", waiting.clone());
-    until("it is back in its place", || column(&mac.json("list")["waiters"], "label") == ["agent", "later"]);
-    mac.release(&passer);
-    assert_eq!(client.content(resumed)["udid"], "p1");
-    assert_eq!(client.call("claim_simulator", waiting)["error"]["code"], "usage");
-
-    mac.refused("claim", "busy");
-    mac.mend("migration");
-    assert_eq!(claim(&mut client, booting).udid, udids[0]);
-}
-
-#[test]
-#[ignore = "takes 165 s"]
-fn a_device_that_is_never_collected_is_released() {
-    let (mac, _) = Mac::with_iphones(1);
-    mac.hold("migration");
-    let mut client = connect(&mac);
-    let call = client.begin("claim_simulator", json!({ "boot": true }));
-    let ticket = pending_ticket(&client, call);
-    mac.mend("migration");
-    until_within(Duration::from_mins(4), "it is released", || {
-        mac.sql("SELECT end_reason FROM claim_history") == ["released"]
-    });
-    assert_eq!(mac.sql("SELECT held_ms > 120000 FROM claim_history"), ["1"]);
-    assert_eq!(client.call("claim_simulator", ticket)["error"]["code"], "usage");
 }

@@ -1,38 +1,31 @@
-//! What the server keeps between calls: its connections, its claims, and its tickets.
+//! What the server keeps between calls: its connections, and the claims that it has delivered.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use rmcp::model::RequestId;
 
-use super::pending::PendingClaim;
-use crate::broker::{Broker, ClaimView, Progress, Reporter};
+use super::notices::Notices;
+use crate::broker::{Broker, ClaimView, Reporter};
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::host::Interrupt;
-use crate::model::{ClaimId, WaiterId};
+use crate::model::ClaimId;
 use crate::store::Pool;
 use crate::sync::lock;
 
 /// A cancellation this soon after the reply has crossed it, so the client never saw the claim.
 const CROSSING: Duration = Duration::from_secs(1);
-const MAX_NOTICES: usize = 20;
 
-pub struct Session {
+pub struct ServerState {
     home: Home,
     pool: Mutex<Option<Pool>>,
-    state: Mutex<State>,
-    /// Wakes the thread that keeps house.
+    held: Mutex<HashMap<ClaimId, Held>>,
+    /// Wakes the thread that renews them.
     changed: Condvar,
     pub notices: Notices,
-}
-
-#[derive(Default)]
-struct State {
-    held: HashMap<ClaimId, Held>,
-    pending_claims: HashMap<WaiterId, Arc<PendingClaim>>,
 }
 
 struct Held {
@@ -43,27 +36,12 @@ struct Held {
     renewed: Instant,
 }
 
-/// What the agent has yet to be told.
-#[derive(Clone, Default)]
-pub struct Notices(Arc<Mutex<Vec<String>>>);
-
-impl Reporter for Notices {
-    fn warn(&self, text: &str) {
-        let mut notices = lock(&self.0);
-        if notices.len() < MAX_NOTICES && !notices.iter().any(|notice| notice == text) {
-            notices.push(text.to_owned());
-        }
-    }
-
-    fn progress(&self, _: &Progress) {}
-}
-
-impl Session {
+impl ServerState {
     pub fn new(home: Home) -> Self {
         Self {
             home,
             pool: Mutex::default(),
-            state: Mutex::default(),
+            held: Mutex::default(),
             changed: Condvar::new(),
             notices: Notices::default(),
         }
@@ -98,23 +76,28 @@ impl Session {
             renew_every: (claim.ttl / 3).max(Duration::from_millis(200)),
             renewed: now,
         };
-        lock(&self.state).held.extend(claims.iter().map(|claim| (claim.claim_id.clone(), held(claim))));
+        lock(&self.held).extend(claims.iter().map(|claim| (claim.claim_id.clone(), held(claim))));
         self.changed.notify_one();
     }
 
     pub fn forget(&self, claim: &ClaimId) {
-        lock(&self.state).held.remove(claim);
+        lock(&self.held).remove(claim);
     }
 
     /// Releases the claims of a call whose reply the client will ignore.
     pub fn take_back(&self, call: &RequestId) {
         let crossed =
             |_: &ClaimId, held: &mut Held| held.call == *call && held.delivered.elapsed() < CROSSING;
-        let ids: Vec<_> = lock(&self.state).held.extract_if(crossed).map(|(id, _)| id).collect();
+        let ids: Vec<_> = lock(&self.held).extract_if(crossed).map(|(id, _)| id).collect();
         self.release_unseen(&ids);
     }
 
-    pub fn release_unseen(&self, ids: &[ClaimId]) {
+    /// Releases claims that the agent was never given.
+    pub fn give_back(&self, claims: &[ClaimView]) {
+        self.release_unseen(&claims.iter().map(|claim| claim.claim_id.clone()).collect::<Vec<_>>());
+    }
+
+    fn release_unseen(&self, ids: &[ClaimId]) {
         if !ids.is_empty()
             && let Err(error) = self.broker().and_then(|broker| broker.release(ids))
         {
@@ -124,65 +107,48 @@ impl Session {
 
     /// Everything that the agent should hear with this reply.
     pub fn take_notices(&self) -> Vec<String> {
-        let ids: Vec<_> = lock(&self.state).held.keys().cloned().collect();
+        let ids: Vec<_> = lock(&self.held).keys().cloned().collect();
         for id in ids {
             self.act_on(&id, |broker| broker.peek(&id));
         }
-        std::mem::take(&mut lock(&self.notices.0))
+        self.notices.take()
     }
 
     /// Does something to one of the server's claims, and notes it if the claim turns out to have ended.
     fn act_on(&self, id: &ClaimId, action: impl FnOnce(&Broker) -> Result<()>) {
         if let Err(error) = self.broker().and_then(|broker| action(&broker))
             && error.code == Code::ClaimGone
-            && let Some(held) = lock(&self.state).held.remove(id)
+            && let Some(held) = lock(&self.held).remove(id)
         {
             self.notices.warn(&format!("stop using {}: {error}", held.device));
         }
     }
 
-    pub fn file(&self, pending: &Arc<PendingClaim>) {
-        lock(&self.state).pending_claims.insert(pending.ticket.clone(), Arc::clone(pending));
-    }
-
-    pub fn pending(&self, ticket: &WaiterId) -> Option<Arc<PendingClaim>> {
-        lock(&self.state).pending_claims.get(ticket).cloned()
-    }
-
-    pub fn close(&self, pending: &PendingClaim) {
-        lock(&self.state).pending_claims.remove(&pending.ticket);
-    }
-
     /// Renews claims as they fall due. It sleeps while there are none.
     pub fn renew_for_ever(&self) -> ! {
         loop {
-            let mut state = lock(&self.state);
-            let next = state.held.iter_mut().min_by_key(|(_, held)| held.renewed + held.renew_every);
+            let mut all_held = lock(&self.held);
+            let next = all_held.iter_mut().min_by_key(|(_, held)| held.renewed + held.renew_every);
             let left = match next {
                 Some((id, held)) if held.renewed.elapsed() >= held.renew_every => {
                     held.renewed = Instant::now();
                     let id = id.clone();
-                    drop(state);
+                    drop(all_held);
                     self.act_on(&id, |broker| broker.keep_alive(&id));
                     continue;
                 }
                 Some((_, held)) => held.renew_every.saturating_sub(held.renewed.elapsed()),
                 None => Duration::from_hours(24),
             };
-            drop(self.changed.wait_timeout(state, left));
+            drop(self.changed.wait_timeout(all_held, left));
         }
     }
 
-    /// Ends the server's claims and waits.
-    pub fn retire(&self) {
-        let pending_claims: Vec<_> = lock(&self.state).pending_claims.values().cloned().collect();
-        pending_claims.iter().for_each(|pending| pending.interrupt.cancel());
+    pub fn end_own_claims(&self) {
         let has_worked = lock(&self.pool).is_some();
         if has_worked && let Err(error) = self.broker().and_then(|broker| broker.retire()) {
             let _ =
                 std::io::Write::write_all(&mut std::io::stderr(), format!("simbroker: {error}\n").as_bytes());
         }
-        // An errand kills its device tool as it ends.
-        pending_claims.iter().for_each(|pending| pending.join());
     }
 }

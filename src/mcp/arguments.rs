@@ -1,0 +1,94 @@
+//! The arguments of the tools. Their comments are the descriptions that the model reads.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::broker::{Broker, Choice};
+use crate::error::Result;
+use crate::host;
+use crate::model::{
+    ClaimId, Class, DeviceId, Label, NameGlob, OsRange, Priority, Request, Ttl, Wait, WaiterId,
+};
+use crate::protocol::arguments::bad_arguments;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ClaimArguments {
+    /// ios (the default), android, or a class declared in the config.
+    class: Option<Class>,
+    /// What you are doing, for others to see. The default is the server's folder.
+    label: Option<Label>,
+    /// The id or name of one particular device.
+    device: Option<DeviceId>,
+    /// A glob for the device's name, such as "iPad*".
+    name: Option<NameGlob>,
+    /// An OS range or API level: "18", "18.2", "17+" or "17..18".
+    #[schemars(extend("type" = ["string", "number"]))]
+    os: Option<OsRange>,
+    /// Several devices, granted together or not at all. Each is CLASS[,name=GLOB][,os=RANGE][,device=ID].
+    #[serde(default)]
+    need: Vec<String>,
+    /// Boot the device, and answer when it is usable.
+    #[serde(default)]
+    boot: bool,
+    /// Wipe the device first.
+    #[serde(default)]
+    erase: bool,
+    /// Start an emulator with no window.
+    #[serde(default)]
+    headless: bool,
+    /// Sets expires_at. The claim renews itself, so this is rarely needed.
+    ttl_seconds: Option<f64>,
+    /// How long to queue if no device is free, over all calls with the ticket.
+    #[serde(default)]
+    wait_seconds: f64,
+    #[serde(default)]
+    priority: Priority,
+    /// From a `pending` answer. It carries on that request, and the other arguments are ignored.
+    pub ticket: Option<WaiterId>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RenewArguments {
+    pub claim_id: ClaimId,
+    /// From now. The default is the claim's own TTL.
+    pub ttl_seconds: Option<f64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReleaseArguments {
+    pub claim_id: ClaimId,
+}
+
+impl ClaimArguments {
+    /// Whether the answer is a list of claims.
+    pub fn is_list(&self) -> bool {
+        !self.need.is_empty()
+    }
+
+    /// A request that this server holds.
+    pub fn into_request(self, broker: &Broker) -> Result<Request> {
+        let Self { class, label, device, name, os, need, boot, erase, headless, priority, .. } = self;
+        let parse = |spec: &String| spec.parse().map_err(|cause| bad_arguments(format!("need: {cause}")));
+        let needs = need.iter().map(parse).collect::<Result<_>>()?;
+        let (ttl, wait) = (ttl(self.ttl_seconds)?, Wait(seconds("wait_seconds", self.wait_seconds)?));
+        let needs = broker.needs(Choice { class, device, name, os, needs, erase })?;
+        let (label, holder) = (label.unwrap_or_else(host::working_folder), Some(host::me()));
+        Ok(Request { holder, ttl, wait, priority, boot, headless, ..Request::new(needs, label) })
+    }
+}
+
+pub fn ttl(given: Option<f64>) -> Result<Option<Ttl>> {
+    let Some(count) = given else { return Ok(None) };
+    let ttl = Ttl::try_from(seconds("ttl_seconds", count)?);
+    ttl.map(Some).map_err(|cause| bad_arguments(format!("ttl_seconds: {cause}")))
+}
+
+fn seconds(argument: &str, count: f64) -> Result<Duration> {
+    Duration::try_from_secs_f64(count)
+        .map_err(|_| bad_arguments(format!("{argument}: expected a number of seconds, 0 or more")))
+}
