@@ -1,14 +1,15 @@
-//! From the text of `config.json` to a [`Config`], with the line and column of whatever is wrong.
+//! From the text of `config.json` to a [`Config`]: each key, and what it may hold.
 
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use jsonc_parser::ast::{ObjectProp, Value};
-use jsonc_parser::common::Ranged;
+use jsonc_parser::ast::Value;
 use jsonc_parser::{CollectOptions, ParseOptions};
 
-use super::{Config, Provision};
-use crate::model::{Class, DeviceId, Megabytes, OsRange, Request, Ttl, folded_name};
+use super::declared::Declared;
+use super::reader::{Parsed, Reader, near_miss, number};
+use super::settings::{Config, Provision};
+use crate::model::{Class, DeviceId, Megabytes, NameGlob, Request, Ttl, folded_name};
 
 const KEYS: &[&str] = &[
     "capacity",
@@ -31,12 +32,9 @@ const RANGE_KEYS: &[&str] = &["from", "to"];
 /// As many as there are ports.
 const MAX_RANGE: usize = 65_536;
 const PROVISION_KEYS: &[&str] = &["name", "type", "os", "count"];
+/// With another AVD or port than its own, simbroker would lose track of the emulator.
+const OWN_EMULATOR_OPTIONS: &[&str] = &["-avd", "-port", "-ports"];
 const BUILT_IN_CLASSES: &[&str] = &["ios", "android"];
-/// Past this many, unknown keys say nothing new.
-const MAX_NOTES: usize = 20;
-
-/// A fault reads `line:column: cause`.
-type Parsed<T> = Result<T, String>;
 
 pub fn parse(text: &str) -> Parsed<Config> {
     let mut reader = Reader { text, config: Config::default() };
@@ -50,11 +48,6 @@ pub fn parse(text: &str) -> Parsed<Config> {
         reader.read(root)?;
     }
     Ok(reader.config)
-}
-
-struct Reader<'a> {
-    text: &'a str,
-    config: Config,
 }
 
 impl Reader<'_> {
@@ -80,10 +73,7 @@ impl Reader<'_> {
                 "max_hold_seconds" => self.config.max_hold = unless_zero(self.seconds(value)?),
                 "max_idle_seconds" => self.config.max_idle = unless_zero(self.seconds(value)?),
                 "memory" => self.memory(value)?,
-                "android_emulator_args" => {
-                    let words = self.items(value)?.iter().map(|item| self.word(item).map(str::to_owned));
-                    self.config.emulator_arguments = words.collect::<Parsed<_>>()?;
-                }
+                "android_emulator_args" => self.config.emulator_arguments = self.emulator_arguments(value)?,
                 "idle_shutdown_seconds" => self.config.idle_shutdown = unless_zero(self.seconds(value)?),
                 "history_days" => self.config.history = unless_zero(self.span(value, 86_400.0, "days")?),
                 "android_keep_emulator_on_release" => {
@@ -94,12 +84,14 @@ impl Reader<'_> {
                 _ => {}
             }
         }
+        self.config.globs =
+            self.config.models.iter().map(|(class, models)| (class.clone(), globs(models))).collect();
         let provisioned = self.config.provision.iter().flat_map(|entry| entry.names.clone());
         self.config.models.entry(Class::IOS).or_default().extend(provisioned);
         Ok(())
     }
 
-    fn declared(&mut self, value: &Value) -> Parsed<BTreeMap<Class, Vec<DeviceId>>> {
+    fn declared(&mut self, value: &Value) -> Parsed<BTreeMap<Class, Declared>> {
         let mut seen = HashSet::new();
         let mut declared = BTreeMap::new();
         for field in self.fields(value)? {
@@ -108,25 +100,41 @@ impl Reader<'_> {
                 let cause = format!("\"{name}\" can't be declared: {built_in} devices are discovered");
                 return Err(self.at(field, &format!("{cause}. To choose among them, use \"models\"")));
             }
-            let mut ids = Vec::new();
-            for (id, item) in self.declared_ids(&field.value)? {
-                // `--device` ignores letter case, so it could not tell such twins apart.
-                if !seen.insert(folded_name(id.as_str())) {
-                    return Err(self.at(item, &format!("the device \"{id}\" is declared twice")));
+            let devices = match field.value {
+                Value::Object(_) => self.declared_range(&field.value)?,
+                _ => self.declared_list(&field.value, &mut seen)?,
+            };
+            for earlier in declared.values() {
+                if let Some(id) =
+                    devices.overlap_of_range(earlier).or_else(|| earlier.overlap_of_range(&devices))
+                {
+                    return Err(self.declared_twice(&field.value, &id));
                 }
-                ids.push(id);
             }
-            declared.insert(name.parse().map_err(|cause: String| self.at(field, &cause))?, ids);
+            declared.insert(name.parse().map_err(|cause: String| self.at(field, &cause))?, devices);
         }
         Ok(declared)
     }
 
-    /// A list of ids or a range of numbers, each with the place where it is written.
-    fn declared_ids<'v>(&mut self, value: &'v Value) -> Parsed<Vec<(DeviceId, &'v Value<'v>)>> {
-        if value.as_object().is_none() {
-            let id = |item| self.word(item)?.trim().parse().map_err(|cause: String| self.at(item, &cause));
-            return self.items(value)?.iter().map(|item| Ok((id(item)?, item))).collect();
+    fn declared_list(&self, value: &Value, seen: &mut HashSet<String>) -> Parsed<Declared> {
+        let mut ids = Vec::new();
+        for item in self.items(value)? {
+            let id: DeviceId =
+                self.word(item)?.trim().parse().map_err(|cause: String| self.at(item, &cause))?;
+            // `--device` ignores letter case, so it could not tell such twins apart.
+            if !seen.insert(folded_name(id.as_str())) {
+                return Err(self.declared_twice(item, &id));
+            }
+            ids.push(id);
         }
+        Ok(Declared::list(ids))
+    }
+
+    fn declared_twice(&self, place: &Value, id: &DeviceId) -> String {
+        self.at(place, &format!("the device \"{id}\" is declared twice"))
+    }
+
+    fn declared_range(&mut self, value: &Value) -> Parsed<Declared> {
         let fields = self.known_fields(value, "key", RANGE_KEYS)?;
         let bound = |key| match fields.get(key) {
             Some(bound) => self.whole_number(bound),
@@ -138,7 +146,25 @@ impl Reader<'_> {
         } else if to - from >= MAX_RANGE {
             return Err(self.at(value, &format!("a range has at most {MAX_RANGE} numbers")));
         }
-        Ok((from..=to).map(|number| (DeviceId::trusted(number.to_string()), value)).collect())
+        Ok(Declared::range(from..=to))
+    }
+
+    fn emulator_arguments(&self, value: &Value) -> Parsed<Vec<String>> {
+        let mut arguments = Vec::new();
+        for item in self.items(value)? {
+            let argument = self.word(item)?;
+            let words: Vec<_> = argument.split_whitespace().collect();
+            if words.first().is_some_and(|word| OWN_EMULATOR_OPTIONS.contains(word)) {
+                return Err(self.at(item, &format!("simbroker sets {} itself; remove it", words[0])));
+            } else if argument.starts_with('-') && words.len() > 1 {
+                let apart = format!("\"{}\"", words.join("\", \""));
+                return Err(self.at(item, &format!("each argument is an item of its own; write {apart}")));
+            } else if argument.contains('\0') {
+                return Err(self.at(item, "an argument can't hold a NUL character"));
+            }
+            arguments.push(argument.to_owned());
+        }
+        Ok(arguments)
     }
 
     fn memory(&mut self, value: &Value) -> Parsed<()> {
@@ -192,113 +218,14 @@ impl Reader<'_> {
         let fields = self.known_fields(value, "class", &names)?;
         fields.into_iter().map(|(class, value)| Ok((Class::trusted(class), read(self, value)?))).collect()
     }
-
-    /// The fields with `known` names. A name that is nearly one of them is a typo, and so an error.
-    fn known_fields<'v>(
-        &mut self,
-        value: &'v Value,
-        noun: &str,
-        known: &[&str],
-    ) -> Parsed<BTreeMap<&'v str, &'v Value<'v>>> {
-        let exact: HashSet<_> = known.iter().copied().collect();
-        let mut fields = BTreeMap::new();
-        for field in self.fields(value)? {
-            let name = field.name.as_str();
-            if exact.contains(name) {
-                fields.insert(name, &field.value);
-            } else if let Some(meant) = near_miss(name, known) {
-                return Err(self.at(field, &format!("unknown {noun} \"{name}\"; did you mean \"{meant}\"?")));
-            } else if self.config.unknown.len() < MAX_NOTES {
-                self.config.unknown.push(self.at(field, &format!("unknown {noun} \"{name}\" is ignored")));
-            }
-        }
-        Ok(fields)
-    }
-
-    /// An object's fields, less those that are null.
-    fn fields<'v>(&self, value: &'v Value) -> Parsed<Vec<&'v ObjectProp<'v>>> {
-        let object = value.as_object().ok_or_else(|| self.expected(value, "an object, {…}"))?;
-        let mut seen = HashSet::new();
-        if let Some(again) = object.properties.iter().find(|field| !seen.insert(field.name.as_str())) {
-            return Err(self.at(again, &format!("\"{}\" is given twice; keep one", again.name.as_str())));
-        }
-        Ok(object.properties.iter().filter(|field| field.value.as_null_keyword().is_none()).collect())
-    }
-
-    fn items<'v>(&self, value: &'v Value) -> Parsed<&'v [Value<'v>]> {
-        Ok(&value.as_array().ok_or_else(|| self.expected(value, "a list, […]"))?.elements)
-    }
-
-    fn names(&self, value: &Value) -> Parsed<Vec<String>> {
-        self.items(value)?.iter().map(|item| self.name(item)).collect()
-    }
-
-    fn name(&self, value: &Value) -> Parsed<String> {
-        let name = Some(self.word(value)?.trim()).filter(|name| !name.is_empty());
-        name.map(str::to_owned).ok_or_else(|| self.expected(value, "a name"))
-    }
-
-    /// A string, or a number as it is written, so that `8082` does for `"8082"`.
-    fn word<'v>(&self, value: &'v Value) -> Parsed<&'v str> {
-        match value {
-            Value::StringLit(string) => Ok(&string.value),
-            Value::NumberLit(number) => Ok(number.value),
-            _ => Err(self.expected(value, "a string")),
-        }
-    }
-
-    fn os_range(&self, value: &Value) -> Parsed<OsRange> {
-        self.word(value)?.parse().map_err(|cause: String| self.at(value, &cause))
-    }
-
-    fn whole_number(&self, value: &Value) -> Parsed<usize> {
-        let whole = |number: &f64| number.fract() == 0.0 && (0.0..=1e9).contains(number);
-        let number =
-            number(value).filter(whole).ok_or_else(|| self.expected(value, "a whole number, 0 or more"))?;
-        Ok(number as usize)
-    }
-
-    fn seconds(&self, value: &Value) -> Parsed<Duration> {
-        self.span(value, 1.0, "seconds")
-    }
-
-    fn span(&self, value: &Value, unit_seconds: f64, unit: &str) -> Parsed<Duration> {
-        let span = number(value).and_then(|count| Duration::try_from_secs_f64(count * unit_seconds).ok());
-        span.ok_or_else(|| self.expected(value, &format!("a number of {unit}, 0 or more")))
-    }
-
-    fn expected(&self, found: &Value, what: &str) -> String {
-        let written: String = found.text(self.text).chars().take(40).collect();
-        self.at(found, &format!("expected {what}, but found {written}"))
-    }
-
-    fn at(&self, place: &impl Ranged, cause: &str) -> String {
-        self.at_offset(place.start(), cause)
-    }
-
-    fn at_offset(&self, offset: usize, cause: &str) -> String {
-        let before = &self.text[..self.text.floor_char_boundary(offset)];
-        let line = before.matches('\n').count() + 1;
-        let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
-        format!("{line}:{column}: {cause}")
-    }
 }
 
-fn number(value: &Value) -> Option<f64> {
-    value.as_number_lit()?.value.parse().ok()
+/// A name such as `iPhone [old` is no valid glob, and is then only a name.
+fn globs(models: &[String]) -> Vec<(usize, NameGlob)> {
+    let with_wildcards = models.iter().enumerate().filter(|(_, model)| model.contains(['*', '?', '[']));
+    with_wildcards.filter_map(|(position, model)| Some((position, model.parse().ok()?))).collect()
 }
 
 fn unless_zero(span: Duration) -> Option<Duration> {
     (!span.is_zero()).then_some(span)
-}
-
-/// The known name that differs from `name` by no more than letter case and one edit.
-fn near_miss<'k>(name: &str, known: &[&'k str]) -> Option<&'k str> {
-    let name = name.trim().to_lowercase();
-    let close_in_length = |known: &&str| known.len().abs_diff(name.len()) <= char::MAX.len_utf8();
-    known
-        .iter()
-        .copied()
-        .filter(close_in_length)
-        .find(|known| strsim::osa_distance(&name, &known.to_lowercase()) <= 1)
 }
