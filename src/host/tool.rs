@@ -12,20 +12,21 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
+use tracing::debug;
 
-use super::wake::poll_readable;
+use super::poll::poll_readable;
 use super::{detach, os, spawn_gated};
 use crate::model::{Process, brief};
 
 const MAX_OUTPUT_BYTES: usize = 32 << 20;
 const TICK: Duration = Duration::from_millis(50);
 
-/// Whoever slow work is done for.
+/// Tells slow work when its result is no longer wanted.
 pub trait CancelCheck {
     /// Called many times a second. An error ends the work.
     fn check(&self) -> Result<()>;
 
-    /// Sleeps for a moment, between two looks at something slow.
+    /// Sleeps for a moment, between two polls of something slow.
     fn pause(&self) -> Result<()> {
         std::thread::sleep(TICK);
         self.check()
@@ -65,6 +66,11 @@ impl Tool {
         self
     }
 
+    pub fn with_variable(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
     #[cfg(feature = "sandbox")]
     pub fn in_folder(mut self, folder: &Path) -> Self {
         self.command.current_dir(folder);
@@ -94,15 +100,27 @@ fn finish(
     limit: Duration,
     cancel: &dyn CancelCheck,
 ) -> Result<Output> {
+    let began = Instant::now();
+    let child = child.inspect_err(|cause| debug!("can't start {shown}: {cause}"));
     let mut child = child.with_context(|| format!("can't start {shown}"))?;
+    // A tool that hangs would otherwise be missing from the log.
+    debug!(pid = child.id(), "running {shown}");
     let collected = collect(&mut child, &shown, limit, cancel);
-    if collected.is_err() {
+    if let Err(cause) = &collected {
+        debug!(ms = began.elapsed().as_millis(), "killing {shown}: {cause}");
         let _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL);
         let _ = child.wait();
     }
     let (status, [stdout, stderr]) = collected?;
     let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
-    Ok(Output { status, stdout: text(stdout), stderr: text(stderr), shown })
+    let output = Output { status, stdout: text(stdout), stderr: text(stderr), shown };
+    debug!(
+        ms = began.elapsed().as_millis(),
+        "{} ended ({status}){}",
+        output.shown,
+        quote("", &output.stderr)
+    );
+    Ok(output)
 }
 
 /// Reads until the child exits, not until its pipes close: a server that it started may hold them.
@@ -157,6 +175,12 @@ impl Output {
         anyhow::anyhow!("{} failed ({}){}", self.shown, self.status, quote(&self.stdout, &self.stderr))
     }
 
+    /// Like `failure`, but it quotes only the line of stderr in which `text` stands.
+    pub fn failure_with_line(&self, text: &str) -> String {
+        let line = self.stderr.lines().find(|line| line.contains(text)).unwrap_or(&self.stderr);
+        format!("{} failed ({}){}", self.shown, self.status, quote("", line))
+    }
+
     pub fn mentions(&self, text: &str) -> bool {
         self.stderr.contains(text) || self.stdout.contains(text)
     }
@@ -164,14 +188,17 @@ impl Output {
 
 /// A tool's own words, on one line and short enough to read.
 fn quote(stdout: &str, stderr: &str) -> String {
-    const LENGTH: usize = 400;
-    // Errors begin with their cause; a log ends with it.
-    let said = match (stderr.trim(), stdout.trim()) {
-        ("", "") => return String::new(),
-        ("", log) => &log[log.floor_char_boundary(log.len().saturating_sub(LENGTH))..],
-        (error, _) => &error[..error.floor_char_boundary(LENGTH)],
-    };
-    format!(": {}", said.split_whitespace().collect::<Vec<_>>().join(" "))
+    const LENGTH: usize = 300;
+    let one_line = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let end = |text: &str| text[text.floor_char_boundary(text.len().saturating_sub(LENGTH))..].to_owned();
+    match (one_line(stderr), stdout.trim()) {
+        (error, "") if error.is_empty() => String::new(),
+        // A log ends with its cause.
+        (error, log) if error.is_empty() => format!(": {}", one_line(&end(log))),
+        (error, _) if error.len() <= 2 * LENGTH => format!(": {error}"),
+        // An error begins with what failed, and ends with the underlying cause.
+        (error, _) => format!(": {} … {}", &error[..error.floor_char_boundary(LENGTH)], end(&error)),
+    }
 }
 
 pub fn find_on_path(program: impl AsRef<OsStr>) -> Option<PathBuf> {

@@ -13,10 +13,13 @@ pub struct Version {
 }
 
 impl Version {
-    /// The version that `text` starts with, its parts divided by dots or dashes:
-    /// `27-2-iPhone19-4` is 27.2.
+    /// The version that a tool's `text` starts with. Its parts are divided by dots or by dashes, and never by
+    /// both: `27-2-iPhone19-4` is 27.2, and so are `27.2-1` and `27.2b3`.
     pub fn leading(text: &str) -> Option<Self> {
-        Self::from_parts(text.split(['.', '-', ' ']).map_while(|part| part.parse().ok()).take(3))
+        let is_dashed = text.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with('-');
+        let divider = if is_dashed { '-' } else { '.' };
+        let digits = text.split(|c: char| !c.is_ascii_digit() && c != divider).next()?;
+        Self::from_parts(digits.split(divider).map_while(|part| part.parse().ok()).take(3))
     }
 
     /// A part that was not written is 0.
@@ -102,3 +105,27 @@ impl fmt::Display for OsRange {
     }
 }
 serde_as_text!(OsRange);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_are_read_as_the_tools_write_them() {
+        for (text, version) in [
+            ("26.1.1", Some("26.1.1")),
+            ("26-1", Some("26.1")),
+            ("27-2-iPhone19-4", Some("27.2")),
+            ("26.0 (26.0 - 23A339)", Some("26.0")),
+            ("18.4b2", Some("18.4")),
+            ("36.1-2", Some("36.1")),
+            ("34-ext10", Some("34")),
+            ("36.0-Baklava", Some("36.0")),
+            ("17.0.1.2", Some("17.0.1")),
+            ("Baklava", None),
+            ("", None),
+        ] {
+            assert_eq!(Version::leading(text).map(|it| it.to_string()).as_deref(), version, "{text}");
+        }
+    }
+}

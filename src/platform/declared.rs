@@ -1,21 +1,28 @@
 //! Classes that `config.json` declares: names for anything scarce, with nothing to boot.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{ChoreContext, Listing, Platform, remember};
+use super::cache;
+use super::interface::{ChoreContext, Listing, Platform};
 use crate::host::CancelCheck;
-use crate::model::{Device, DeviceId, ListedDevice, Status};
+use crate::model::{Device, DeviceId, ListedDevice, ListingCache, Status};
 
 pub struct Declared {
     ids: Vec<DeviceId>,
-    last_listed: Option<Vec<DeviceId>>,
+    /// A hash of the ids that were last listed. A range of ports can have thousands of them.
+    last_listed: Option<u64>,
 }
 
 impl Declared {
-    pub fn new(ids: &[DeviceId], last_listed: Option<Vec<DeviceId>>) -> Self {
-        Self { ids: ids.to_vec(), last_listed }
+    pub fn new(ids: &[DeviceId], cache: Option<ListingCache>) -> Self {
+        Self { ids: ids.to_vec(), last_listed: cache::decode(cache) }
+    }
+
+    fn hash(&self) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.ids)
     }
 
     fn listing(&self) -> Listing {
@@ -28,13 +35,13 @@ impl Declared {
             last_used: None,
             status: Status::default(),
         };
-        Listing { devices: self.ids.iter().map(listed_as).collect(), cache: remember(&self.ids) }
+        Listing { devices: self.ids.iter().map(listed_as).collect(), cache: cache::encode(&self.hash()) }
     }
 }
 
 impl Platform for Declared {
     fn is_unchanged(&self) -> bool {
-        self.last_listed.as_ref() == Some(&self.ids)
+        self.last_listed == Some(self.hash())
     }
 
     fn list_from_files(&self, _: &[Device]) -> Option<Listing> {

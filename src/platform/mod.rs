@@ -1,111 +1,27 @@
 //! Finding, booting, stopping and erasing devices. Nothing here knows of claims or the database.
 
 mod android;
+mod cache;
 mod declared;
+mod failure;
+mod interface;
 pub mod ios;
 
-use std::time::Duration;
+pub use failure::{CutOff, NotInstalled};
+pub use interface::{ChoreContext, Listing, Platform, Platforms};
 
-use anyhow::Result;
-
-use crate::error::Error;
 use crate::home::Home;
-use crate::host::CancelCheck;
-use crate::model::{Boot, Class, Device, DeviceId, ListedDevice, ListingCache, Port, Process, Status};
+use crate::model::{Class, ClassKind, DeviceId, ListingCache};
 
-pub struct Listing {
-    pub devices: Vec<ListedDevice>,
-    pub cache: ListingCache,
-}
-
-/// The platform's tools are not installed. It holds the refusal for a claim that needs them.
-#[derive(Debug)]
-pub struct NotInstalled(pub Error);
-
-/// One class of devices, with what was remembered from its last listing.
-pub trait Platform {
-    /// Where its tools are, if it needs any and they were found.
-    fn tools(&self) -> Option<String> {
-        None
-    }
-
-    /// Whether the tools' own files show, at little cost, that the last listing still holds.
-    fn is_unchanged(&self) -> bool {
-        false
-    }
-
-    /// A listing from the tools' own files, if they explain every change from `known`.
-    fn list_from_files(&self, known: &[Device]) -> Option<Listing>;
-
-    /// A listing from the tool itself.
-    fn list_with_tool(&self, known: &[Device], limit: Duration, cancel: &dyn CancelCheck) -> Result<Listing>;
-
-    /// The status of one device, if it can be had with no tool.
-    fn status_from_files(&self, _device: &Device) -> Option<Status> {
-        None
-    }
-
-    fn status(&self, device: &Device, cancel: &dyn CancelCheck) -> Result<Status>;
-
-    /// Boots the device unless it is running, and returns when it is usable.
-    fn boot(&self, device: &Device, chore: &dyn ChoreContext) -> Result<Status>;
-
-    /// Returns when the device has been seen down.
-    fn stop(&self, device: &Device, chore: &dyn ChoreContext) -> Result<()>;
-
-    /// Wipes a device that is down.
-    fn erase(&self, device: &Device, chore: &dyn ChoreContext) -> Result<Status>;
-}
-
-/// The broker's side of a boot, stop or erase. Each call fails once the work is no longer this worker's.
-pub trait ChoreContext: CancelCheck {
-    /// Records a program that is about to act on the device.
-    fn record_tool(&self, tool: Process) -> Result<()>;
-
-    /// Records that this job is starting the device, and as which boot where that is known.
-    fn record_launch(&self, boot: Option<Boot>) -> Result<()>;
-
-    /// Keeps the first of `candidates` that no other device has.
-    fn reserve_port(&self, candidates: &[Port]) -> Result<Option<Port>>;
-
-    fn is_headless(&self) -> bool;
-
-    /// Further arguments for an emulator, from the config.
-    fn emulator_arguments(&self) -> Vec<String>;
-}
-
-/// Makes the platform of a class, so that a simulation can supply its own.
-pub trait Platforms {
-    fn of(&self, class: &Class, declared: &[DeviceId], cache: Option<ListingCache>) -> Box<dyn Platform>;
-}
-
+/// The platforms of this machine.
 pub struct Installed(pub Home);
 
 impl Platforms for Installed {
     fn of(&self, class: &Class, declared: &[DeviceId], cache: Option<ListingCache>) -> Box<dyn Platform> {
-        if *class == Class::IOS {
-            Box::new(ios::Ios::new(recall(cache)))
-        } else if *class == Class::ANDROID {
-            Box::new(android::Android::new(self.0.clone(), recall(cache)))
-        } else {
-            Box::new(declared::Declared::new(declared, recall(cache)))
+        match class.kind() {
+            ClassKind::Simulator => Box::new(ios::Ios::new(cache)),
+            ClassKind::Emulator => Box::new(android::Android::new(self.0.clone(), cache)),
+            ClassKind::Declared => Box::new(declared::Declared::new(declared, cache)),
         }
     }
 }
-
-/// A memo that can't be read only costs a fresh listing.
-fn recall<T: serde::de::DeserializeOwned>(cache: Option<ListingCache>) -> Option<T> {
-    serde_json::from_str(&cache?.0).ok()
-}
-
-fn remember(value: &impl serde::Serialize) -> ListingCache {
-    ListingCache(serde_json::to_string(value).unwrap_or_default())
-}
-
-impl std::fmt::Display for NotInstalled {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl std::error::Error for NotInstalled {}

@@ -13,6 +13,18 @@ const LOG_LINE: &str =
 
 pub fn emulator(world: &World, arguments: &[&str]) {
     println!("{LOG_LINE}");
+    let is_old = world.has_quirk("old-emulator");
+    if arguments == ["-help"] {
+        println!(
+            "Android Emulator usage: emulator [options] [-qemu args]\n    -no-window  disable graphical window display"
+        );
+        if !is_old {
+            println!("    -crash-report-mode <mode>  set the crash report mode");
+        }
+        return;
+    } else if is_old && arguments.contains(&"-crash-report-mode") {
+        fail(1, "unknown option: -crash-report-mode\nplease use -help for a list of valid options");
+    }
     let value_of = |flag| arguments.iter().skip_while(|&&argument| argument != flag).nth(1).copied();
     let avd_home = std::env::var_os("ANDROID_AVD_HOME").map_or_else(|| world.avd_home(), PathBuf::from);
     let avd = value_of("-avd").expect("an AVD");
@@ -21,6 +33,14 @@ pub fn emulator(world: &World, arguments: &[&str]) {
         fail(1, &format!("ERROR   | Unknown AVD name [{avd}], use -list-avds to see valid list."));
     }
     world.step("emulator");
+    world.scripted_step(&format!("emulator-{avd}"));
+    if world.has_quirk("crash-to-report") && value_of("-crash-report-mode") != Some("never") {
+        println!("INFO         | Showing crashdialog to get consent.");
+        while !world.has_ended() {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        return;
+    }
     let instance = world.lock_file(&format!("avd-{avd}"));
     if instance.try_lock().is_err() {
         fail(1, "FATAL   | Running multiple emulators with the same AVD is an experimental feature.");
@@ -49,6 +69,7 @@ pub fn emulator(world: &World, arguments: &[&str]) {
             format!("avd.name=A Phone\ngrpc.token=a=b==\nport.serial={port}\navd.id={avd}\n").as_bytes(),
         );
     }
+    replace(&lock.with_file_name("hardware-qemu.ini"), b"hw.ramSize = 2048\n");
     if arguments.contains(&"-wipe-data") {
         world.disturb("erased", avd);
     }
@@ -67,11 +88,18 @@ pub fn emulator(world: &World, arguments: &[&str]) {
 }
 
 pub fn adb(world: &World, arguments: &[&str]) {
+    if std::env::var_os("FAKE_SANDBOX").is_some() {
+        fail(
+            1,
+            "could not install *smartsocket* listener: Operation not permitted\nadb: cannot connect to daemon",
+        );
+    }
     match arguments {
         ["devices"] => {
             world.step("devices");
             println!("List of devices attached\nadb-R5CT10 (2)._adb-tls-connect._tcp\tdevice");
-            world.consoles().iter().for_each(|console| println!("emulator-{}\tdevice", console.port));
+            let state = if world.has_quirk("unauthorized") { "unauthorized" } else { "device" };
+            world.consoles().iter().for_each(|console| println!("emulator-{}\t{state}", console.port));
             println!();
         }
         ["-s", serial, rest @ ..] => {
@@ -88,7 +116,16 @@ pub fn adb(world: &World, arguments: &[&str]) {
 }
 
 fn talk(world: &World, Console { avd, pid, .. }: &Console, arguments: &[&str]) {
+    world.scripted_step(&format!("adb-{avd}"));
     match arguments {
+        ["shell", ..] if world.has_quirk("unauthorized") => fail(1, "error: device unauthorized."),
+        ["shell", "pm", "path", "android"] if world.is_held("package-service") => {
+            fail(20, "cmd: Can't find service: package")
+        }
+        ["shell", "pm", "path", "android"] => println!("package:/system/framework/framework-res.apk"),
+        ["shell", "getprop", "init.svc.bootanim"] => {
+            println!("{}", if world.is_held("boot-animation") { "running" } else { "stopped" });
+        }
         ["emu", "avd", "name"] => {
             world.step("avd-name");
             print!("{avd}\r\nOK\r\n");

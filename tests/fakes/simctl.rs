@@ -5,11 +5,27 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::fail;
-use crate::world::{BOOTED, RUNTIME_PREFIX, RUNTIMES, SHUTDOWN, SHUTTING_DOWN, Simulator, World};
+use crate::world::{
+    BOOTED, RUNTIME_PREFIX, Runtime, SHUTDOWN, SHUTTING_DOWN, Simulator, World, type_identifier,
+};
 
-const TYPE_PREFIX: &str = "com.apple.CoreSimulator.SimDeviceType.";
+const CUT_OFF: &str = "simctl[1:1] Error opening log file (CoreSimulator.log): Operation not permitted
+simctl[1:1] CoreSimulatorService connection became invalid.  Simulator services will no longer be available.
+Unable to locate device set";
 
 pub fn run(world: &World, arguments: &[&str]) {
+    // A test sets this variable for a caller that is in an agent's sandbox.
+    if std::env::var_os("FAKE_SANDBOX").is_some() {
+        fail(1, CUT_OFF);
+    }
+    if world.has_quirk("needs-developer-dir") {
+        match std::env::var("DEVELOPER_DIR") {
+            Ok(folder) => world.log(format!("developer-dir {folder}")),
+            Err(_) => {
+                fail(72, "xcrun: error: unable to find utility \"simctl\", not a developer tool or in PATH")
+            }
+        }
+    }
     finish_abandoned_shutdowns(world);
     match arguments {
         ["list", "-j"] => {
@@ -18,9 +34,10 @@ pub fn run(world: &World, arguments: &[&str]) {
             world.step("list");
             println!("{listing:#}");
         }
+        ["list", "devices"] => list_as_text(world),
         ["boot", udid] => {
             world.step("boot");
-            change(world, udid, "boot device", SHUTDOWN, BOOTED, || world.log(format!("booted {udid}")));
+            boot(world, udid);
         }
         ["bootstatus", udid, "-b"] => {
             println!("Monitoring boot status for {} ({udid}).", find(world, udid).name);
@@ -30,13 +47,17 @@ pub fn run(world: &World, arguments: &[&str]) {
                 wrong_state("boot device", BOOTED);
             }
             if find(world, udid).state != BOOTED {
-                change(world, udid, "boot device", SHUTDOWN, BOOTED, || world.log(format!("booted {udid}")));
+                boot(world, udid);
             }
             println!(
                 "[2026-01-01 00:00:00 +0000] Status=2, isTerminal=NO, Elapsed=00:01.\n\tWaiting on Data Migration\n"
             );
             world.step("migration");
-            world.log(format!("usable {udid}"));
+            if world.has_quirk("down-after-bootstatus") {
+                world.save(&Simulator { state: SHUTDOWN, ..find(world, udid) });
+            } else {
+                world.log(format!("usable {udid}"));
+            }
             println!(
                 "[2026-01-01 00:00:01 +0000] Status=4294967295, isTerminal=YES, Elapsed=00:02.\n\tFinished\n"
             );
@@ -44,6 +65,7 @@ pub fn run(world: &World, arguments: &[&str]) {
         ["shutdown", udid] => shut_down(world, udid),
         ["erase", udid] => {
             world.step("erase");
+            world.scripted_step(&format!("erase-{udid}"));
             change(world, udid, "erase contents and settings", SHUTDOWN, SHUTDOWN, || {
                 world.disturb("erased", udid)
             });
@@ -54,10 +76,25 @@ pub fn run(world: &World, arguments: &[&str]) {
             if !types(runtime).iter().any(|known| known["identifier"] == *device_type) {
                 fail(147, "Incompatible device");
             }
-            println!("{}", world.add_simulator(name, runtime));
+            println!("{}", world.add_simulator_of_type(name, runtime, device_type));
+        }
+        ["delete", udid] => {
+            world.step("delete");
+            // The real one shuts a running device down first, and does not refuse.
+            world.disturb("deleted", &find(world, udid).udid);
+            std::fs::remove_dir_all(world.device_set().join(udid)).unwrap();
         }
         _ => fail(64, &format!("the fake simctl does not know {arguments:?}")),
     }
+}
+
+fn boot(world: &World, udid: &str) {
+    world.scripted_step(&format!("boot-{udid}"));
+    if builds(world, &find(world, udid).runtime).is_empty() {
+        eprintln!("An error was encountered processing the command (domain=NSPOSIXErrorDomain, code=2):");
+        fail(2, "Unable to boot device because we cannot determine the runtime bundle.");
+    }
+    change(world, udid, "boot device", SHUTDOWN, BOOTED, || world.log(format!("booted {udid}")));
 }
 
 fn shut_down(world: &World, udid: &str) {
@@ -87,11 +124,16 @@ fn finish_abandoned_shutdowns(world: &World) {
 fn change(world: &World, udid: &str, action: &str, from: u8, to: u8, record: impl FnOnce()) {
     let service = world.lock_file("service");
     service.lock().unwrap();
-    let simulator = find(world, udid);
+    let mut simulator = find(world, udid);
     if simulator.state != from {
         wrong_state(action, simulator.state);
     }
     record();
+    if to == BOOTED && world.has_quirk("xcode-27") {
+        simulator.last_used_at = Some(simulator.next_boot_time());
+    } else if to == BOOTED {
+        simulator.last_booted_at = Some(simulator.next_boot_time());
+    }
     world.save(&Simulator { state: to, ..simulator });
 }
 
@@ -113,33 +155,84 @@ fn state_name(state: u8) -> &'static str {
 fn types(runtime: &str) -> Vec<Value> {
     let names: &[&str] = match runtime {
         "iOS-17-5" => &["iPhone 15", "iPhone 8"],
-        "iOS-18-2" => &["iPhone 15", "iPhone 16"],
-        "iOS-26-0" => &["iPhone 15", "iPhone 16", "iPhone 17 Pro"],
+        "iOS-18-2" => &["iPhone 15", "iPhone 16", "iPad (A16)"],
+        _ if runtime.starts_with("iOS-26") => &["iPhone 15", "iPhone 16", "iPhone 17 Pro", "iPad (A16)"],
+        _ if runtime.starts_with("watchOS") => &["Apple Watch SE (44mm)"],
         _ => &[],
     };
-    names
-        .iter()
-        .map(|name| json!({ "name": name, "identifier": TYPE_PREFIX.to_owned() + &name.replace(' ', "-") }))
-        .collect()
+    names.iter().map(|name| json!({ "name": name, "identifier": type_identifier(name) })).collect()
+}
+
+/// The installed builds of the runtime with this identifier.
+fn builds(world: &World, identifier: &str) -> Vec<Runtime> {
+    let mut runtimes = world.runtimes();
+    runtimes.retain(|runtime| runtime.key == identifier.trim_start_matches(RUNTIME_PREFIX));
+    runtimes
+}
+
+fn runtime_name(identifier: &str) -> String {
+    identifier.trim_start_matches(RUNTIME_PREFIX).replacen('-', " ", 1).replace('-', ".")
+}
+
+fn by_runtime(world: &World) -> BTreeMap<String, Vec<Simulator>> {
+    let mut simulators = BTreeMap::<_, Vec<_>>::new();
+    for simulator in world.simulators() {
+        simulators.entry(simulator.runtime.clone()).or_default().push(simulator);
+    }
+    simulators
 }
 
 fn list(world: &World) -> Value {
-    let mut devices = BTreeMap::<_, Vec<_>>::new();
-    for Simulator { udid, name, runtime, state } in world.simulators() {
-        let is_available = RUNTIMES.contains(&runtime.trim_start_matches(RUNTIME_PREFIX));
-        let device =
-            json!({ "udid": udid, "name": name, "state": state_name(state), "isAvailable": is_available });
-        devices.entry(runtime).or_default().push(device);
+    let mut devices = BTreeMap::new();
+    for (runtime, mut simulators) in by_runtime(world) {
+        let builds = builds(world, &runtime).len();
+        if builds > 1 {
+            // The second build's empty list takes the place of the first's.
+            simulators.clear();
+        }
+        let entries: Vec<_> = simulators.iter().map(|simulator| entry(simulator, builds > 0)).collect();
+        devices.insert(runtime, entries);
     }
-    let runtime = |key: &str| {
-        let name = key.replacen('-', " ", 1).replace('-', ".");
+    let runtime = |Runtime { key, version }| {
         json!({
             "identifier": format!("{RUNTIME_PREFIX}{key}"),
-            "version": name.split(' ').nth(1),
-            "name": name,
+            "version": version,
+            "name": runtime_name(&key),
             "isAvailable": true,
-            "supportedDeviceTypes": types(key),
+            "supportedDeviceTypes": types(&key),
         })
     };
-    json!({ "devicetypes": [], "runtimes": RUNTIMES.map(runtime), "devices": devices, "pairs": {} })
+    let runtimes: Vec<_> = world.runtimes().into_iter().map(runtime).collect();
+    json!({ "devicetypes": [], "runtimes": runtimes, "devices": devices, "pairs": {} })
+}
+
+fn entry(simulator: &Simulator, is_available: bool) -> Value {
+    let mut entry = json!({
+        "udid": simulator.udid,
+        "name": simulator.name,
+        "state": state_name(simulator.state),
+        "isAvailable": is_available,
+        "deviceTypeIdentifier": simulator.device_type,
+    });
+    for (key, time) in [("lastBootedAt", simulator.last_booted_at), ("lastUsedAt", simulator.last_used_at)] {
+        if let Some(time) = time {
+            entry[key] = time.to_xml_format().into();
+        }
+    }
+    entry
+}
+
+fn list_as_text(world: &World) {
+    println!("== Devices ==");
+    for (runtime, simulators) in by_runtime(world) {
+        let (heading, remark) = if builds(world, &runtime).is_empty() {
+            (format!("Unavailable: {runtime}"), "(unavailable, runtime profile not found)")
+        } else {
+            (runtime_name(&runtime), "")
+        };
+        println!("-- {heading} --");
+        for Simulator { name, udid, state, .. } in simulators {
+            println!("    {name} ({udid}) ({}) {remark}", state_name(state));
+        }
+    }
 }

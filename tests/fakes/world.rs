@@ -1,20 +1,23 @@
 //! The state that the fake tools share with the tests: the real tools' own files under a home folder,
 //! a journal of what happened, and the faults that a test has ordered.
 //!
-//! A fake passes named *steps*. A test can hold a step until it lets go, or replace it with a reply.
+//! A fake passes named *steps*. A test can hold a step until it lets go, or replace it with a reply. Some steps
+//! also exist for one device alone, such as `boot-UDID`, `erase-UDID`, `emulator-AVD` and `adb-AVD`.
 #![allow(dead_code, reason = "the fakes, the tests and the benchmarks each use a part")]
 
 use std::fs::{self, File};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
 pub const RUNTIME_PREFIX: &str = "com.apple.CoreSimulator.SimRuntime.";
-/// A simulator with any other runtime is unavailable.
+/// Installed unless a test says otherwise. A simulator with any other runtime is unavailable.
 pub const RUNTIMES: [&str; 4] = ["iOS-17-5", "iOS-18-2", "iOS-26-0", "watchOS-11-2"];
+pub const TYPE_PREFIX: &str = "com.apple.CoreSimulator.SimDeviceType.";
+pub const CREATING: u8 = 0;
 pub const SHUTDOWN: u8 = 1;
 pub const BOOTED: u8 = 3;
 pub const SHUTTING_DOWN: u8 = 4;
@@ -25,12 +28,42 @@ pub struct World {
 
 /// A `device.plist`.
 #[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Simulator {
     #[serde(rename = "UDID")]
     pub udid: String,
     pub name: String,
     pub runtime: String,
     pub state: u8,
+    pub device_type: String,
+    #[serde(skip_serializing_if = "Option::is_none", default)]
+    pub last_booted_at: Option<plist::Date>,
+    /// Xcode 27 writes this in place of the other.
+    #[serde(skip_serializing_if = "Option::is_none", default)]
+    pub last_used_at: Option<plist::Date>,
+}
+
+impl Simulator {
+    /// The time of a boot that begins now. Plists keep whole seconds, and no two real boots share one.
+    pub fn next_boot_time(&self) -> plist::Date {
+        let times = [self.last_booted_at, self.last_used_at].into_iter().flatten();
+        let earliest = times.map(|time| SystemTime::from(time) + Duration::from_secs(1));
+        let time = earliest.fold(SystemTime::now(), SystemTime::max);
+        (UNIX_EPOCH + Duration::from_secs(time.duration_since(UNIX_EPOCH).unwrap().as_secs())).into()
+    }
+}
+
+/// One build of a runtime. Several can have one key.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Runtime {
+    /// Such as `iOS-26-1`.
+    pub key: String,
+    pub version: String,
+}
+
+/// The identifier of the device type that Xcode shows under this name.
+pub fn type_identifier(name: &str) -> String {
+    TYPE_PREFIX.to_owned() + &name.replace([' ', '(', ')'], "-")
 }
 
 #[derive(Serialize, Deserialize)]
@@ -104,6 +137,10 @@ impl World {
         fs::write(self.file(quirk), "").unwrap();
     }
 
+    pub fn end_quirk(&self, quirk: &str) {
+        fs::remove_file(self.file(quirk)).unwrap();
+    }
+
     pub fn has_quirk(&self, quirk: &str) -> bool {
         self.file(quirk).exists()
     }
@@ -112,8 +149,14 @@ impl World {
         self.file(&format!("hold-{step}")).exists()
     }
 
-    /// For a fake: waits while the step is held, and exits if it has a reply.
+    /// For a fake: waits while the step is held, and exits if it has a reply or chaos strikes.
     pub fn step(&self, step: &str) {
+        self.scripted_step(step);
+        self.roll_for_chaos(step);
+    }
+
+    /// A step that only a test's own hold or reply can change.
+    pub fn scripted_step(&self, step: &str) {
         if self.is_held(step) {
             self.log(format!("held {step} {}", std::process::id()));
             while self.is_held(step) {
@@ -128,6 +171,9 @@ impl World {
             eprint!("{stderr}");
             std::process::exit(status);
         }
+    }
+
+    fn roll_for_chaos(&self, step: &str) {
         if let Some(Chaos { seed, fail, hang, hang_for }) = self.read("chaos").filter(|_| step != "job") {
             let moment = self.file("journal").metadata().map_or(0, |journal| journal.len());
             let roll =
@@ -173,11 +219,49 @@ impl World {
         self.home.join("Library/Developer/CoreSimulator/Devices")
     }
 
-    /// Gives the new simulator's UDID.
+    pub fn runtimes(&self) -> Vec<Runtime> {
+        let usual = |key: &str| Runtime {
+            key: key.into(),
+            version: key.split_once('-').unwrap().1.replace('-', "."),
+        };
+        self.read("runtimes").unwrap_or_else(|| RUNTIMES.map(usual).into())
+    }
+
+    pub fn add_runtime(&self, key: &str, version: &str) {
+        let mut runtimes = self.runtimes();
+        runtimes.push(Runtime { key: key.into(), version: version.into() });
+        replace(&self.file("runtimes"), &serde_json::to_vec(&runtimes).unwrap());
+    }
+
+    /// No plist changes.
+    pub fn remove_runtime(&self, key: &str) {
+        let mut runtimes = self.runtimes();
+        runtimes.retain(|runtime| runtime.key != key);
+        replace(&self.file("runtimes"), &serde_json::to_vec(&runtimes).unwrap());
+    }
+
+    /// Gives the new simulator's UDID. It is an iPhone 15, unless its name or runtime suggests another type.
     pub fn add_simulator(&self, name: &str, runtime: &str) -> String {
+        let device_type = match name {
+            "iPhone 8" | "iPhone 16" | "iPhone 17 Pro" => name,
+            _ if runtime.starts_with("watchOS") => "Apple Watch SE (44mm)",
+            _ if name.starts_with("iPad") => "iPad (A16)",
+            _ => "iPhone 15",
+        };
+        self.add_simulator_of_type(name, runtime, &type_identifier(device_type))
+    }
+
+    pub fn add_simulator_of_type(&self, name: &str, runtime: &str, type_identifier: &str) -> String {
         let udid = uuid::Uuid::new_v4().to_string().to_uppercase();
-        let runtime = format!("{RUNTIME_PREFIX}{runtime}");
-        self.save(&Simulator { udid: udid.clone(), name: name.to_owned(), runtime, state: SHUTDOWN });
+        self.save(&Simulator {
+            udid: udid.clone(),
+            name: name.to_owned(),
+            runtime: format!("{RUNTIME_PREFIX}{runtime}"),
+            state: SHUTDOWN,
+            device_type: type_identifier.to_owned(),
+            last_booted_at: None,
+            last_used_at: None,
+        });
         udid
     }
 
@@ -213,6 +297,12 @@ impl World {
         fs::write(folder.join("config.ini"), image).unwrap();
         fs::write(self.avd_home().join(format!("{name}.ini")), format!("path={}\n", folder.display()))
             .unwrap();
+    }
+
+    /// Adds `key=value` lines to an AVD's `config.ini`.
+    pub fn configure_avd(&self, name: &str, lines: &str) {
+        let config = self.avd_home().join(format!("{name}.avd/config.ini"));
+        writeln!(File::options().append(true).open(config).unwrap(), "{lines}").unwrap();
     }
 
     pub fn discovery_folder(&self) -> PathBuf {

@@ -55,7 +55,7 @@ fn an_emulator_boots_detached_and_stops_when_its_claim_ends() {
         console.pid as i32
     );
     assert_has(&std::fs::read_to_string(mac.state().join("logs/Pixel.log")).unwrap(), &["Storing crashdata"]);
-    assert!(!mac.logged("call emulator")[0].contains("-no-window"));
+    assert!(!mac.logged("call emulator -avd")[0].contains("-no-window"));
 
     mac.hold("snapshot");
     let mut release = mac.spawn(&format!("release {}", claim.id));
@@ -210,7 +210,7 @@ fn erase_and_headless_reach_the_emulator() {
     mac.config(r#"{"android_keep_emulator_on_release": true}"#);
     mac.release(&mac.claim("--class android --boot"));
     assert!(mac.claim("--class android --erase --headless").json["serial"].is_string());
-    assert_has(&mac.logged("call emulator")[1], &["-wipe-data", "-no-window"]);
+    assert_has(&mac.logged("call emulator -avd")[1], &["-wipe-data", "-no-window"]);
     assert_eq!(
         mac.sql("SELECT kind FROM event_log WHERE seq > 3"),
         ["claimed", "stopped", "erased", "booted"]

@@ -1,85 +1,143 @@
-//! Questions for adb. They share one deadline.
+//! Questions for adb.
+//!
+//! A question to an emulator that hangs never returns. So each question has a limit of its own, and those to
+//! different emulators are asked at the same time.
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
-use super::files::parse_avd_name;
+use super::avd;
 use super::sdk::Sdk;
-use crate::host::{CancelCheck, Tool};
+use crate::host::{CancelCheck, Output, Tool};
 use crate::model::{DeviceId, Port};
-use crate::platform::ChoreContext;
+use crate::platform::failure::CutOff;
+use crate::platform::interface::ChoreContext;
 
-/// An emulator that answers at all does so at once.
-const ANSWER_LIMIT: Duration = Duration::from_secs(2);
+/// For `adb devices`, which may first have to start the adb server.
+pub const DEVICES_LIMIT: Duration = Duration::from_secs(10);
+/// For the emulator that is being booted or stopped.
+pub const PATIENT_LIMIT: Duration = Duration::from_secs(5);
+/// For any other emulator. One that is well answers in a tenth of this.
+pub const QUICK_LIMIT: Duration = Duration::from_secs(1);
 
-pub struct Adb<'a> {
-    program: PathBuf,
-    deadline: Instant,
-    cancel: &'a dyn CancelCheck,
+pub struct Adb(PathBuf);
+
+/// An emulator that adb lists.
+pub struct Attached {
+    pub port: Port,
+    /// adb's own word, such as `device`, `offline` or `unauthorized`.
+    pub state: String,
 }
 
-impl<'a> Adb<'a> {
-    pub fn new(sdk: &Sdk, limit: Duration, cancel: &'a dyn CancelCheck) -> Self {
-        Self { program: sdk.adb(), deadline: Instant::now() + limit, cancel }
+/// The emulator did not answer within the limit.
+pub struct Hung;
+
+/// How far an emulator that is online has come.
+#[derive(PartialEq)]
+pub enum Readiness {
+    Usable,
+    Booting,
+    /// Android says that it has booted, but can't be used yet, for this reason.
+    Starting(String),
+}
+
+impl Attached {
+    pub fn is_online(&self) -> bool {
+        self.state == "device"
+    }
+}
+
+impl Adb {
+    pub fn of(sdk: &Sdk) -> Self {
+        Self(sdk.adb())
     }
 
-    /// The attached emulators, each with whether it is online.
-    pub fn emulators(&self) -> Result<Vec<(Port, bool)>> {
-        let listing = Tool::new(&self.program, &["devices"]).run(self.time_left(), self.cancel)?.checked()?;
+    pub fn emulators(&self, limit: Duration, cancel: &dyn CancelCheck) -> Result<Vec<Attached>> {
+        let output = Tool::new(&self.0, &["devices"]).run(limit, cancel)?;
+        if !output.status.success() && output.stderr.contains("Operation not permitted") {
+            bail!(CutOff::new(
+                output.failure_with_line("Operation not permitted"),
+                "keeps adb from its server"
+            ));
+        }
+        let listing = output.checked()?;
         ensure!(listing.contains("List of devices attached"), "`adb devices` printed no list");
         Ok(listing.lines().filter_map(parse_emulator).collect())
     }
 
-    /// The console may answer with nothing or hang, so the guest is asked too.
-    pub fn avd_name(&self, port: Port) -> Result<Option<DeviceId>> {
+    /// The console may answer with nothing or hang, so the guest is asked at the same time.
+    pub fn avd_name(&self, port: Port, limit: Duration) -> Result<Option<DeviceId>, Hung> {
         let questions = [
             ["emu", "avd", "name"],
             ["shell", "getprop", "ro.boot.qemu.avd_name"],
             ["shell", "getprop", "ro.kernel.qemu.avd_name"],
         ];
-        for question in questions {
-            let answer = self.answer(port, &question)?;
-            if let Some(name) =
-                answer.lines().map(str::trim).filter(|line| *line != "OK").find_map(parse_avd_name)
-            {
-                return Ok(Some(name));
-            }
+        let answers = at_once(&questions, |question| self.to(port, question).run(limit, &|| Ok(())));
+        let texts = answers.iter().flatten().filter(|output| output.status.success());
+        let mut lines =
+            texts.flat_map(|output| output.stdout.lines()).map(str::trim).filter(|line| *line != "OK");
+        match lines.find_map(avd::parse_name) {
+            None if answers.iter().any(Result::is_err) => Err(Hung),
+            name => Ok(name),
         }
-        Ok(None)
     }
 
-    pub fn has_booted(&self, port: Port) -> Result<bool> {
-        Ok(self.answer(port, &["shell", "getprop", "sys.boot_completed"])?.trim() == "1")
+    /// `sys.boot_completed` is set some seconds before the package service takes an `adb install`.
+    pub fn readiness(
+        &self,
+        port: Port,
+        limit: Duration,
+        cancel: &dyn CancelCheck,
+    ) -> Result<Readiness, Hung> {
+        let ask = |question: &[&str]| self.to(port, question).run(limit, cancel).map_err(|_| Hung);
+        if ask(&["shell", "getprop", "sys.boot_completed"])?.stdout.trim() != "1" {
+            return Ok(Readiness::Booting);
+        }
+        // Old versions of adb exit 0 whatever the command did, so only its words count.
+        let packages = ask(&["shell", "pm", "path", "android"])?;
+        if !packages.stdout.lines().any(|line| line.starts_with("package:")) {
+            return Ok(Readiness::Starting(format!("`pm path android` says \"{}\"", first_line(&packages))));
+        }
+        if ask(&["shell", "getprop", "init.svc.bootanim"])?.stdout.trim() == "running" {
+            return Ok(Readiness::Starting("the boot animation is still running".to_owned()));
+        }
+        Ok(Readiness::Usable)
     }
 
-    /// Tells whether the console took the order.
+    /// Tells whether the console accepted the command.
     pub fn kill(&self, port: Port, chore: &dyn ChoreContext) -> Result<bool> {
-        let output =
-            self.to(port, &["emu", "kill"]).run_recorded(ANSWER_LIMIT, chore, |tool| chore.record_tool(tool));
+        let tool = self.to(port, &["emu", "kill"]);
+        let output = tool.run_recorded(PATIENT_LIMIT, chore, |tool| chore.record_tool(tool));
         chore.check()?;
         Ok(output.is_ok_and(|output| output.status.success() && output.mentions("OK")))
     }
 
-    /// A failure is an empty answer: an emulator that is booting or leaving gives all kinds.
-    fn answer(&self, port: Port, question: &[&str]) -> Result<String> {
-        let output = self.to(port, question).run(self.time_left().min(ANSWER_LIMIT), self.cancel);
-        self.cancel.check()?;
-        Ok(output.and_then(|output| output.checked()).unwrap_or_default())
-    }
-
     fn to(&self, port: Port, arguments: &[&str]) -> Tool {
-        Tool::new(&self.program, &[&["-s", &port.serial()], arguments].concat())
-    }
-
-    fn time_left(&self) -> Duration {
-        self.deadline.saturating_duration_since(Instant::now())
+        Tool::new(&self.0, &[&["-s", &port.serial()], arguments].concat())
     }
 }
 
+/// Maps the items, each in a thread of its own.
+pub fn at_once<T: Sync, R: Send>(items: &[T], ask: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| ask(item))).collect();
+        let joined = threads.into_iter().map(|thread| thread.join());
+        joined.map(|answer| answer.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+    })
+}
+
+fn first_line(output: &Output) -> String {
+    let mut lines = output.stderr.lines().chain(output.stdout.lines()).map(str::trim);
+    lines.find(|line| !line.is_empty()).unwrap_or_default().chars().take(200).collect()
+}
+
 /// A serial may hold spaces, so only the tab ends it.
-fn parse_emulator(line: &str) -> Option<(Port, bool)> {
+fn parse_emulator(line: &str) -> Option<Attached> {
     let (serial, state) = line.split_once('\t')?;
-    Some((Port(serial.strip_prefix("emulator-")?.parse().ok()?), state.trim() == "device"))
+    Some(Attached {
+        port: Port(serial.strip_prefix("emulator-")?.parse().ok()?),
+        state: state.trim().to_owned(),
+    })
 }

@@ -34,6 +34,9 @@ pub struct Snapshot {
 pub struct Plist {
     pub name: String,
     #[serde(default)]
+    pub runtime: String,
+    pub device_type: Option<String>,
+    #[serde(default)]
     pub is_deleted: bool,
     state: i64,
     last_booted_at: Option<plist::Date>,
@@ -51,7 +54,7 @@ impl DeviceSet {
         Self(user_home().map(|home| home.join("Library/Developer").join(set)))
     }
 
-    /// One `stat` a device. There is none while a file is too new to tell its next change by.
+    /// It costs one `stat` for each device. There is none while a file is so new that a change might not show.
     pub fn fingerprint(&self) -> Option<Fingerprint> {
         let now = wall_clock();
         let (folder, ids) = self.open()?;
@@ -82,7 +85,10 @@ impl DeviceSet {
                 Some(plist) => drop(devices.insert(id, plist)),
                 // A folder with no plist is a device still to be made, or the remains of one.
                 None if !self.plist_path(&id)?.try_exists().ok()? => {}
-                None => return None,
+                None => {
+                    tracing::debug!(%id, "a simulator's device.plist can't be read");
+                    return None;
+                }
             }
         }
         Some(Snapshot { fingerprint, devices })
@@ -117,18 +123,33 @@ impl Plist {
     /// Tools disagree on the states in between, so those are left to simctl.
     pub fn status(&self) -> Option<Status> {
         match self.state {
+            // It is being created, and can be stuck in that for good.
+            0 => Some(Status { state: State::Unknown, boot: None }),
             1 => Some(Status::DOWN),
             3 => Some(Status { state: State::Booted, boot: Some(self.boot()) }),
             _ => None,
         }
     }
 
+    /// Xcode 27 writes `lastUsedAt`, and leaves the `lastBootedAt` of an older Xcode as it was.
+    pub fn last_used(&self) -> Option<Timestamp> {
+        timestamp(self.last_booted_at).max(timestamp(self.last_used_at))
+    }
+
     /// The present boot of a running device. Every boot rewrites the file.
     pub fn boot(&self) -> Boot {
-        let time = |date: Option<plist::Date>| date.map(|date| Timestamp::from(SystemTime::from(date)));
-        let mark = time(self.last_booted_at.or(self.last_used_at)).unwrap_or(self.written);
-        Boot { mark: mark.to_string(), not_before: time(self.last_booted_at), ..unmarked_boot(self.written) }
+        let mark = self.last_used().unwrap_or(self.written).to_string();
+        Boot { mark, not_before: timestamp(self.last_booted_at), ..unmarked_boot(self.written) }
     }
+}
+
+fn timestamp(date: Option<plist::Date>) -> Option<Timestamp> {
+    date.map(|date| SystemTime::from(date).into())
+}
+
+/// Whether any simulator has ever been made for this user. No tool is asked.
+pub fn has_simulators_on_disk() -> bool {
+    DeviceSet::default_set().open().is_some_and(|(_, ids)| !ids.is_empty())
 }
 
 /// Whether the simulator's own file says that it is booting or booted. No tool is asked.

@@ -1,5 +1,6 @@
-//! simctl's commands, and which of their failures are none.
+//! simctl's commands, and which of their failures are harmless.
 
+use std::fmt;
 use std::fs::File;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -7,46 +8,52 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 
 use super::catalog::{DeviceType, Runtime};
+use super::xcode;
 use crate::error::Code;
 use crate::host::{CancelCheck, Output, Tool, find_on_path};
-use crate::model::DeviceId;
-use crate::platform::{ChoreContext, NotInstalled};
+use crate::model::{ChoreKind, DeviceId};
+use crate::platform::failure::{CutOff, NotInstalled};
+use crate::platform::interface::ChoreContext;
 
 const CREATE_LIMIT: Duration = Duration::from_mins(2);
-const XCODE_HINT: &str = "install Xcode (the Command Line Tools alone have no simctl), then select it: \
-    sudo xcode-select -s /Applications/Xcode.app";
-const SERVICE_HINT: &str = "an agent's sandbox keeps simctl from CoreSimulatorService: use the MCP server, or \
-    exclude simbroker from the sandbox. Elsewhere, try again";
 
-pub struct Simctl(PathBuf);
+pub struct Simctl {
+    xcrun: PathBuf,
+    developer_dir: Option<PathBuf>,
+}
 
 impl Simctl {
+    /// The simctl that the caller's own environment leads to.
     pub fn find() -> Result<Self> {
+        Self::of_xcode(None)
+    }
+
+    pub(super) fn of_xcode(developer_dir: Option<PathBuf>) -> Result<Self> {
         let missing = || {
             let cause = Code::NoMatch.because("there are no iOS simulators, because xcrun is not on PATH");
             NotInstalled(cause.hint("simulators need a Mac with Xcode; for other devices, choose a --class"))
         };
-        Ok(Self(find_on_path("xcrun").ok_or_else(missing)?))
+        Ok(Self { xcrun: find_on_path("xcrun").ok_or_else(missing)?, developer_dir })
     }
 
     pub fn command(&self, arguments: &[&str]) -> Tool {
-        Tool::new(&self.0, &[&["simctl"], arguments].concat())
+        let tool = Tool::new(&self.xcrun, &[&["simctl"], arguments].concat());
+        match &self.developer_dir {
+            Some(folder) => tool.with_variable("DEVELOPER_DIR", folder),
+            None => tool,
+        }
     }
 
-    /// Devices, runtimes and device types, as JSON.
+    /// Devices, runtimes and device types.
     pub fn list(&self, limit: Duration, cancel: &dyn CancelCheck) -> Result<String> {
-        let output = self.command(&["list", "-j"]).run(limit, cancel)?;
-        let failure = || Code::Device.because(output.failure().to_string());
-        // Cut off from its service, simctl may still print an empty list and exit 0.
-        if output.stderr.contains("connection became invalid") {
-            bail!(failure().hint(SERVICE_HINT));
+        if self.developer_dir.is_none() {
+            xcode::ensure_selected(cancel)?;
         }
-        if output.stderr.contains("unable to find utility")
-            || output.stderr.contains("invalid active developer path")
-        {
-            bail!(NotInstalled(failure().hint(XCODE_HINT)));
-        }
-        output.checked()
+        reached_service(self.command(&["list", "-j"]).run(limit, cancel)?)?.checked()
+    }
+
+    pub(super) fn list_as_text(&self, limit: Duration, cancel: &dyn CancelCheck) -> Result<String> {
+        reached_service(self.command(&["list", "devices"]).run(limit, cancel)?)?.checked()
     }
 
     /// simctl is given `lock` as its stdin, so that the lock lasts while it runs, even if this process is killed.
@@ -61,17 +68,20 @@ impl Simctl {
         let tool = self
             .command(&["create", name, &kind.identifier, &runtime.identifier])
             .with_stdin(lock.try_clone()?);
-        let output = tool.run(CREATE_LIMIT, cancel)?.checked()?;
+        let output = reached_service(tool.run(CREATE_LIMIT, cancel)?)?.checked()?;
         Ok(DeviceId::trusted(output.lines().last().context("`simctl create` printed no UDID")?.trim()))
     }
 
     /// Tells whether this call started the device.
     pub(super) fn boot(&self, id: &DeviceId, deadline: Instant, chore: &dyn ChoreContext) -> Result<bool> {
+        let began = Instant::now();
         loop {
             let output = self.act(&["boot", id.as_str()], deadline, chore)?;
             if is_already(&output, "Booted") || is_already(&output, "Booting") {
                 return Ok(false);
-            } else if !is_already(&output, "Shutting Down") {
+            }
+            // A shutdown that is under way is waited for, but one can be stuck.
+            if !is_already(&output, "Shutting Down") || began.elapsed() >= ChoreKind::Stop.limit() {
                 return output.checked().map(|_| true);
             }
             chore.pause()?;
@@ -119,8 +129,34 @@ impl Simctl {
 
     fn act(&self, arguments: &[&str], deadline: Instant, chore: &dyn ChoreContext) -> Result<Output> {
         let limit = deadline.saturating_duration_since(Instant::now());
-        self.command(arguments).run_recorded(limit, chore, |tool| chore.record_tool(tool))
+        reached_service(self.command(arguments).run_recorded(limit, chore, |tool| chore.record_tool(tool))?)
     }
+}
+
+impl fmt::Display for Simctl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.xcrun.display())?;
+        self.developer_dir
+            .iter()
+            .try_for_each(|folder| write!(f, ", with DEVELOPER_DIR {}", folder.display()))
+    }
+}
+
+/// Fails if the command never got as far as CoreSimulatorService, so that no device takes the blame.
+fn reached_service(output: Output) -> Result<Output> {
+    // Cut off from its service, simctl may still print an empty list and exit 0.
+    if output.stderr.contains("connection became invalid") {
+        let message = output.failure_with_line("connection became invalid");
+        bail!(CutOff::new(message, "keeps simctl from CoreSimulatorService"));
+    }
+    if output.stderr.to_lowercase().contains("no developer tools were found") {
+        bail!(xcode::missing("no developer tools are installed"));
+    }
+    let no_simctl = ["unable to find utility", "invalid active developer path", "missing DEVELOPER_DIR path"];
+    if no_simctl.iter().any(|sign| output.stderr.contains(sign)) {
+        bail!(NotInstalled(Code::Device.because(output.failure().to_string()).hint(xcode::HINT)));
+    }
+    Ok(output)
 }
 
 /// The exit code for a wrong state has changed between versions of Xcode. The sentence has not.

@@ -1,0 +1,137 @@
+//! AVDs, as their files define them.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Context, Result};
+
+use crate::model::{DeviceId, Form, Hardware, ListedDevice, Os, State, Status, Timestamp, Version};
+
+/// Every start writes the first two. The disk is the last resort, since it changes all the while that it runs.
+const LEFT_BY_A_RUN: [&str; 3] = ["hardware-qemu.ini", "emu-launch-params.txt", "userdata-qemu.img.qcow2"];
+
+pub struct Avd {
+    pub id: DeviceId,
+    pub folder: PathBuf,
+    api_level: Option<Version>,
+    form: Form,
+    /// Its folder or its system image has been deleted, and the emulator still lists it.
+    is_broken: bool,
+}
+
+/// The same names as `emulator -list-avds` gives, without the log lines that it mixes in.
+pub fn names_in(avd_home: &Path) -> Result<Vec<DeviceId>> {
+    let entries = match fs::read_dir(avd_home).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
+        entries => entries.with_context(|| format!("can't read {}", avd_home.display()))?,
+    };
+    let name = |entry: fs::DirEntry| parse_name(entry.file_name().to_str()?.strip_suffix(".ini")?);
+    Ok(entries.into_iter().filter_map(name).collect())
+}
+
+pub fn parse_name(text: &str) -> Option<DeviceId> {
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "._-()".contains(c));
+    text.parse().ok().filter(|_| is_plain && !text.starts_with(['.', '-']))
+}
+
+impl Avd {
+    pub fn read(id: DeviceId, avd_home: &Path, sdk_root: &Path) -> Self {
+        let pointer = Ini::read(&avd_home.join(format!("{id}.ini")));
+        // The relative path is for an AVD home that has been moved.
+        let relative = pointer.get("path.rel").map(|path| avd_home.with_file_name(path));
+        let mut folders = pointer.get("path").map(PathBuf::from).into_iter().chain(relative);
+        let folder =
+            folders.find(|folder| folder.is_dir()).unwrap_or_else(|| avd_home.join(format!("{id}.avd")));
+        let config = Ini::read(&folder.join("config.ini"));
+        let image = config.get("image.sysdir.1");
+        let targets = [image, pointer.get("target"), config.get("target")];
+        // An SDK with no images at all keeps them somewhere that only the emulator knows.
+        let lacks_image = image
+            .is_some_and(|image| sdk_root.join("system-images").is_dir() && !sdk_root.join(image).exists());
+        Self {
+            api_level: targets.into_iter().flatten().find_map(api_level),
+            form: form(&config, &id),
+            is_broken: config.0.is_empty() || lacks_image,
+            id,
+            folder,
+        }
+    }
+
+    /// Its status while no emulator runs it.
+    pub fn status_when_down(&self) -> Status {
+        if self.is_broken { Status { state: State::Unknown, boot: None } } else { Status::DOWN }
+    }
+
+    pub fn listed_as(&self, status: Status) -> ListedDevice {
+        let written = |file: &&str| self.folder.join(file).metadata().ok()?.modified().ok();
+        ListedDevice {
+            id: self.id.clone(),
+            name: self.id.to_string(),
+            os: Some(Os::Android),
+            version: self.api_level,
+            hardware: Hardware { form: self.form, ..Hardware::default() },
+            last_used: LEFT_BY_A_RUN.iter().find_map(written).map(Timestamp::from),
+            status,
+        }
+    }
+}
+
+/// From `android-35`, `system-images/android-36.1/google_apis/` or an add-on's `Google Inc.:Google APIs:23`.
+fn api_level(target: &str) -> Option<Version> {
+    let of_platform =
+        target.split(['/', '\\']).find_map(|part| Version::leading(part.strip_prefix("android-")?));
+    of_platform.or_else(|| target.rsplit_once(':')?.1.parse().ok())
+}
+
+/// The system image says what is no phone or tablet. The AVD's name counts only where its config is silent.
+fn form(config: &Ini, name: &DeviceId) -> Form {
+    let image = config.get("image.sysdir.1").and_then(|path| path.split(['/', '\\']).nth(2));
+    let tags = [config.get("tag.id"), config.get("tag.ids"), image];
+    let profile = config.get("hw.device.name");
+    let said: Vec<_> = tags.into_iter().chain([profile]).flatten().collect();
+    let described = if said.is_empty() { name.to_string() } else { said.join(" ") }.to_lowercase();
+    let has_any =
+        |words: &[&str]| described.split(|c: char| !c.is_alphanumeric()).any(|it| words.contains(&it));
+    if has_any(&["wear", "wearos", "watch"]) {
+        Form::Watch
+    } else if has_any(&["tv", "television"]) {
+        Form::Tv
+    } else if has_any(&["xr", "glasses"]) {
+        Form::Headset
+    } else if has_any(&["automotive", "desktop", "chromeos"]) {
+        Form::Unknown
+    } else if has_any(&["fold", "foldable", "resizable"]) {
+        Form::Phone
+    } else if has_any(&["tablet"])
+        || is_wide(config).unwrap_or(name.as_str().to_lowercase().contains("tablet"))
+    {
+        Form::Tablet
+    } else {
+        Form::Phone
+    }
+}
+
+/// Android's own test for a tablet: the shorter side has 600 density-independent pixels or more.
+fn is_wide(config: &Ini) -> Option<bool> {
+    let number = |key| config.get(key)?.parse::<u32>().ok().map(u64::from);
+    let shorter_side = number("hw.lcd.width")?.min(number("hw.lcd.height")?);
+    Some(shorter_side * 160 >= 600 * number("hw.lcd.density")?)
+}
+
+/// One of the emulator's `key=value` files. One that can't be read is empty.
+pub struct Ini(HashMap<String, String>);
+
+impl Ini {
+    pub fn read(path: &Path) -> Self {
+        let bytes = fs::read(path).unwrap_or_default();
+        let pair = |line: &str| {
+            line.split_once('=').map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned()))
+        };
+        Self(encoding_rs::UTF_8.decode(&bytes).0.lines().filter_map(pair).collect())
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str).filter(|value| !value.is_empty())
+    }
+}
