@@ -16,9 +16,10 @@ jobs:
         include:
           - { target: aarch64-apple-darwin, runner: macos-15 }
           - { target: x86_64-apple-darwin, runner: macos-15-intel }
-          # An old image, so that the binary asks for an old glibc.
-          - { target: x86_64-unknown-linux-gnu, runner: ubuntu-22.04 }
+          # Built in an older system than the runner's, so that the binary asks for an older glibc.
+          - { target: x86_64-unknown-linux-gnu, runner: ubuntu-24.04, container: "rust:1-bookworm" }
     runs-on: ${{ matrix.runner }}
+    container: ${{ matrix.container }}
     env:
       MACOSX_DEPLOYMENT_TARGET: "13.0"
       NAME: simbroker-${{ matrix.target }}

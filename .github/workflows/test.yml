@@ -17,10 +17,13 @@ jobs:
     runs-on: ${{ matrix.os }}
     timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
       - run: cargo fmt --check
       - run: cargo clippy --locked --all-targets -- -D warnings
       - run: cargo test --locked
+      # On a fresh runner, the first call of simctl takes longer than simbroker waits for a listing.
+      - if: runner.os == 'macOS'
+        run: xcrun simctl list
       - if: runner.os == 'macOS'
         run: cargo test --locked --test it -- --ignored a_real_simulator
