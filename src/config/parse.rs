@@ -137,7 +137,12 @@ impl Reader<'_> {
     fn declared_range(&mut self, value: &Value) -> Parsed<Declared> {
         let fields = self.known_fields(value, "key", RANGE_KEYS)?;
         let bound = |key| match fields.get(key) {
-            Some(bound) => self.whole_number(bound),
+            // The ids of a list are mostly written as strings, so people write these so too.
+            Some(bound) => match bound.as_string_lit().and_then(|text| text.value.trim().parse::<u32>().ok())
+            {
+                Some(number) => Ok(number as usize),
+                None => self.whole_number(bound),
+            },
             None => Err(self.at(value, &format!("\"{key}\" is missing from the range"))),
         };
         let (from, to) = (bound("from")?, bound("to")?);
@@ -168,6 +173,12 @@ impl Reader<'_> {
     }
 
     fn memory(&mut self, value: &Value) -> Parsed<()> {
+        // To ignore `budget` or `budget_mb` would be to run with no budget at all.
+        let is_slip = |name: &str| name.starts_with("budget") && name != "budget_gb";
+        if let Some(field) = self.fields(value)?.into_iter().find(|field| is_slip(field.name.as_str())) {
+            let cause = format!("unknown key \"{}\"; did you mean \"budget_gb\"?", field.name.as_str());
+            return Err(self.at(field, &cause));
+        }
         for (key, value) in self.known_fields(value, "key", MEMORY_KEYS)? {
             let amount = number(value).filter(|gigabytes| (0.001..=1e6).contains(gigabytes));
             let amount = amount.ok_or_else(|| self.expected(value, "a number of gigabytes, above 0"))?;

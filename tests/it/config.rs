@@ -70,6 +70,25 @@ fn a_bad_file_stops_claim_with_the_place_and_the_cause() {
         (br#"{"provision": [{"name": "A", "type": "B", "cuont": 2}]}"#, "did you mean \"count\""),
         (b"{\"models\": [\"caf\xe9\"]}", ":1:17: this character is not UTF-8"),
         (b"[]", "expected an object"),
+        (br#"{"max_idle_seconds": "10m"}"#, "number of seconds"),
+        (br#"{"memory": 12}"#, "expected an object"),
+        (br#"{"memory": {"budget_gb": 0}}"#, "gigabytes, above 0"),
+        (br#"{"memory": {"android": "5 GB"}}"#, "but found \"5 GB\""),
+        (br#"{"memory": {"budget_GB": 12}}"#, "did you mean \"budget_gb\""),
+        (br#"{"memory": {"budget": 12}}"#, "did you mean \"budget_gb\""),
+        (br#"{"android_emulator_args": "-gpu host"}"#, "expected a list"),
+        (br#"{"android_emulator_args": ["-gpu host"]}"#, "write \"-gpu\", \"host\""),
+        (br#"{"android_emulator_args": ["-port", 5600]}"#, "sets -port itself"),
+        (br#"{"android_emulator_args": ["\u0000"]}"#, "NUL"),
+        (br#"{"devices": {"port": {"from": 2, "to": 1}}}"#, "runs backwards"),
+        (br#"{"devices": {"port": {"from": 1}}}"#, "\"to\" is missing"),
+        (br#"{"devices": {"port": {"from": 1, "to": 1e9}}}"#, "at most 65536"),
+        (
+            br#"{"devices": {"a": {"from": 1, "to": 5}, "b": {"from": 5, "to": 9}}}"#,
+            "\"5\" is declared twice",
+        ),
+        (br#"{"devices": {"a": [3], "b": {"from": 1, "to": 5}}}"#, "\"3\" is declared twice"),
+        (br#"{"devices": {"a": {"from": 1, "to": 5}, "b": [3]}}"#, "\"3\" is declared twice"),
         (huge.as_bytes(), "limit of 1 MiB"),
         (deep.as_bytes(), "nesting"),
     ] {
@@ -98,4 +117,28 @@ fn other_unknown_keys_warn_and_fail_doctor() {
     assert_eq!((ran.status, ran.stderr.lines().count()), (0, 2));
     assert_has(&ran.stderr, &["unknown key \"colour\"", "unknown class \"toaster\""]);
     assert_eq!(mac.run("doctor").status, 1);
+}
+
+#[test]
+fn a_range_declares_each_of_its_numbers_in_order() {
+    let mac = Mac::bare();
+    for range in [r#"{"from": 998, "to": 1001}"#, r#"{"to": "1001", "from": " 998"}"#] {
+        mac.config(format!(r#"{{"devices": {{"port": {range}, "other": ["0999"]}}}}"#));
+        let claims = [(); 4].map(|()| mac.claim("--class port"));
+        assert_eq!(claims.each_ref().map(|claim| &claim.udid), ["998", "999", "1000", "1001"]);
+        mac.refused("claim --class port", "busy");
+        claims.iter().for_each(|claim| mac.release(claim));
+    }
+}
+
+#[test]
+fn models_are_globs_and_a_name_with_brackets_is_still_itself() {
+    let mac = Mac::new();
+    for name in ["iPhone 16", "iPhone 16 Pro", "iPad Air", "Test [CI]", "Odd [one", "Mine"] {
+        mac.add_simulator(name, "iOS-18-2");
+    }
+    mac.config(r#"{"capacity": 9, "models": ["IPAD*", "test [ci]", "* pro", "Odd [one", "iPhone 1?"]}"#);
+    let order = [(); 5].map(|()| mac.claim("").device);
+    assert_eq!(order, ["iPad Air", "Test [CI]", "iPhone 16 Pro", "Odd [one", "iPhone 16"]);
+    mac.refused("claim --device Mine", "no_match");
 }

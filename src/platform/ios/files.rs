@@ -100,6 +100,12 @@ impl DeviceSet {
         Some(Plist { written: path.metadata().ok()?.modified().ok()?.into(), ..plist })
     }
 
+    /// The devices whose plists can be read, less those that are being deleted.
+    fn readable_devices(&self) -> impl Iterator<Item = (DeviceId, Plist)> {
+        let ids = self.open().into_iter().flat_map(|(_, ids)| ids);
+        ids.filter_map(|id| self.device(&id).filter(|plist| !plist.is_deleted).map(|plist| (id, plist)))
+    }
+
     fn plist_path(&self, id: &DeviceId) -> Option<PathBuf> {
         Some(self.0.as_ref()?.join(id.as_str()).join("device.plist"))
     }
@@ -157,12 +163,20 @@ pub fn is_up_on_disk(id: &DeviceId) -> Option<bool> {
     DeviceSet::default_set().device(id).map(|plist| matches!(plist.state, 2 | 3))
 }
 
+/// The id, name and status of each simulator whose own file says that it is booted. No tool is asked.
+pub fn booted_on_disk() -> Vec<(DeviceId, String, Status)> {
+    let booted = |(id, plist): (DeviceId, Plist)| {
+        let status = plist.status().filter(|status| status.state == State::Booted)?;
+        Some((id, plist.name, status))
+    };
+    DeviceSet::default_set().readable_devices().filter_map(booted).collect()
+}
+
 /// The names of the running clones that xcodebuild makes for parallel tests. simctl doesn't list them.
 pub fn running_test_clones() -> Vec<String> {
     let clones = DeviceSet::in_developer_folder("XCTestDevices");
-    let plists = clones.open().into_iter().flat_map(|(_, ids)| ids).filter_map(|id| clones.device(&id));
-    let mut names: Vec<_> =
-        plists.filter(|plist| plist.state > 1 && !plist.is_deleted).map(|plist| plist.name).collect();
+    let running = clones.readable_devices().filter(|(_, plist)| plist.state > 1);
+    let mut names: Vec<_> = running.map(|(_, plist)| plist.name).collect();
     names.sort();
     names
 }
