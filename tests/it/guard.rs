@@ -1,4 +1,9 @@
-//! The hook that keeps an agent's shell commands off other people's devices.
+//! The hook that keeps an agent's tool calls off other people's devices.
+
+mod commands;
+mod owners;
+mod servers;
+mod size;
 
 use std::fs;
 use std::io::{Seek, Write};
@@ -34,6 +39,10 @@ impl<'a> Agent<'a> {
         answer(&mut self.command("guard"), &event(script))
     }
 
+    fn tool_denial(&self, tool: &str, input: Value) -> Option<String> {
+        answer(&mut self.command("guard"), &tool_event(json!({ "session_id": "s" }), tool, input))
+    }
+
     #[track_caller]
     fn assert_denied(&self, scripts: &[&str]) {
         let passed: Vec<_> = scripts.iter().filter(|script| self.denial(script).is_none()).collect();
@@ -48,11 +57,15 @@ impl<'a> Agent<'a> {
 }
 
 fn event(script: &str) -> Vec<u8> {
-    let event = json!({
-        "session_id": "s", "hook_event_name": "PreToolUse", "tool_name": "Bash",
-        "tool_input": { "command": script, "description": "A step" },
-    });
-    event.to_string().into()
+    tool_event(json!({ "session_id": "s" }), "Bash", json!({ "command": script, "description": "A step" }))
+}
+
+/// `caller` has the fields that say who is calling.
+fn tool_event(mut caller: Value, tool: &str, input: Value) -> Vec<u8> {
+    caller["hook_event_name"] = "PreToolUse".into();
+    caller["tool_name"] = tool.into();
+    caller["tool_input"] = input;
+    caller.to_string().into()
 }
 
 /// The reason for a denial. Whatever the input, the hook must exit 0 with nothing on stderr.
@@ -205,6 +218,7 @@ fn emulators_and_declared_phones_are_guarded_by_name_and_serial() {
         &format!("$ANDROID_HOME/platform-tools/adb -s {serial} wait-for-device shell input tap 1 1"),
         &format!("ANDROID_SERIAL={serial} adb logcat -c"),
         &format!("export ANDROID_SERIAL={serial}\nadb emu kill"),
+        "ANDROID_SERIAL=emulator-5680 true; adb reboot",
         "adb -s R5CT10 reboot",
         "emulator @Pixel -wipe-data &",
         "\"$SDK/emulator/emulator\" -no-window -avd Pixel",
@@ -214,7 +228,6 @@ fn emulators_and_declared_phones_are_guarded_by_name_and_serial() {
         &format!("adb -s {serial} shell getprop sys.boot_completed"),
         &format!("adb -H lab -s {serial} reboot"),
         &format!("ANDROID_SERIAL={serial} adb -s emulator-5680 reboot"),
-        &format!("ANDROID_SERIAL={serial} true; adb reboot"),
         "adb devices",
         "emulator @Tablet",
         "xcrun simctl shutdown all",
@@ -239,7 +252,11 @@ fn a_claim_is_the_agents_own_by_maker_holder_or_inheritance() {
     other.assert_denied(&[BOOT_TAKEN]);
     // The holder is a child of this test, as an MCP server is of its client.
     assert_eq!(answer(mac.command("guard").env("CLAUDE_PID", std::process::id().to_string()), &boot), None);
-    assert_eq!(answer(&mut mac.command("guard"), &boot), None, "with no CLAUDE_PID it could be anybody's");
+    assert_eq!(
+        answer(&mut mac.command("guard"), &boot),
+        None,
+        "with no CLAUDE_PID, the hook's parent is the client"
+    );
 }
 
 #[test]

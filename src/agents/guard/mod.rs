@@ -1,66 +1,103 @@
-//! The guard: whether an agent is about to drive a device that somebody else holds.
+//! The guard: whether an agent's tool call would touch a device or a claim that is somebody else's.
+//!
+//! It runs before every tool call, and most have nothing to do with devices. So it works in three steps, and
+//! stops at the first that finds nothing:
+//!
+//! 1. From the call's text alone, `shell` or `servers` lists its *actions*: what it would do to which target.
+//! 2. If those targets are only words that might be a device's name, they are looked up in a small file of
+//!    the held devices' names (`notes`).
+//! 3. The database is read, with no lock. `devices` says which devices a target could mean, `owner` whose
+//!    each claim is, and `trespass` whether the two clash.
+//!
+//! It catches mistakes, and is no security boundary. In doubt, and on any failure, the call passes.
 
+mod action;
+mod devices;
+mod naming;
+mod notes;
+mod owner;
+mod reason;
+mod servers;
 mod shell;
-mod target;
 mod trespass;
 
 use serde_json::Value;
 
-use self::target::Target;
-use self::trespass::{Agent, Trespass, find_trespass};
-use crate::broker::ClaimView;
+use self::action::{Action, Effect, Target};
+use self::devices::Candidate;
+use self::notes::{HeldNames, ServerDefault};
+pub use self::owner::Caller;
+use self::owner::Owner;
+use self::servers::ServerCall;
+use crate::broker::Holdings;
 use crate::home::Home;
-use crate::host;
-use crate::model::{ClaimId, Label, brief, listed, printable};
+use crate::model::{ClaimId, folded_name};
 
-/// Who makes a tool call, as the client's hook event says.
-#[derive(Clone, Copy)]
-#[allow(dead_code)]
-pub struct Caller<'a> {
-    pub session: Option<&'a str>,
-    pub subagent: Option<&'a str>,
+/// The clients' own tools that run a shell command.
+const SHELL_TOOLS: [&str; 7] =
+    ["Bash", "Monitor", "Shell", "bash", "exec_command", "run_shell_command", "shell"];
+
+/// Why this tool call must not be made, if it must not.
+pub fn denial(tool: &str, input: &Value, caller: Caller) -> Option<String> {
+    let home = Home::locate().ok()?;
+    let actions = actions(&home, tool, input, caller);
+    if let Some(holdings) = holdings_at_stake(&home, &actions)
+        && let Some(trespass) = trespass::find(&actions, &Owner::of(caller)?, &holdings)
+    {
+        tracing::debug!("the guard denies {tool}: {:?}", trespass.action);
+        return Some(reason::reason(&trespass));
+    }
+    // The call goes ahead, so the server's later calls may go to the device that this one names.
+    if let Some(call) = ServerCall::new(tool, input)
+        && let Some(device) = call.new_default()
+    {
+        ServerDefault::of(&home, caller.session, call.server).save(device.as_deref());
+    }
+    None
 }
 
-/// Why this tool call must not be made. Any failure counts as no objection.
-pub fn denial(tool: &str, input: &Value, _caller: Caller) -> Option<String> {
-    let targets = shell::targets(input["command"].as_str().filter(|_| tool == "Bash")?);
-    if targets.is_empty() {
+/// The live claims whose devices this tool call may drive.
+pub fn claims_in_use(tool: &str, input: &Value, caller: Caller) -> Vec<ClaimId> {
+    let Ok(home) = Home::locate() else { return Vec::new() };
+    let actions = actions(&home, tool, input, caller);
+    let Some(Holdings { held, devices }) = holdings_at_stake(&home, &actions) else { return Vec::new() };
+    let claims = held.into_iter().map(|holding| holding.claim).filter(|claim| {
+        let device = Candidate::held(claim, &devices);
+        actions.iter().any(|action| device.is_at_stake(action, &devices))
+    });
+    claims.map(|claim| claim.id).collect()
+}
+
+fn actions(home: &Home, tool: &str, input: &Value, caller: Caller) -> Vec<Action> {
+    if SHELL_TOOLS.contains(&tool) {
+        return shell::actions(input["command"].as_str().or(input["cmd"].as_str()).unwrap_or_default());
+    }
+    let Some(call) = ServerCall::new(tool, input) else { return Vec::new() };
+    call.actions(|| ServerDefault::of(home, caller.session, call.server).load())
+}
+
+/// Who holds what, unless a cheaper look shows that these actions can't concern any of it.
+fn holdings_at_stake(home: &Home, actions: &[Action]) -> Option<Holdings> {
+    if actions.is_empty() || !home.database().is_file() {
         return None;
     }
-    let agent = Agent { pid: host::agent_pid()?, inherited: inherited_claims() };
-    let trespass = find_trespass(&Home::locate().ok()?, &agent, &targets).ok()??;
-    Some(printable(&reason(&trespass)).to_string())
-}
-
-/// `SIMBROKER_CLAIM_ID`, and the same with a number.
-fn inherited_claims() -> Vec<ClaimId> {
-    let named =
-        std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("SIMBROKER_CLAIM_ID"));
-    named.filter_map(|(_, id)| id.to_str()?.parse().ok()).collect()
-}
-
-fn reason(Trespass { target, theirs, own }: &Trespass) -> String {
-    let problem = match target {
-        Target::AllSimulators => "`all` takes in simulators that others hold",
-        Target::BootedSimulator => "`booted` could be a simulator that somebody else holds",
-        _ => "this command would drive a device that somebody else holds",
+    let names = HeldNames::at(home);
+    let held = names.load();
+    let is_clear = |action: &Action| match &action.target {
+        Target::Word(name) | Target::Device(name)
+            if action.effect == Effect::Drive && !naming::is_id(name) =>
+        {
+            held.as_ref().is_some_and(|held| !held.contains(&folded_name(name)))
+        }
+        _ => false,
     };
-    let held = |claim: &ClaimView| {
-        format!("{}, held by \"{}\" for {}", device(claim), Label::as_str(&claim.label), brief(claim.held))
-    };
-    let way_out = match (&own[..], theirs.first()) {
-        ([], Some(ClaimView { class, .. })) => format!(
-            "Claim one of your own with the claim_simulator tool, or wrap the command in \
-             `simbroker run --class {class} -- COMMAND`, with {{udid}} or {{serial}} in place of the device"
-        ),
-        _ => format!("Name your own device by its id: {}", listed(own.iter().map(device))),
-    };
-    format!("simbroker: {problem}: {}. {way_out}. Do not work around this.", listed(theirs.iter().map(held)))
-}
-
-fn device(claim: &ClaimView) -> String {
-    match claim.serial.as_deref().unwrap_or(claim.udid.as_str()) {
-        id if id == claim.device => id.to_owned(),
-        id => format!("{} ({id})", claim.device),
+    if actions.iter().all(is_clear) {
+        return None;
     }
+    let mut holdings = Holdings::read(home).ok()?;
+    if held.is_none() {
+        names.save(&holdings);
+    }
+    devices::refresh(&mut holdings, actions, home);
+    Some(holdings)
 }

@@ -1,90 +1,38 @@
-//! Reading a shell command, without running it, for the devices that it would drive.
+//! Reading a shell command, without running it, for what it would do to devices.
 //!
-//! Whatever can't be told from the text alone yields no target.
+//! `parse` turns the text into steps, and `script` turns those into calls, with variables and pipes followed
+//! as far as the text shows them. `wrappers` sees through programs that only start another, and `programs`
+//! says what each call does. Whatever is only known when the command runs names no device.
 
+mod budget;
+mod call;
+mod list;
+mod output;
+mod parse;
+mod programs;
 mod script;
-mod tools;
+mod syntax;
+mod variables;
 mod wrappers;
 
-use self::wrappers::Unwrapped;
-use super::Target;
+use self::budget::Budget;
+use self::call::{Call, Environment};
+use super::action::Action;
 
-/// How much is parsed in all, with the scripts of `sh -c` and `eval`.
-const MAX_SCRIPT_BYTES: usize = 32 << 10;
+const EXTRA_BUDGET: usize = 256 << 10;
 
-pub fn targets(command: &str) -> Vec<Target> {
-    let mut targets = Vec::new();
-    let mut scripts = vec![(command.to_owned(), Setting::default())];
-    let mut allowance = MAX_SCRIPT_BYTES;
-    while let Some((script, setting)) = scripts.pop() {
-        if script.len() > allowance || !tools::NAMES.iter().any(|tool| script.contains(tool)) {
-            continue;
-        }
-        allowance -= script.len();
-        for call in script::calls(&script, &setting) {
-            match wrappers::unwrap(call) {
-                Unwrapped::Script(inner, setting) => scripts.push((inner, setting)),
-                Unwrapped::Call(call) => {
-                    let is_sweeping =
-                        |target: &Target| matches!(target, Target::AllSimulators | Target::BootedSimulator);
-                    let named = tools::targets(&call).into_iter();
-                    targets
-                        .extend(named.filter(|target| !call.setting.claims_by_name || is_sweeping(target)));
-                }
-            }
+pub fn actions(command: &str) -> Vec<Action> {
+    let mut budget = Budget::for_text(command, EXTRA_BUDGET);
+    let mut pending: Vec<Call> = script::calls(command, Environment::default(), &mut budget);
+    pending.reverse();
+    let mut actions = Vec::new();
+    while let Some(call) = pending.pop() {
+        let claimed = &call.environment.claimed;
+        let done = programs::actions(&call).into_iter();
+        actions.extend(done.map(|action| Action { claimed: claimed.clone(), ..action }));
+        if !budget.is_spent() {
+            pending.extend(wrappers::started_by(&call, &mut budget).into_iter().rev());
         }
     }
-    targets.dedup();
-    targets
-}
-
-/// One program, as the shell would start it.
-struct Call {
-    /// The program and its arguments, with quotes removed.
-    words: Vec<String>,
-    setting: Setting,
-}
-
-/// What a program has from those that started it.
-#[derive(Clone, Default)]
-struct Setting {
-    android_serial: Option<String>,
-    /// It is under a `simbroker run` that names a device, which will be its own by the time it starts.
-    claims_by_name: bool,
-}
-
-impl Call {
-    /// Without its folder.
-    fn program(&self) -> &str {
-        self.words.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default()
-    }
-
-    fn arguments(&self) -> &[String] {
-        self.words.get(1..).unwrap_or_default()
-    }
-
-    /// Takes in a `NAME=value` from before the program.
-    fn assign(&mut self, assignment: &str) {
-        if let Some(serial) = assignment.strip_prefix("ANDROID_SERIAL=") {
-            self.setting.android_serial = Some(serial.to_owned());
-        }
-    }
-}
-
-/// Splits off the leading options. Those in `with_value` take the next word too.
-fn split_options<'a>(words: &'a [String], with_value: &[&str]) -> (&'a [String], &'a [String]) {
-    let mut at = 0;
-    while let Some(option) = words.get(at).filter(|word| word.starts_with('-')) {
-        at += if with_value.contains(&option.as_str()) { 2 } else { 1 };
-    }
-    words.split_at(at.min(words.len()))
-}
-
-fn has_any(words: &[String], wanted: &[&str]) -> bool {
-    words.iter().any(|word| wanted.contains(&word.as_str()))
-}
-
-/// The word after each `option`.
-fn values_of<'a>(words: &'a [String], option: &'a str) -> impl Iterator<Item = &'a str> {
-    words.windows(2).filter(move |pair| pair[0] == option).map(|pair| pair[1].as_str())
+    actions
 }

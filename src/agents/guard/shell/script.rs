@@ -1,174 +1,264 @@
-//! From the text of a script to the calls in it, wherever they are nested.
+//! From the steps of a script to the calls that it makes.
+//!
+//! Every step is taken once, in order, whichever branch it is in. A command that uses the variable of a
+//! `for` loop gives one call for each of its values.
 
 use std::collections::HashMap;
 
-use tree_sitter::{Node, Parser};
+use super::budget::Budget;
+use super::call::{Call, Environment, UNKNOWN, is_in, operands};
+use super::output::Output;
+use super::parse::parse;
+use super::syntax::{Command, Input, Part, Step, Word, is_variable_name};
+use super::variables::Variables;
 
-use super::{Call, Setting};
+/// Defaults within defaults, as in `${A:-${B:-x}}`.
+const MAX_DEFAULT_DEPTH: usize = 16;
+const MAX_ROUNDS: usize = 32;
+/// Separates the elements of an array in its value.
+const NEXT_ELEMENT: &str = "\u{1f}";
+/// Files that set up a shell or a language, and say nothing of devices.
+const SETUP_FILES: [&str; 7] = [".zshrc", ".bashrc", "profile", "activate", "nvm.sh", "init.sh", "cargo/env"];
 
-/// Stands for the part of a word that is only known when the script runs. It names no device, and
-/// leaves the rest readable, as in `$ANDROID_HOME/platform-tools/adb`.
-const UNKNOWN: &str = "\u{fffd}";
-/// Nothing longer names a device, and a variable can double at each assignment.
-const MAX_VALUE_BYTES: usize = 256;
-/// Loops within loops multiply.
-const MAX_STEPS: usize = 50_000;
-/// After one of these, any variable may have any value.
-const SETS_VARIABLES: &[&str] = &["eval", "source", ".", "read"];
-
-/// In the order written. A script with a syntax error has none.
-pub fn calls(text: &str, setting: &Setting) -> Vec<Call> {
-    let mut parser = Parser::new();
-    let tree =
-        parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok().and_then(|()| parser.parse(text, None));
-    let Some(tree) = tree.filter(|tree| !tree.root_node().has_error()) else { return Vec::new() };
-
-    let inherited = setting.android_serial.clone().map(|serial| ("ANDROID_SERIAL", serial));
-    let mut reader = Reader { text, setting, variables: inherited.into_iter().collect() };
-    let mut calls = Vec::new();
-    let mut pending = vec![Step::Read { node: tree.root_node(), is_main_line: true }];
-    for _ in 0..MAX_STEPS {
-        let (node, is_main_line) = match pending.pop() {
-            None => break,
-            Some(Step::Read { node, is_main_line }) => (node, is_main_line),
-            Some(Step::Set(name, value)) => {
-                reader.variables.insert(name, value);
-                continue;
-            }
-        };
-        match node.kind() {
-            "command" => calls.push(reader.call(node)),
-            "variable_assignment" => reader.assign(node, is_main_line),
-            "unset_command" => reader.variables.clear(),
-            "for_statement" => {
-                pending.extend(reader.unroll(node).into_iter().flatten().rev());
-                continue;
-            }
-            _ => {}
-        }
-        let is_sequence = match node.kind() {
-            "program" | "declaration_command" | "variable_assignments" | "redirected_statement" => true,
-            "list" => node.child(1).is_some_and(|operator| operator.kind() == "&&"),
-            _ => false,
-        };
-        let is_main_line = is_main_line && is_sequence;
-        pending.extend(children(node).into_iter().rev().map(|node| Step::Read { node, is_main_line }));
+pub fn calls(text: &str, environment: Environment, budget: &mut Budget) -> Vec<Call> {
+    let script = parse(text);
+    let mut reader = Reader {
+        texts: &script.texts,
+        budget,
+        variables: Variables::new(environment),
+        last_output: None,
+        substitutions: HashMap::new(),
+        outputs_before: Vec::new(),
+        files: HashMap::new(),
+        rounds: 1,
+        calls: Vec::new(),
+    };
+    for step in &script.steps {
+        reader.take(step);
     }
-    calls
-}
-
-enum Step<'a> {
-    /// The main line is what lies outside branches and subshells.
-    Read {
-        node: Node<'a>,
-        is_main_line: bool,
-    },
-    Set(&'a str, String),
+    reader.calls
 }
 
 struct Reader<'a> {
-    text: &'a str,
-    setting: &'a Setting,
-    /// Those that the script has set to a plain value.
-    variables: HashMap<&'a str, String>,
+    texts: &'a [Word],
+    budget: &'a mut Budget,
+    variables: Variables,
+    /// Of the last command, for a pipe or a substitution to take.
+    last_output: Option<Output>,
+    substitutions: HashMap<usize, String>,
+    /// The last output from before each open subshell. A pipe may still be waiting for it.
+    outputs_before: Vec<Option<Output>>,
+    /// What the script has written to files, which it may go on to run.
+    files: HashMap<String, String>,
+    /// The most values of any variable in the command being read.
+    rounds: usize,
+    calls: Vec<Call>,
 }
 
-impl<'a> Reader<'a> {
-    /// A `for` loop's body, once for each of its values.
-    fn unroll(&self, statement: Node<'a>) -> Option<Vec<Step<'a>>> {
-        let name = self.source(statement.child_by_field_name("variable")?);
-        let body = statement.child_by_field_name("body")?;
-        let read = |node| Step::Read { node, is_main_line: false };
-        let mut values: Vec<_> =
-            field(statement, "value").into_iter().map(|value| self.word(value)).collect();
-        // This last round stands for the values that only the shell can know, and forgets the variable.
-        values.push(UNKNOWN.to_owned());
-        let rounds = values.into_iter().flat_map(|value| [Step::Set(name, value), read(body)]);
-        Some(field(statement, "value").into_iter().map(read).chain(rounds).collect())
-    }
-
-    fn call(&mut self, command: Node) -> Call {
-        let android_serial = self.variables.get("ANDROID_SERIAL").cloned();
-        let mut call = Call { words: Vec::new(), setting: Setting { android_serial, ..*self.setting } };
-        for part in children(command).into_iter().chain(words_after_redirects(command)) {
-            match part.kind() {
-                "variable_assignment" => call.assign(&self.word(part)),
-                kind if kind.ends_with("_redirect") => {}
-                _ => call.words.push(self.word(part)),
+impl Reader<'_> {
+    fn take(&mut self, step: &Step) {
+        match step {
+            Step::Run(command) => self.run(command),
+            Step::Array(name, words) => {
+                let elements = self.fields(words, 0, true);
+                self.variables.set(name, vec![elements.join(NEXT_ELEMENT)]);
+            }
+            Step::EnterSubshell => {
+                self.variables.enter_block();
+                self.outputs_before.push(self.last_output.take());
+            }
+            Step::LeaveSubshell(substitution) => {
+                self.variables.leave_block(true);
+                let before = self.outputs_before.pop().flatten();
+                if let Some(number) = substitution {
+                    let output = std::mem::replace(&mut self.last_output, before);
+                    self.substitutions.extend(output.and_then(|it| it.text()).map(|text| (*number, text)));
+                }
             }
         }
-        if SETS_VARIABLES.contains(&call.program()) {
-            self.variables.clear();
-        }
-        call
     }
 
-    fn assign(&mut self, assignment: Node, is_certain: bool) {
-        let Some(name) = assignment.child_by_field_name("name").map(|name| self.source(name)) else { return };
-        let setting = self.word(assignment);
-        match setting.strip_prefix(name).and_then(|rest| rest.strip_prefix('=')) {
-            Some(value) if is_certain && value.len() <= MAX_VALUE_BYTES => {
-                self.variables.insert(name, value.to_owned())
-            }
-            _ => self.variables.remove(name),
+    fn run(&mut self, command: &Command) {
+        let input = match command.input {
+            Some(Input::Pipe) => self.last_output.take(),
+            Some(Input::Text(index)) => Some(Output::Text(self.expand(&self.texts[index], 0, 0))),
+            None => None,
         };
-    }
-
-    fn word(&self, node: Node) -> String {
-        match node.kind() {
-            "command_name" | "concatenation" | "variable_assignment" => {
-                node.children(&mut node.walk()).map(|part| self.word(part)).collect()
+        self.last_output = None;
+        let words = self.after_keywords(&command.words);
+        let assignments = words.iter().take_while(|word| word.assigned_name().is_some()).count();
+        let (assignments, words) = words.split_at(assignments);
+        let Some((first, rest)) = words.split_first() else {
+            return assignments.iter().for_each(|word| self.assign(word));
+        };
+        match first.literal().unwrap_or_default() {
+            "export" | "declare" | "typeset" | "local" | "readonly" => {
+                for word in rest {
+                    self.assign(word);
+                    let name = word.assigned_name().or(word.literal());
+                    if let Some(name) = name.filter(|_| first.literal() == Some("export")) {
+                        self.variables.export(name);
+                    }
+                }
             }
-            "word" | "number" | "raw_string" | "variable_name" | "=" => unquote(self.source(node)),
-            "string" => self.double_quoted(node),
-            // Without quotes, the shell would make several words of it.
-            _ => self.expansion(node).filter(|value| !value.contains(' ')).unwrap_or(UNKNOWN).to_owned(),
+            "unset" => self.set_each(rest, ""),
+            "read" => self.set_each(rest, &input.and_then(|it| it.text()).unwrap_or(UNKNOWN.to_owned())),
+            _ => self.start(assignments, words, input, command.output_file.as_ref()),
         }
     }
 
-    fn double_quoted(&self, string: Node) -> String {
-        let plain = |from, to| unquote(&format!("\"{}\"", self.text.get(from..to).unwrap_or(UNKNOWN)));
-        let (mut word, mut at) = (String::new(), string.start_byte() + 1);
-        for part in children(string).into_iter().filter(|part| part.kind() != "string_content") {
-            word += &plain(at, part.end_byte() - self.source(part).len());
-            word += self.expansion(part).unwrap_or(UNKNOWN);
-            at = part.end_byte();
+    /// Acts on the keywords at the start of a command, and gives the words after them.
+    fn after_keywords<'w>(&mut self, mut words: &'w [Word]) -> &'w [Word] {
+        while let Some((first, rest)) = words.split_first() {
+            words = match first.literal().unwrap_or_default() {
+                "then" | "do" | "{" | "}" | "!" | "time" => rest,
+                "function" => rest.get(1..).unwrap_or_default(),
+                "if" | "while" | "until" => {
+                    self.variables.enter_block();
+                    rest
+                }
+                "else" | "elif" => {
+                    self.variables.leave_block(false);
+                    self.variables.enter_block();
+                    rest
+                }
+                "fi" | "done" | "esac" => {
+                    self.variables.leave_block(false);
+                    rest
+                }
+                "case" => {
+                    self.variables.enter_block();
+                    &[]
+                }
+                "for" | "select" => {
+                    self.variables.enter_block();
+                    self.begin_loop(rest);
+                    &[]
+                }
+                _ => break,
+            };
         }
-        word + &plain(at, string.end_byte() - 1)
+        words
     }
 
-    /// The value of `$NAME` or `${NAME}`.
-    fn expansion(&self, node: Node) -> Option<&str> {
-        let name = self.source(node).strip_prefix('$')?.trim_matches(['{', '}']);
-        self.variables.get(name).map(String::as_str)
+    /// Takes `NAME in VALUE…`.
+    fn begin_loop(&mut self, words: &[Word]) {
+        let Some(name) = words.first().and_then(Word::literal) else { return };
+        let mut values = self.fields(words.get(2..).unwrap_or_default(), 0, true);
+        values.truncate(MAX_ROUNDS);
+        if values.is_empty() {
+            values.push(UNKNOWN.to_owned());
+        }
+        self.variables.set(name, values);
     }
 
-    /// Inside double quotes, the grammar counts the space before an expansion as part of it.
-    fn source(&self, node: Node) -> &'a str {
-        self.text.get(node.byte_range()).unwrap_or_default().trim_start()
+    fn assign(&mut self, word: &Word) {
+        let Some(name) = word.assigned_name() else { return };
+        let mut values = Vec::new();
+        self.rounds = 1;
+        while values.len() < self.rounds {
+            let assignment = self.expand(word, values.len(), 0);
+            values.push(assignment.split_once('=').map_or(UNKNOWN, |(_, value)| value).to_owned());
+        }
+        self.variables.set(name, values);
+    }
+
+    fn set_each(&mut self, names: &[Word], value: &str) {
+        for name in names.iter().filter_map(Word::literal).filter(|name| is_variable_name(name)) {
+            let value = self.budget.copy(value);
+            self.variables.set(name, vec![value]);
+        }
+    }
+
+    fn start(&mut self, assignments: &[Word], words: &[Word], input: Option<Output>, file: Option<&Word>) {
+        self.rounds = 1;
+        let mut round = 0;
+        while round < self.rounds && !self.budget.is_spent() {
+            let mut call = Call {
+                words: self.fields(words, round, false),
+                input: input.as_ref().and_then(Output::text).map(|text| self.budget.copy(&text)),
+                writes_file: file.is_some(),
+                environment: self.variables.environment(round),
+            };
+            for word in assignments {
+                if let Some((name, value)) = self.expand(word, round, 0).split_once('=') {
+                    call.environment.set(name, value);
+                }
+            }
+            call.environment.variables.iter().for_each(|(_, value)| self.budget.spend(value.len() / 16));
+            self.last_output = Output::of(&call, input.clone());
+            self.follow_files(&call, file);
+            if sets_variables(&call) {
+                self.variables.forget_all();
+            }
+            self.calls.push(call);
+            round += 1;
+        }
+    }
+
+    /// Remembers what is written to a file. A call that runs such a file becomes a shell that reads it.
+    fn follow_files(&mut self, call: &Call, output_file: Option<&Word>) {
+        let is_shell = is_in("sh bash zsh source .", call.program());
+        let path = if is_shell { operands(call.arguments()).next() } else { operands(&call.words).next() };
+        if let Some(script) = path.and_then(|path| self.files.get(path.trim_start_matches("./"))) {
+            let words = ["sh", "-c", &self.budget.copy(script)].map(String::from).into();
+            self.calls.push(Call { words, environment: call.environment.clone(), ..Call::default() });
+        }
+        if let Some((file, Output::Text(text))) = output_file.zip(self.last_output.clone()) {
+            let path = self.expand(file, 0, 0);
+            self.files.insert(path.trim_start_matches("./").to_owned(), text);
+        }
+    }
+
+    /// The words after expansion. bash splits an unquoted value at its spaces and zsh doesn't, so this splits
+    /// one where that must be meant: in a list, in place of the program, and when it begins with an option.
+    fn fields(&mut self, words: &[Word], round: usize, is_list: bool) -> Vec<String> {
+        let mut fields = Vec::new();
+        for word in words {
+            let value = self.expand(word, round, 0);
+            // Quotes leave a text part behind, even an empty one.
+            let is_bare = matches!(word.0[..], [Part::Variable { .. } | Part::Substitution(_)]);
+            if value.contains(NEXT_ELEMENT) {
+                fields.extend(value.split(NEXT_ELEMENT).map(str::to_owned));
+            } else if is_bare && (is_list || fields.is_empty() || value.starts_with('-')) {
+                fields.extend(value.split_whitespace().map(str::to_owned));
+            } else {
+                fields.push(value);
+            }
+        }
+        fields
+    }
+
+    fn expand(&mut self, word: &Word, round: usize, depth: usize) -> String {
+        let mut text = String::new();
+        for part in &word.0 {
+            text += &match part {
+                Part::Text(text) => self.budget.copy(text),
+                Part::Substitution(number) => {
+                    self.budget.copy(self.substitutions.get(number).map_or(UNKNOWN, String::as_str))
+                }
+                Part::Variable { name, default } if is_variable_name(name) => {
+                    self.rounds = self.rounds.max(self.variables.count(name));
+                    match (self.variables.get(name, round), default) {
+                        (Some(value), _) => self.budget.copy(&value),
+                        (None, Some(index)) if depth < MAX_DEFAULT_DEPTH => {
+                            self.expand(&self.texts[*index], round, depth + 1)
+                        }
+                        (None, _) => UNKNOWN.to_owned(),
+                    }
+                }
+                Part::Variable { .. } | Part::Unknown => UNKNOWN.to_owned(),
+            };
+        }
+        text
     }
 }
 
-fn children(node: Node) -> Vec<Node> {
-    node.named_children(&mut node.walk()).collect()
-}
-
-fn field<'a>(node: Node<'a>, name: &str) -> Vec<Node<'a>> {
-    node.children_by_field_name(name, &mut node.walk()).collect()
-}
-
-/// The grammar files these under the redirect, which it hangs on the whole list that the command ends.
-fn words_after_redirects(command: Node) -> Vec<Node> {
-    let ends_with_it = |node: &Node| node.end_byte() == command.end_byte();
-    let around = std::iter::successors(command.parent(), Node::parent).find(|node| !ends_with_it(node));
-    let statement = around.filter(|node| node.kind() == "redirected_statement");
-    let redirects = statement.into_iter().flat_map(|statement| field(statement, "redirect"));
-    redirects.flat_map(|redirect| field(redirect, "destination").into_iter().skip(1)).collect()
-}
-
-fn unquote(text: &str) -> String {
-    match shlex::split(text).as_deref() {
-        Some([word]) => word.clone(),
-        _ => UNKNOWN.to_owned(),
+fn sets_variables(call: &Call) -> bool {
+    let is_setup = |path: &String| SETUP_FILES.iter().any(|name| path.ends_with(name));
+    match call.program() {
+        "eval" => true,
+        "source" | "." => !call.arguments().first().is_some_and(is_setup),
+        _ => false,
     }
 }

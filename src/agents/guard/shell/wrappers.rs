@@ -1,74 +1,161 @@
-//! Seeing through the programs that only start another.
+//! Seeing through the programs that start another: shells, `sudo`, `xargs`, `npx` and their kind.
 
-use super::{Call, Setting, has_any, split_options};
+use super::budget::Budget;
+use super::call::{Call, UNKNOWN, has_any, is_in, program_name, split_options, values_of};
+use super::programs::{self, Kind};
+use super::script;
+use super::syntax::is_variable_name;
 
-pub enum Unwrapped {
-    Call(Call),
-    /// The text given to `sh -c` or `eval`.
-    Script(String, Setting),
-}
+/// A program's source starts other programs only if it has one of these.
+const STARTS_PROGRAMS: [&str; 5] = ["subprocess", "system(", "popen", "exec", "spawn"];
 
-/// More than anybody stacks.
-const MAX_WRAPPERS: usize = 16;
-
-pub fn unwrap(mut call: Call) -> Unwrapped {
-    for _ in 0..MAX_WRAPPERS {
-        if let Some(script) = script_of(&call) {
-            return Unwrapped::Script(script, call.setting);
-        }
-        let Some(wrapped) = wrapped_by(&call) else { break };
-        let (assignments, words) =
-            wrapped.split_at(wrapped.iter().take_while(|word| word.contains('=')).count());
-        let mut inner = Call { words: words.to_vec(), setting: call.setting.clone() };
-        if call.program() == "simbroker" {
-            let options = &call.words[..call.words.len() - wrapped.len()];
-            let names_device = |word: &String| word.starts_with("--device") || word.contains(",device=");
-            inner.setting =
-                Setting { android_serial: None, claims_by_name: options.iter().any(names_device) };
-        }
-        assignments.iter().for_each(|assignment| inner.assign(assignment));
-        call = inner;
+/// The calls that `call` would make in turn.
+pub fn started_by(call: &Call, budget: &mut Budget) -> Vec<Call> {
+    if let Some(words) = wrapped_command(call) {
+        return vec![inner_call(call, words, budget)];
     }
-    Unwrapped::Call(call)
-}
-
-fn script_of(call: &Call) -> Option<String> {
-    match call.program() {
-        "eval" => Some(call.arguments().join(" ")),
-        "sh" | "bash" | "zsh" | "dash" => {
-            let (options, rest) = split_options(call.arguments(), &["-o", "-eo", "-euo"]);
-            let is_inline = |option: &String| {
-                option.starts_with('-') && !option.starts_with("--") && option.contains('c')
-            };
-            rest.first().filter(|_| options.iter().any(is_inline)).cloned()
-        }
-        _ => None,
+    let mut calls = Vec::new();
+    for script in scripts(call) {
+        budget.spend(script.len());
+        calls.extend(script::calls(&script, call.environment.clone(), budget));
     }
+    calls
 }
 
 /// The words of the command that `call` starts, with any `NAME=value` before them.
-fn wrapped_by(call: &Call) -> Option<&[String]> {
+fn wrapped_command(call: &Call) -> Option<&[String]> {
+    let arguments = call.arguments();
     // `lookups` are the options with which it starts nothing.
     let after_options = |with_value: &[&str], lookups: &[&str]| {
-        let (options, rest) = split_options(call.arguments(), with_value);
+        let (options, rest) = split_options(arguments, with_value);
         (!has_any(options, lookups)).then_some(rest)
     };
+    let after = |marks: &[&str]| arguments.splitn(2, |word| marks.contains(&word.as_str())).nth(1);
     match call.program() {
-        "nohup" | "time" | "setsid" => after_options(&[], &[]),
+        "nohup" | "time" | "setsid" | "builtin" | "noglob" => after_options(&[], &[]),
         "arch" => after_options(&["-arch", "-d", "-e"], &[]),
         "caffeinate" => after_options(&["-t", "-w"], &[]),
         "command" => after_options(&[], &["-v", "-V"]),
         "env" => after_options(&["-u", "-C", "-P"], &[]),
         "exec" => after_options(&["-a"], &[]),
+        "find" => after(&["-exec", "-execdir"]),
+        "git" if has_any(arguments.get(..1)?, &["bisect"]) => after(&["run"]),
         "nice" => after_options(&["-n"], &[]),
-        "simbroker" if has_any(call.arguments(), &["run"]) => {
-            call.arguments().splitn(2, |word| word == "--").nth(1)
-        }
+        "simbroker" if has_any(arguments, &["run"]) => after(&["--"]),
         "stdbuf" => after_options(&["-i", "-o", "-e"], &[]),
         "sudo" => after_options(&["-u", "-g", "-p", "-C", "-D"], &["-l"]),
         "timeout" | "gtimeout" => after_options(&["-k", "-s", "--kill-after", "--signal"], &[])?.get(1..),
         "xargs" => after_options(&["-I", "-J", "-L", "-n", "-P"], &[]),
         "xcrun" => after_options(&["-sdk", "--sdk", "-toolchain", "--toolchain"], &["-f", "-find", "--find"]),
-        _ => None,
+        _ => programs::launched_by(call),
     }
+}
+
+fn inner_call(outer: &Call, words: &[String], budget: &mut Budget) -> Call {
+    let options = &outer.words[..outer.words.len() - words.len()];
+    let mut inner = Call { environment: outer.environment.clone(), ..Call::default() };
+    for word in words {
+        match word.split_once('=').filter(|(name, _)| inner.words.is_empty() && is_variable_name(name)) {
+            Some((name, value)) => inner.environment.set(name, value),
+            None => inner.words.push(budget.copy(word)),
+        }
+    }
+    match outer.program() {
+        "env" => values_of(options, "-u").for_each(|name| inner.environment.set(name, "")),
+        "simbroker" => enter_run(&mut inner, options),
+        "xargs" => return with_input_as_arguments(inner, options, outer.input.as_deref(), budget),
+        _ => {}
+    }
+    Call { input: outer.input.as_ref().map(|input| budget.copy(input)), ..inner }
+}
+
+/// Gives the command of `simbroker run` what `run` would set.
+fn enter_run(command: &mut Call, options: &[String]) {
+    let needs = values_of(options, "--need").flat_map(|need| need.split(','));
+    let by_need = needs.filter_map(|part| part.strip_prefix("device=").or(part.strip_prefix("name=")));
+    let named = values_of(options, "--device").chain(values_of(options, "--name")).chain(by_need);
+    command.environment.claimed = Some(named.take(16).map(str::to_owned).collect());
+
+    let may_be_android = |word: &String| {
+        word.contains("android") || ["--device", "--claim", UNKNOWN].iter().any(|it| word.contains(it))
+    };
+    let uses_claim = command.environment.variables.iter().any(|(name, _)| &**name == "SIMBROKER_USE_CLAIM");
+    if uses_claim || options.iter().any(may_be_android) {
+        command.environment.set("ANDROID_SERIAL", UNKNOWN);
+    }
+}
+
+fn with_input_as_arguments(
+    mut command: Call,
+    options: &[String],
+    input: Option<&str>,
+    budget: &mut Budget,
+) -> Call {
+    let input = input.unwrap_or(UNKNOWN);
+    let mark = options.iter().find_map(|option| option.strip_prefix("-I").filter(|mark| !mark.is_empty()));
+    match mark.or(values_of(options, "-I").next()).filter(|mark| !mark.is_empty()) {
+        Some(mark) => {
+            let line = input.lines().next().unwrap_or_default();
+            for word in &mut command.words {
+                budget.spend(word.matches(mark).count() * line.len());
+                *word = word.replace(mark, if budget.is_spent() { UNKNOWN } else { line });
+            }
+        }
+        None if command.words.is_empty() => {}
+        // A name with spaces may stand for the id that a pipeline picked by it, so each line is tried whole too.
+        None => {
+            let words = input.split_whitespace().filter(|_| input.contains(' '));
+            command.words.extend(input.lines().chain(words).map(|word| budget.copy(word)));
+        }
+    }
+    command
+}
+
+/// The texts that `call` would run as shell commands.
+fn scripts(call: &Call) -> Vec<String> {
+    let arguments = call.arguments();
+    match programs::kind(call.program()) {
+        _ if call.program() == "eval" => vec![arguments.join(" ")],
+        _ if call.program() == "trap" => Vec::from_iter(arguments.first().cloned()),
+        Kind::Shell => {
+            let (options, rest) = split_options(arguments, &["-o", "-eo", "-euo", "-euxo"]);
+            let has_flag = |flag| options.iter().any(|it| !it.starts_with("--") && it.contains(flag));
+            let script = match rest.first() {
+                _ if has_flag('n') => None,
+                inline if has_flag('c') => inline,
+                Some(file) if !has_flag('s') && file != "/dev/stdin" => None,
+                _ => call.input.as_ref(),
+            };
+            Vec::from_iter(script.cloned())
+        }
+        Kind::Other => quoted_commands(call),
+        _ => Vec::new(),
+    }
+}
+
+/// The commands inside the arguments of `tmux`, `watch` or `python -c`, or inside a program on stdin.
+fn quoted_commands(call: &Call) -> Vec<String> {
+    let is_interpreter = call.program().starts_with("python") || is_in("node ruby perl", call.program());
+    let starts_programs = |source: &&String| STARTS_PROGRAMS.iter().any(|word| source.contains(word));
+    let mut commands = Vec::new();
+    if is_interpreter {
+        for source in call.arguments().iter().chain(&call.input).filter(starts_programs) {
+            // `["adb", "-s", "x"]` is read as `"adb -s x"`.
+            let joined = ["\", \"", "\",\"", "', '", "','"]
+                .iter()
+                .fold(source.clone(), |text, comma| text.replace(comma, " "));
+            let strings = joined.split(['"', '\'', '`']);
+            commands.extend(strings.filter(|text| begins_with_tool(text)).map(str::to_owned));
+        }
+    } else {
+        let is_command =
+            |word: &&String| word.contains(' ') && word.split([';', '&', '|']).any(begins_with_tool);
+        commands.extend(programs::without_prose(call.arguments()).filter(is_command).cloned());
+    }
+    commands
+}
+
+fn begins_with_tool(text: &str) -> bool {
+    let first = text.split_whitespace().next().map(program_name).unwrap_or_default();
+    is_in("npx npm yarn pnpm", first) || matches!(programs::kind(first), Kind::Tool(_) | Kind::Wrapper)
 }

@@ -1,0 +1,75 @@
+//! simctl and xcodebuild. A verb that is not listed here drives nothing.
+
+use super::inside::only_reads;
+use super::other::destination;
+use crate::agents::guard::action::{Action, Devices, Effect, Target};
+use crate::agents::guard::shell::call::{Call, UNKNOWN, has_any, is_in, split_options, values_of};
+
+const DRIVING_VERBS: &str = "\
+    addmedia boot icloud_sync install install_app_data io keychain launch location logverbose notify_post \
+    openurl pbcopy privacy push rename spawn terminate uninstall upgrade";
+const XCODEBUILD_QUERIES: &[&str] = &[
+    "-dry-run",
+    "-help",
+    "-list",
+    "-showBuildSettings",
+    "-showBuildSettingsForIndex",
+    "-showTestPlans",
+    "-showdestinations",
+    "-showsdks",
+    "-usage",
+    "-version",
+];
+
+/// With `--set` before the verb, the devices are not those of the pool, and no verb is found.
+pub fn simctl(call: &Call) -> Vec<Action> {
+    let Some((verb, rest)) = call.arguments().split_first() else { return Vec::new() };
+    let (_, operands) = split_options(rest, &["-a", "--arch"]);
+    let after_device = operands.get(1..).unwrap_or_default();
+    let (effect, devices) = match verb.as_str() {
+        // The simulators of a runtime go down with it.
+        "runtime" if has_any(rest, &["delete"]) && !has_any(rest, &["-n", "--dry-run"]) => {
+            return vec![Effect::Stop.on(Target::All(Devices::Simulators))];
+        }
+        "shutdown" | "erase" | "delete" | "reboot" => (Effect::Stop, operands.len()),
+        "pair" | "pbsync" => (Effect::Drive, operands.len()),
+        "io" | "location" if has_any(after_device, &["enumerate", "list"]) => return Vec::new(),
+        "spawn" if only_reads(after_device) => return Vec::new(),
+        "bootstatus" if has_any(rest, &["-b"]) => (Effect::Drive, 1),
+        "status_bar" if !has_any(rest, &["list"]) => (Effect::Drive, 1),
+        // With no new value, it prints the setting.
+        "ui" if operands.len() > 2 => (Effect::Drive, 1),
+        verb if is_in(DRIVING_VERBS, verb) => (Effect::Drive, 1),
+        _ => return Vec::new(),
+    };
+    let target = |word: &String| match word.as_str() {
+        "all" => Target::All(Devices::Simulators),
+        "booted" => Target::Booted,
+        id_or_name => Target::Simulator(id_or_name.to_owned()),
+    };
+    operands.iter().take(devices).map(|word| effect.on(target(word))).collect()
+}
+
+/// Only tests run on a device. A build just reads its destination's platform and architecture.
+pub fn xcodebuild(call: &Call) -> Vec<Action> {
+    let arguments = call.arguments();
+    if !has_any(arguments, &["test", "test-without-building"]) || has_any(arguments, XCODEBUILD_QUERIES) {
+        return Vec::new();
+    }
+    let destinations = Vec::from_iter(values_of(arguments, "-destination"));
+    let is_vague = |specifier: &&str| specifier.starts_with("platform=") && specifier.ends_with(" Simulator");
+    let is_unaimed = if destinations.is_empty() {
+        !has_any(arguments, &["macosx", "iphoneos"]) && !has_unknown_options(arguments)
+    } else {
+        destinations.iter().any(is_vague)
+    };
+    let unaimed = Target::Unaimed(Devices::Simulators, "add `-destination id=UDID`");
+    let targets = destinations.into_iter().filter_map(destination).chain(is_unaimed.then_some(unaimed));
+    targets.map(|target| Effect::Drive.on(target)).collect()
+}
+
+/// Whether an argument that is only known at run time could be an option, and not an option's value.
+fn has_unknown_options(arguments: &[String]) -> bool {
+    let is_free = |at: usize| at == 0 || !arguments[at - 1].starts_with('-');
+    arguments.iter().enumerate().any(|(at, word)| word == UNKNOWN && is_free(at))
+}

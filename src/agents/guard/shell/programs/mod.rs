@@ -1,0 +1,101 @@
+//! What a program does to devices, by its kind.
+//!
+//! Most programs are not known here, and are taken to drive whatever device they are given (`other`). The
+//! lists are of the exceptions: programs that only read or print, and the few whose own rules matter because
+//! they pick a device unasked, take all of them down, or are given one without driving it.
+
+mod android;
+mod apple;
+mod frameworks;
+mod inside;
+mod machine;
+mod other;
+mod simbroker;
+
+pub use self::other::without_prose;
+use super::call::{Call, has_any, is_in, program_name};
+use crate::agents::guard::action::Action;
+
+/// They read, print, or work on files and text.
+const HARMLESS: &str = "\
+    : [ [[ ack ag alias awk base64 basename bat brew cat cd chmod cmp code column comm cut date defaults df \
+    diff dirname du echo egrep exit false fd fgrep file find gh git glab grep gzip head hg jj jq less ln log \
+    logger ls lsof man md5 mkdir more nano nl pbcopy pgrep pidof PlistBuddy plutil print printenv printf ps \
+    pushd readlink realpath return rg say sed set shasum sips sleep sort sqlite3 stat strings svn tail tar tee \
+    test top touch tr tree true type uniq unzip vi vim wait wc whereis which xcbeautify xcpretty xcresulttool \
+    xmllint xxd yq zip";
+/// Their devices are on another machine, or are a browser's imitations.
+const ELSEWHERE: &str = "docker gcloud kubectl lighthouse mosh playwright podman scp ssh";
+/// `wrappers` knows how each of them starts its command.
+const WRAPPERS: &str = "\
+    arch builtin caffeinate command env eval exec gtimeout nice noglob nohup setsid stdbuf sudo time timeout \
+    trap xargs xcrun";
+/// They run a package's program, whichever it is.
+const RUNNERS: &str = "bunx npx pnpx uvx";
+
+pub enum Kind {
+    Harmless,
+    Wrapper,
+    Shell,
+    Tool(fn(&Call) -> Vec<Action>),
+    Other,
+}
+
+pub fn kind(program: &str) -> Kind {
+    Kind::Tool(match program {
+        "simctl" => apple::simctl,
+        "xcodebuild" => apple::xcodebuild,
+        "adb" => android::adb,
+        "emulator" => android::emulator,
+        "avdmanager" => android::avdmanager,
+        "gradle" | "gradlew" => android::gradle,
+        "killall" | "pkill" | "kill" => machine::kill,
+        "launchctl" => machine::launchctl,
+        "osascript" => machine::osascript,
+        "reboot" | "shutdown" | "halt" => machine::reboot,
+        "rm" | "trash" | "mv" | "cp" | "rsync" => machine::change_files,
+        "simbroker" => simbroker::actions,
+        "sh" | "bash" | "zsh" | "dash" | "ksh" | "fish" | "source" | "." => return Kind::Shell,
+        _ if frameworks::is_known(program) => frameworks::actions,
+        _ if is_in(WRAPPERS, program) => return Kind::Wrapper,
+        _ if is_in(HARMLESS, program) || is_in(ELSEWHERE, program) => return Kind::Harmless,
+        _ => return Kind::Other,
+    })
+}
+
+/// What the call does itself, apart from any command that it starts.
+pub fn actions(call: &Call) -> Vec<Action> {
+    if has_any(call.arguments(), &["--help"]) {
+        return Vec::new();
+    }
+    match kind(call.program()) {
+        Kind::Harmless | Kind::Wrapper => Vec::new(),
+        Kind::Tool(actions) => actions(call),
+        // An inline script is read by itself. A script file is a program like any other.
+        Kind::Shell => other::script_actions(call),
+        Kind::Other if launched_by(call).is_some() => Vec::new(),
+        Kind::Other => [other::actions(call), frameworks::package_script(call)].concat(),
+    }
+}
+
+/// The command that an unknown program is told to start, as in `bundle exec fastlane scan`, `fvm flutter run`
+/// or `retry 3 adb install app.apk`. It is recognised by the name of a known tool.
+pub fn launched_by(call: &Call) -> Option<&[String]> {
+    if !matches!(kind(call.program()), Kind::Other) {
+        return None;
+    }
+    let arguments = call.arguments();
+    if is_in(RUNNERS, call.program()) {
+        return arguments.get(arguments.iter().position(|word| !word.starts_with('-'))?..);
+    }
+    let is_tool = |word: &String| match program_name(word) {
+        "xcrun" | "sh" | "bash" | "zsh" | "playwright" => true,
+        // These are ordinary words too, as in `mytool shutdown`.
+        "emulator" | "kill" | "shutdown" | "reboot" | "halt" | "rm" | "cp" | "mv" | "trash" => false,
+        name => !word.contains(' ') && matches!(kind(name), Kind::Tool(_)),
+    };
+    let at = arguments.iter().take(8).position(is_tool)?;
+    // In `mytool --udid X --with adb`, the device is still mytool's.
+    let (before, command) = arguments.split_at(at);
+    (command.len() > 1 && other::targets(before).is_empty()).then_some(command)
+}
