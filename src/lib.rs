@@ -17,9 +17,11 @@ mod platform;
 #[cfg(test)]
 mod properties;
 mod protocol;
+mod rule;
 #[cfg(feature = "sandbox")]
 mod sandbox;
 mod store;
 mod sync;
+mod workspace;
 
 pub use cli::main;

@@ -5,9 +5,11 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use super::base::Broker;
 use super::discover::LIMIT_WITHOUT_CACHE;
-use super::job::PeriodicCheck;
-use super::{Broker, Nobody, tool_failure};
+use super::failure::tool_failure;
+use super::housekeeping::PeriodicCheck;
+use super::reporter::Silent;
 use crate::config::{Config, Exclusion};
 use crate::error::{Code, Error, Result};
 use crate::home::{Home, WRITE_ACCESS_HINT};
@@ -44,7 +46,7 @@ pub fn examine(home: &Home, interrupt: Interrupt) -> Checkup {
     let store = checkup.database(home, store);
     let config = checkup.config(home);
     if let Some((store, config)) = store.zip(config) {
-        let broker = Broker::new(home.clone(), store, Nobody, interrupt);
+        let broker = Broker::new(home.clone(), store, Silent, interrupt);
         let pooled: usize = config.classes().iter().map(|class| checkup.class(&broker, &config, class)).sum();
         if pooled == 0 {
             let fix =
@@ -136,8 +138,8 @@ impl Checkup {
 
     fn database(&mut self, home: &Home, store: Result<Store>) -> Option<Store> {
         let checked = store.and_then(|store| {
-            store.read(|tx| tx.check_integrity())?;
-            store.write(|tx| tx.check_space()).map(|()| store)
+            store.read(|db| db.check_integrity())?;
+            store.write(|db| db.check_space()).map(|()| store)
         });
         let store = checked.map_err(|error| self.failure("database", error)).ok()?;
         self.fine(
@@ -190,7 +192,7 @@ impl Checkup {
     /// Always asks the tool, and holds its answer against what a claim would have read from the files.
     fn list(&mut self, broker: &Broker, config: &Config, class: &Class) -> anyhow::Result<Vec<Device>> {
         let (platform, known) =
-            broker.store.read(|tx| Ok((broker.platform(tx, class)?, tx.devices(class)?)))?;
+            broker.store.read(|db| Ok((broker.platform(db, class)?, db.devices(class)?)))?;
         let read = platform.list_from_files(&known).filter(|_| !class.is_declared() && !known.is_empty());
         let began = broker.machine.now();
         let told =
@@ -206,8 +208,8 @@ impl Checkup {
                 "the tool's answer is used from now on; if this recurs, restart the machine",
             );
         }
-        Ok(broker.decide(|turn| {
-            turn.record_listing(class, told, &began, None).and_then(|()| turn.tx.devices(class))
+        Ok(broker.transact(|txn| {
+            txn.record_listing(class, told, &began, None).and_then(|()| txn.db.devices(class))
         })?)
     }
 

@@ -4,20 +4,17 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::board::Board;
+use super::base::Broker;
 use super::discover::{LIMIT_WITH_CACHE, ListingLimit};
-use super::job::PeriodicCheck;
-use super::turn::Transaction;
-use super::{Broker, Stop};
+use super::housekeeping::PeriodicCheck;
+use super::housekeeping::Stop;
+use super::transaction::Transaction;
 use crate::error::Result;
 use crate::host::WakePipe;
-use crate::model::{
-    Chore, ChoreKind, Claim, ClaimId, Class, Device, DeviceId, EndReason, Label, Liveness, Trouble,
-};
+use crate::model::{Chore, ChoreKind, Claim, ClaimId, Class, Device, DeviceId, EndReason, Label};
+use crate::rule::Activity;
 use crate::store::Tx;
-
-/// A waiter whose process can't be seen leaves the queue after this long a silence.
-const LOST: Duration = Duration::from_mins(10);
+use crate::workspace;
 
 #[derive(Default, Serialize)]
 pub struct Collected {
@@ -40,16 +37,21 @@ pub struct Reclaimed {
 impl Broker {
     pub fn gc(&self) -> Result<Collected> {
         let config = self.config()?;
-        let reclaimed = self.decide(|turn| {
-            turn.drop_lost_waiters()?;
-            turn.reclaim()
+        let mut lapsed = self.store.read(|db| db.known_workspaces())?;
+        lapsed.retain(workspace::has_lapsed);
+        let reclaimed = self.transact(|txn| {
+            for workspace in &lapsed {
+                txn.db.forget_workspace(workspace)?;
+            }
+            txn.drop_lost_waiters()?;
+            txn.reclaim()
         })?;
         let mut stops = self.finish_chores(None, |_| true)?;
         let tried: Vec<_> = stops.iter().map(|stop| stop.udid.clone()).collect();
         for class in self.classes_with_work()? {
             self.refresh(&config, &class, ListingLimit::Normal, &PeriodicCheck::plain(self))?;
         }
-        self.decide(|turn| turn.owe_idle_stops(&tried))?;
+        self.transact(|txn| txn.owe_idle_stops(&tried))?;
         stops.append(&mut self.finish_chores(None, |_| true)?);
         WakePipe::clear_abandoned(&self.home.wake_pipes());
         let (stopped, failed_to_stop) = stops.into_iter().partition(|stop| stop.error.is_none());
@@ -69,18 +71,18 @@ impl Broker {
             }
         }
         let config = Ok(config);
-        self.store.rehearse(|tx| {
-            let turn = Transaction::begin(tx, &*self.machine, &config);
-            let mut collected = Collected { reclaimed: turn.reclaim()?, ..Collected::default() };
+        self.store.rehearse(|db| {
+            let txn = Transaction::begin(db, &*self.machine, &config);
+            let mut collected = Collected { reclaimed: txn.reclaim()?, ..Collected::default() };
             listings
                 .into_iter()
-                .try_for_each(|(class, listing)| turn.record_listing(&class, listing, &began, None))?;
-            turn.owe_idle_stops(&[])?;
-            if let Some(kept) = turn.config()?.history {
-                collected.pruned = tx.count_ended_before(turn.now.wall - kept)?;
+                .try_for_each(|(class, listing)| txn.record_listing(&class, listing, &began, None))?;
+            txn.owe_idle_stops(&[])?;
+            if let Some(kept) = txn.config()?.history {
+                collected.pruned = db.count_ended_before(txn.now.wall - kept)?;
             }
-            for chore in tx.chores()?.iter().filter(|chore| chore.task == ChoreKind::Stop) {
-                let device = tx.device(&chore.class, &chore.device)?.filter(|device| device.ours);
+            for chore in txn.chores()?.iter().filter(|chore| chore.kind == ChoreKind::Stop) {
+                let device = db.device(&chore.class, &chore.device)?.filter(Device::is_ours);
                 collected.stopped.extend(device.map(|device| Stop::of(&device, None)));
             }
             Ok(collected)
@@ -90,9 +92,9 @@ impl Broker {
     /// Gives the number of claims that left the history.
     fn prune(&self, kept: Duration) -> Result<usize> {
         let before = self.machine.now().wall - kept;
-        let claims = self.in_batches(|tx| tx.prune_claims(before))?;
-        let first_kept = self.store.read(|tx| tx.first_event_to_keep(before, self.now()))?;
-        self.in_batches(|tx| tx.prune_events(first_kept)).map(|_| claims)
+        let claims = self.in_batches(|db| db.prune_claims(before))?;
+        let first_kept = self.store.read(|db| db.first_event_to_keep(before, self.now()))?;
+        self.in_batches(|db| db.prune_events(first_kept)).map(|_| claims)
     }
 
     fn in_batches(&self, delete: impl Fn(&Tx) -> Result<usize>) -> Result<usize> {
@@ -112,13 +114,8 @@ impl Broker {
     /// The classes in which a device of ours may be running. Cron need not start a tool for the others.
     fn classes_with_work(&self) -> Result<Vec<Class>> {
         let mut classes = Vec::new();
-        for class in [Class::IOS, Class::ANDROID] {
-            if self
-                .store
-                .read(|tx| tx.devices(&class))?
-                .iter()
-                .any(|device| device.ours || device.cover.is_some())
-            {
+        for class in Class::BOOTABLE {
+            if self.store.read(|db| db.devices(&class))?.iter().any(|device| device.ownership.may_be_ours()) {
                 classes.push(class);
             }
         }
@@ -134,31 +131,21 @@ impl Transaction<'_> {
         Ok(self.sweep()?.ended.into_iter().filter_map(reclaimed).collect())
     }
 
-    pub fn drop_lost_waiters(&self) -> Result<()> {
-        for waiter in self.tx.waiters()? {
-            match self.machine.liveness(waiter.process) {
-                Liveness::Alive => {}
-                Liveness::InnerNamespace | Liveness::OuterNamespace
-                    if self.now.awake.is_within(LOST, waiter.heard) => {}
-                _ => self.give_up(&waiter, "died")?,
-            }
-        }
-        Ok(())
-    }
-
     fn owe_idle_stops(&self, already_tried: &[DeviceId]) -> Result<()> {
-        let config = self.config()?;
-        let board = Board::of_classes(self, config, self.live_claims()?, [Class::IOS, Class::ANDROID])?;
+        let facts = self.facts(self.live_claims()?, Class::BOOTABLE)?;
+        let snapshot = facts.snapshot();
         let is_overdue = |device: &Device| {
             let was_used_within =
                 |limit| device.idle_since.is_some_and(|since| self.now.awake.is_within(limit, since));
-            device.trouble == Some(Trouble::StopFailed)
-                || config.idle_shutdown.is_some_and(|limit| !was_used_within(limit))
+            snapshot.config.idle_shutdown.is_some_and(|limit| !was_used_within(limit))
         };
-        let idle = board.classes().flat_map(|class| board.idle(class));
-        idle.filter(|device| device.ours && is_overdue(device) && !already_tried.contains(&device.id))
-            .try_for_each(|device| {
-                self.tx.insert_chore(&Chore::owed(ChoreKind::Stop, &device.class, &device.id, self.now.awake))
-            })
+        for device in snapshot.devices.iter().filter(|it| !it.has_vanished && !already_tried.contains(&it.id))
+        {
+            let activity = snapshot.activity(device);
+            if activity == Activity::WontStop || (activity == Activity::Idle && is_overdue(device)) {
+                self.db.insert_chore(&Chore::owed(ChoreKind::Stop, &device.class, &device.id))?;
+            }
+        }
+        Ok(())
     }
 }

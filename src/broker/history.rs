@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::Broker;
+use super::base::Broker;
 use crate::error::Result;
 use crate::model::{
-    Claim, ClaimId, Class, DeviceId, EndReason, Label, Liveness, Obstacle, Timestamp, Waiter, millis,
+    Agent, Claim, ClaimId, Class, DeviceId, EndReason, Label, Liveness, Obstacle, Timestamp, Waiter,
+    Workspace, millis,
 };
 use crate::store::{Filter, GaveUp, Usage};
 
@@ -36,6 +37,9 @@ pub struct PastClaim {
     pub end_note: Option<String>,
     pub warm: bool,
     pub in_the_way: Vec<Obstacle>,
+    pub workspace: Option<Workspace>,
+    pub same_device: bool,
+    pub agent: Option<Agent>,
 }
 
 #[derive(Serialize)]
@@ -57,15 +61,11 @@ pub struct ClassStats {
 }
 
 impl Broker {
-    pub fn now(&self) -> Timestamp {
-        self.machine.now().wall
-    }
-
     /// A waiter that was killed is on record only once somebody has found it dead.
     fn record_dead_waiters(&self) -> Result<()> {
         let is_dead = |waiter: &Waiter| self.machine.liveness(waiter.process) == Liveness::Gone;
-        if self.store.read(|tx| tx.waiters())?.iter().any(is_dead) {
-            self.decide(|turn| turn.drop_lost_waiters())
+        if self.store.read(|db| db.waiters())?.iter().any(is_dead) {
+            self.transact(|txn| txn.drop_lost_waiters())
         } else {
             Ok(())
         }
@@ -73,21 +73,21 @@ impl Broker {
 
     pub fn history(&self, filter: &Filter) -> Result<History> {
         self.record_dead_waiters()?;
-        self.store.read(|tx| {
-            let claims = tx.claim_history(filter)?.into_iter().map(PastClaim::from).collect();
-            Ok(History { claims, gave_up: tx.waits_given_up(filter)? })
+        self.store.read(|db| {
+            let claims = db.claim_history(filter)?.into_iter().map(PastClaim::from).collect();
+            Ok(History { claims, gave_up: db.waits_given_up(filter)? })
         })
     }
 
     pub fn stats(&self, period: Duration) -> Result<Stats> {
         self.record_dead_waiters()?;
         let (config, until) = (self.config()?, self.now());
-        self.store.read(|tx| {
-            let since = (until - period).max(tx.history_begins()?.unwrap_or(Timestamp(0))).min(until);
+        self.store.read(|db| {
+            let since = (until - period).max(db.history_begins()?.unwrap_or(Timestamp(0))).min(until);
             let mut classes = config.classes();
-            classes.extend(tx.classes_used(since)?.into_iter().filter(|class| !config.has_class(class)));
+            classes.extend(db.classes_used(since)?.into_iter().filter(|class| !config.has_class(class)));
             let of_class = |class: Class| {
-                let (usage, capacity) = (tx.usage(&class, since, until)?, config.capacity(&class));
+                let (usage, capacity) = (db.usage(&class, since, until)?, config.capacity(&class));
                 let offered = millis(until.since(since)) as f64 * capacity as f64;
                 let utilisation = (offered > 0.0).then(|| usage.held_ms as f64 / offered);
                 Ok(ClassStats { class, capacity, utilisation, usage })
@@ -101,7 +101,7 @@ impl From<Claim> for PastClaim {
     fn from(claim: Claim) -> Self {
         let ending = claim.ending.as_ref();
         Self {
-            pid: claim.holder.map(|holder| holder.pid),
+            pid: claim.holder.process().map(|holder| holder.pid),
             ended_at: ending.map(|ending| ending.at),
             end_reason: ending.map(|ending| ending.reason.clone()),
             held_ms: ending.map(|ending| millis(ending.held)),
@@ -117,6 +117,9 @@ impl From<Claim> for PastClaim {
             expires_at: claim.expires_at,
             warm: claim.warm,
             in_the_way: claim.in_the_way,
+            workspace: claim.workspace,
+            same_device: claim.same_device,
+            agent: claim.agent,
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::ClaimView;
-use super::turn::due;
+use super::transaction::due;
+use super::view::ClaimView;
 use crate::config::Config;
 use crate::error::Result;
 use crate::home::Home;
@@ -27,16 +27,16 @@ impl Holdings {
     pub fn read(home: &Home) -> Result<Self> {
         let machine = ThisMachine { wake_pipes: home.wake_pipes() };
         let grace = Config::load(&home.config()).map_or(Duration::ZERO, |config| config.grace);
-        store::peek(home, |tx| {
+        store::peek(home, |db| {
             let now = machine.now();
             let mut held = Vec::new();
-            for standing in tx.standings(&now, Some(grace))? {
-                if due(&standing, &machine).is_none() {
-                    let view = ClaimView::load(&standing.claim, tx, &now)?;
-                    held.push(Holding { claim: standing.claim, view });
+            for live in db.live_claims(&now, Some(grace))? {
+                if due(&live, &machine, now.awake).is_none() {
+                    let view = ClaimView::load(&live.claim, db, &now)?;
+                    held.push(Holding { claim: live.claim, view });
                 }
             }
-            let devices = [tx.devices(&Class::IOS)?, tx.devices(&Class::ANDROID)?].concat();
+            let devices = [db.devices(&Class::IOS)?, db.devices(&Class::ANDROID)?].concat();
             Ok(Self { held, devices })
         })
     }

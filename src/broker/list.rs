@@ -2,25 +2,28 @@
 
 use std::cmp::Reverse;
 
-use super::board::Board;
+use super::base::Broker;
+use super::claim::unknown_class;
 use super::discover::{Freshness, ListingLimit};
-use super::job::PeriodicCheck;
-use super::turn::Transaction;
-use super::{Broker, ClaimView, ClassView, DeviceView, Overview, WaiterView, refusal};
+use super::housekeeping::PeriodicCheck;
+use super::transaction::Transaction;
+use super::view::{ClaimView, ClassView, DeviceView, MemoryView, Overview, WaiterView};
 use crate::error::{Code, Result};
-use crate::model::Class;
+use crate::model::{Class, Workspace};
 use crate::platform::ios;
+use crate::rule::{Load, Queue, Snapshot};
+use crate::workspace;
 
 impl Broker {
     /// Of one class, or of all.
-    pub fn overview(&self, only: Option<&Class>, haste: ListingLimit) -> Result<Overview> {
+    pub fn overview(&self, only: Option<&Class>, limit: ListingLimit) -> Result<Overview> {
         let config = self.config()?;
         if let Some(unknown) = only.filter(|class| !config.has_class(class)) {
-            return Err(refusal::unknown_class(&config, unknown));
+            return Err(unknown_class(&config, unknown));
         }
         let is_shown = |class: &Class| only.is_none_or(|only| only == class);
         for class in config.classes().iter().filter(|class| is_shown(class)) {
-            match self.refresh(&config, class, haste, &PeriodicCheck::plain(self))? {
+            match self.refresh(&config, class, limit, &PeriodicCheck::plain(self))? {
                 Freshness::NotInstalled(error)
                     if error.code == Code::Device && config.capacity(class) > 0 =>
                 {
@@ -29,7 +32,9 @@ impl Broker {
                 _ => {}
             }
         }
-        let mut overview = self.decide(|turn| turn.overview(is_shown))?;
+        let mut lapsed = self.store.read(|db| db.workspaces_with_devices())?;
+        lapsed.retain(workspace::has_lapsed);
+        let mut overview = self.transact(|txn| txn.overview(is_shown, &lapsed))?;
         if is_shown(&Class::IOS) {
             overview.test_clones = ios::running_test_clones();
         }
@@ -38,12 +43,16 @@ impl Broker {
 }
 
 impl Transaction<'_> {
-    fn overview(&self, is_shown: impl Fn(&Class) -> bool) -> Result<Overview> {
+    fn overview(
+        &self,
+        is_shown: impl Fn(&Class) -> bool,
+        lapsed_workspaces: &[Workspace],
+    ) -> Result<Overview> {
         let config = self.config()?;
         let live = self.sweep()?.live;
         self.drop_lost_waiters()?;
-        for class in self.tx.listed_classes()?.iter().filter(|class| !config.has_class(class)) {
-            self.tx.forget_class(class)?;
+        for class in self.db.listed_classes()?.iter().filter(|class| !config.has_class(class)) {
+            self.db.forget_class(class)?;
         }
         // A claim outlives its class's place in the config.
         let mut classes = config.classes();
@@ -52,37 +61,38 @@ impl Transaction<'_> {
                 classes.push(claim.class.clone());
             }
         }
-        let board = Board::of_classes(self, config, live, classes.clone())?;
-        let mut queue = board.queue();
-        queue.seat_ahead_of(self, None)?;
+        let facts = self.facts(live, classes.clone())?;
+        let snapshot = Snapshot { lapsed_workspaces, ..facts.snapshot() };
+        let queue = self.read_queue(None, |waiters| Queue::of(&snapshot, waiters))?;
         classes.retain(&is_shown);
 
         let mut devices = Vec::new();
         for class in &classes {
-            let mut of_class: Vec<_> = board.of_class(class).collect();
-            of_class
-                .sort_by_key(|device| (device.os.map(|os| os as u8), Reverse(device.version), &device.name));
-            let view = |device| {
-                DeviceView::of(device, config, board.claim_on(&device.id), board.chore_on(&device.id))
-            };
-            devices.extend(of_class.into_iter().map(view));
+            let mut of_class: Vec<_> = snapshot.of_class(class).collect();
+            of_class.sort_by_key(|it| (it.os.map(|os| os as u8), Reverse(it.version), &it.name));
+            devices.extend(of_class.into_iter().map(|device| DeviceView::of(device, &snapshot)));
         }
-        let claims = board.claims.iter().filter(|claim| is_shown(&claim.class));
-        let waiters = self.tx.waiters()?.into_iter().filter(|waiter| waiter.is_attentive(self.now.awake));
+        let claims = facts.claims.iter().filter(|claim| is_shown(&claim.class));
+        let memory = config.memory.budget.map(|budget| MemoryView {
+            budget_gb: budget.as_gb(),
+            used_gb: Load::present(&snapshot).memory().as_gb(),
+        });
+        let waiters = self.db.waiters()?.into_iter().filter(|waiter| waiter.is_attentive(self.now.awake));
         let waiters =
             waiters.zip(1..).filter(|(waiter, _)| waiter.needs.iter().any(|need| is_shown(&need.class)));
         let summary = |class: Class| ClassView {
             capacity: config.capacity(&class),
-            held: board.held(&class),
-            free: queue.shares.room(&class),
+            held: snapshot.held(&class),
+            free: queue.free(&class),
             class,
         };
         Ok(Overview {
             classes: classes.into_iter().map(summary).collect(),
-            claims: claims.map(|claim| ClaimView::load(claim, self.tx, &self.now)).collect::<Result<_>>()?,
+            claims: claims.map(|claim| ClaimView::load(claim, self.db, &self.now)).collect::<Result<_>>()?,
             waiters: waiters.map(|(waiter, position)| WaiterView::of(position, &waiter, &self.now)).collect(),
             devices,
             test_clones: Vec::new(),
+            memory,
         })
     }
 }

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::base::Broker;
 use super::discover::{LIMIT_WITHOUT_CACHE, ListingLimit};
-use super::job::PeriodicCheck;
-use super::{Broker, Progress, tool_failure};
+use super::failure::tool_failure;
+use super::housekeeping::PeriodicCheck;
+use super::reporter::Progress;
 use crate::error::{Code, Result};
 use crate::model::{Class, DeviceId, same_name};
 use crate::platform::ios::{Catalog, Simctl};
@@ -31,17 +33,17 @@ impl Broker {
         if config.provision.is_empty() {
             return Ok(Provisioned::default());
         }
-        let pulse = PeriodicCheck::plain(self);
+        let check = PeriodicCheck::plain(self);
         // simctl would happily make two of one name.
         let lock =
-            self.home.lock("provision", Duration::from_mins(10), || pulse.beat())?.ok_or_else(|| {
+            self.home.lock("provision", Duration::from_mins(10), || check.run())?.ok_or_else(|| {
                 Code::Busy
                     .because("another `simbroker provision` has not finished")
                     .hint("wait for it, or end it")
             })?;
         let simctl = Simctl::find().map_err(tool_failure)?;
         let catalog = simctl
-            .list(LIMIT_WITHOUT_CACHE, &pulse)
+            .list(LIMIT_WITHOUT_CACHE, &check)
             .and_then(|it| Catalog::parse(&it))
             .map_err(tool_failure)?;
 
@@ -66,13 +68,13 @@ impl Broker {
         for (name, (runtime, device_type)) in missing {
             let create = || {
                 self.reporter.progress(&Progress::of(format!("creating {name}")));
-                simctl.create(name, device_type, runtime, &lock, &pulse).map_err(tool_failure)
+                simctl.create(name, device_type, runtime, &lock, &check).map_err(tool_failure)
             };
             let udid = (!dry_run).then(create).transpose()?;
             report.created.push(Simulator { name: name.clone(), udid, runtime: runtime.name.clone() });
         }
         if !dry_run {
-            self.refresh(&config, &Class::IOS, ListingLimit::Normal, &pulse)?;
+            self.refresh(&config, &Class::IOS, ListingLimit::Normal, &check)?;
         }
         Ok(report)
     }

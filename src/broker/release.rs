@@ -1,9 +1,10 @@
 //! `release`, and the end of an MCP server's claims.
 
-use super::Broker;
-use super::turn::Transaction;
+use super::base::Broker;
+use super::transaction::{LeaveReason, Transaction};
 use crate::error::Result;
-use crate::model::{Chore, Claim, ClaimId, EndReason};
+use crate::model::{Chore, ChoreState, Claim, ClaimId, Device, EndReason, Status};
+use crate::store::Tx;
 
 /// What became of one id.
 pub struct Released {
@@ -13,76 +14,99 @@ pub struct Released {
     pub was_live: bool,
 }
 
+/// A last look at the devices of claims that are about to end. It settles beyond doubt whose boot
+/// each one is. It is taken before the transaction, since it reads files.
+pub(super) struct LastLook(Vec<(Device, Status)>);
+
 impl Broker {
     pub fn release(&self, ids: &[ClaimId]) -> Result<Vec<Released>> {
         self.end_claims(ids, EndReason::Released)
     }
 
+    /// The claim, and the other live claims of its request.
+    pub fn with_siblings(&self, id: ClaimId) -> Result<Vec<ClaimId>> {
+        let siblings = self.store.read(|db| db.claims_granted_with(&id))?;
+        Ok([id].into_iter().chain(siblings).collect())
+    }
+
     pub(super) fn end_claims(&self, ids: &[ClaimId], reason: EndReason) -> Result<Vec<Released>> {
+        self.end_claims_after(|_| Ok(()), ids, reason)
+    }
+
+    /// Runs `first` in the same transaction. Returns when the devices have been stopped, if they must be.
+    pub(super) fn end_claims_after(
+        &self,
+        first: impl FnOnce(&Transaction) -> Result<()>,
+        ids: &[ClaimId],
+        reason: EndReason,
+    ) -> Result<Vec<Released>> {
+        let look = self.last_look(|db| ids.iter().filter_map(|id| db.claim(id).transpose()).collect())?;
         let is_theirs = |chore: &Chore| chore.claim.as_ref().is_some_and(|id| ids.contains(id));
-        let (released, chore) = self.decide(|turn| {
-            let release = |id: &ClaimId| {
-                let (claim, was_live) = match turn.tx.claim(id)? {
-                    Some(claim) if claim.ending.is_none() => {
-                        (Some(self.end_seen(turn, claim, reason.clone(), None)?), true)
-                    }
-                    claim => (claim, false),
-                };
-                Ok(Released { claim_id: id.clone(), claim, was_live })
-            };
-            let released = ids.iter().map(release).collect::<Result<_>>()?;
-            if let Err(error) = turn.config() {
-                self.warn(&format!("{error}; no device is stopped until that is fixed"));
-                return Ok((released, None));
+        let (released, chore) = self.transact(|txn| {
+            first(txn)?;
+            let mut released = Vec::new();
+            for id in ids {
+                let mut claim = txn.db.claim(id)?;
+                let live = claim.take_if(|claim| claim.ending.is_none());
+                let was_live = live.is_some();
+                if let Some(live) = live {
+                    claim = Some(look.end(txn, live, reason.clone(), None)?);
+                }
+                released.push(Released { claim_id: id.clone(), claim, was_live });
             }
-            // Taken at once, so that no waiter does it while this command returns as if it were done.
-            Ok((released, turn.take_chore(&turn.tx.chores()?, is_theirs)?))
+            // Take the first chore now. Otherwise a waiter could take it, and this command would
+            // return while the device was still running.
+            let chore = txn.config().map(|_| txn.take_next_chore(is_theirs));
+            Ok((released, chore))
         })?;
-        if chore.is_some() {
-            self.finish_chores(chore, is_theirs)?;
+        match chore {
+            Ok(Ok(None)) => {}
+            Ok(chore) => drop(self.finish_chores(chore?, is_theirs)?),
+            Err(bad_config) => self.warn(&format!("{bad_config}; no device is stopped until that is fixed")),
         }
         Ok(released)
     }
 
-    /// Ends a claim with a last glance at its device, which settles whose boot it is beyond doubt.
-    pub(super) fn end_seen(
-        &self,
-        turn: &Transaction,
-        claim: Claim,
-        reason: EndReason,
-        note: Option<String>,
-    ) -> Result<Claim> {
+    pub(super) fn last_look(&self, claims: impl FnOnce(&Tx) -> Result<Vec<Claim>>) -> Result<LastLook> {
+        let now = self.machine.now();
         // Past its deadline the holder may have vanished, and then the boot's own time decides.
-        let is_current = claim.boot == turn.now.boot && claim.deadline >= turn.now.awake;
-        let seen = match turn.tx.device(&claim.class, &claim.device)? {
-            Some(device) if is_current && claim.maker.is_none() => {
-                self.platform(turn.tx, &claim.class)?.status_from_files(&device)
-            }
-            _ => None,
+        let is_attended = |claim: &Claim| {
+            claim.ending.is_none()
+                && claim.unconfirmed_by.is_none()
+                && claim.boot == now.boot
+                && claim.deadline >= now.awake
         };
-        let Some(status) = seen else { return turn.end(claim, reason, note) };
-        turn.note(&claim.class, &claim.device, status)?;
-        let claim = turn.end(claim, reason, note)?;
-        turn.change_device(&claim.class, &claim.device, |device| device.close_cover(None))?;
-        Ok(claim)
+        let devices = self.store.read(|db| {
+            let mut devices = Vec::new();
+            for claim in claims(db)?.iter().filter(|claim| claim.class.can_boot() && is_attended(claim)) {
+                if let Some(device) = db.device(&claim.class, &claim.device)? {
+                    devices.push((device, self.platform(db, &claim.class)?));
+                }
+            }
+            Ok(devices)
+        })?;
+        let seen = devices
+            .into_iter()
+            .filter_map(|(device, platform)| platform.status_from_files(&device).map(|it| (device, it)));
+        Ok(LastLook(seen.collect()))
     }
 
     /// Ends all that this process holds, in one quick transaction. A detached `gc` does the rest.
     pub fn retire(&self) -> Result<()> {
         let me = self.machine.me();
-        let has_chores = self.decide(|turn| {
-            for waiter in turn.tx.waiters()?.iter().filter(|waiter| waiter.process == me) {
-                turn.give_up(waiter, "interrupted")?;
+        let is_mine = |claim: &Claim| claim.holder.process() == Some(me);
+        let look =
+            self.last_look(|db| Ok(db.claims(&self.machine.now())?.into_iter().filter(is_mine).collect()))?;
+        let has_chores = self.transact(|txn| {
+            for waiter in txn.db.waiters()?.iter().filter(|waiter| waiter.process == me) {
+                txn.give_up(waiter, LeaveReason::Interrupted)?;
             }
-            for claim in turn.live_claims()?.into_iter().filter(|claim| claim.is_held_by(&[me])) {
-                self.end_seen(turn, claim, EndReason::ServerExit, None)?;
+            for claim in txn.live_claims()?.into_iter().filter(is_mine) {
+                look.end(txn, claim, EndReason::ServerExit, None)?;
             }
-            let chores = turn.tx.chores()?;
-            for chore in chores.iter().filter(|chore| chore.worker == Some(me)) {
-                turn.tx.update_chore(
-                    &chore.token,
-                    &Chore { worker: None, due: turn.now.awake, ..chore.clone() },
-                )?;
+            let chores = txn.chores()?;
+            for chore in chores.iter().filter(|chore| chore.worker() == Some(me)) {
+                txn.db.update_chore(&chore.token, &Chore { state: ChoreState::Owed, ..chore.clone() })?;
             }
             Ok(!chores.is_empty())
         })?;
@@ -90,5 +114,26 @@ impl Broker {
             self.leave_chores_to_gc();
         }
         Ok(())
+    }
+}
+
+impl LastLook {
+    /// Ends a claim with what was seen of its device, unless something newer is known by now.
+    pub fn end(
+        &self,
+        txn: &Transaction,
+        claim: Claim,
+        reason: EndReason,
+        note: Option<String>,
+    ) -> Result<Claim> {
+        let seen = self.0.iter().find(|(device, _)| device.id == claim.device && claim.borrower.is_none());
+        let Some((device, status)) = seen else { return txn.end(claim, reason, note) };
+        if txn.db.device(&claim.class, &claim.device)?.as_ref() != Some(device) {
+            return txn.end(claim, reason, note);
+        }
+        txn.record_status(&claim.class, &claim.device, status.clone())?;
+        let claim = txn.end(claim, reason, note)?;
+        txn.change_device(&claim.class, &claim.device, |device| device.ownership.forget_ended_claim())?;
+        Ok(claim)
     }
 }

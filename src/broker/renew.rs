@@ -1,58 +1,71 @@
-//! `renew` and `check`: is this claim still mine?
+//! `renew`, and the renewals that a server or a `run` makes by itself.
 
 use serde_json::json;
 
-use super::turn::{due, live_claim};
-use super::{Broker, ClaimView};
+use super::base::Broker;
+use super::transaction::Transaction;
+use super::view::ClaimView;
 use crate::error::Result;
-use crate::model::{Claim, ClaimId, EndReason, EventKind, Ttl};
+use crate::model::{Borrower, Claim, ClaimId, Event, EventKind, Timestamp, Ttl};
 
 impl Broker {
     /// Moves the deadline to `ttl` from now. A late renewal works, unless the claim has been ended.
     pub fn renew(&self, id: &ClaimId, ttl: Option<Ttl>) -> Result<ClaimView> {
-        self.decide(|turn| {
-            if let Some(standing) = turn.standings()?.into_iter().find(|standing| standing.claim.id == *id)
-                && let Some(reason) =
-                    due(&standing, turn.machine).filter(|reason| *reason != EndReason::Expired)
-            {
-                turn.end(standing.claim, reason, None)?;
-            }
-            let mut claim = match turn.live_claim(id)? {
-                Ok(claim) => claim,
-                Err(gone) => return Ok(Err(gone)),
-            };
-            claim.extend(ttl.unwrap_or(claim.ttl).duration(), &turn.now);
-            claim.renewed_at = turn.now.wall;
-            turn.tx.save_deadline(&claim)?;
-            turn.record(&EventKind::Renewed.of_claim(&claim, json!({ "expires_at": claim.expires_at })))?;
+        self.change_own_claim(id, |txn, mut claim| {
+            claim.renew(ttl.unwrap_or(claim.ttl), &txn.now);
+            txn.db.save_deadline(&claim)?;
+            txn.record(&renewal(&claim))?;
             // A waiter may be asleep until the old deadline, and the new one may be sooner.
             if ttl.is_some() {
-                turn.stir();
+                txn.note_change();
             }
-            ClaimView::load(&claim, turn.tx, &turn.now).map(Ok)
-        })?
+            ClaimView::load(&claim, txn.db, &txn.now)
+        })
     }
 
-    /// Renews a claim of this process's own, but never brings its deadline forward.
+    /// Renews a claim that this process holds or has borrowed, but never brings its deadline forward.
     pub fn keep_alive(&self, id: &ClaimId) -> Result<()> {
+        let me = self.machine.me();
+        let my_run =
+            |claim: &Claim| claim.borrower.map(|borrower| borrower.run).filter(|run| run.runner() == me);
         let claim = self.read_live(id)?;
-        let is_far_off = claim.deadline > self.machine.now().awake + claim.ttl.duration();
-        if is_far_off { Ok(()) } else { self.renew(id, None).map(drop) }
+        if my_run(&claim).is_none() && claim.is_deadline_far_off(self.machine.now().awake) {
+            return Ok(());
+        }
+        self.change_own_claim(id, |txn, mut claim| {
+            if let Some(run) = my_run(&claim) {
+                txn.db.set_borrower(id, Some(Borrower { run, heard: txn.now.awake }))?;
+            }
+            if !claim.is_deadline_far_off(txn.now.awake) {
+                // These would fill the event log, so it gets one only each time the claim's age has doubled.
+                let doublings = |time: Timestamp| time.since(claim.created_at).as_millis().checked_ilog2();
+                let is_logged = doublings(txn.now.wall) > doublings(claim.renewed_at);
+                claim.renew(claim.ttl, &txn.now);
+                txn.db.save_deadline(&claim)?;
+                if is_logged {
+                    txn.record(&renewal(&claim))?;
+                }
+            }
+            Ok(())
+        })
     }
 
-    /// Fails if the claim has been ended. It takes no lock, and so ends nothing itself.
-    pub fn peek(&self, id: &ClaimId) -> Result<()> {
-        self.read_live(id).map(drop)
-    }
-
-    fn read_live(&self, id: &ClaimId) -> Result<Claim> {
-        self.store.read(|tx| live_claim(tx, id, self.machine.now().wall))?
-    }
-
-    pub fn check(&self, id: &ClaimId) -> Result<ClaimView> {
-        self.decide(|turn| {
-            turn.sweep()?;
-            Ok(turn.live_claim(id)?.and_then(|claim| ClaimView::load(&claim, turn.tx, &turn.now)))
+    fn change_own_claim<T>(
+        &self,
+        id: &ClaimId,
+        change: impl FnOnce(&Transaction, Claim) -> Result<T>,
+    ) -> Result<T> {
+        self.transact(|txn| {
+            txn.end_if_abandoned(id)?;
+            // The refusal is a value, so that the end of an abandoned claim is committed.
+            match txn.live_claim(id)? {
+                Ok(claim) => change(txn, claim).map(Ok),
+                Err(gone) => Ok(Err(gone)),
+            }
         })?
     }
+}
+
+fn renewal(claim: &Claim) -> Event {
+    EventKind::Renewed.of_claim(claim, json!({ "expires_at": claim.expires_at }))
 }

@@ -1,6 +1,7 @@
 //! `revoke`: ending somebody else's claim.
 
-use super::{Broker, ClaimView};
+use super::base::Broker;
+use super::view::ClaimView;
 use crate::error::{Code, Result};
 use crate::model::{Claim, ClaimId, DeviceId, EndReason, Label, listed, same_name};
 
@@ -9,35 +10,37 @@ impl Broker {
     /// Gives nothing if that claim has ended already, or nobody holds that device.
     pub fn revoke(&self, target: &DeviceId, reason: Option<Label>) -> Result<Option<ClaimView>> {
         let as_claim = ClaimId::trusted(target.as_str());
-        let (revoked, is_known) = self.decide(|turn| {
-            let is_named = |claim: &Claim| {
-                claim.id == as_claim
-                    || [claim.device.as_str(), &claim.device_name]
-                        .iter()
-                        .any(|name| same_name(name, target.as_str()))
-            };
-            let mut named: Vec<_> = turn.sweep()?.live.into_iter().filter(is_named).collect();
+        let is_named = |claim: &Claim| {
+            claim.id == as_claim
+                || same_name(claim.device.as_str(), target.as_str())
+                || same_name(&claim.device_name, target.as_str())
+        };
+        let look =
+            self.last_look(|db| Ok(db.claims(&self.machine.now())?.into_iter().filter(is_named).collect()))?;
+        let revoked = self.transact(|txn| {
+            let mut named: Vec<_> = txn.sweep()?.live.into_iter().filter(is_named).collect();
             if named.len() > 1 {
                 let ids = listed(named.iter().map(|claim| format!("{} (\"{}\")", claim.id, claim.label)));
                 let cause = format!("{} claims are on devices called \"{target}\": {ids}", named.len());
                 return Err(Code::Usage.because(cause).hint("name one by its claim id"));
             }
-            let Some(claim) = named.pop() else { return Ok((None, turn.tx.claim(&as_claim)?.is_some())) };
-            let view = ClaimView::load(&claim, turn.tx, &turn.now)?;
-            self.end_seen(turn, claim, EndReason::Revoked, reason.as_ref().map(Label::to_string))?;
-            let chore = turn.take_chore(&turn.tx.chores()?, |chore| chore.device == view.udid)?;
-            Ok((Some((view, chore)), true))
+            let Some(claim) = named.pop() else { return Ok(None) };
+            let view = ClaimView::load(&claim, txn.db, &txn.now)?;
+            look.end(txn, claim, EndReason::Revoked, reason.as_ref().map(Label::to_string))?;
+            Ok(Some((txn.take_next_chore(|chore| chore.device == view.udid)?, view)))
         })?;
-        if !is_known {
-            self.find_devices(target).map_err(|error| match error.code {
-                Code::NoMatch => Code::NoMatch
-                    .because(format!("no claim or device is called \"{target}\""))
-                    .hint("`simbroker list` shows who holds what"),
-                _ => error,
-            })?;
+        if let Some((chore, revoked)) = revoked {
+            self.finish_chores(chore, |chore| chore.device == revoked.udid)?;
+            return Ok(Some(revoked));
         }
-        let Some((revoked, chore)) = revoked else { return Ok(None) };
-        self.finish_chores(chore, |chore| chore.device == revoked.udid)?;
-        Ok(Some(revoked))
+        if self.store.read(|db| db.claim(&as_claim))?.is_some() {
+            return Ok(None);
+        }
+        match self.find_devices(target) {
+            Err(error) if error.code == Code::NoMatch => Err(Code::NoMatch
+                .because(format!("no claim or device is called \"{target}\""))
+                .hint("`simbroker list` shows who holds what")),
+            found => found.map(|_| None),
+        }
     }
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::config::Config;
 use crate::error::Result;
 use crate::model::{
-    Chore, Claim, ClaimId, Class, Device, DeviceId, Label, Need, Now, Os, Priority, State, Timestamp,
-    Trouble, Version, Waiter,
+    Agent, Claim, ClaimId, Class, Device, DeviceId, Holder, Label, Need, Now, Os, Priority, State, Timestamp,
+    Trouble, Version, Waiter, Workspace,
 };
+use crate::rule::Snapshot;
 use crate::store::Tx;
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -31,35 +31,75 @@ pub struct ClaimView {
     /// For `adb -s`, once an emulator has booted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub serial: Option<String>,
+    /// The git worktree or key that it was claimed for.
+    pub workspace: Option<Workspace>,
+    /// True if this workspace had the device last and it has not been erased, so your app is still on it.
+    pub same_device: bool,
+    /// The conversation that it belongs to, if a coding agent claimed it.
+    pub agent: Option<Agent>,
+    /// Since when that agent has been idle.
+    pub idle_since: Option<Timestamp>,
+    /// down or vanished, if that has happened to the device during the claim.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub device_lost: Option<DeviceLoss>,
     #[serde(skip)]
     pub held: Duration,
     #[serde(skip)]
+    pub idle: Option<Duration>,
+    #[serde(skip)]
     pub left: Duration,
+    /// Whether its deadline ends it. Otherwise it lasts as long as a process.
+    #[serde(skip)]
+    pub expires: bool,
     #[serde(skip)]
     pub ttl: Duration,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+pub enum DeviceLoss {
+    #[strum(to_string = "has shut down")]
+    Down,
+    #[strum(to_string = "has vanished")]
+    Vanished,
+}
+
 impl ClaimView {
-    pub(super) fn load(claim: &Claim, tx: &Tx, now: &Now) -> Result<Self> {
-        let emulator =
-            if claim.class == Class::ANDROID { tx.device(&claim.class, &claim.device)? } else { None };
-        Ok(Self {
+    pub(super) fn load(claim: &Claim, db: &Tx, now: &Now) -> Result<Self> {
+        Ok(Self::of(claim, db.device(&claim.class, &claim.device)?.as_ref(), now))
+    }
+
+    pub(super) fn of(claim: &Claim, device: Option<&Device>, now: &Now) -> Self {
+        let idle = claim.idle_from().filter(|&from| from <= now.awake).map(|from| now.awake.since(from));
+        let device_lost = match device {
+            Some(device) if !device.has_vanished => device.went_down.then_some(DeviceLoss::Down),
+            _ => Some(DeviceLoss::Vanished),
+        };
+        Self {
             claim_id: claim.id.clone(),
             udid: claim.device.clone(),
             device: claim.device_name.clone(),
             class: claim.class.clone(),
             label: claim.label.clone(),
-            pid: claim.holder.map(|holder| holder.pid),
+            pid: claim.holder.process().map(|holder| holder.pid),
             hostname: claim.hostname.clone(),
             created_at: claim.created_at,
             expires_at: claim.expires_at,
             last_renewed_at: claim.renewed_at,
             overdue: claim.deadline < now.awake,
-            serial: emulator.and_then(|device| device.serial()),
+            serial: device.and_then(Device::serial),
+            workspace: claim.workspace.clone(),
+            same_device: claim.same_device,
+            agent: claim.agent.clone(),
+            idle_since: idle.map(|idle| now.wall - idle),
+            device_lost,
             held: claim.age(now),
+            idle,
             left: Duration::from_secs(claim.deadline.since(now.awake).as_secs_f64().round() as u64),
+            expires: claim.holder == Holder::Anonymous && claim.borrower.is_none(),
             ttl: claim.ttl.duration(),
-        })
+        }
     }
 }
 
@@ -85,10 +125,15 @@ pub struct DeviceView {
     pub trouble: Option<Trouble>,
     /// boot, erase, stop or evict, while that is under way or owed.
     pub housekeeping: Option<String>,
+    /// The workspace that claimed it last, and that gets it back first.
+    pub workspace: Option<Workspace>,
+    /// It failed to boot, so until then it goes only to requests that have no other choice.
+    pub set_aside_until: Option<Timestamp>,
 }
 
 impl DeviceView {
-    pub(super) fn of(device: &Device, config: &Config, claim: Option<&Claim>, chore: Option<&Chore>) -> Self {
+    pub(super) fn of(device: &Device, snapshot: &Snapshot) -> Self {
+        let set_aside = device.set_aside.filter(|set_aside| set_aside.is_in_force(snapshot.now.wall));
         Self {
             id: device.id.clone(),
             name: device.name.clone(),
@@ -96,12 +141,14 @@ impl DeviceView {
             os: device.os,
             version: device.version,
             state: device.status.state,
-            in_pool: config.in_pool(device),
-            claim_id: claim.map(|claim| claim.id.clone()),
+            in_pool: snapshot.config.in_pool(device),
+            claim_id: snapshot.claim_on(&device.id).map(|claim| claim.id.clone()),
             started_outside: device.is_started_outside(),
             disabled: device.disabled.clone(),
             trouble: device.trouble,
-            housekeeping: chore.map(|chore| chore.task.to_string()),
+            housekeeping: snapshot.chore_on(&device.id).map(|chore| chore.kind.to_string()),
+            workspace: snapshot.workspace_of(device).cloned(),
+            set_aside_until: set_aside.map(|set_aside| set_aside.until),
         }
     }
 }
@@ -142,6 +189,13 @@ pub struct ClassView {
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
+pub struct MemoryView {
+    pub budget_gb: f64,
+    /// The cost of the simulators and emulators that are held or running.
+    pub used_gb: f64,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Overview {
     pub classes: Vec<ClassView>,
     pub claims: Vec<ClaimView>,
@@ -149,4 +203,6 @@ pub struct Overview {
     pub devices: Vec<DeviceView>,
     /// The names of xcodebuild's running clones, which use memory outside the pool.
     pub test_clones: Vec<String>,
+    /// Null if the config sets no budget.
+    pub memory: Option<MemoryView>,
 }

@@ -1,6 +1,7 @@
 //! `simbroker check`
 
-use super::{Context, claim};
+use super::context::Context;
+use super::{claim, env};
 use crate::error::Result;
 use crate::model::ClaimId;
 
@@ -8,13 +9,14 @@ use crate::model::ClaimId;
 #[command(after_help = "It exits 5 if the claim is unknown or has ended, and says why.
 
 Example:
-  simbroker check \"$SIMBROKER_CLAIM_ID\" && ./upload-results")]
+  simbroker check && ./upload-results")]
 pub struct Args {
-    /// The id that claim printed
-    claim_id: ClaimId,
+    /// The id that claim printed [default: $SIMBROKER_CLAIM_ID]
+    claim_id: Option<ClaimId>,
 }
 
-pub fn run(args: &Args, context: &Context) -> Result<()> {
-    let claim = context.broker()?.check(&args.claim_id)?;
+pub fn run(args: Args, context: &Context) -> Result<()> {
+    let id = env::claim_id(args.claim_id)?;
+    let claim = context.broker()?.check(&id)?;
     context.out.show(&claim, |claim| claim::describe("Holding", claim))
 }

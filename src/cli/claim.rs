@@ -4,25 +4,26 @@ use std::io::{self, IsTerminal};
 
 use serde_json::json;
 
+use super::context::Context;
+use super::env;
 use super::output::{self, GOOD, Page};
 use super::request::RequestArgs;
-use super::{Context, env};
-use crate::broker::ClaimView;
+use crate::broker::{Broker, ClaimView};
 use crate::error::{Code, Result};
 use crate::host;
-use crate::model::{Request, Wait, brief};
+use crate::model::{Holder, Request, Wait, brief};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    request: RequestArgs,
+    pub request: RequestArgs,
     /// Hold the device as long as this process lives, whatever the deadline
     #[arg(long, allow_negative_numbers = true)]
     pid: Option<i32>,
     /// Queue for a device: for 30s, for a duration, or "forever"
     #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = "30s")]
-    wait: Option<Wait>,
+    pub wait: Option<Wait>,
     /// Boot the device, and return when it is usable
     #[arg(long)]
     boot: bool,
@@ -38,6 +39,15 @@ const EXAMPLES: &str = r#"Examples:
   simbroker claim --need ios --need android --boot --json"#;
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
+    claim(args, context, |_, _| Ok(()))
+}
+
+/// Claims and prints. `adjust` has the last word on the request.
+pub fn claim(
+    args: Args,
+    context: &Context,
+    adjust: impl FnOnce(&mut Request, &Broker) -> Result<()>,
+) -> Result<()> {
     if host::stdout_was_closed() {
         return Err(output::unwritable(&io::Error::other(
             "it is closed, so nobody would learn the claim id",
@@ -48,12 +58,13 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         host::identify(pid)
             .ok_or_else(|| cause.hint("name one that will outlive the work, or leave it out and use --ttl"))
     });
-    let holder = holder.transpose()?;
+    let holder = holder.transpose()?.map_or(Holder::Anonymous, Holder::Process);
     let is_list = !args.request.needs.is_empty();
     let broker = context.interruptible_broker()?;
     let request = args.request.into_request(broker)?;
-    let handover =
-        broker.claim(&Request { holder, wait: args.wait.unwrap_or(Wait::NO), boot: args.boot, ..request })?;
+    let mut request = Request { holder, wait: args.wait.unwrap_or(Wait::NO), boot: args.boot, ..request };
+    adjust(&mut request, broker)?;
+    let handover = broker.claim(&request)?;
 
     let text = match &handover.views[..] {
         claims if args.env => Ok(env::exports(claims, is_list, io::stdout().is_terminal())),
@@ -75,6 +86,12 @@ pub fn describe(verb: &str, claim: &ClaimView) -> Page {
         page.line(format!("  udid      {}", claim.udid));
     }
     claim.serial.iter().for_each(|serial| page.line(format!("  serial    {serial}")));
+    if claim.same_device {
+        page.line("  state     as this workspace left it");
+    }
+    if let Some(loss) = claim.device_lost {
+        page.line(format!("  trouble   the device {loss}"));
+    }
     page.line(match claim.pid {
         Some(pid) => format!("  ends      on release, or when process {pid} exits"),
         None => format!("  ends      on release, or in {} unless renewed", brief(claim.left)),

@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result, ensure};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::Context;
+use super::context::Context;
 use super::output::{self, BOLD, DIM, Page};
 use crate::error::Code;
 use crate::home::Home;

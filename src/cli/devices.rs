@@ -2,11 +2,12 @@
 
 use serde_json::json;
 
-use super::Context;
+use super::context::Context;
 use super::output::{Page, cell};
 use crate::broker::{DeviceView, ListingLimit};
 use crate::error::Result;
-use crate::model::{Class, Trouble};
+use crate::host;
+use crate::model::{Class, Trouble, brief};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  simbroker devices\n  simbroker devices --class android --json")]
@@ -56,6 +57,9 @@ pub fn remarks(device: &DeviceView) -> String {
         device.disabled.as_ref().map(|reason| format!("disabled ({reason})")),
         device.started_outside.then(|| "started outside a claim".to_owned()),
         device.trouble.map(trouble),
+        device
+            .set_aside_until
+            .map(|until| format!("set aside for {}", brief(until.since(host::wall_clock())))),
         device.housekeeping.as_ref().map(|task| format!("{task} under way")),
     ];
     remarks.into_iter().flatten().collect::<Vec<_>>().join(", ")

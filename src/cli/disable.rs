@@ -1,6 +1,6 @@
 //! `simbroker disable` and `simbroker enable`
 
-use super::Context;
+use super::context::Context;
 use super::output::Page;
 use crate::error::Result;
 use crate::model::{DeviceId, Label};

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::Context;
+use super::context::Context;
 use super::output::{BAD, GOOD, Page, WARNING};
 use crate::broker::{Checkup, Verdict, examine};
 use crate::error::{Code, Result};

@@ -1,11 +1,28 @@
 //! Claims as environment variables, for `claim --env` and for the command of `run`.
 
 use crate::broker::ClaimView;
-use crate::error::Code;
-use crate::model::{Class, printable};
+use crate::error::{Code, Result};
+use crate::model::{ClaimId, printable};
 
-const NAMES: [&str; 5] =
-    ["SIMBROKER_CLAIM_ID", "SIMBROKER_UDID", "SIMBROKER_DEVICE", "SIMBROKER_CLASS", "ANDROID_SERIAL"];
+const CLAIM_ID: &str = "SIMBROKER_CLAIM_ID";
+const NAMES: [&str; 6] = [
+    CLAIM_ID,
+    "SIMBROKER_UDID",
+    "SIMBROKER_DEVICE",
+    "SIMBROKER_CLASS",
+    "SIMBROKER_SAME_DEVICE",
+    "ANDROID_SERIAL",
+];
+
+/// The claim that was `given`, or else the one that `claim --env` or `run` put in the environment.
+pub fn claim_id(given: Option<ClaimId>) -> Result<ClaimId> {
+    let inherited = || std::env::var(CLAIM_ID).ok()?.parse().ok();
+    given.or_else(inherited).ok_or_else(|| {
+        Code::Usage
+            .because(format!("no claim id was given, and {CLAIM_ID} is not set"))
+            .hint("pass the id that claim printed; `simbroker list` shows them all")
+    })
+}
 
 /// The variables to set, and with no value those to unset. `numbered` adds a set for each claim.
 pub fn variables(claims: &[ClaimView], numbered: bool) -> Vec<(String, Option<String>)> {
@@ -19,9 +36,10 @@ pub fn variables(claims: &[ClaimView], numbered: bool) -> Vec<(String, Option<St
             claim.udid.to_string(),
             claim.device.clone(),
             claim.class.to_string(),
+            u8::from(claim.same_device).to_string(),
         ];
         // For an emulator that is not booted, a serial left by an earlier claim would be somebody else's.
-        let serial = (claim.class == Class::ANDROID).then(|| claim.serial.clone());
+        let serial = claim.class.has_serials().then(|| claim.serial.clone());
         let values = always.into_iter().map(Some).chain(serial);
         variables.extend(NAMES.iter().zip(values).map(|(name, value)| (format!("{name}{suffix}"), value)));
     }

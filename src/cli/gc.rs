@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use super::Context;
+use super::context::Context;
 use super::output::Page;
 use crate::broker::Collected;
 use crate::error::Result;

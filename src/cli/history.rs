@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Context;
+use super::context::Context;
 use super::output::{BOLD, Page, cell, tail};
 use crate::broker::History;
 use crate::error::Result;

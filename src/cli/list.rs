@@ -1,7 +1,8 @@
 //! `simbroker list`
 
-use super::output::{BOLD, Page, tail};
-use super::{Context, devices};
+use super::context::Context;
+use super::devices;
+use super::output::{BOLD, Page, cell, tail};
 use crate::broker::{ClaimView, ClassView, DeviceView, ListingLimit, Overview, WaiterView};
 use crate::error::Result;
 use crate::model::{Class, Priority, State, brief, listed};
@@ -30,7 +31,12 @@ fn describe(overview: &Overview) -> Page {
         page.gap();
         page.tagged(BOLD, &format!("{class}:"), format!("{held} of {capacity} held, {free} free"));
         let claims = overview.claims.iter().filter(|claim| claim.class == *class);
-        page.table(["DEVICE", "HOLDER", "FOR", "LEFT", "CLAIM"], claims.map(claim_row));
+        page.table(["DEVICE", "HOLDER", "HELD", "IDLE", "ENDS", "CLAIM"], claims.clone().map(claim_row));
+        for claim in claims {
+            if let Some(loss) = claim.device_lost {
+                page.line(format!("{} {loss}, and its claim goes on", claim.device));
+            }
+        }
 
         let unheld = || devices.iter().filter(|device| device.claim_id.is_none());
         let is_plain = |device: &DeviceView| device.in_pool && devices::remarks(device).is_empty();
@@ -50,6 +56,10 @@ fn describe(overview: &Overview) -> Page {
     if page.0.is_empty() {
         page.line("There are no devices. `simbroker doctor` says what is missing.");
     }
+    if let Some(memory) = &overview.memory {
+        page.gap();
+        page.tagged(BOLD, "memory:", format!("{} of {} GB in use", memory.used_gb, memory.budget_gb));
+    }
     if !overview.test_clones.is_empty() {
         page.gap();
         page.tagged(BOLD, "xcodebuild clones running:", listed(&overview.test_clones));
@@ -62,14 +72,15 @@ fn describe(overview: &Overview) -> Page {
     page
 }
 
-fn claim_row(claim: &ClaimView) -> [String; 5] {
-    let left = match claim.pid {
-        Some(pid) if claim.overdue => format!("overdue, pid {pid}"),
-        Some(pid) => format!("{}, pid {pid}", brief(claim.left)),
+fn claim_row(claim: &ClaimView) -> [String; 6] {
+    let ends = match claim.pid {
+        Some(pid) => format!("with pid {pid}"),
+        None if !claim.expires => "after its job".to_owned(),
         None if claim.overdue => "overdue".to_owned(),
-        None => brief(claim.left),
+        None => format!("in {}", brief(claim.left)),
     };
-    [claim.device.clone(), tail(&claim.label, 40), brief(claim.held), left, claim.claim_id.to_string()]
+    let (holder, idle) = (tail(&claim.label, 40), cell(claim.idle.map(brief)));
+    [claim.device.clone(), holder, brief(claim.held), idle, ends, claim.claim_id.to_string()]
 }
 
 fn waiter_row(waiter: &WaiterView) -> [String; 5] {

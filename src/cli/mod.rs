@@ -2,6 +2,7 @@
 
 mod check;
 mod claim;
+mod context;
 mod demo;
 mod devices;
 mod disable;
@@ -11,6 +12,7 @@ mod gc;
 mod guard;
 mod history;
 mod list;
+mod live_line;
 mod log;
 mod manual;
 mod output;
@@ -24,6 +26,7 @@ mod run;
 mod sandbox;
 mod setup;
 mod stats;
+mod take;
 mod terminal;
 mod version;
 mod watch;
@@ -34,13 +37,11 @@ use std::process::ExitCode;
 use anyhow::Context as _;
 use clap::{Parser, Subcommand};
 
+use self::context::Context;
 use self::output::Output;
-use self::terminal::Terminal;
-use crate::broker::Broker;
 use crate::error::{Code, Error, Result};
 use crate::home::Home;
 use crate::host::Interrupt;
-use crate::store::Store;
 
 /// Lease iOS simulators and Android emulators, so that no two jobs drive the same one
 #[derive(Parser)]
@@ -82,6 +83,8 @@ enum Command {
     Check(check::Args),
     /// End somebody else's claim
     Revoke(revoke::Args),
+    /// Claim a device now, ahead of the queue and from whoever holds it
+    Take(take::Args),
     /// Show what is free, who holds what, and who is waiting
     List(list::Args),
     /// Show every device
@@ -125,26 +128,6 @@ enum Command {
     Version,
 }
 
-/// What every command is given.
-struct Context {
-    out: Output,
-    interrupt: Interrupt,
-}
-
-impl Context {
-    /// It is never dropped: the command's exit closes the database sooner than SQLite would.
-    fn broker(&self) -> Result<&'static Broker> {
-        let home = Home::locate()?;
-        let store = Store::open(&home)?;
-        Ok(Box::leak(Box::new(Broker::new(home, store, Terminal::default(), self.interrupt.clone()))))
-    }
-
-    /// For a command that has something to put in order before it dies of a signal.
-    fn interruptible_broker(&self) -> Result<&'static Broker> {
-        self.broker().inspect(|_| self.interrupt.cancel_on_signals())
-    }
-}
-
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
@@ -161,7 +144,7 @@ pub fn main() -> ExitCode {
     let format = FailureFormat {
         out,
         is_run: matches!(cli.command, Command::Run(_)),
-        is_env: matches!(&cli.command, Command::Claim(args) if args.env),
+        is_env: matches!(&cli.command, Command::Claim(args) | Command::Take(take::Args { claim: args, .. }) if args.env),
     };
     let interrupt = match Interrupt::new().context("can't make a pipe") {
         Ok(interrupt) => interrupt,
@@ -182,10 +165,11 @@ fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
         #[cfg(feature = "sandbox")]
         Command::Sandbox(command) => return sandbox::run(command, context),
         Command::Claim(args) => claim::run(args, context),
-        Command::Renew(args) => renew::run(&args, context),
-        Command::Release(args) => release::run(&args, context),
-        Command::Check(args) => check::run(&args, context),
+        Command::Renew(args) => renew::run(args, context),
+        Command::Release(args) => release::run(args, context),
+        Command::Check(args) => check::run(args, context),
         Command::Revoke(args) => revoke::run(args, context),
+        Command::Take(args) => take::run(args, context),
         Command::List(args) => list::run(&args, context),
         Command::Devices(args) => devices::run(&args, context),
         Command::Watch => watch::run(context),

@@ -8,7 +8,7 @@ use anyhow::Context;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-use super::terminal;
+use super::live_line;
 use crate::error::{Code, Error, Result};
 use crate::model::printable;
 
@@ -76,14 +76,14 @@ pub fn unwritable(cause: &io::Error) -> Error {
 
 /// Styles are kept for a terminal, and dropped elsewhere and under `NO_COLOR`.
 pub fn print(text: &str) -> io::Result<()> {
-    terminal::clear_live_line();
+    live_line::clear();
     let mut stdout = anstream::stdout().lock();
     stdout.write_all(text.as_bytes())?;
     stdout.flush()
 }
 
 pub fn eprint(text: &str) {
-    terminal::clear_live_line();
+    live_line::clear();
     // With stderr gone there is nowhere left to complain.
     let _ = anstream::stderr().write_all(text.as_bytes());
 }

@@ -1,6 +1,6 @@
 //! `simbroker provision`
 
-use super::Context;
+use super::context::Context;
 use super::output::Page;
 use crate::broker::Provisioned;
 use crate::error::Result;

@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use super::Context;
+use super::context::Context;
+use super::env;
 use super::output::{GOOD, Page};
 use crate::broker::Released;
 use crate::error::Result;
@@ -11,16 +12,20 @@ use crate::model::{Claim, ClaimId};
 #[derive(clap::Args)]
 #[command(after_help = "A claim that is unknown or has ended is no error.
 
-Example:
-  simbroker release \"$SIMBROKER_CLAIM_ID\"")]
+Examples:
+  simbroker release 7f3a9c1e5b2d8a40
+  eval \"$(simbroker claim --env)\" && ./test; simbroker release")]
 pub struct Args {
-    /// The ids that claim printed
-    #[arg(required = true, value_name = "CLAIM_ID")]
+    /// The ids that claim printed [default: $SIMBROKER_CLAIM_ID, and the other claims of its request]
+    #[arg(value_name = "CLAIM_ID")]
     claim_ids: Vec<ClaimId>,
 }
 
-pub fn run(args: &Args, context: &Context) -> Result<()> {
-    let released = context.interruptible_broker()?.release(&args.claim_ids)?;
+pub fn run(args: Args, context: &Context) -> Result<()> {
+    let broker = context.interruptible_broker()?;
+    let ids =
+        if args.claim_ids.is_empty() { broker.with_siblings(env::claim_id(None)?)? } else { args.claim_ids };
+    let released = broker.release(&ids)?;
     let each = |one: &Released| json!({ "claim_id": one.claim_id, "released": one.was_live });
     context.out.show(&json!({ "claims": released.iter().map(each).collect::<Vec<_>>() }), |_| {
         let mut page = Page::default();

@@ -1,20 +1,22 @@
 //! `simbroker renew`
 
-use super::{Context, claim};
+use super::context::Context;
+use super::{claim, env};
 use crate::error::Result;
 use crate::model::{ClaimId, Ttl};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  simbroker renew \"$SIMBROKER_CLAIM_ID\" --ttl 1h")]
+#[command(after_help = "Example:\n  simbroker renew --ttl 1h")]
 pub struct Args {
-    /// The id that claim printed
-    claim_id: ClaimId,
+    /// The id that claim printed [default: $SIMBROKER_CLAIM_ID]
+    claim_id: Option<ClaimId>,
     /// The new deadline, counted from now [default: the claim's own TTL]
     #[arg(long, value_name = "DURATION", allow_hyphen_values = true)]
     ttl: Option<Ttl>,
 }
 
-pub fn run(args: &Args, context: &Context) -> Result<()> {
-    let claim = context.broker()?.renew(&args.claim_id, args.ttl)?;
+pub fn run(args: Args, context: &Context) -> Result<()> {
+    let id = env::claim_id(args.claim_id)?;
+    let claim = context.broker()?.renew(&id, args.ttl)?;
     context.out.show(&claim, |claim| claim::describe("Renewed", claim))
 }

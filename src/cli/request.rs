@@ -1,9 +1,9 @@
-//! The options that `claim` and `run` share.
+//! The options that `claim`, `take` and `run` share.
 
 use crate::broker::{Broker, Choice};
 use crate::error::Result;
-use crate::host::working_folder;
-use crate::model::{Class, DeviceId, Label, NameGlob, Need, OsRange, Priority, Request, Ttl, Wait};
+use crate::model::{Class, DeviceId, Label, NameGlob, Need, OsRange, Priority, Request, Ttl, Workspace};
+use crate::{host, workspace};
 
 #[derive(clap::Args)]
 pub struct RequestArgs {
@@ -12,7 +12,7 @@ pub struct RequestArgs {
     class: Option<Class>,
     /// This device and no other
     #[arg(long, value_name = "ID|NAME")]
-    device: Option<DeviceId>,
+    pub device: Option<DeviceId>,
     /// A device whose name matches, such as 'iPad*'
     #[arg(long, value_name = "GLOB")]
     name: Option<NameGlob>,
@@ -25,6 +25,9 @@ pub struct RequestArgs {
     /// What others see as the holder [default: the current folder]
     #[arg(long, value_name = "TEXT")]
     label: Option<Label>,
+    /// Whose last device to get back: a folder, a key, or "none" [default: $SIMBROKER_WORKSPACE, or the git worktree]
+    #[arg(long, value_name = "KEY")]
+    workspace: Option<Workspace>,
     /// How long until the claim's deadline, at most 30d [default: 30m, or as configured]
     #[arg(long, value_name = "DURATION", allow_hyphen_values = true)]
     ttl: Option<Ttl>,
@@ -42,17 +45,15 @@ pub struct RequestArgs {
 impl RequestArgs {
     /// A request with no holder, that neither waits nor boots.
     pub fn into_request(self, broker: &Broker) -> Result<Request> {
-        let Self { class, device, name, os, needs, label, ttl, priority, erase, headless } = self;
+        let Self { class, device, name, os, needs, label, workspace, ttl, priority, erase, headless } = self;
+        let needs = broker.needs(Choice { class, device, name, os, needs, erase })?;
         Ok(Request {
-            needs: broker.needs(Choice { class, device, name, os, needs, erase })?,
-            label: label.unwrap_or_else(working_folder),
-            holder: None,
-            for_command: false,
+            workspace: workspace::find(workspace)?,
+            agent_pid: host::agent_pid(),
             ttl,
-            wait: Wait::NO,
             priority,
-            boot: false,
             headless,
+            ..Request::new(needs, label.unwrap_or_else(host::working_folder))
         })
     }
 }

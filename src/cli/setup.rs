@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use clap::ValueEnum;
 use serde::Serialize;
 
-use super::Context;
+use super::context::Context;
 use super::output::{BOLD, GOOD, Page, eprint};
 use super::terminal::Terminal;
 use crate::agents::Client;

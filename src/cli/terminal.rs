@@ -3,16 +3,11 @@
 use std::cell::RefCell;
 use std::io::IsTerminal;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
-
+use super::live_line;
 use super::output::{Page, WARNING, eprint};
 use crate::broker::{Progress, Reporter};
 use crate::model::printable;
-
-static LIVE_LINE: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
 static IS_QUIET: AtomicBool = AtomicBool::new(false);
 
@@ -44,7 +39,7 @@ impl Reporter for Terminal {
             return;
         }
         if std::io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb") {
-            live_line().get_or_insert_with(spinner).set_message(printable(&progress.to_string()));
+            live_line::show(printable(&progress.to_string()));
         } else if self.last_news.replace(progress.news.clone()) != progress.news {
             announce(&progress.to_string());
         }
@@ -56,21 +51,4 @@ pub fn announce(news: &str) {
     if !is_quiet() {
         eprint(&Page::of(format!("simbroker: {news}")).0);
     }
-}
-
-fn spinner() -> ProgressBar {
-    let style =
-        ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}").expect("the template is constant");
-    let spinner = ProgressBar::new_spinner().with_style(style);
-    spinner.enable_steady_tick(Duration::from_millis(250));
-    spinner
-}
-
-/// Makes way for whatever is printed next.
-pub fn clear_live_line() {
-    live_line().take().inspect(|line| line.finish_and_clear());
-}
-
-fn live_line() -> MutexGuard<'static, Option<ProgressBar>> {
-    LIVE_LINE.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::Context;
+use super::context::Context;
 use super::output::Page;
 use crate::error::Result;
 use crate::store::sqlite_version;

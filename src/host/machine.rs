@@ -1,11 +1,15 @@
 //! The machine as the broker sees it: one trait, so that a simulation can stand in for it.
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::{liveness, me, os, process, wake, wall_clock};
-use crate::model::{Awake, BootId, Liveness, Now, Process, WaiterId};
+use super::spawn::detach;
+use super::system::wall_clock;
+use super::{job, os, process, wake};
+use crate::model::{Awake, BootId, Job, Liveness, Now, Process, WaiterId};
 
 pub trait Machine {
     fn now(&self) -> Now;
@@ -13,11 +17,16 @@ pub trait Machine {
     fn liveness(&self, process: Process) -> Liveness;
     /// Whether the process is suspended, as by Ctrl-Z.
     fn is_stopped(&self, process: Process) -> bool;
-    /// This process, its parent, and so on up.
-    fn ancestry(&self) -> Vec<Process>;
+    /// The process, its parent, and so on up.
+    fn ancestry(&self, process: Process) -> Vec<Process>;
+    /// Whether the text is in the arguments of a program other than this one.
+    fn is_named_by_a_program(&self, text: &str) -> bool;
     /// Ends the process and its descendants, with SIGTERM first if there is any `grace`. Tells whether all are gone.
     fn end(&self, process: Process, grace: Duration) -> bool;
-    /// Wakes a waiter.
+    /// Ends the job of a `run`, and calls `meanwhile` often while it waits. Tells whether all of it is gone.
+    fn end_job(&self, job: Job, meanwhile: &dyn Fn()) -> bool;
+    /// Starts a `simbroker gc` that outlives this process, on the state in `home`.
+    fn start_gc(&self, home: &Path) -> io::Result<()>;
     fn wake(&self, waiter: &WaiterId);
 }
 
@@ -33,23 +42,42 @@ impl Machine for ThisMachine {
     }
 
     fn me(&self) -> Process {
-        me()
+        process::me()
     }
 
     fn liveness(&self, process: Process) -> Liveness {
-        liveness(process)
+        process::liveness(process)
     }
 
     fn is_stopped(&self, process: Process) -> bool {
         process::is_stopped(process)
     }
 
-    fn ancestry(&self) -> Vec<Process> {
-        process::ancestry(me())
+    fn ancestry(&self, process: Process) -> Vec<Process> {
+        process::ancestry(process)
+    }
+
+    fn is_named_by_a_program(&self, text: &str) -> bool {
+        let others = process::live_processes().into_iter().filter(|&other| other != self.me());
+        others
+            .filter_map(process::invocation)
+            .any(|it| it.arguments.iter().any(|argument| argument.contains(text)))
     }
 
     fn end(&self, process: Process, grace: Duration) -> bool {
-        super::job::end_family(process, grace)
+        job::end_family(process, grace)
+    }
+
+    fn end_job(&self, job: Job, meanwhile: &dyn Fn()) -> bool {
+        job::end_job(job, meanwhile)
+    }
+
+    fn start_gc(&self, home: &Path) -> io::Result<()> {
+        let mut gc = Command::new(std::env::current_exe()?);
+        gc.arg("gc").env("SIMBROKER_HOME", home).stdout(Stdio::null()).stderr(Stdio::null());
+        let mut gc = detach(&mut gc).spawn()?;
+        // A long-lived server must collect its exit status, or it would stay a zombie.
+        std::thread::Builder::new().spawn(move || gc.wait()).map(drop)
     }
 
     fn wake(&self, waiter: &WaiterId) {

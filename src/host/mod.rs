@@ -22,7 +22,7 @@ mod os;
 
 pub use hang_up::cancel_on_hang_up;
 pub use interrupt::Interrupt;
-pub use job::{JobEnd, RunningJob, end_job, is_job_running};
+pub use job::{JobEnd, RunningJob};
 pub use machine::{Machine, ThisMachine};
 pub use nix::sys::signal::Signal;
 pub use os::is_network_disk;

@@ -9,9 +9,11 @@ use crate::broker::{Broker, Choice};
 use crate::error::Result;
 use crate::host;
 use crate::model::{
-    ClaimId, Class, DeviceId, Label, NameGlob, OsRange, Priority, Request, Ttl, Wait, WaiterId,
+    ClaimId, Class, DeviceId, Holder, Label, NameGlob, OsRange, Priority, Request, Ttl, Wait, WaiterId,
+    Workspace,
 };
 use crate::protocol::arguments::bad_arguments;
+use crate::workspace;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -30,6 +32,9 @@ pub struct ClaimArguments {
     /// Several devices, granted together or not at all. Each is CLASS[,name=GLOB][,os=RANGE][,device=ID].
     #[serde(default)]
     need: Vec<String>,
+    /// The folder or key whose last device you want back. The default is the git worktree of the server's
+    /// folder, so pass yours if you work in another. "none" means no workspace.
+    workspace: Option<Workspace>,
     /// Boot the device, and answer when it is usable.
     #[serde(default)]
     boot: bool,
@@ -77,8 +82,17 @@ impl ClaimArguments {
         let needs = need.iter().map(parse).collect::<Result<_>>()?;
         let (ttl, wait) = (ttl(self.ttl_seconds)?, Wait(seconds("wait_seconds", self.wait_seconds)?));
         let needs = broker.needs(Choice { class, device, name, os, needs, erase })?;
-        let (label, holder) = (label.unwrap_or_else(host::working_folder), Some(host::me()));
-        Ok(Request { holder, ttl, wait, priority, boot, headless, ..Request::new(needs, label) })
+        Ok(Request {
+            holder: Holder::Server(host::me()),
+            workspace: workspace::find(self.workspace)?,
+            agent_pid: host::agent_pid(),
+            ttl,
+            wait,
+            priority,
+            boot,
+            headless,
+            ..Request::new(needs, label.unwrap_or_else(host::working_folder))
+        })
     }
 }
 

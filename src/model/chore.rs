@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use strum::{Display, EnumString};
 
-use super::{Awake, ChoreToken, ClaimId, Class, DeviceId, Port, Process};
+use super::claim::Claim;
+use super::ids::{ChoreToken, ClaimId, Class, DeviceId};
+use super::process::{Job, Process};
+use super::status::Port;
+use super::time::Awake;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString)]
 #[strum(serialize_all = "snake_case")]
@@ -13,7 +17,7 @@ pub enum ChoreKind {
     Erase,
     /// Stop the device, if it turns out to be running and ours.
     Stop,
-    /// End the command of a revoked `simbroker run`.
+    /// End what is left of a job whose claim has ended.
     Evict,
 }
 
@@ -35,47 +39,67 @@ impl ChoreKind {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ChoreState {
+    /// Nobody is doing it, and anybody may.
+    Owed,
+    /// It is owed again when the worker dies, or at `until`.
+    Underway { worker: Process, until: Awake },
+    /// A program would not die, so waiting a moment won't free the device. It is owed again at `until`.
+    Stalled { until: Awake },
+}
+
 /// While a device has a chore, nobody is granted it. A device's chores are done in order.
 #[derive(Clone, Debug)]
 pub struct Chore {
     pub token: ChoreToken,
     pub device: DeviceId,
     pub class: Class,
-    pub task: ChoreKind,
+    pub kind: ChoreKind,
+    pub state: ChoreState,
     /// The claim that gave rise to it, for the history.
     pub claim: Option<ClaimId>,
-    pub worker: Option<Process>,
     /// A program that can still act on the device. It must be gone before the chore is done.
     pub tool: Option<Process>,
+    /// The job that an eviction ends.
+    pub job: Option<Job>,
     /// Kept for an emulator that is about to start.
     pub port: Option<Port>,
-    /// From then on, anybody may take it.
-    pub due: Awake,
 }
 
 impl Chore {
-    /// A chore for whoever comes first.
-    pub fn owed(task: ChoreKind, class: &Class, device: &DeviceId, now: Awake) -> Self {
+    pub fn owed(kind: ChoreKind, class: &Class, device: &DeviceId) -> Self {
         Self {
             token: ChoreToken::random(),
             device: device.clone(),
             class: class.clone(),
-            task,
+            kind,
+            state: ChoreState::Owed,
             claim: None,
-            worker: None,
             tool: None,
+            job: None,
             port: None,
-            due: now,
         }
     }
 
-    pub fn is_due(&self, now: Awake) -> bool {
-        // A time further ahead than any that is ever set comes from before a reboot.
-        self.due <= now || self.due > now + self.task.allowance()
+    pub fn for_claim(kind: ChoreKind, claim: &Claim) -> Self {
+        Self { claim: Some(claim.id.clone()), ..Self::owed(kind, &claim.class, &claim.device) }
     }
 
-    /// Its tool outlived a worker's attempt to kill it, so waiting a moment won't free the device.
-    pub fn is_stalled(&self, now: Awake) -> bool {
-        self.worker.is_none() && !self.is_due(now)
+    pub fn worker(&self) -> Option<Process> {
+        match self.state {
+            ChoreState::Underway { worker, .. } => Some(worker),
+            ChoreState::Owed | ChoreState::Stalled { .. } => None,
+        }
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        matches!(self.state, ChoreState::Stalled { .. })
+    }
+
+    /// Whether it is owed, and no earlier one of `all` the chores is on its device.
+    pub fn can_start(&self, all: &[Self]) -> bool {
+        let first = all.iter().find(|other| other.device == self.device);
+        self.state == ChoreState::Owed && first.is_some_and(|first| first.token == self.token)
     }
 }

@@ -1,11 +1,16 @@
 //! A lease on one device.
 
+use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
-use super::{Awake, BootId, ClaimId, Class, DeviceId, Label, Now, Process, Timestamp, Ttl};
+use super::conversation::Agent;
+use super::holder::{Borrower, Holder, Run};
+use super::ids::{BootId, ClaimId, Class, DeviceId, Label, WaiterId, Workspace};
+use super::process::Process;
+use super::time::{Awake, Now, Timestamp, Ttl};
 
 #[derive(Clone, Debug)]
 pub struct Claim {
@@ -15,14 +20,23 @@ pub struct Claim {
     pub class: Class,
     pub label: Label,
     pub hostname: String,
-    /// The claim lasts as long as this process. Without one it lasts until its deadline.
-    pub holder: Option<Process>,
-    /// The process that has yet to hand the claim over. Until then the claim ends with it too.
-    pub maker: Option<Process>,
-    /// The `simbroker run` whose command is the holder.
-    pub runner: Option<Process>,
-    /// The coding agent under which it was made. Only `guard` reads it.
+    pub holder: Holder,
+    /// The process that was granted the claim and has yet to hand it over. Until then the claim ends with it too.
+    pub unconfirmed_by: Option<Process>,
+    pub borrower: Option<Borrower>,
+    pub agent: Option<Agent>,
+    /// The process of the coding agent under which it was made.
     pub agent_pid: Option<i32>,
+    /// From when its agent counts as idle. It may lie ahead, and an event before then moves it.
+    pub idle_since: Option<Awake>,
+    pub workspace: Option<Workspace>,
+    /// Whether the device is as the workspace's last claim left it.
+    pub same_device: bool,
+    /// Shared by the claims that were granted together. Format 1 did not record it.
+    pub request: Option<WaiterId>,
+    /// Its request's place in the queue, if it was granted by passing earlier waiters.
+    pub passed_rank: Option<Awake>,
+    /// The run of the machine in which it was granted.
     pub boot: Option<BootId>,
     pub ttl: Ttl,
     pub granted: Awake,
@@ -43,19 +57,31 @@ impl Claim {
         now.awake.since(self.granted)
     }
 
-    pub fn is_held_by(&self, processes: &[Process]) -> bool {
-        self.holder.is_some_and(|holder| processes.contains(&holder))
-    }
-
     /// Moves the deadline to `span` from now.
     pub fn extend(&mut self, span: Duration, now: &Now) {
         self.deadline = now.awake + span;
         self.expires_at = now.wall + span;
     }
 
-    /// The command of `simbroker run`, once it is the holder.
-    pub fn command(&self) -> Option<Process> {
-        self.holder.filter(|holder| self.runner.is_some_and(|runner| runner != *holder))
+    pub fn renew(&mut self, ttl: Ttl, now: &Now) {
+        self.extend(ttl.duration(), now);
+        self.renewed_at = now.wall;
+    }
+
+    /// Whether a renewal by its own TTL would bring the deadline forward.
+    pub fn is_deadline_far_off(&self, now: Awake) -> bool {
+        self.deadline > now + self.ttl.duration()
+    }
+
+    /// The `run` that holds it, and the `run --claim` that is using it.
+    pub fn runs(&self) -> impl Iterator<Item = Run> + use<> {
+        self.holder.run().into_iter().chain(self.borrower.map(|borrower| borrower.run))
+    }
+
+    /// From when it is idle, which may lie ahead. A claim of `run`, or one with `--pid`, never is.
+    pub fn idle_from(&self) -> Option<Awake> {
+        let can_idle = matches!(self.holder, Holder::Anonymous | Holder::Server(_));
+        self.idle_since.filter(|_| can_idle && self.borrower.is_none() && self.unconfirmed_by.is_none())
     }
 }
 
@@ -82,6 +108,21 @@ pub struct Ending {
     pub held: Duration,
 }
 
+/// Completes "the claim ended because…", with the word that the history has for it.
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (explanation, word) = (self.reason.explanation(), self.reason.to_string());
+        f.write_str(explanation)?;
+        if !explanation.contains(&word) {
+            write!(f, " ({word})")?;
+        }
+        match &self.note {
+            Some(note) => write!(f, ": {note}"),
+            None => Ok(()),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Display, EnumString)]
 #[strum(serialize_all = "snake_case")]
 pub enum EndReason {
@@ -92,6 +133,8 @@ pub enum EndReason {
     BootFailed,
     ServerExit,
     Revoked,
+    Idle,
+    ConversationEnded,
     /// Written by a newer simbroker.
     #[strum(default)]
     Other(String),
@@ -99,7 +142,7 @@ pub enum EndReason {
 
 impl EndReason {
     /// Whether the holder left at some unknown time before the claim was ended.
-    pub fn is_vanishing(&self) -> bool {
+    pub fn is_unattended(&self) -> bool {
         matches!(self, Self::Expired | Self::HolderDied)
     }
 
@@ -113,6 +156,8 @@ impl EndReason {
             Self::BootFailed => "its device failed to boot",
             Self::ServerExit => "its MCP server exited",
             Self::Revoked => "it was revoked",
+            Self::Idle => "its agent was idle while somebody needed the device",
+            Self::ConversationEnded => "its conversation ended",
             Self::Other(reason) => reason,
         }
     }

@@ -1,144 +1,19 @@
-//! Devices, and the rule for whose boot a running one is.
+//! A device as the database knows it: the last listing, and what simbroker has learnt of it since.
 
 use std::fmt;
-use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use strum::{Display, EnumString};
 
-use super::{Awake, Class, DeviceId, Label, Process, Timestamp, Version, same_name};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, Serialize)]
-pub enum Os {
-    #[strum(to_string = "iOS")]
-    #[serde(rename = "iOS")]
-    Ios,
-    #[strum(to_string = "watchOS")]
-    #[serde(rename = "watchOS")]
-    Watch,
-    #[strum(to_string = "tvOS")]
-    #[serde(rename = "tvOS")]
-    Tv,
-    #[strum(to_string = "visionOS", serialize = "xrOS")]
-    #[serde(rename = "visionOS")]
-    Vision,
-    Android,
-}
-
-impl Os {
-    /// As `iOS 18.2`.
-    pub fn at(self, version: Option<Version>) -> String {
-        version.map_or_else(|| self.to_string(), |version| format!("{self} {version}"))
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, Serialize)]
-#[strum(serialize_all = "snake_case")]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Booted,
-    Booting,
-    Shutdown,
-    ShuttingDown,
-    #[default]
-    Unknown,
-}
-
-/// An emulator's console port.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Port(pub u16);
-
-impl Port {
-    pub fn serial(self) -> String {
-        format!("emulator-{}", self.0)
-    }
-}
-
-/// One run of a device, from its start to its stop.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Boot {
-    /// Differs from one boot of the device to the next.
-    pub mark: String,
-    pub not_before: Option<Timestamp>,
-    pub not_after: Timestamp,
-    pub process: Option<Process>,
-    pub port: Option<Port>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Status {
-    pub state: State,
-    /// Present while the device uses memory.
-    pub boot: Option<Boot>,
-}
-
-impl Status {
-    pub const DOWN: Self = Self { state: State::Shutdown, boot: None };
-}
-
-/// What sort of thing a device imitates. A plain request prefers them in this order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Form {
-    Phone,
-    Tablet,
-    Watch,
-    Tv,
-    Headset,
-    #[default]
-    #[serde(other)]
-    Unknown,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Hardware {
-    pub form: Form,
-    /// A simulator's type, such as `com.apple.CoreSimulator.SimDeviceType.iPhone-16`.
-    pub type_id: Option<String>,
-    /// The same as Xcode shows it, such as `iPhone 16`.
-    pub type_name: Option<String>,
-}
-
-/// A device as its platform reports it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct ListedDevice {
-    pub id: DeviceId,
-    pub name: String,
-    pub os: Option<Os>,
-    pub version: Option<Version>,
-    pub hardware: Hardware,
-    /// When it last ran, by the platform's own record. `None` if it has never been booted.
-    pub last_used: Option<Timestamp>,
-    pub status: Status,
-}
-
-/// What a platform wants to remember between listings. Only it can read this.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct ListingCache(pub String);
-
-/// The time during which a claim was on a device. A boot that began in it is ours.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ClaimPeriod {
-    pub since: Timestamp,
-    /// Open while the claim lives.
-    pub until: Option<Timestamp>,
-    /// The device was known to be down or ours in this time, so no stranger's boot reaches into it.
-    pub adopts: bool,
-}
-
-impl ClaimPeriod {
-    /// File and process times are coarser than the clock.
-    const SLACK: Duration = Duration::from_millis(10);
-
-    fn takes_in(self, boot: &Boot) -> bool {
-        // The listing behind `adopts` may have been a little old, so the boot's own time must agree.
-        let may_lie_within = boot.not_after + Self::SLACK >= self.since
-            && self.until.is_none_or(|until| boot.not_after <= until);
-        may_lie_within && (self.adopts || boot.not_before.is_some_and(|began| began >= self.since))
-    }
-}
+use super::ids::{Class, DeviceId, Label, Workspace};
+use super::listing::{Hardware, ListedDevice, Os};
+use super::ownership::Ownership;
+use super::status::{Boot, Port, State, Status};
+use super::text::same_name;
+use super::time::{Awake, Now, Timestamp};
+use super::usage::{LastClaim, SetAside, UsedBy};
+use super::version::Version;
 
 /// Why a device is a last resort.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, Serialize, JsonSchema)]
@@ -157,16 +32,22 @@ pub struct Device {
     pub os: Option<Os>,
     pub version: Option<Version>,
     pub hardware: Hardware,
+    /// When it last ran, by the platform's own record.
     pub last_used: Option<Timestamp>,
     pub status: Status,
-    /// Whether the present boot is ours, and so ours to stop.
-    pub ours: bool,
-    pub cover: Option<ClaimPeriod>,
+    /// When its status was last read on its own. A listing that began earlier must not undo that.
+    pub status_read: Option<Awake>,
+    pub ownership: Ownership,
+    pub used_by: UsedBy,
+    /// Claims, and boots of ours, explain any use up to this time. Later use was a person's.
+    pub explained_until: Option<Timestamp>,
+    pub last_claim: Option<LastClaim>,
     /// When its last claim ended.
     pub idle_since: Option<Awake>,
-    /// When its status was last seen alone, which a listing begun earlier must not undo.
-    pub noted_at: Option<Awake>,
+    /// It was running for its present claim, and has been seen down since.
+    pub went_down: bool,
     pub trouble: Option<Trouble>,
+    pub set_aside: Option<SetAside>,
     /// The reason, if somebody took it out of the pool.
     pub disabled: Option<Label>,
     /// The last listing left it out. It is remembered only while it is held or ours, in case it comes back.
@@ -174,8 +55,8 @@ pub struct Device {
 }
 
 impl Device {
-    pub fn first_seen(class: Class, listed_as: ListedDevice) -> Self {
-        let ListedDevice { id, name, os, version, hardware, last_used, status } = listed_as;
+    pub fn first_seen(class: Class, listed: ListedDevice) -> Self {
+        let ListedDevice { id, name, os, version, hardware, last_used, status } = listed;
         Self {
             id,
             class,
@@ -185,11 +66,15 @@ impl Device {
             hardware,
             last_used,
             status,
-            ours: false,
-            cover: None,
+            status_read: None,
+            ownership: Ownership::default(),
+            used_by: UsedBy::Nobody,
+            explained_until: None,
+            last_claim: None,
             idle_since: None,
-            noted_at: None,
+            went_down: false,
             trouble: None,
+            set_aside: None,
             disabled: None,
             has_vanished: false,
         }
@@ -204,8 +89,27 @@ impl Device {
         self.status.boot.is_some()
     }
 
+    /// Whether the present boot is ours, and so ours to stop.
+    pub fn is_ours(&self) -> bool {
+        self.ownership.is_ours()
+    }
+
     pub fn is_started_outside(&self) -> bool {
-        self.is_running() && !self.ours
+        self.is_running() && !self.is_ours()
+    }
+
+    pub fn is_set_aside(&self, now: Timestamp) -> bool {
+        self.set_aside.is_some_and(|set_aside| set_aside.is_in_force(now))
+    }
+
+    /// The workspace that claimed it last, whether or not that folder still exists.
+    pub fn workspace(&self) -> Option<&Workspace> {
+        self.last_claim.as_ref()?.workspace.as_ref()
+    }
+
+    /// Whether what `workspace` installed in its last claim is still on the device.
+    pub fn is_as_left_by(&self, workspace: &Workspace) -> bool {
+        self.last_claim.as_ref().is_some_and(|last| last.is_as_left) && self.workspace() == Some(workspace)
     }
 
     pub fn port(&self) -> Option<Port> {
@@ -221,8 +125,32 @@ impl Device {
         same_name(self.id.as_str(), id_or_name.as_str()) || same_name(&self.name, id_or_name.as_str())
     }
 
+    /// Takes in all of a listing but the status, which may be out of date.
+    pub fn update_from(&mut self, listed: ListedDevice) {
+        // A record of use is lost only by an erase.
+        if self.last_used.is_some()
+            && listed.last_used.is_none()
+            && !self.ownership.is_claimed()
+            && let Some(last_claim) = &mut self.last_claim
+        {
+            last_claim.is_as_left = false;
+        }
+        (self.name, self.os, self.version) = (listed.name, listed.os, listed.version);
+        (self.hardware, self.last_used) = (listed.hardware, listed.last_used);
+        self.has_vanished = false;
+        if self.last_used.is_none() || self.ownership.is_claimed() || self.is_ours() {
+            return;
+        }
+        if self.last_used > self.explained_until {
+            self.used_by = UsedBy::Person;
+        } else if self.used_by == UsedBy::Nobody {
+            self.used_by = UsedBy::Claims;
+        }
+    }
+
     /// Takes in a status that was read no earlier than `at`, and judges a boot not met before.
     pub fn observe(&mut self, status: Status, at: Timestamp) {
+        let (was_running, was_ours) = (self.is_running(), self.is_ours());
         match (&self.status.boot, &status.boot) {
             (Some(known), Some(seen)) if known.mark == seen.mark => {
                 let port = seen.port.or(known.port);
@@ -231,21 +159,54 @@ impl Device {
             // Shutting down rewrites what a boot is known by, but it is still that boot.
             (Some(_), Some(_)) if status.state == State::ShuttingDown => self.status.state = status.state,
             (_, seen) => {
-                self.ours = seen.as_ref().zip(self.cover).is_some_and(|(boot, cover)| cover.takes_in(boot));
+                self.ownership.judge(seen.as_ref());
                 self.trouble.take_if(|trouble| *trouble == Trouble::StopFailed);
                 self.status = status;
             }
         }
-        let is_down = self.status.state == State::Shutdown;
-        self.cover.take_if(|cover| cover.until.is_some_and(|until| until < at));
-        if let Some(cover) = &mut self.cover {
-            cover.adopts |= is_down;
+        self.ownership.note_seen(at, self.status.state == State::Shutdown);
+        self.went_down = self.ownership.is_claimed() && !self.is_running() && (was_running || self.went_down);
+
+        if self.is_started_outside() {
+            self.used_by = UsedBy::Person;
+        } else if self.is_running() && self.used_by == UsedBy::Nobody {
+            self.used_by = UsedBy::Claims;
+        } else if was_ours && !self.is_running() {
+            self.explained_until = Some(at);
         }
     }
 
-    /// With no time, no boot that has yet to be seen is ours.
-    pub fn close_cover(&mut self, until: Option<Timestamp>) {
-        self.cover = self.cover.filter(|_| until.is_some()).map(|cover| ClaimPeriod { until, ..cover });
+    /// `is_listing_fresh` says whether the status can be trusted to be that of this moment.
+    pub fn begin_claim(&mut self, workspace: Option<Workspace>, is_listing_fresh: bool, now: Timestamp) {
+        let was_clear = is_listing_fresh && (self.is_ours() || self.status.state == State::Shutdown);
+        self.ownership.begin_claim(now, was_clear);
+        self.last_claim = Some(LastClaim { workspace, at: now, is_as_left: true });
+        self.went_down = false;
+        self.trouble.take_if(|trouble| *trouble == Trouble::StopFailed);
+    }
+
+    /// `may_boot_until` is as for [`Ownership::end_claim`].
+    pub fn end_claim(&mut self, may_boot_until: Option<Timestamp>, now: &Now) {
+        self.ownership.end_claim(may_boot_until);
+        self.idle_since = Some(now.awake);
+        self.explained_until = Some(now.wall);
+        self.went_down = false;
+        if let Some(last_claim) = &mut self.last_claim {
+            last_claim.at = now.wall;
+        }
+    }
+
+    /// A boot or an erase has failed. The workspace that it was for will get another device.
+    pub fn note_failure(&mut self, now: Timestamp) {
+        self.trouble = Some(Trouble::BootFailed);
+        self.set_aside = Some(SetAside::after_failure(self.set_aside, now));
+        self.last_claim = None;
+    }
+
+    /// It has booted well, or somebody has said that it is mended.
+    pub fn forget_failures(&mut self) {
+        self.trouble.take_if(|trouble| *trouble == Trouble::BootFailed);
+        self.set_aside = None;
     }
 
     pub fn runtime(&self) -> Option<String> {

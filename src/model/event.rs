@@ -3,7 +3,11 @@
 use serde_json::Value;
 use strum::Display;
 
-use super::{Chore, Claim, ClaimId, Class, Device, DeviceId, Need};
+use super::chore::Chore;
+use super::claim::Claim;
+use super::device::Device;
+use super::ids::{ClaimId, Class, DeviceId};
+use super::need::Need;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display)]
 #[strum(serialize_all = "snake_case")]

@@ -2,9 +2,10 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::path::Path;
 use std::str::FromStr;
 
-use super::serde_as_text;
+use super::text::serde_as_text;
 
 const MAX_BYTES: usize = 1024;
 
@@ -66,7 +67,7 @@ macro_rules! random_ids {
 
 text_type!(ClaimId, "a claim id");
 text_type!(
-    /// A place in the queue. Over MCP it is also the ticket.
+    /// A request, from its arrival on. An MCP ticket has the same form.
     WaiterId,
     "a ticket"
 );
@@ -95,11 +96,25 @@ text_type!(
     Label,
     "a label or reason"
 );
+text_type!(
+    /// The top folder of a git worktree, or any other key under which a caller wants its device back.
+    Workspace,
+    "a workspace"
+);
 random_ids!(ClaimId, WaiterId, ChoreToken);
 
 impl Class {
     pub const IOS: Self = Self(Cow::Borrowed("ios"));
     pub const ANDROID: Self = Self(Cow::Borrowed("android"));
+    /// The classes whose devices are booted, and take memory.
+    pub const BOOTABLE: [Self; 2] = [Self::IOS, Self::ANDROID];
+}
+
+impl Workspace {
+    /// The folder that it names. A key that is no path has none, and so never lapses.
+    pub fn folder(&self) -> Option<&Path> {
+        Some(Path::new(self.as_str())).filter(|path| path.is_absolute())
+    }
 }
 
 impl Label {

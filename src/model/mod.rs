@@ -1,63 +1,45 @@
 //! Plain types. Nothing here touches the machine.
 
+mod caller;
 mod chore;
 mod claim;
 mod class;
+mod conversation;
 mod device;
 mod event;
+mod holder;
 mod ids;
+mod listing;
 mod memory;
+mod need;
+mod ownership;
 mod process;
 mod request;
+mod status;
 mod text;
 mod time;
+mod usage;
 mod version;
 mod waiter;
 
-pub use chore::{Chore, ChoreKind};
+pub use caller::Caller;
+pub use chore::{Chore, ChoreKind, ChoreState};
 pub use claim::{Claim, EndReason, Ending, Obstacle};
 pub use class::ClassKind;
-pub use device::{
-    Boot, ClaimPeriod, Device, Form, Hardware, ListedDevice, ListingCache, Os, Port, State, Status, Trouble,
-};
+pub use conversation::Agent;
+pub use device::{Device, Trouble};
 pub use event::{Event, EventKind};
-pub use ids::{BootId, ChoreToken, ClaimId, Class, DeviceId, Label, WaiterId};
+pub use holder::{Borrower, Holder, Run};
+pub use ids::{BootId, ChoreToken, ClaimId, Class, DeviceId, Label, WaiterId, Workspace};
+pub use listing::{Form, Hardware, ListedDevice, ListingCache, Os};
 pub use memory::Megabytes;
+pub use need::{NameGlob, Need};
+pub use ownership::{ClaimPeriod, Owner, Ownership, PeriodStart};
 pub use process::{Job, Liveness, PidSpace, Process};
-pub use request::{NameGlob, Need, Priority, Request, Wait};
+pub use request::{Priority, Request, Wait};
+pub use status::{Boot, Port, State, Status};
 pub use text::{counted, folded_name, listed, printable, same_name};
 pub use time::{Awake, Now, Timestamp, Ttl, brief, millis, parse_duration};
+pub use usage::{LastClaim, SetAside, UsedBy};
 pub use version::{OsRange, Version};
 pub use waiter::Waiter;
-
-/// Serialises a type as its `Display` text, and reads it back through `FromStr`.
-macro_rules! serde_as_text {
-    ($type:ty) => {
-        impl serde::Serialize for $type {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
-            }
-        }
-
-        impl schemars::JsonSchema for $type {
-            fn inline_schema() -> bool {
-                true
-            }
-
-            fn schema_name() -> std::borrow::Cow<'static, str> {
-                stringify!($type).into()
-            }
-
-            fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
-                String::json_schema(generator)
-            }
-        }
-    };
-}
-use serde_as_text;

@@ -6,15 +6,17 @@ use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use chrono::{DateTime, SecondsFormat};
+use serde::{Deserialize, Serialize};
 
-use super::{BootId, serde_as_text};
+use super::ids::BootId;
+use super::text::serde_as_text;
 
 /// A wall-clock time, in milliseconds since 1970.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timestamp(pub i64);
 
 /// Microseconds that the machine has been awake since it started. Sleep and clock changes don't count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Awake(pub i64);
 
 /// One reading of both clocks.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::serde_as_text;
+use super::text::serde_as_text;
 
 /// `18`, `18.2` or `17.0.1`. For Android it is the API level.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

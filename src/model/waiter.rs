@@ -2,21 +2,36 @@
 
 use std::time::Duration;
 
-use super::{Awake, Label, Need, Obstacle, Priority, Process, Timestamp, WaiterId};
+use super::caller::Caller;
+use super::claim::{Claim, Obstacle};
+use super::ids::{Label, WaiterId, Workspace};
+use super::need::Need;
+use super::process::Process;
+use super::request::{Priority, Request};
+use super::time::{Awake, Now, Timestamp};
 
 #[derive(Clone, Debug)]
 pub struct Waiter {
     pub id: WaiterId,
+    /// The queue is in this order, and then in the order of ids. It is the time of arrival, moved by the priority.
+    pub rank: Awake,
     pub label: Label,
     pub needs: Vec<Need>,
     pub priority: Priority,
+    /// Whether it is a `simbroker take`, which goes ahead of all others.
+    pub is_take: bool,
+    pub workspace: Option<Workspace>,
     pub arrived: Awake,
     pub arrived_at: Timestamp,
     pub process: Process,
-    /// Holders whose claims count as its own: its `--pid`, and any `run` that encloses it.
-    pub kin: Vec<Process>,
+    pub caller: Caller,
+    /// Whether it owns a claim in a class that somebody is waiting for. Only such a waiter can pass
+    /// another, or be part of a deadlock.
+    pub holds: bool,
     /// Its last sign of life.
     pub heard: Awake,
+    /// Unless it is heard again by then, it holds nobody up from this time on.
+    pub silent_from: Awake,
     /// Whether the history says that it queued. One that only waits for housekeeping has not.
     pub announced: bool,
     /// The first few claims that it found in its way.
@@ -24,26 +39,61 @@ pub struct Waiter {
 }
 
 impl Waiter {
-    /// A waiter that has been silent this long holds nobody up.
+    /// A waiter near the front that has been silent this long holds nobody up.
     pub const SILENCE: Duration = Duration::from_secs(10);
     /// Short enough that two can be missed.
     pub const HEARTBEAT: Duration = Duration::from_secs(3);
+    /// How much earlier a `take` counts as having come: longer than any machine stays up.
+    pub const TAKE_HEAD_START: Duration = Duration::from_hours(100 * 365 * 24);
 
-    /// The queue is in this order, and then in the order of ids.
-    pub fn rank(&self) -> Awake {
-        let head_start = Duration::from_mins(10);
-        match self.priority {
-            Priority::High => self.arrived - head_start,
-            Priority::Normal => self.arrived,
-            Priority::Low => self.arrived + head_start,
+    pub fn arrive(request: &Request, process: Process, now: &Now) -> Self {
+        let priority = if request.is_take { Priority::High } else { request.priority };
+        let head_start = if request.is_take { Self::TAKE_HEAD_START } else { Duration::ZERO };
+        Self {
+            id: WaiterId::random(),
+            rank: priority.rank(now.awake - head_start),
+            label: request.label.clone(),
+            needs: request.needs.clone(),
+            priority,
+            is_take: request.is_take,
+            workspace: request.workspace.clone(),
+            arrived: now.awake,
+            arrived_at: now.wall,
+            process,
+            caller: Caller {
+                own_holders: Vec::new(),
+                agent: request.agent.clone(),
+                agent_pid: request.agent_pid,
+            },
+            holds: false,
+            heard: now.awake,
+            silent_from: now.awake + Self::SILENCE,
+            announced: false,
+            in_the_way: Vec::new(),
         }
     }
 
     pub fn is_ahead_of(&self, other: &Self) -> bool {
-        (self.rank(), &self.id) < (other.rank(), &other.id)
+        (self.rank, &self.id) < (other.rank, &other.id)
     }
 
     pub fn is_attentive(&self, now: Awake) -> bool {
-        now.is_within(Self::SILENCE, self.heard)
+        (self.heard..self.silent_from).contains(&now)
+    }
+
+    /// Notes a sign of life, with the next one due in `interval`.
+    pub fn hear(&mut self, now: Awake, interval: Duration) {
+        self.heard = now;
+        self.silent_from = now + interval + (Self::SILENCE - Self::HEARTBEAT);
+    }
+
+    /// From now on it holds nobody up, in the eyes of a format 1 binary too.
+    pub fn fall_silent(&mut self, now: Awake) {
+        (self.heard, self.silent_from) = (now - Self::SILENCE, now);
+    }
+
+    /// Whether the claim was granted by passing this waiter.
+    pub fn was_passed_by(&self, claim: &Claim) -> bool {
+        claim.passed_rank.is_some_and(|rank| self.rank < rank) && self.arrived <= claim.granted
     }
 }

@@ -1,48 +1,87 @@
 //! Chores. An update names the token that its worker was given, so it fails once another has taken over.
 
-use rusqlite::params;
+use rusqlite::{Row, named_params};
 
-use super::Tx;
+use super::columns::select_columns;
+use super::tx::Tx;
 use crate::error::Result;
-use crate::model::{Chore, ChoreToken};
+use crate::model::{Awake, Chore, ChoreKind, ChoreState, ChoreToken, Process};
+
+select_columns!(token, udid, class, task, claim_id, worker, tool, job, port, due);
 
 impl Tx<'_> {
-    /// Oldest first.
-    pub fn chores(&self) -> Result<Vec<Chore>> {
-        let sql =
-            "SELECT token, udid, class, task, claim_id, worker, tool, port, due FROM chores ORDER BY seq";
-        self.rows(sql, [], |row| {
-            Ok(Chore {
-                token: row.get(0)?,
-                device: row.get(1)?,
-                class: row.get(2)?,
-                task: row.get(3)?,
-                claim: row.get(4)?,
-                worker: row.get(5)?,
-                tool: row.get(6)?,
-                port: row.get(7)?,
-                due: row.get(8)?,
-            })
-        })
+    /// Oldest first. Those of a kind that only a newer simbroker knows are left to that one.
+    pub fn chores(&self, now: Awake) -> Result<Vec<Chore>> {
+        let rows =
+            self.rows(&format!("SELECT {COLUMNS} FROM chores ORDER BY seq"), [], |row| read(row, now))?;
+        Ok(rows.into_iter().flatten().collect())
     }
 
     pub fn insert_chore(&self, chore: &Chore) -> Result<()> {
-        let sql = "INSERT INTO chores (token, udid, class, task, claim_id, worker, tool, port, due)
-                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)";
-        let Chore { token, device, class, task, claim, worker, tool, port, due } = chore;
-        self.execute(sql, params![token, device, class, task, claim, worker, tool, port, due]).map(drop)
+        let sql = "INSERT INTO chores (token, udid, class, task, claim_id, worker, tool, job, port, due)
+                   VALUES (:token, :udid, :class, :task, :claim, :worker, :tool, :job, :port, :due)";
+        let values = named_params! {
+            ":token": chore.token,
+            ":udid": chore.device,
+            ":class": chore.class,
+            ":task": chore.kind,
+            ":claim": chore.claim,
+            ":worker": chore.worker(),
+            ":tool": chore.tool,
+            ":job": chore.job,
+            ":port": chore.port,
+            ":due": owed_from(chore),
+        };
+        self.execute(sql, values).map(drop)
     }
 
     /// Tells whether the chore still had `token`.
     pub fn update_chore(&self, token: &ChoreToken, chore: &Chore) -> Result<bool> {
-        let sql =
-            "UPDATE chores SET token = ?2, worker = ?3, tool = ?4, port = ?5, due = ?6 WHERE token = ?1";
-        Ok(self.execute(sql, params![token, chore.token, chore.worker, chore.tool, chore.port, chore.due])?
-            == 1)
+        let sql = "UPDATE chores SET token = :token, worker = :worker, tool = :tool, port = :port, due = :due
+                   WHERE token = :old_token";
+        let values = named_params! {
+            ":old_token": token,
+            ":token": chore.token,
+            ":worker": chore.worker(),
+            ":tool": chore.tool,
+            ":port": chore.port,
+            ":due": owed_from(chore),
+        };
+        Ok(self.execute(sql, values)? == 1)
     }
 
     /// Tells whether the chore still had `token`.
     pub fn delete_chore(&self, token: &ChoreToken) -> Result<bool> {
-        Ok(self.execute("DELETE FROM chores WHERE token = ?1", [token])? == 1)
+        Ok(self.execute("DELETE FROM chores WHERE token = :token", named_params! { ":token": token })? == 1)
     }
+}
+
+fn owed_from(chore: &Chore) -> Awake {
+    match chore.state {
+        ChoreState::Owed => Awake(0),
+        ChoreState::Underway { until, .. } | ChoreState::Stalled { until } => until,
+    }
+}
+
+fn read(row: &Row, now: Awake) -> rusqlite::Result<Option<Chore>> {
+    let Ok(kind) = Column::task.of::<ChoreKind>(row) else { return Ok(None) };
+    let until: Awake = Column::due.of(row)?;
+    // A time further ahead than any that is ever set comes from before a reboot.
+    let is_due = until <= now || until > now + kind.allowance();
+    let state = match Column::worker.of::<Option<Process>>(row)? {
+        _ if is_due => ChoreState::Owed,
+        Some(worker) => ChoreState::Underway { worker, until },
+        None => ChoreState::Stalled { until },
+    };
+    Ok(Some(Chore {
+        token: Column::token.of(row)?,
+        device: Column::udid.of(row)?,
+        class: Column::class.of(row)?,
+        kind,
+        state,
+        claim: Column::claim_id.of(row)?,
+        tool: Column::tool.of(row)?,
+        job: Column::job.of(row).unwrap_or_default(),
+        port: Column::port.of(row)?,
+    }))
 }

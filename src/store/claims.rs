@@ -2,138 +2,249 @@
 
 use std::time::Duration;
 
-use rusqlite::{Row, params};
+use rusqlite::{Row, named_params};
 
-use super::Tx;
-use super::columns::{Json, Millis};
+use super::columns::{Json, Millis, select_columns};
+use super::tx::Tx;
 use crate::error::{Code, Result};
-use crate::model::{Awake, Claim, ClaimId, Ending, Now, Process};
+use crate::model::{Awake, Borrower, Claim, ClaimId, Ending, Holder, Job, Now, Run, Wait, Waiter};
 
-macro_rules! columns {
-    () => {
-        "id, udid, device, class, label, hostname, holder, maker, runner, boot_id, ttl_ms, granted, deadline,
-         created_at, renewed_at, expires_at, waited_ms, warm, ended_at, end_reason, end_note, held_ms,
-         in_the_way, agent_pid"
-    };
-}
-pub(super) use columns;
+select_columns!(
+    id,
+    udid,
+    device,
+    class,
+    label,
+    hostname,
+    holder,
+    maker,
+    runner,
+    job_session,
+    by_server,
+    borrower,
+    agent,
+    agent_pid,
+    idle_since,
+    workspace,
+    same_device,
+    request_id,
+    passed_rank,
+    boot_id,
+    ttl_ms,
+    granted,
+    deadline,
+    created_at,
+    renewed_at,
+    expires_at,
+    waited_ms,
+    warm,
+    in_the_way,
+    ended_at,
+    end_reason,
+    end_note,
+    held_ms,
+);
 
-/// A live claim, with what the clocks say of it.
-pub struct Standing {
+/// A claim that has not been ended, with what the clocks say of it.
+pub struct LiveClaim {
     pub claim: Claim,
-    pub rebooted: bool,
+    /// The machine has restarted since it was granted.
+    pub was_rebooted: bool,
     /// Its deadline and the grace have passed.
-    pub lapsed: bool,
+    pub is_past_grace: bool,
+}
+
+/// A claim to be added, with the request that it came from.
+pub struct NewClaim<'a> {
+    pub claim: &'a Claim,
+    pub request: &'a Waiter,
+    pub wait: Wait,
 }
 
 impl Tx<'_> {
-    /// The live claims, oldest first. With no `grace`, none has lapsed.
-    pub fn standings(&self, now: &Now, grace: Option<Duration>) -> Result<Vec<Standing>> {
+    /// Oldest first. With no `grace`, none is past it.
+    pub fn live_claims(&self, now: &Now, grace: Option<Duration>) -> Result<Vec<LiveClaim>> {
         // Where a boot id is hidden, a clock that has gone back still proves a reboot.
-        let sql = concat!(
-            "SELECT ",
-            columns!(),
-            ", coalesce(boot_id <> ?1, granted > ?2), deadline < ?3 FROM claims WHERE ended_at IS NULL"
+        let sql = format!(
+            "SELECT {COLUMNS}, coalesce(boot_id <> :boot, granted > :now) AS was_rebooted,
+                    deadline < :lapsed_before AS is_past_grace
+             FROM claims WHERE ended_at IS NULL"
         );
         let lapsed_before = grace.map_or(Awake(i64::MIN), |grace| now.awake - grace);
-        let mut standings = self.rows(sql, params![now.boot, now.awake, lapsed_before], |row| {
-            Ok(Standing { claim: read(row)?, rebooted: row.get(24)?, lapsed: row.get(25)? })
+        let values = named_params! { ":boot": now.boot, ":now": now.awake, ":lapsed_before": lapsed_before };
+        let mut claims = self.rows(&sql, values, |row| {
+            let (was_rebooted, is_past_grace) = (row.get("was_rebooted")?, row.get("is_past_grace")?);
+            Ok(LiveClaim { claim: read(row)?, was_rebooted, is_past_grace })
         })?;
         // Not in SQL, where an ORDER BY tempts the planner away from the index of live claims.
-        standings.sort_by_key(|standing| standing.claim.granted);
-        Ok(standings)
+        claims.sort_by_key(|live| live.claim.granted);
+        Ok(claims)
+    }
+
+    /// The live claims alone.
+    pub fn claims(&self, now: &Now) -> Result<Vec<Claim>> {
+        Ok(self.live_claims(now, None)?.into_iter().map(|live| live.claim).collect())
     }
 
     pub fn claim(&self, id: &ClaimId) -> Result<Option<Claim>> {
-        self.first(concat!("SELECT ", columns!(), " FROM claims WHERE id = ?1"), [id], read)
+        self.first(&format!("SELECT {COLUMNS} FROM claims WHERE id = :id"), named_params! { ":id": id }, read)
     }
 
-    /// Adds a claim. The statement itself checks the capacity, and the schema that the device is free.
-    pub fn insert_claim(&self, claim: &Claim, capacity: usize) -> Result<()> {
-        let sql = concat!(
-            "INSERT INTO claims (",
-            columns!(),
-            ") SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?14, ?15, ?16, ?17,
-                      NULL, NULL, NULL, NULL, ?19, ?20
-             WHERE (SELECT count(*) FROM claims WHERE ended_at IS NULL AND class = ?4) < ?18"
-        );
-        let Claim { id, device, device_name, class, label, hostname, holder, maker, runner, boot, .. } =
-            claim;
-        let Claim { ttl, granted, deadline, created_at, expires_at, waited, warm, .. } = claim;
-        let (waited, capacity, in_the_way) = (Millis(*waited), capacity as i64, Json(&claim.in_the_way));
-        let values = params![
-            id,
-            device,
-            device_name,
-            class,
-            label,
-            hostname,
-            holder,
-            maker,
-            runner,
-            boot,
-            ttl,
-            granted,
-            deadline,
-            created_at,
-            expires_at,
-            waited,
-            warm,
-            capacity,
-            in_the_way,
-            claim.agent_pid
-        ];
+    /// The other live claims that were granted together with this one, in the order of its needs.
+    pub fn claims_granted_with(&self, id: &ClaimId) -> Result<Vec<ClaimId>> {
+        let sql = "SELECT id FROM claims
+                   WHERE ended_at IS NULL AND id <> :id AND request_id = (SELECT request_id FROM claims WHERE id = :id)
+                   ORDER BY +seq";
+        self.rows(sql, named_params! { ":id": id }, |row| row.get("id"))
+    }
+
+    /// The statement itself checks the capacity, and the schema that the device is free.
+    pub fn insert_claim(&self, new: &NewClaim, capacity: usize) -> Result<()> {
+        let sql = "INSERT INTO claims (
+                       id, udid, device, class, label, hostname, holder, maker, runner, by_server, agent, agent_pid,
+                       idle_since, workspace, same_device, request_id, needs, priority, arrived_at, wait_limit_ms,
+                       passed_rank, boot_id, ttl_ms, granted, deadline, created_at, renewed_at, expires_at,
+                       waited_ms, warm, in_the_way)
+                   SELECT :id, :udid, :device, :class, :label, :hostname, :holder, :maker, :runner, :by_server,
+                       :agent, :agent_pid, :idle_since, :workspace, :same_device, :request_id, :needs, :priority,
+                       :arrived_at, :wait_limit_ms, :passed_rank, :boot_id, :ttl_ms, :granted, :deadline,
+                       :created_at, :created_at, :expires_at, :waited_ms, :warm, :in_the_way
+                   WHERE (SELECT count(*) FROM claims WHERE ended_at IS NULL AND class = :class) < :capacity";
+        let NewClaim { claim, request, wait } = new;
+        let values = named_params! {
+            ":id": claim.id,
+            ":udid": claim.device,
+            ":device": claim.device_name,
+            ":class": claim.class,
+            ":label": claim.label,
+            ":hostname": claim.hostname,
+            ":holder": claim.holder.process(),
+            ":maker": claim.unconfirmed_by,
+            ":runner": claim.holder.run().map(Run::runner),
+            ":by_server": matches!(claim.holder, Holder::Server(_)),
+            ":agent": claim.agent,
+            ":agent_pid": claim.agent_pid,
+            ":idle_since": claim.idle_since,
+            ":workspace": claim.workspace,
+            ":same_device": claim.same_device,
+            ":request_id": claim.request,
+            ":needs": Json(&request.needs),
+            ":priority": request.priority,
+            ":arrived_at": request.arrived_at,
+            ":wait_limit_ms": (*wait != Wait::FOREVER).then_some(Millis(wait.0)),
+            ":passed_rank": claim.passed_rank,
+            ":boot_id": claim.boot,
+            ":ttl_ms": claim.ttl,
+            ":granted": claim.granted,
+            ":deadline": claim.deadline,
+            ":created_at": claim.created_at,
+            ":expires_at": claim.expires_at,
+            ":waited_ms": Millis(claim.waited),
+            ":warm": claim.warm,
+            ":in_the_way": Json(&claim.in_the_way),
+            ":capacity": capacity as i64,
+        };
         match self.execute(sql, values)? {
             1 => Ok(()),
-            _ => Err(Code::Internal.because(format!("a grant would have taken {class} above its capacity"))),
+            _ => Err(Code::Internal
+                .because(format!("a grant would have taken {} above its capacity", claim.class))),
         }
     }
 
-    /// Frees a claim from its maker, and gives it any new `holder`. Tells whether it was live.
-    pub fn confirm_claim(&self, id: &ClaimId, holder: Option<Process>) -> Result<bool> {
-        let sql = "UPDATE claims SET maker = NULL, holder = coalesce(?2, holder) WHERE id = ?1 AND ended_at IS NULL";
-        Ok(self.execute(sql, params![id, holder])? == 1)
+    /// Lets a claim outlive the process that was granted it. With a `job`, that becomes its holder.
+    /// Tells whether the claim was live.
+    pub fn confirm_claim(&self, id: &ClaimId, job: Option<Job>) -> Result<bool> {
+        let sql =
+            "UPDATE claims SET maker = NULL, holder = coalesce(:command, holder), job_session = :session
+                   WHERE id = :id AND ended_at IS NULL";
+        let (command, session) = (job.map(|job| job.command), job.and_then(|job| job.session));
+        Ok(self.execute(sql, named_params! { ":id": id, ":command": command, ":session": session })? == 1)
     }
 
-    /// Saves a live claim's deadline.
     pub fn save_deadline(&self, claim: &Claim) -> Result<()> {
-        let sql = "UPDATE claims SET deadline = ?2, expires_at = ?3, renewed_at = ?4 WHERE id = ?1 AND ended_at IS NULL";
-        self.execute(sql, params![claim.id, claim.deadline, claim.expires_at, claim.renewed_at]).map(drop)
+        let sql = "UPDATE claims SET deadline = :deadline, expires_at = :expires_at, renewed_at = :renewed_at
+                   WHERE id = :id AND ended_at IS NULL";
+        let values = named_params! {
+            ":id": claim.id,
+            ":deadline": claim.deadline,
+            ":expires_at": claim.expires_at,
+            ":renewed_at": claim.renewed_at,
+        };
+        self.execute(sql, values).map(drop)
+    }
+
+    /// Tells whether the claim was live.
+    pub fn set_borrower(&self, id: &ClaimId, borrower: Option<Borrower>) -> Result<bool> {
+        let sql = "UPDATE claims SET borrower = :borrower WHERE id = :id AND ended_at IS NULL";
+        Ok(self.execute(sql, named_params! { ":id": id, ":borrower": borrower })? == 1)
+    }
+
+    pub fn set_idle_since(&self, id: &ClaimId, since: Option<Awake>) -> Result<()> {
+        let sql = "UPDATE claims SET idle_since = :since WHERE id = :id AND ended_at IS NULL";
+        self.execute(sql, named_params! { ":id": id, ":since": since }).map(drop)
     }
 
     /// Tells whether the claim was live.
     pub fn end_claim(&self, id: &ClaimId, ending: &Ending) -> Result<bool> {
-        let sql = "UPDATE claims SET ended_at = ?2, end_reason = ?3, end_note = ?4, held_ms = ?5
-                   WHERE id = ?1 AND ended_at IS NULL";
-        Ok(self.execute(sql, params![id, ending.at, ending.reason, ending.note, Millis(ending.held)])? == 1)
+        let sql = "UPDATE claims SET ended_at = :at, end_reason = :reason, end_note = :note, held_ms = :held
+                   WHERE id = :id AND ended_at IS NULL";
+        let values = named_params! {
+            ":id": id,
+            ":at": ending.at,
+            ":reason": ending.reason,
+            ":note": ending.note,
+            ":held": Millis(ending.held),
+        };
+        Ok(self.execute(sql, values)? == 1)
     }
 }
 
 pub(super) fn read(row: &Row) -> rusqlite::Result<Claim> {
-    let ending = |at| -> rusqlite::Result<Ending> {
-        Ok(Ending { at, reason: row.get(19)?, note: row.get(20)?, held: row.get::<_, Millis>(21)?.0 })
-    };
     Ok(Claim {
-        id: row.get(0)?,
-        device: row.get(1)?,
-        device_name: row.get(2)?,
-        class: row.get(3)?,
-        label: row.get(4)?,
-        hostname: row.get(5)?,
-        holder: row.get(6)?,
-        maker: row.get(7)?,
-        runner: row.get(8)?,
-        agent_pid: row.get(23)?,
-        boot: row.get(9)?,
-        ttl: row.get(10)?,
-        granted: row.get(11)?,
-        deadline: row.get(12)?,
-        created_at: row.get(13)?,
-        renewed_at: row.get(14)?,
-        expires_at: row.get(15)?,
-        waited: row.get::<_, Millis>(16)?.0,
-        warm: row.get(17)?,
-        in_the_way: row.get::<_, Json<_>>(22)?.0,
-        ending: row.get::<_, Option<_>>(18)?.map(ending).transpose()?,
+        id: Column::id.of(row)?,
+        device: Column::udid.of(row)?,
+        device_name: Column::device.of(row)?,
+        class: Column::class.of(row)?,
+        label: Column::label.of(row)?,
+        hostname: Column::hostname.of(row)?,
+        holder: read_holder(row)?,
+        unconfirmed_by: Column::maker.of(row)?,
+        borrower: Column::borrower.of(row).unwrap_or_default(),
+        agent: Column::agent.of(row).unwrap_or_default(),
+        agent_pid: Column::agent_pid.of(row)?,
+        idle_since: Column::idle_since.of(row)?,
+        workspace: Column::workspace.of(row)?,
+        same_device: Column::same_device.of(row)?,
+        request: Column::request_id.of(row)?,
+        passed_rank: Column::passed_rank.of(row)?,
+        boot: Column::boot_id.of(row)?,
+        ttl: Column::ttl_ms.of(row)?,
+        granted: Column::granted.of(row)?,
+        deadline: Column::deadline.of(row)?,
+        created_at: Column::created_at.of(row)?,
+        renewed_at: Column::renewed_at.of(row)?,
+        expires_at: Column::expires_at.of(row)?,
+        waited: Column::waited_ms.of::<Millis>(row)?.0,
+        warm: Column::warm.of(row)?,
+        in_the_way: Column::in_the_way.of::<Json<_>>(row)?.0,
+        ending: read_ending(row)?,
     })
+}
+
+fn read_holder(row: &Row) -> rusqlite::Result<Holder> {
+    Ok(match (Column::holder.of(row)?, Column::runner.of(row)?) {
+        (None, _) => Holder::Anonymous,
+        (Some(server), None) if Column::by_server.of(row)? => Holder::Server(server),
+        (Some(process), None) => Holder::Process(process),
+        (Some(process), Some(runner)) if process == runner => Holder::Run(Run::Starting(runner)),
+        (Some(command), Some(runner)) => {
+            Holder::Run(Run::Started(Job { runner, command, session: Column::job_session.of(row)? }))
+        }
+    })
+}
+
+fn read_ending(row: &Row) -> rusqlite::Result<Option<Ending>> {
+    let Some(at) = Column::ended_at.of(row)? else { return Ok(None) };
+    let held = Column::held_ms.of::<Millis>(row)?.0;
+    Ok(Some(Ending { at, reason: Column::end_reason.of(row)?, note: Column::end_note.of(row)?, held }))
 }

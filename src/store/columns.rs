@@ -7,8 +7,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::model::{
-    Awake, Boot, BootId, ChoreKind, ChoreToken, ClaimId, ClaimPeriod, Class, DeviceId, EndReason, EventKind,
-    Label, Os, Port, Priority, Process, State, Timestamp, Trouble, Ttl, Version, WaiterId, millis,
+    Agent, Awake, Boot, BootId, Borrower, ChoreKind, ChoreToken, ClaimId, Class, DeviceId, EndReason,
+    EventKind, Form, Job, Label, Os, Port, Priority, Process, SetAside, State, Timestamp, Trouble, Ttl,
+    UsedBy, Version, WaiterId, Workspace, millis,
 };
 
 /// Any value, as JSON.
@@ -16,6 +17,25 @@ pub struct Json<T>(pub T);
 
 /// A duration, in milliseconds.
 pub struct Millis(pub Duration);
+
+/// Names the columns of a query once. It defines `COLUMNS` for the SELECT, and `Column` to read a row by
+/// those names at the cost of reading it by number.
+macro_rules! select_columns {
+    ($($name:ident),+ $(,)?) => {
+        pub(super) const COLUMNS: &str = stringify!($($name),+);
+
+        #[allow(non_camel_case_types)]
+        #[derive(Clone, Copy)]
+        enum Column { $($name),+ }
+
+        impl Column {
+            fn of<T: rusqlite::types::FromSql>(self, row: &rusqlite::Row) -> rusqlite::Result<T> {
+                row.get(self as usize)
+            }
+        }
+    };
+}
+pub(super) use select_columns;
 
 macro_rules! column {
     ($($type:ty),+ => |$own:ident| $write:expr, |$value:ident| $read:expr) => {$(
@@ -34,11 +54,11 @@ macro_rules! column {
     )+};
 }
 
-column!(ClaimId, WaiterId, ChoreToken, DeviceId, Class, BootId, Label =>
+column!(ClaimId, WaiterId, ChoreToken, DeviceId, Class, BootId, Label, Workspace =>
     |text| text.as_str(), |value| value.as_str().map(Self::trusted));
-column!(EndReason, Os, Priority, State, ChoreKind, Trouble, Version =>
+column!(EndReason, Form, UsedBy, Os, Priority, State, ChoreKind, Trouble, Version =>
     |word| word.to_string(), |value| value.as_str()?.parse().map_err(|_| FromSqlError::InvalidType));
-column!(Process, Boot, ClaimPeriod => |record| to_json(record)?, |value| Ok(Json::column_result(value)?.0));
+column!(Process, Boot, Agent, Borrower, Job, SetAside => |record| to_json(record)?, |value| Ok(Json::column_result(value)?.0));
 column!(Timestamp, Awake, Port => |number| number.0, |value| FromSql::column_result(value).map(Self));
 column!(Millis =>
     |span| millis(span.0), |value| Ok(Self(Duration::from_millis(value.as_i64()?.try_into().unwrap_or(0)))));

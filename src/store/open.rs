@@ -3,16 +3,18 @@
 use std::path::Path;
 
 use rusqlite::config::DbConfig;
+use rusqlite::functions::FunctionFlags;
 use rusqlite::{Connection, OpenFlags};
 
 use super::busy::{BUSY_LIMIT, Urgency, wait_for_lock};
 use crate::error::{Code, Result};
 use crate::home::Home;
+use crate::model::{NameGlob, same_name};
 
 refinery::embed_migrations!("migrations");
 
 /// The newest migration. `user_version` mirrors it, so that most opens skip refinery.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 /// A process that finds no other connection reads the whole log, so it is kept short.
 const MAX_LOG_BYTES: u64 = 128 << 10;
 /// Rows are small, and a commit logs every page that it touched.
@@ -37,12 +39,27 @@ pub fn open(home: &Home) -> Result<Connection> {
 
 pub fn configure(connection: &mut Connection) -> rusqlite::Result<()> {
     connection.busy_handler(Some(wait_for_lock))?;
-    connection.set_prepared_statement_cache_capacity(48);
+    define_name_functions(connection)?;
+    connection.set_prepared_statement_cache_capacity(64);
     // A checkpoint at each close would cost four syncs a command. Leaving the log in place also
     // lets Apple's sqlite3 open the database with -readonly.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     // Commits then survive any crash of a process. A power cut may lose the last few, and their holders.
     connection.execute_batch("PRAGMA synchronous = NORMAL")
+}
+
+/// Lets SQL compare names as the rest of simbroker does, which SQLite can do only for ASCII.
+fn define_name_functions(connection: &Connection) -> rusqlite::Result<()> {
+    let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DETERMINISTIC;
+    connection.create_scalar_function("same_name", 2, flags, |call| {
+        Ok(same_name(call.get_raw(0).as_str()?, call.get_raw(1).as_str()?))
+    })?;
+    connection.create_scalar_function("matches_glob", 2, flags, |call| {
+        let glob = call.get_or_create_aux(1, |glob| {
+            glob.as_str()?.parse::<NameGlob>().map_err(Box::<dyn std::error::Error + Send + Sync>::from)
+        })?;
+        Ok(glob.matches(call.get_raw(0).as_str()?))
+    })
 }
 
 fn format(connection: &Connection) -> rusqlite::Result<u32> {
@@ -95,6 +112,12 @@ pub fn trim_log(connection: &Connection, database: &Path) {
     if log_size(database) > MAX_LOG_BYTES {
         checkpoint(connection);
     }
+}
+
+/// Whether somebody has committed in the last few seconds.
+pub fn was_just_written(database: &Path) -> bool {
+    let written = database.with_extension("db-wal").metadata().and_then(|log| log.modified());
+    written.is_ok_and(|written| written.elapsed().is_ok_and(|age| age < BUSY_LIMIT / 2))
 }
 
 fn log_size(database: &Path) -> u64 {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rusqlite::{Connection, OpenFlags};
 
-use super::{Tx, transact};
+use super::tx::{Tx, transact};
 use crate::error::Result;
 use crate::home::Home;
 

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use rusqlite::params;
+use rusqlite::named_params;
 use serde::{Deserialize, Serialize};
 
-use super::Tx;
 use super::columns::Json;
+use super::tx::Tx;
 use crate::error::{Code, Result};
 use crate::model::{Class, Label, Timestamp};
 
@@ -43,18 +43,23 @@ impl Tx<'_> {
 
     /// The classes that had a claim at some time since `since`.
     pub fn classes_used(&self, since: Timestamp) -> Result<Vec<Class>> {
-        let sql = "SELECT DISTINCT class FROM claims WHERE seq >= ?1 AND coalesce(ended_at >= ?2, true) ORDER BY class";
-        self.rows(sql, params![self.first_claim_live_since(since)?, since], |row| row.get(0))
+        let sql = "SELECT DISTINCT class FROM claims WHERE seq >= :first
+                   AND coalesce(ended_at >= :since, true) ORDER BY class";
+        self.rows(
+            sql,
+            named_params! { ":first": self.first_claim_live_since(since)?, ":since": since },
+            |row| row.get(0),
+        )
     }
 
     pub fn usage(&self, class: &Class, since: Timestamp, now: Timestamp) -> Result<Usage> {
         // Percentiles are by nearest rank.
         let sql = "
             WITH period AS MATERIALIZED (
-                SELECT label, end_reason, waited_ms, warm, created_at >= ?3 AS is_new,
-                       max(0, coalesce(created_at + held_ms, iif(holder IS NULL, min(expires_at, ?4), ?4))
-                              - max(created_at, ?3)) AS held
-                FROM claims WHERE seq >= ?1 AND class = ?2 AND coalesce(ended_at >= ?3, true)),
+                SELECT label, end_reason, waited_ms, warm, created_at >= :since AS is_new,
+                       max(0, coalesce(created_at + held_ms, iif(holder IS NULL, min(expires_at, :now), :now))
+                              - max(created_at, :since)) AS held
+                FROM claims WHERE seq >= :first AND class = :class AND coalesce(ended_at >= :since, true)),
             waits AS MATERIALIZED (
                 SELECT waited_ms, cume_dist() OVER (ORDER BY waited_ms) AS share FROM period WHERE is_new)
             SELECT json_object(
@@ -63,15 +68,21 @@ impl Tx<'_> {
                 'wait_median_ms', (SELECT min(waited_ms) FROM waits WHERE share >= 0.5),
                 'wait_p95_ms', (SELECT min(waited_ms) FROM waits WHERE share >= 0.95),
                 'wait_worst_ms', (SELECT max(waited_ms) FROM waits),
-                'refused', (SELECT count(*) FROM events WHERE kind = 'refused' AND at >= ?3 AND class = ?2),
-                'gave_up', (SELECT count(*) FROM events WHERE kind = 'gave_up' AND at >= ?3 AND class = ?2),
-                'warm_share', (SELECT avg(warm) FROM period WHERE is_new AND ?5),
+                'refused', (SELECT count(*) FROM events WHERE kind = 'refused' AND at >= :since AND class = :class),
+                'gave_up', (SELECT count(*) FROM events WHERE kind = 'gave_up' AND at >= :since AND class = :class),
+                'warm_share', (SELECT avg(warm) FROM period WHERE is_new AND :can_boot),
                 'end_reasons', json((SELECT json_group_object(end_reason, claims) FROM (
                     SELECT end_reason, count(*) AS claims FROM period WHERE end_reason IS NOT NULL GROUP BY 1))),
                 'top_labels', json((SELECT json_group_array(json_object('label', label, 'claims', claims, 'held_ms', held))
                     FROM (SELECT label, count(*) AS claims, sum(held) AS held FROM period
                           GROUP BY label ORDER BY held DESC, label LIMIT 5))))";
-        let values = params![self.first_claim_live_since(since)?, class, since, now, !class.is_declared()];
+        let values = named_params! {
+            ":first": self.first_claim_live_since(since)?,
+            ":class": class,
+            ":since": since,
+            ":now": now,
+            ":can_boot": class.can_boot(),
+        };
         let usage = self.first(sql, values, |row| row.get::<_, Json<_>>(0))?;
         usage.map(|usage| usage.0).ok_or_else(|| Code::Internal.because("the sums gave no row"))
     }

@@ -170,7 +170,8 @@ fn a_stop_owed_by_list_is_done_by_the_next_claim_of_any_class_or_gc() {
         assert_eq!(mac.json("list")["claims"], json!([]));
         assert_eq!(running(&mac), ["Pixel"]);
         mac.run(finisher).ok();
-        assert_eq!(running(&mac), [""; 0]);
+        // A claim leaves what is not in its own way to a detached gc.
+        until("the emulator has stopped", || running(&mac).is_empty());
     }
 }
 

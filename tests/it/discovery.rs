@@ -202,8 +202,10 @@ fn the_files_show_boots_renames_and_deletions_with_no_tool() {
     mac.save(&Simulator { state: BOOTED, name: "iPhone 9".into(), ..first });
     mac.claim("--device 'iPhone 9'");
     std::fs::remove_dir_all(mac.device_set().join(&udids[1])).unwrap();
+    assert_eq!((mac.json("devices")["devices"].as_array().unwrap().len(), listings(&mac)), (2, 1));
+    // Only before it says that waiting can't help does a claim make sure with the tool.
     mac.refused(&format!("claim --class ios --device {}", udids[1]), "no_match");
-    assert_eq!(listings(&mac), 1);
+    assert_eq!(listings(&mac), 2);
 }
 
 #[test]

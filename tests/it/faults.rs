@@ -193,7 +193,7 @@ fn an_older_server_and_cli_keep_working_when_a_newer_simbroker_migrates() {
     let migration = format!(
         "ALTER TABLE claims ADD COLUMN colour TEXT; ALTER TABLE devices ADD COLUMN colour TEXT DEFAULT 'red';
          CREATE TABLE novelties (id); PRAGMA user_version = 99;
-         INSERT INTO refinery_schema_history SELECT 99, 'later', applied_on, '1' FROM refinery_schema_history;
+         INSERT INTO refinery_schema_history SELECT 99, 'later', applied_on, '1' FROM refinery_schema_history LIMIT 1;
          UPDATE devices SET state = 'hibernating', colour = 'blue';
          UPDATE claims SET ended_at = created_at, held_ms = 0, end_reason = 'evaporated' WHERE id = '{}'",
         other.id

@@ -17,11 +17,11 @@ fn past_claim(mac: &Mac, options: &str, began_minutes_ago: u32, held_minutes: u3
 #[test]
 fn the_views_have_their_documented_columns_and_history_gives_their_rows() {
     let mac = Mac::with_phones(1);
-    mac.release(&mac.claim("--class phone --pid 1"));
+    mac.release(&mac.claim("--class phone --pid 1 --workspace web"));
     let active = "claim_id udid device class label pid hostname created_at expires_at";
-    let history = format!("{active} ended_at end_reason waited_ms held_ms");
+    let history = format!("{active} ended_at end_reason waited_ms held_ms workspace");
     for (view, columns) in [
-        ("active_claims", active),
+        ("active_claims", format!("{active} workspace").as_str()),
         ("claim_history", &history),
         ("known_devices", "udid name class os version state seen_at"),
         ("event_log", "seq at kind claim_id udid class detail"),

@@ -18,7 +18,7 @@ fn bash_completes_commands_options_and_values() {
     };
     assert_eq!(complete("simbroker rel"), "release\n");
     assert_eq!(complete("simbroker claim --tt"), "--ttl\n");
-    assert_eq!(complete("simbroker setup --client c"), "claude codex cursor\n");
+    assert_eq!(complete("simbroker setup --client c"), "claude codex cursor copilot\n");
 }
 
 #[test]

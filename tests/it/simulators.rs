@@ -63,11 +63,15 @@ fn a_failed_boot_leaves_no_claim_and_its_device_goes_last() {
         let best = mac.add_simulator("Best", "iOS-26-0");
         mac.add_simulator("Other", "iOS-18-2");
         mac.reply(step, status, stdout, stderr);
-        assert_has(&mac.refused("claim --boot", "device"), &["can't boot Best", quoted]);
-        assert_eq!(mac.sql("SELECT end_reason FROM claim_history"), ["boot_failed"]);
+        assert_has(&mac.refused("claim --boot", "device"), &["can't boot Best", "can't boot Other", quoted]);
+        assert_eq!(mac.sql("SELECT end_reason FROM claim_history"), ["boot_failed"; 2]);
         assert!(!mac.is_booted(&best));
         mac.mend(step);
-        assert_eq!(["--boot", "--boot"].map(|options| mac.claim(options).device), ["Other", "Best"]);
+        mac.json("enable Other");
+        assert_eq!(
+            ["--boot", "--boot --name Best"].map(|options| mac.claim(options).device),
+            ["Other", "Best"]
+        );
         assert_eq!(mac.device(&best)["trouble"], json!(null));
     }
 }

@@ -14,7 +14,7 @@ fn it_follows_claims_and_the_queue() {
     let mut screen = watch(&mac);
     screen.line_with(&["phone", "0 of 1 held, 1 free"]);
     let first = mac.claim("--class phone --label first --ttl 150m");
-    assert!(screen.line_with(&["p1", "first", "2h"]).ends_with("··▇"));
+    assert!(screen.line_with(&["p1", "first"]).ends_with("··▇"));
 
     let waiter = mac.enqueue("claim --class phone --label second --wait=forever --priority high");
     screen.line_with(&["1 phone", "second", "waiting", "high priority"]);

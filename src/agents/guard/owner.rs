@@ -41,7 +41,7 @@ impl<'a> Owner<'a> {
         if claim.agent_pid.is_some() && claim.agent_pid == self.pid {
             return true;
         }
-        let Some(holder) = claim.holder else { return false };
+        let Some(holder) = claim.holder.process() else { return false };
         match host::liveness(holder) {
             Liveness::Alive => {
                 let client = self.pid.or_else(client_above_hook);

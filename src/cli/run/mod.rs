@@ -12,13 +12,14 @@ use std::time::Duration;
 use anyhow::Context as _;
 
 use self::claims::ClaimWatch;
+use super::context::Context;
 use super::request::RequestArgs;
-use super::terminal::{Terminal, announce, clear_live_line};
-use super::{Context, env};
+use super::terminal::{Terminal, announce};
+use super::{env, live_line};
 use crate::broker::{Broker, Handover, Reporter};
 use crate::error::{Code, Result};
 use crate::host::{self, JobEnd, RunningJob, Signal};
-use crate::model::{Request, Wait, brief, parse_duration};
+use crate::model::{Holder, Request, Run, Wait, brief, parse_duration};
 
 pub const OWN_FAILURE: u8 = 125;
 const TIMED_OUT: u8 = 124;
@@ -77,8 +78,8 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let broker = context.interruptible_broker()?;
     host::cancel_on_hang_up(&context.interrupt).context("can't start a thread")?;
     let handover = broker.claim(&Request {
-        holder: Some(host::me()),
-        for_command: true,
+        holder: Holder::Run(Run::Starting(host::me())),
+        gives_up_on_deadlock: args.wait.is_none(),
         wait: args.wait.unwrap_or(if args.no_wait { Wait::NO } else { Wait::FOREVER }),
         boot: !args.no_boot,
         ..args.request.into_request(broker)?
@@ -100,7 +101,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
             .because("a process of the job outlived SIGKILL, so its device stays out of reach")
             .hint("end that process by hand; it may belong to another user, as under sudo")),
         Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {
-            Err(Code::Interrupted.because("interrupted").hint("run it again"))
+            Err(Code::Interrupted.because("interrupted"))
         }
         Err(cause) => Ok(cannot_run(program, &cause, context)),
     }
@@ -131,12 +132,11 @@ fn execute(
             None => command.env_remove(name),
         };
     }
-    clear_live_line();
+    live_line::clear();
     announce(&claims::describe(&handover.views));
-    let job =
-        RunningJob::start(command, broker.interrupt(), |job| broker.confirm(handover, Some(job.command)))?;
-    let mut watch = ClaimWatch::new(&handover.views, broker);
-    Ok(job.map(|job| job.wait(timeout, watch.interval(), || watch.are_all_live())))
+    let job = RunningJob::start(command, broker.interrupt(), |job| broker.confirm(handover, Some(job)))?;
+    let mut watch = ClaimWatch::new(handover, broker);
+    Ok(job.map(|job| job.wait(timeout, watch.interval(), || watch.may_go_on())))
 }
 
 fn exit_like(status: ExitStatus) -> ExitCode {

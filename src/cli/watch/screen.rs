@@ -17,7 +17,7 @@ use crate::model::{DeviceId, Label, Priority, State, brief, printable};
 
 /// After this long a warning that was not repeated goes, and a snapshot counts as old.
 const FRESH: Duration = Duration::from_secs(5);
-const TIME_WIDTH: u16 = 7;
+const TIME_WIDTH: u16 = 11;
 
 #[derive(Default)]
 pub struct Screen {
@@ -60,7 +60,7 @@ impl Screen {
         self.first_row = self.first_row.min(devices.len().saturating_sub(room));
         let below = devices.len().saturating_sub(self.first_row + room);
         let header =
-            Row::new(["DEVICE", "HOLDER", "LEFT", &timeline::axis(grid.timeline.into())].map(String::from));
+            Row::new(["DEVICE", "HOLDER", "HELD", &timeline::axis(grid.timeline.into())].map(String::from));
         frame.render_widget(grid.table(devices.into_iter().skip(self.first_row)).header(header.dim()), top);
         frame.render_widget(grid.table(queue), middle);
         if let Some((text, _)) = warning {
@@ -135,9 +135,14 @@ impl Grid {
         let device = snapshot.overview.devices.iter().find(|device| device.id == claim.udid);
         let name = device
             .map_or_else(|| printable(&claim.device).into(), |device| name(device, snapshot, self.name));
-        let left = if claim.overdue { "overdue".red() } else { brief(claim.left).into() };
+        let seconds = |span: Duration| brief(Duration::from_secs(span.as_secs()));
+        let time = match claim.idle {
+            _ if claim.overdue && claim.expires => "overdue".red(),
+            Some(idle) => format!("idle {}", seconds(idle)).yellow(),
+            None => seconds(claim.held).into(),
+        };
         let timeline = timeline::of(&claim.udid, snapshot, self.timeline.into());
-        Row::new([name, self.label(&claim.label), left.into(), timeline])
+        Row::new([name, self.label(&claim.label), time.into(), timeline])
     }
 
     fn unheld(&self, device: &DeviceView, snapshot: &Snapshot) -> Row<'static> {

@@ -18,6 +18,5 @@ mod running;
 mod token;
 mod witness;
 
-pub(super) use outside::end_family;
-pub use outside::{end_job, is_job_running};
+pub(super) use outside::{end_family, end_job};
 pub use running::{JobEnd, RunningJob};

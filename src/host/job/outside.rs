@@ -11,24 +11,15 @@ use crate::model::{Job, Liveness, Process};
 
 /// Ends the job with SIGTERM, and SIGKILL after 5 s. Tells whether all of it is gone, which it can't
 /// from inside a pid namespace that the job is outside of.
-pub fn end_job(job: Job) -> bool {
+pub fn end_job(job: Job, meanwhile: &dyn Fn()) -> bool {
     if liveness(job.runner) == Liveness::OuterNamespace {
         return false;
     }
     let witness = find_witness(job);
     // With its `run` gone, nothing is known here of a job in an inner namespace.
     let Some(mut members) = members(job, witness) else { return true };
-    let grace = witness.map_or(GRACE, ask_runner);
-    ending::end(&mut members, grace, Vec::new(), || {})
-}
-
-/// Whether any process of the job is alive. A job that can't be seen from here counts as running.
-pub fn is_job_running(job: Job) -> bool {
-    match liveness(job.command) {
-        Liveness::Alive | Liveness::OuterNamespace => true,
-        Liveness::InnerNamespace => find_witness(job).is_some(),
-        Liveness::Gone => !Members::of_job(job).scan().live.is_empty(),
-    }
+    let grace = witness.map_or(GRACE, |witness| ask_runner(witness, meanwhile));
+    ending::end(&mut members, grace, Vec::new(), meanwhile)
 }
 
 /// Ends a process and its descendants, with SIGTERM first if there is any `grace`.
@@ -52,12 +43,13 @@ fn members(job: Job, witness: Option<Process>) -> Option<Members> {
 
 /// Lets a working `run` end its own job: it knows orphans that nobody else can prove, and no process
 /// then gets SIGTERM twice. Gives the grace that is due to whatever it leaves.
-fn ask_runner(witness: Process) -> Duration {
+fn ask_runner(witness: Process, meanwhile: &dyn Fn()) -> Duration {
     let began = Instant::now();
     while Witness::runner_of(witness).is_some_and(|runner| !is_stopped(runner)) && !is_stopped(witness) {
         if began.elapsed() > GRACE + KILL_LIMIT {
             return Duration::ZERO;
         }
+        meanwhile();
         signal_alone(witness, END_REQUEST);
         if await_exit(witness, Duration::from_millis(100)) {
             break;

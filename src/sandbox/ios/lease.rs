@@ -8,7 +8,7 @@ use anyhow::bail;
 use crate::broker::{Broker, ClaimView, ListingLimit};
 use crate::error::{Code, Result};
 use crate::host::{self, CancelCheck};
-use crate::model::{Class, DeviceId, Label, Need, Request, Version};
+use crate::model::{Class, DeviceId, Holder, Label, Need, Request, Version};
 use crate::sandbox::Simulator;
 
 /// What the host app runs on.
@@ -26,7 +26,12 @@ impl<'a> Lease<'a> {
     pub fn take(broker: &'a Broker, device: Option<DeviceId>) -> Result<Self> {
         let needs = vec![Need { device, os: HOST_APP_OS.parse().ok(), ..Need::any(Class::IOS) }];
         let label = Label::clipped(&format!("sandbox in {}", host::working_folder()));
-        let request = Request { holder: Some(host::me()), boot: true, ..Request::new(needs, label) };
+        let request = Request {
+            holder: Holder::Process(host::me()),
+            agent_pid: host::agent_pid(),
+            boot: true,
+            ..Request::new(needs, label)
+        };
         let mut handover = broker.claim(&request).map_err(|error| match error.code {
             Code::Busy => error.hint("try again when a simulator is free; a sandbox does not queue"),
             _ => error,

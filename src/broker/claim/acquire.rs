@@ -1,0 +1,197 @@
+//! The loop of a request: look, attempt, act, and go round until it is granted or refused.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use super::applicant::Applicant;
+use super::attempt::{Attempt, Outcome};
+use super::grant::Granted;
+use super::handover::Handover;
+use super::plan::WaitPlan;
+use super::refusal;
+use crate::broker::base::Broker;
+use crate::broker::discover::{Freshness, ListingLimit};
+use crate::broker::housekeeping::PeriodicCheck;
+use crate::broker::transaction::LeaveReason;
+use crate::error::{Code, Error, Result};
+use crate::model::{Chore, Class, Request, Waiter};
+use crate::workspace;
+
+impl Broker {
+    pub fn claim(&self, request: &Request) -> Result<Handover> {
+        let mut applicant = Applicant::arrive(request, &*self.machine);
+        self.pursue(&mut applicant).inspect_err(|error| {
+            // A row that can't be removed goes silent, and so holds nobody up.
+            if applicant.is_queued && error.code != Code::Storage {
+                let why = if error.code == Code::Interrupted {
+                    LeaveReason::Interrupted
+                } else {
+                    LeaveReason::Failed
+                };
+                let _ = self.transact(|txn| applicant.leave(txn, why));
+            }
+        })
+    }
+
+    fn pursue(&self, applicant: &mut Applicant) -> Result<Handover> {
+        loop {
+            match self.advance(applicant)? {
+                Continue(_) if self.interrupt.is_away() => self.stand_aside(applicant)?,
+                Continue(plan) => self.sleep(applicant, plan)?,
+                Break(granted) => {
+                    if let Some(handover) = self.make_ready(granted, applicant)? {
+                        return Ok(handover);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Goes as far as it can without sleeping: to a grant, a refusal, or a place in the queue.
+    pub(in crate::broker) fn advance(
+        &self,
+        applicant: &mut Applicant,
+    ) -> Result<ControlFlow<Granted, WaitPlan>> {
+        applicant.idle_checks.clear();
+        loop {
+            self.check_interrupt()?;
+            let outcome = match self.look(applicant)? {
+                Some(refusal) => self.transact(|txn| applicant.refuse(txn, refusal))?,
+                None => self.attempt(applicant)?,
+            };
+            for failure in &applicant.failures {
+                self.warn(&failure.message);
+            }
+            match outcome {
+                Outcome::Granted(granted) => {
+                    for warning in &granted.warnings {
+                        self.warn(warning);
+                    }
+                    return Ok(Break(granted));
+                }
+                Outcome::Refused(refusal) => return Err(refusal),
+                Outcome::Sleep(plan) => return Ok(Continue(plan)),
+                Outcome::MakePipe => self.get_ready_to_queue(applicant)?,
+                Outcome::DoChore(chore) => drop(self.perform(chore, &self.keeping_place(applicant))?),
+                Outcome::CheckIdle(claim) => {
+                    applicant.idle_checks.push((claim.id.clone(), !self.is_in_use(&claim)))
+                }
+                Outcome::AskTools => self.distrust_listings(applicant)?,
+            }
+        }
+    }
+
+    fn attempt(&self, applicant: &mut Applicant) -> Result<Outcome> {
+        let Attempt { outcome, other_chores, log } = self.transact(|txn| applicant.attempt(txn))?;
+        for decision in log {
+            tracing::debug!("request {} of \"{}\": {decision}", applicant.waiter.id, applicant.waiter.label);
+        }
+        let is_new = |chore: &Chore| !applicant.chores_left_to_gc.contains(&chore.token);
+        if other_chores.iter().any(is_new) {
+            applicant.chores_left_to_gc = other_chores.into_iter().map(|chore| chore.token).collect();
+            self.leave_chores_to_gc();
+        }
+        Ok(outcome)
+    }
+
+    /// Finds out, with no lock, what an attempt will need. Gives the refusal if a class can't exist.
+    fn look(&self, applicant: &mut Applicant) -> Result<Option<Error>> {
+        let config = &self.config()?;
+        let mut classes: BTreeSet<_> =
+            applicant.request.needs.iter().map(|need| need.class.clone()).collect();
+        if let Some(unknown) = classes.iter().find(|class| !config.has_class(class)) {
+            return Ok(Some(refusal::unknown_class(config, unknown)));
+        }
+        classes.retain(|class| config.capacity(class) > 0);
+
+        let mut stale_classes = Vec::new();
+        for class in &classes {
+            // A tool that has hung once must not hold up every later try by as long.
+            let has_hung = applicant.stale_classes.contains(class);
+            let limit = if has_hung { ListingLimit::Short } else { ListingLimit::Normal };
+            match self.refresh(config, class, limit, &self.keeping_place(applicant))? {
+                Freshness::Fresh => {}
+                Freshness::Cached => stale_classes.push(class.clone()),
+                Freshness::NotInstalled(refusal) => return Ok(Some(refusal)),
+            }
+        }
+        applicant.stale_classes = stale_classes;
+        if config.memory.budget.is_some() && classes.iter().any(Class::can_boot) {
+            // What runs in the other class takes memory too. Its tools' faults are not this request's.
+            for other in Class::BOOTABLE.iter().filter(|it| !classes.contains(it) && config.capacity(it) > 0)
+            {
+                if let Err(error) =
+                    self.refresh(config, other, ListingLimit::Short, &self.keeping_place(applicant))
+                {
+                    tracing::debug!(
+                        "the memory of {other} devices is counted from their last listing: {error}"
+                    );
+                }
+            }
+        }
+        self.look_at_queue(applicant).map(|()| None)
+    }
+
+    fn look_at_queue(&self, applicant: &mut Applicant) -> Result<()> {
+        let (waiter, now) = (&applicant.waiter, self.machine.now().awake);
+        let may_wait = !applicant.patience(now).is_zero();
+        if waiter.workspace.is_none() && !may_wait {
+            return Ok(());
+        }
+        let (mut workspaces, position) = self.store.read(|db| {
+            let workspaces =
+                if waiter.workspace.is_some() { db.workspaces_with_devices()? } else { Vec::new() };
+            let position = if may_wait && db.has_waiters()? { db.position(waiter, now)? } else { 1 };
+            Ok((workspaces, position))
+        })?;
+        workspaces.retain(|it| Some(it) != waiter.workspace.as_ref() && workspace::has_lapsed(it));
+        (applicant.lapsed_workspaces, applicant.position) = (workspaces, position);
+        // Behind others it will most likely have to wait, so this saves a transaction.
+        if position > 1 && applicant.pipe.is_none() {
+            self.get_ready_to_queue(applicant)?;
+        }
+        Ok(())
+    }
+
+    fn get_ready_to_queue(&self, applicant: &mut Applicant) -> Result<()> {
+        applicant.pipe = Some(self.create_wake_pipe(&applicant.waiter.id)?);
+        // With conditions, the queue ahead says little of when its turn comes.
+        if let [need] = &applicant.request.needs[..]
+            && !need.has_conditions()
+        {
+            applicant.typical_hold = self.store.read(|db| db.typical_hold(&need.class))?;
+        }
+        Ok(())
+    }
+
+    /// Makes the next look ask the tools, unless they have been asked since the request came.
+    fn distrust_listings(&self, applicant: &mut Applicant) -> Result<()> {
+        applicant.has_asked_tools_again = true;
+        self.store.write(|db| {
+            for class in
+                applicant.request.needs.iter().map(|need| &need.class).filter(|class| class.can_boot())
+            {
+                let is_recent =
+                    db.listed(class)?.is_some_and(|listed| listed.asked >= applicant.waiter.arrived);
+                if !is_recent && !applicant.stale_classes.contains(class) {
+                    db.distrust_listing(class)?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Gives the applicant's signs of life while it is busy with something slow.
+    pub(super) fn keeping_place<'a>(&'a self, applicant: &'a Applicant) -> PeriodicCheck<'a> {
+        PeriodicCheck::new(self, || {
+            if !applicant.is_queued {
+                return Ok(());
+            }
+            self.transact(|txn| {
+                let mut waiter = applicant.waiter.clone();
+                waiter.hear(txn.now.awake, Waiter::HEARTBEAT);
+                txn.db.save_waiter(&waiter)
+            })
+        })
+    }
+}

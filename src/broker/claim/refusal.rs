@@ -1,0 +1,247 @@
+//! Saying no, with the reason: `busy` when waiting can help, and `no_match` when it can't.
+
+use super::applicant::Applicant;
+use crate::config::Config;
+use crate::error::{Code, Error};
+use crate::model::{Claim, Class, Device, Holder, Megabytes, Need, Now, Wait, brief, counted, listed};
+use crate::rule::{Activity, Deadlock, Load, Never, Obstacles, Refusal, Shortage, Snapshot};
+
+pub fn unknown_class(config: &Config, class: &Class) -> Error {
+    Code::NoMatch
+        .because(format!("there is no class \"{class}\"; the classes are {}", listed(config.classes())))
+        .hint("choose one of those, or declare it under \"devices\" in config.json")
+}
+
+pub fn never(snapshot: &Snapshot, never: &Never, needs: &[Need]) -> Error {
+    match never {
+        Never::EnclosingRun(claims) => {
+            let held = listed(claims.iter().map(|claim| &claim.device_name));
+            Code::NoMatch
+                .because(format!("only the enclosing `simbroker run`, which holds {held}, could free what this asks for"))
+                .hint("use $SIMBROKER_UDID, pass --claim \"$SIMBROKER_CLAIM_ID\", or give the outer run a --need for each device")
+        }
+        Never::TooLittle(Shortage::Memory) => {
+            let (cost, budget) =
+                (cost_of(snapshot.config, needs), snapshot.config.memory.budget.unwrap_or_default());
+            Code::NoMatch
+                .because(format!("the request needs {cost} of memory, and the whole budget is {budget}"))
+                .hint("ask for fewer devices, or see \"memory\" in config.json")
+        }
+        Never::TooLittle(_) => {
+            let fault = |need| over_capacity(snapshot, need, needs).or_else(|| ruled_out(snapshot, need));
+            needs.iter().find_map(fault).unwrap_or_else(|| too_few(snapshot, needs))
+        }
+    }
+}
+
+fn cost_of(config: &Config, needs: &[Need]) -> Megabytes {
+    needs.iter().map(|need| config.memory.cost(&need.class)).sum()
+}
+
+fn too_few(snapshot: &Snapshot, needs: &[Need]) -> Error {
+    let fits =
+        |device: &&Device| snapshot.config.in_pool(device) && needs.iter().any(|need| need.describes(device));
+    let pool = listed(snapshot.devices.iter().filter(fits));
+    if needs.len() == 1 {
+        return Code::NoMatch
+            .because(format!("all that fits is {pool}, which goes only to a request that names it"))
+            .hint("pick it with --name or --device");
+    }
+    let count = needs.len();
+    Code::NoMatch
+        .because(format!(
+            "the pool has too few devices to meet all {count} needs at once; those that fit are {pool}"
+        ))
+        .hint("ask for fewer, or add devices to the pool")
+}
+
+fn over_capacity(snapshot: &Snapshot, need: &Need, needs: &[Need]) -> Option<Error> {
+    let class = &need.class;
+    let asked = needs.iter().filter(|other| other.class == *class).count();
+    let cause = match snapshot.config.capacity(class) {
+        _ if !snapshot.config.has_class(class) => return Some(unknown_class(snapshot.config, class)),
+        capacity if asked <= capacity => return None,
+        0 => format!("the class {class} is closed: its capacity is 0"),
+        capacity => format!("{asked} {class} devices were asked for, and the capacity is {capacity}"),
+    };
+    Some(Code::NoMatch.because(cause).hint("see \"capacity\" in config.json"))
+}
+
+/// Names the first condition that leaves no device, and what there was before it.
+fn ruled_out(snapshot: &Snapshot, need: &Need) -> Option<Error> {
+    let no = |cause: String, hint: &str| Some(Code::NoMatch.because(cause).hint(hint));
+    let (class, config) = (&need.class, snapshot.config);
+    let see_devices = "`simbroker devices` lists them all";
+    let mut left: Vec<&Device> = snapshot.of_class(class).collect();
+    if left.is_empty() {
+        return no(format!("there are no {class} devices"), "make one, then check with `simbroker doctor`");
+    }
+    if let Some(called) = &need.device {
+        left.retain(|device| device.is_called(called));
+        if left.is_empty() {
+            return no(format!("no {class} device has the id or name \"{called}\""), see_devices);
+        }
+    }
+    let (mut left, outside): (Vec<_>, Vec<_>) = left.into_iter().partition(|device| config.in_pool(device));
+    if left.is_empty() {
+        let why = |device: &&Device| match &device.disabled {
+            Some(reason) => format!("{device}, as it is disabled ({reason})"),
+            None => config.exclusion(device).map_or_else(String::new, |why| format!("{device}, as {why}")),
+        };
+        let example = outside.first().map(why).unwrap_or_default();
+        return match need.device {
+            Some(_) => {
+                no(format!("outside the pool: {example}"), "change config.json, or `simbroker enable` it")
+            }
+            None => no(
+                format!(
+                    "the {class} pool is empty: it leaves out all {}, such as {example}",
+                    counted(outside.len(), "device")
+                ),
+                "`simbroker doctor` says what to change",
+            ),
+        };
+    }
+    if let Some(glob) = &need.name {
+        let there_is = listed(&left);
+        left.retain(|device| glob.matches(&device.name));
+        if left.is_empty() {
+            return no(
+                format!("no {class} device in the pool has a name like \"{glob}\"; there is {there_is}"),
+                see_devices,
+            );
+        }
+    }
+    let range = need.os.filter(|range| !left.iter().any(|device| range.contains(device.version)))?;
+    no(
+        format!("no {class} device that fits has an OS in the range {range}; there is {}", listed(left)),
+        see_devices,
+    )
+}
+
+pub fn busy(snapshot: &Snapshot, obstacles: &Obstacles, applicant: &Applicant) -> Error {
+    let holdings = obstacles.claims.iter().map(|claim| holding(claim, snapshot.now));
+    let keepers =
+        obstacles.keepers.iter().map(|it| format!("\"{}\" has waited longer, and keeps a device", it.label));
+    let withheld =
+        obstacles.withheld.iter().filter_map(|&(device, why)| withholding(device, why, snapshot.now));
+    let mut takes_room = Vec::new();
+    for device in
+        snapshot.devices.iter().filter(|it| obstacles.withheld.iter().all(|(other, _)| other.id != it.id))
+    {
+        match (snapshot.activity(device), &obstacles.shortage) {
+            (Activity::Outside, Shortage::Memory) => {
+                takes_room.push(format!("{} was started outside a claim", device.name))
+            }
+            (Activity::Stalled, _) => takes_room.extend(withholding(device, Refusal::Stuck, snapshot.now)),
+            _ => {}
+        }
+    }
+    let details = listed(holdings.chain(keepers).chain(withheld).chain(takes_room));
+
+    let mut cause = shortage(snapshot, &obstacles.shortage, &applicant.waiter.needs);
+    if !details.is_empty() {
+        cause = format!("{cause}; {details}");
+    }
+    let (cause, hint) = match applicant.request.wait {
+        Wait::NO => (cause, "wait for a turn with --wait, or try again later"),
+        Wait(waited) => (
+            format!("gave up after {}: {cause}", brief(waited)),
+            "wait longer, or see who holds what with `simbroker list`",
+        ),
+    };
+    match &obstacles.deadlock {
+        Some(deadlock) => Code::Busy.because(cause).hint(deadlock_warning(deadlock, applicant)),
+        None => Code::Busy.because(cause).hint(hint),
+    }
+}
+
+fn shortage(snapshot: &Snapshot, shortage: &Shortage, needs: &[Need]) -> String {
+    let config = snapshot.config;
+    match shortage {
+        Shortage::Slots(class) => {
+            let (held, capacity) = (snapshot.held(class), config.capacity(class));
+            let reached = format!("capacity reached: {held} of {capacity} {class} held");
+            let asked = needs.iter().filter(|need| need.class == *class).count();
+            if held < capacity {
+                format!("{reached}, which leaves too few for the {asked} asked for")
+            } else {
+                reached
+            }
+        }
+        Shortage::Memory => {
+            let (used, budget) = (Load::present(snapshot).memory(), config.memory.budget.unwrap_or_default());
+            format!(
+                "too little memory: {used} of {budget} is in use, and this needs {}",
+                cost_of(config, needs)
+            )
+        }
+        Shortage::Devices => {
+            format!(
+                "no free device for {}",
+                needs.iter().map(Need::to_string).collect::<Vec<_>>().join(" and ")
+            )
+        }
+    }
+}
+
+fn holding(claim: &Claim, now: &Now) -> String {
+    let end = match claim.holder.process() {
+        Some(holder) => format!("pid {}", holder.pid),
+        None => format!("{} left", brief(claim.deadline.since(now.awake))),
+    };
+    format!("{} is held by \"{}\" (for {}, {end})", claim.device_name, claim.label, brief(claim.age(now)))
+}
+
+fn withholding(device: &Device, why: Refusal, now: &Now) -> Option<String> {
+    let why = match why {
+        Refusal::Stuck => "is stuck in housekeeping, which `simbroker gc` retries".to_owned(),
+        Refusal::StartedOutside => "was started outside a claim, so it is not erased".to_owned(),
+        Refusal::HasData => {
+            "has data to lose, so it is not erased in place of the one that failed".to_owned()
+        }
+        Refusal::Failed | Refusal::SetAside => {
+            format!("failed to boot, and is set aside for {}", brief(device.set_aside?.until.since(now.wall)))
+        }
+        Refusal::ByNameOnly => return None,
+    };
+    Some(format!("{} {why}", device.name))
+}
+
+/// The refusal of a `run` that has been in a wait that can't end for long enough.
+pub fn deadlocked(deadlock: &Deadlock, applicant: &Applicant) -> Error {
+    Code::Busy.because(format!("gave up: {}", deadlock_cause(deadlock))).hint(way_out(deadlock, applicant))
+}
+
+pub fn deadlock_warning(deadlock: &Deadlock, applicant: &Applicant) -> String {
+    format!("{}. To get on, {}", deadlock_cause(deadlock), way_out(deadlock, applicant))
+}
+
+fn deadlock_cause(deadlock: &Deadlock) -> String {
+    let own = listed(deadlock.own.iter().map(|claim| format!("{} on {}", claim.id, claim.device_name)));
+    if deadlock.theirs.is_empty() {
+        return format!("waiting can't help, since only your own claim {own} is in the way");
+    }
+    let holding =
+        |claim: &&Claim| format!("\"{}\" holds {} (claim {})", claim.label, claim.device_name, claim.id);
+    format!(
+        "this is a deadlock: {}, and is waiting for your own claim {own}",
+        listed(deadlock.theirs.iter().map(holding))
+    )
+}
+
+fn way_out(deadlock: &Deadlock, applicant: &Applicant) -> String {
+    let together = "ask for all your devices in one request, with a --need for each";
+    match (deadlock.own.first(), applicant.request.holder) {
+        (Some(own), Holder::Run(_)) if deadlock.theirs.is_empty() => {
+            format!("run on it with --claim {0} (or SIMBROKER_USE_CLAIM={0}), or {together}", own.id)
+        }
+        (Some(own), Holder::Anonymous | Holder::Process(_)) if deadlock.theirs.is_empty() => {
+            format!(
+                "use that device, as with `simbroker run --claim {}`, or release it, or {together}",
+                own.id
+            )
+        }
+        _ => format!("use or release what you hold, or {together}"),
+    }
+}

@@ -1,0 +1,43 @@
+//! Which chores are owed, and taking one on.
+
+use super::base::Transaction;
+use crate::error::Result;
+use crate::model::{Chore, ChoreKind, ChoreState, ChoreToken};
+
+impl Transaction<'_> {
+    /// Oldest first. One whose worker has died is owed again, and so is one whose stuck tool has.
+    pub fn chores(&self) -> Result<Vec<Chore>> {
+        let mut chores = self.db.chores(self.now.awake)?;
+        for chore in &mut chores {
+            let awaited = match chore.state {
+                ChoreState::Underway { worker, .. } => Some(worker),
+                // A job can outlive its command, so only time says when to try that again.
+                ChoreState::Stalled { .. } if chore.job.is_none() => chore.tool,
+                ChoreState::Stalled { .. } | ChoreState::Owed => None,
+            };
+            if awaited.is_some_and(|process| self.is_gone(process)) {
+                chore.state = ChoreState::Owed;
+            }
+        }
+        Ok(chores)
+    }
+
+    /// The state of a chore that this process begins now.
+    pub fn underway(&self, kind: ChoreKind) -> ChoreState {
+        ChoreState::Underway { worker: self.machine.me(), until: self.now.awake + kind.allowance() }
+    }
+
+    /// Makes this process the chore's worker. The new token shuts out any earlier one.
+    pub fn take_chore(&self, chore: &Chore) -> Result<Chore> {
+        let taken = Chore { token: ChoreToken::random(), state: self.underway(chore.kind), ..chore.clone() };
+        self.db.update_chore(&chore.token, &taken)?;
+        Ok(taken)
+    }
+
+    /// Takes the oldest `wanted` chore that can start.
+    pub fn take_next_chore(&self, wanted: impl Fn(&Chore) -> bool) -> Result<Option<Chore>> {
+        let chores = self.chores()?;
+        let next = chores.iter().find(|chore| wanted(chore) && chore.can_start(&chores));
+        next.map(|chore| self.take_chore(chore)).transpose()
+    }
+}

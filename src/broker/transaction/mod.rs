@@ -1,0 +1,14 @@
+//! What any verb may do while it has the write lock. Each file adds its methods to [`Transaction`].
+
+mod base;
+mod chores;
+mod devices;
+mod ending;
+mod facts;
+mod liveness;
+mod queue;
+
+pub use base::Transaction;
+pub use facts::Facts;
+pub use liveness::{due, live_claim};
+pub use queue::{LeaveReason, request_detail};

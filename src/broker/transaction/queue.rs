@@ -1,0 +1,163 @@
+//! Reading the queue, leaving it, and choosing whom to wake.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::base::Transaction;
+use crate::error::Result;
+use crate::model::{EventKind, Liveness, Need, Waiter, WaiterId, millis};
+use crate::rule::Queue;
+
+/// A waiter whose process can't be seen leaves the queue after this long a silence.
+const LOST_AFTER: Duration = Duration::from_mins(10);
+
+/// Why a waiter left the queue with no device.
+#[derive(Clone, Copy, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum LeaveReason {
+    TimedOut,
+    Refused,
+    Interrupted,
+    Failed,
+    Died,
+}
+
+impl Transaction<'_> {
+    /// Lets `read` go through the live, attentive waiters in order, as far as it likes. With a `last`
+    /// one, it gets only those ahead of that. Dead waiters that it comes to leave the queue.
+    pub fn read_queue<T>(
+        &self,
+        last: Option<&Waiter>,
+        read: impl FnOnce(&mut dyn Iterator<Item = Waiter>) -> T,
+    ) -> Result<T> {
+        let (mut previous, mut failure) = (None, None);
+        let mut waiters = std::iter::from_fn(|| {
+            let next =
+                self.next_live_waiter(previous.as_ref()).map_err(|error| failure = Some(error)).ok()??;
+            previous = Some(next.clone());
+            last.is_none_or(|last| next.is_ahead_of(last)).then_some(next)
+        });
+        let value = read(&mut waiters);
+        failure.map_or(Ok(value), Err)
+    }
+
+    fn next_live_waiter(&self, previous: Option<&Waiter>) -> Result<Option<Waiter>> {
+        self.first_alive(|| self.db.next_waiter(previous, self.now.awake))
+    }
+
+    /// Asks `find` until it gives a waiter that is alive. The dead ones leave the queue.
+    pub fn first_alive(&self, find: impl Fn() -> Result<Option<Waiter>>) -> Result<Option<Waiter>> {
+        loop {
+            match find()? {
+                Some(dead) if self.is_gone(dead.process) => self.give_up(&dead, LeaveReason::Died)?,
+                found => return Ok(found),
+            }
+        }
+    }
+
+    /// Takes a waiter out of the queue, and tells whether it was there.
+    pub fn dequeue(&self, waiter: &Waiter) -> Result<bool> {
+        let was_queued = self.db.delete_waiter(waiter)?;
+        if was_queued {
+            self.note_leaver(waiter);
+        }
+        Ok(was_queued)
+    }
+
+    /// Notes that a waiter no longer holds others up, nor keeps watch for them.
+    pub fn note_leaver(&self, waiter: &Waiter) {
+        self.note_change();
+        self.leavers.borrow_mut().push(waiter.clone());
+    }
+
+    /// Takes a waiter out of the queue with no device.
+    pub fn give_up(&self, waiter: &Waiter, why: LeaveReason) -> Result<()> {
+        if !self.dequeue(waiter)? || !waiter.announced {
+            return Ok(());
+        }
+        // One that was found dead stopped waiting some time after it was last heard.
+        let until = if waiter.process == self.machine.me() { self.now.awake } else { waiter.heard };
+        let mut detail = request_detail(waiter);
+        detail["why"] = json!(why.to_string());
+        detail["waited_ms"] = json!(millis(until.since(waiter.arrived)));
+        detail["in_the_way"] = json!(waiter.in_the_way);
+        self.record(&EventKind::GaveUp.of_need(waiter.needs.first(), detail))
+    }
+
+    /// Goes through the whole queue for waiters that have died.
+    pub fn drop_lost_waiters(&self) -> Result<()> {
+        for waiter in self.db.waiters()? {
+            let is_lost = match self.machine.liveness(waiter.process) {
+                Liveness::Alive => false,
+                Liveness::Gone => true,
+                Liveness::InnerNamespace | Liveness::OuterNamespace => {
+                    !self.now.awake.is_within(LOST_AFTER, waiter.heard)
+                }
+            };
+            if is_lost {
+                self.give_up(&waiter, LeaveReason::Died)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Has a waiter look again after the commit, even if it can't be granted.
+    pub fn wake(&self, waiter: Waiter) {
+        self.to_wake.borrow_mut().push(waiter);
+    }
+
+    /// Wakes the first waiter in the queue, which watches the holders for all the others.
+    pub fn wake_first(&self) -> Result<()> {
+        if let Some(first) = self.next_live_waiter(None)? {
+            self.wake(first);
+        }
+        Ok(())
+    }
+
+    /// Says whose attempt this is, so that it doesn't wake itself.
+    pub fn act_for(&self, waiter: &Waiter) {
+        self.awake_waiter.replace(Some(waiter.id.clone()));
+    }
+
+    /// Whom to wake once this transaction is committed.
+    pub fn waiters_to_wake(&self) -> Result<Vec<WaiterId>> {
+        if self.has_changed.get() && self.config().is_ok() && self.db.has_waiters()? {
+            let facts = self.facts(self.live_claims()?, [])?;
+            let snapshot = facts.snapshot();
+            for ready in self.read_queue(None, |waiters| Queue::of(&snapshot, waiters).ready())? {
+                self.wake(ready);
+            }
+            self.wake_first()?;
+            for leaver in self.leavers.take() {
+                if let Some(next) = self.first_alive(|| self.db.first_in_lane(&leaver, self.now.awake))? {
+                    self.wake(next);
+                }
+            }
+        }
+        let mut ids = Vec::new();
+        for waiter in self.to_wake.take() {
+            if ids.contains(&waiter.id) || self.awake_waiter.borrow().as_ref() == Some(&waiter.id) {
+                continue;
+            }
+            // Far back in the queue it could stay silent for long. Now it may be holding others up.
+            let answer_by = self.now.awake + Waiter::SILENCE;
+            if waiter.silent_from > answer_by {
+                self.db.expect_answer_by(&waiter, answer_by)?;
+            }
+            ids.push(waiter.id);
+        }
+        Ok(ids)
+    }
+}
+
+/// What the event log keeps of a request.
+pub fn request_detail(waiter: &Waiter) -> Value {
+    json!({
+        "waiter": waiter.id,
+        "label": waiter.label,
+        "needs": waiter.needs.iter().map(Need::to_string).collect::<Vec<_>>(),
+        "priority": waiter.priority,
+        "since": waiter.arrived_at,
+    })
+}

@@ -1,0 +1,113 @@
+//! The conditions that a request puts on one device.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::device::Device;
+use super::ids::{Class, DeviceId, Label};
+use super::text::{folded_name, serde_as_text};
+use super::version::OsRange;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Need {
+    pub class: Class,
+    pub name: Option<NameGlob>,
+    pub os: Option<OsRange>,
+    /// An id or a name.
+    pub device: Option<DeviceId>,
+    pub erase: bool,
+    /// The devices that this request has tried, and that would not boot or erase.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed: Vec<DeviceId>,
+}
+
+impl Need {
+    pub fn any(class: Class) -> Self {
+        Self { class, name: None, os: None, device: None, erase: false, failed: Vec::new() }
+    }
+
+    /// Whether `device` is of the kind asked for, whatever state it is in.
+    pub fn describes(&self, device: &Device) -> bool {
+        self.class == device.class
+            && self.device.as_ref().is_none_or(|called| device.is_called(called))
+            && self.name.as_ref().is_none_or(|glob| glob.matches(&device.name))
+            && self.os.is_none_or(|range| range.contains(device.version))
+    }
+
+    pub fn has_conditions(&self) -> bool {
+        self.is_by_name() || self.os.is_some()
+    }
+
+    /// Whether it picks by name or id.
+    pub fn is_by_name(&self) -> bool {
+        self.name.is_some() || self.device.is_some()
+    }
+}
+
+impl FromStr for Need {
+    type Err = String;
+
+    /// Reads `CLASS[,name=GLOB][,os=RANGE][,device=ID]`.
+    fn from_str(spec: &str) -> Result<Self, String> {
+        const FORM: &str = "the form is CLASS[,name=GLOB][,os=RANGE][,device=ID]";
+        fn set<T: FromStr<Err = String>>(slot: &mut Option<T>, key: &str, text: &str) -> Result<(), String> {
+            let value = text.trim().parse().map_err(|cause| format!("{key}: {cause}"))?;
+            slot.replace(value).map_or(Ok(()), |_| Err(format!("{key} is given twice")))
+        }
+
+        let mut parts = spec.split(',');
+        let class = parts.next().filter(|class| !class.contains('=') && !class.trim().is_empty());
+        let mut need = Self::any(class.ok_or(format!("the class comes first; {FORM}"))?.trim().parse()?);
+        for part in parts {
+            match part.split_once('=').map(|(key, value)| (key.trim(), value)) {
+                Some((key @ "name", value)) => set(&mut need.name, key, value)?,
+                Some((key @ "os", value)) => set(&mut need.os, key, value)?,
+                Some((key @ "device", value)) => set(&mut need.device, key, value)?,
+                _ => return Err(format!("\"{part}\" is not a condition; {FORM}")),
+            }
+        }
+        Ok(need)
+    }
+}
+
+impl fmt::Display for Need {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.class)?;
+        self.name.iter().try_for_each(|name| write!(f, ",name={name}"))?;
+        self.os.iter().try_for_each(|os| write!(f, ",os={os}"))?;
+        self.device.iter().try_for_each(|device| write!(f, ",device={device}"))
+    }
+}
+
+/// A pattern with `*`, `?` and `[…]`, in which letter case doesn't count.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NameGlob {
+    written: Label,
+    pattern: glob::Pattern,
+}
+
+impl NameGlob {
+    pub fn matches(&self, name: &str) -> bool {
+        self.pattern.matches(&folded_name(name))
+    }
+}
+
+impl FromStr for NameGlob {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let written = text.parse().map_err(|_| "a glob takes from 1 to 1024 bytes")?;
+        let pattern = glob::Pattern::new(&folded_name(text))
+            .map_err(|cause| format!("bad glob: {}; a glob has *, ? and [abc]", cause.msg))?;
+        Ok(Self { written, pattern })
+    }
+}
+
+impl fmt::Display for NameGlob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.written.fmt(f)
+    }
+}
+serde_as_text!(NameGlob);

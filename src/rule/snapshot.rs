@@ -1,0 +1,106 @@
+//! Everything that the rule may know: the time, the limits, the live claims, the devices and the chores.
+
+use crate::config::Config;
+use crate::model::{Chore, Claim, ClaimId, Class, Device, DeviceId, Now, State, Trouble, Waiter, Workspace};
+
+#[derive(Clone)]
+pub struct Snapshot<'a> {
+    pub now: &'a Now,
+    pub config: &'a Config,
+    /// Oldest first.
+    pub claims: Vec<&'a Claim>,
+    pub chores: &'a [Chore],
+    /// Every device of the classes in play, in the pool or not. With a memory budget, those include
+    /// every class that takes memory.
+    pub devices: &'a [Device],
+    /// The classes that somebody in the queue needs.
+    pub awaited_classes: &'a [Class],
+    /// The waiters that hold a claim while they wait, in order.
+    pub waiting_holders: &'a [Waiter],
+    /// The workspaces whose folders are gone.
+    pub lapsed_workspaces: &'a [Workspace],
+    /// Claims that look idle, but whose devices were just found to be in use.
+    pub not_idle: &'a [ClaimId],
+}
+
+/// What a device is doing, as far as slots and memory go.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activity {
+    Held,
+    /// It has a chore that will soon be over.
+    Housekeeping,
+    /// It has a chore that is stalled. It keeps its slot.
+    Stalled,
+    /// It is running, nobody holds it, and it is ours to stop.
+    Idle,
+    /// It is idle, and the last attempt to stop it failed.
+    WontStop,
+    /// Somebody started it outside a claim.
+    Outside,
+    Off,
+}
+
+impl<'a> Snapshot<'a> {
+    /// The same, as if the claims that are not `kept` had ended.
+    pub fn keeping(&self, kept: impl Fn(&Claim) -> bool) -> Self {
+        let mut snapshot = self.clone();
+        snapshot.claims.retain(|claim| kept(claim));
+        snapshot
+    }
+
+    pub fn of_class(&self, class: &Class) -> impl Iterator<Item = &'a Device> {
+        self.devices.iter().filter(move |device| device.class == *class && !device.has_vanished)
+    }
+
+    pub fn device_of(&self, claim: &Claim) -> Option<&'a Device> {
+        self.of_class(&claim.class).find(|device| device.id == claim.device)
+    }
+
+    pub fn claim_on(&self, device: &DeviceId) -> Option<&'a Claim> {
+        self.claims.iter().copied().find(|claim| claim.device == *device)
+    }
+
+    /// The first of its chores.
+    pub fn chore_on(&self, device: &DeviceId) -> Option<&'a Chore> {
+        self.chores.iter().find(|chore| chore.device == *device)
+    }
+
+    pub fn held(&self, class: &Class) -> usize {
+        self.claims.iter().filter(|claim| claim.class == *class).count()
+    }
+
+    /// The workspace that the device belongs to.
+    pub fn workspace_of<'d>(&self, device: &'d Device) -> Option<&'d Workspace> {
+        device.workspace().filter(|workspace| !self.lapsed_workspaces.contains(workspace))
+    }
+
+    pub fn activity(&self, device: &Device) -> Activity {
+        if self.claim_on(&device.id).is_some() {
+            Activity::Held
+        } else if let Some(chore) = self.chore_on(&device.id) {
+            if chore.is_stalled() { Activity::Stalled } else { Activity::Housekeeping }
+        } else if !device.is_running() {
+            Activity::Off
+        } else if !device.is_ours() {
+            Activity::Outside
+        } else if device.trouble == Some(Trouble::StopFailed) {
+            Activity::WontStop
+        } else {
+            Activity::Idle
+        }
+    }
+
+    /// Whether a device that nobody holds can't be granted, however long a request waits for housekeeping.
+    pub fn is_stuck(&self, device: &Device) -> bool {
+        let hangs_on_its_way_down =
+            device.trouble == Some(Trouble::StopFailed) && device.status.state == State::ShuttingDown;
+        hangs_on_its_way_down || self.chore_on(&device.id).is_some_and(Chore::is_stalled)
+    }
+
+    /// The first chore of each device that nobody holds. Its device may no longer be listed.
+    pub fn housekeeping(&self) -> impl Iterator<Item = &'a Chore> {
+        let is_first =
+            |chore: &Chore| self.chore_on(&chore.device).is_some_and(|first| first.token == chore.token);
+        self.chores.iter().filter(move |chore| is_first(chore) && self.claim_on(&chore.device).is_none())
+    }
+}

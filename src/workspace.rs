@@ -1,0 +1,50 @@
+//! Finding the workspace of a request. No program is started: it takes one `stat` a folder.
+
+use std::path::Path;
+
+use crate::error::{Code, Result};
+use crate::model::Workspace;
+
+const VARIABLE: &str = "SIMBROKER_WORKSPACE";
+
+/// The workspace that is `named`, else the one that the environment names, else the git worktree
+/// that this process is in.
+pub fn find(named: Option<Workspace>) -> Result<Option<Workspace>> {
+    match named.map_or_else(from_environment, |named| Ok(Some(named)))? {
+        Some(key) if key.as_str() == "none" => Ok(None),
+        Some(key) => Ok(Some(resolve(key))),
+        None => Ok(std::env::current_dir().ok().and_then(|folder| worktree_of(&folder))),
+    }
+}
+
+/// The top folder of the git worktree that `folder` is in. There `.git` is a folder or a file.
+pub fn worktree_of(folder: &Path) -> Option<Workspace> {
+    let top = folder.ancestors().find(|folder| folder.join(".git").exists())?;
+    Some(Workspace::trusted(top.to_string_lossy()))
+}
+
+/// Whether its folder has been deleted, so that its devices belong to nobody.
+pub fn has_lapsed(workspace: &Workspace) -> bool {
+    // A folder that a sandbox hides from us may well be there.
+    workspace.folder().is_some_and(|folder| matches!(folder.try_exists(), Ok(false)))
+}
+
+fn from_environment() -> Result<Option<Workspace>> {
+    let Some(key) = std::env::var_os(VARIABLE).filter(|key| !key.is_empty()) else { return Ok(None) };
+    match key.to_string_lossy().parse() {
+        Ok(key) => Ok(Some(key)),
+        Err(cause) => Err(Code::Usage
+            .because(format!("{VARIABLE}: {cause}"))
+            .hint("unset it, or set it to a short name")),
+    }
+}
+
+/// A folder is one workspace however its path is spelled. A key such as `feature/login` is only a name.
+fn resolve(key: Workspace) -> Workspace {
+    let path = Path::new(key.as_str());
+    let is_path = path.is_absolute() || path.starts_with(".") || path.starts_with("..");
+    match is_path.then(|| path.canonicalize()) {
+        Some(Ok(folder)) => Workspace::trusted(folder.to_string_lossy()),
+        _ => key,
+    }
+}
