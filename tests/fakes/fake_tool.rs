@@ -1,9 +1,10 @@
 //! Stand-ins for `xcrun`, `adb` and `emulator`, chosen by the name that the program is run under.
-//! As `job` it is a user's command, which notes when it uses its devices.
+//! As `job` or `tool` it is a user's program, which notes when it uses its devices.
 
 mod android;
 mod host_app;
 mod simctl;
+mod user_tool;
 mod world;
 
 use std::path::Path;
@@ -32,6 +33,7 @@ fn main() {
         ("job", [label, millis, devices @ ..]) => {
             job(&world, label, millis.parse().expect("milliseconds"), devices)
         }
+        ("tool", [label, manner, devices @ ..]) => user_tool::run(&world, label, manner, devices),
         _ => fail(64, &format!("the fake does not know {arguments:?}")),
     }
 }

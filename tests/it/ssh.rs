@@ -1,12 +1,13 @@
-//! The MCP server at the far end of a real SSH connection, on loopback.
+//! The MCP server and `run` at the far end of a real SSH connection, on loopback.
 
 use std::fs;
 use std::net::TcpListener;
+use std::process::Command;
 
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::support::{Claim, Client, Mac, Running, until};
+use crate::support::{Claim, Client, Mac, Running, is_alive, until};
 
 struct Remote {
     mac: Mac,
@@ -53,8 +54,7 @@ impl Remote {
         Self { mac, port, _sshd: sshd }
     }
 
-    /// Connects, and claims the only device.
-    fn claim(&self) -> (Client, Claim) {
+    fn simbroker(&self, arguments: &str) -> Command {
         let mut ssh = self.mac.program("/usr/bin/ssh");
         ssh.args(["-F", "/dev/null", "-T", "-i", "user_key", "-p", &self.port.to_string()]);
         ssh.args([
@@ -63,8 +63,13 @@ impl Remote {
             "-oUserKnownHostsFile=known_hosts",
             "127.0.0.1",
         ]);
-        ssh.arg(self.mac.home.join("bin/simbroker")).arg("mcp");
-        let mut client = Client::connect(ssh);
+        ssh.arg(self.mac.home.join("bin/simbroker")).arg(arguments);
+        ssh
+    }
+
+    /// Connects, and claims the only device.
+    fn claim(&self) -> (Client, Claim) {
+        let mut client = Client::connect(self.simbroker("mcp"));
         let claim =
             Claim::from(&client.call("claim_simulator", json!({ "class": "phone", "label": "far away" })));
         (client, claim)
@@ -84,4 +89,26 @@ fn a_dropped_connection_frees_its_claims() {
         assert_eq!(remote.mac.end_reason(&claim), "server_exit");
     }
     assert_eq!(remote.mac.claim("--class phone").udid, "p1");
+}
+
+#[test]
+#[ignore = "needs OpenSSH's client and server, and as root the folder /run/sshd"]
+fn a_run_whose_client_has_died_leaves_the_queue_or_ends_its_job() {
+    let remote = Remote::start();
+    let mac = &remote.mac;
+    mac.install("bin/tool");
+    let run = |label| {
+        let command = format!("run --class phone -- sh -c '~/bin/tool {label} 0 p1; echo done'");
+        Running::start(&mut remote.simbroker(&command))
+    };
+    let working = run("first");
+    until("the job is at work", || !mac.logged("started first").is_empty());
+    let waiting = run("second");
+    until("the second waits", || waiting.stderr().contains("waiting at position"));
+    waiting.kill();
+    until("it has left the queue", || mac.json("list")["waiters"] == json!([]));
+    working.kill();
+    mac.claim("--class phone --wait=forever");
+    assert!(!is_alive(mac.logged("started first")[0].parse().unwrap()));
+    assert_eq!(mac.logged("started").len(), 1);
 }

@@ -1,14 +1,13 @@
 //! Processes that a test starts, and what they printed.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Once};
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use serde_json::Value;
+use tempfile::{NamedTempFile, TempPath};
 
 use super::until;
 
@@ -25,8 +24,9 @@ pub(super) fn stop_ignoring_signals() {
 /// Killed when dropped.
 pub struct Running {
     pub child: Child,
-    stdout: File,
-    stderr: File,
+    // Paths and not open files, since a Mac gives the whole suite 256 descriptors.
+    stdout: TempPath,
+    stderr: TempPath,
 }
 
 #[derive(Debug)]
@@ -38,10 +38,12 @@ pub struct Ran {
 }
 
 impl Running {
+    /// In a process group of its own, so that it behaves alike whether or not the tests have a terminal.
     pub fn start(command: &mut Command) -> Self {
-        let (stdout, stderr) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
-        let child =
-            command.stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap()).spawn().unwrap();
+        let [(out_file, stdout), (err_file, stderr)] =
+            [(); 2].map(|()| NamedTempFile::new().unwrap().into_parts());
+        let child = command.process_group(0).stdout(out_file).stderr(err_file).spawn().unwrap();
+        command.stdout(Stdio::null()).stderr(Stdio::null());
         Self { child, stdout, stderr }
     }
 
@@ -59,6 +61,11 @@ impl Running {
 
     pub fn signal(&self, with: Signal) {
         signal(self.pid(), with);
+    }
+
+    /// Signals its whole process group. It must not have been seen to exit, or the group may be another's.
+    pub fn signal_group(&self, with: Signal) {
+        let _ = killpg(Pid::from_raw(self.pid() as i32), with);
     }
 
     pub fn has_exited(&mut self) -> bool {
@@ -136,9 +143,6 @@ fn state(pid: u32) -> Option<u8> {
     output.stdout.trim_ascii().first().copied()
 }
 
-/// Leaves the offset alone, since the child shares it.
-fn read(file: &File) -> String {
-    let mut bytes = vec![0; file.metadata().unwrap().len() as usize];
-    file.read_exact_at(&mut bytes, 0).unwrap();
-    String::from_utf8_lossy(&bytes).into_owned()
+fn read(path: &TempPath) -> String {
+    String::from_utf8_lossy(&std::fs::read(path).unwrap()).into_owned()
 }

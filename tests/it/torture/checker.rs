@@ -24,7 +24,7 @@ fn capacity(class: &str) -> usize {
     if class == "ios" { 3 } else { 1 }
 }
 
-pub fn check(mac: &Mac, seen: &Seen, strangers: &str) {
+pub fn check(mac: &Mac, seen: &Seen, outsiders_device: &str) {
     let mut visits: Vec<_> = seen.visits.iter().collect();
     visits.sort_by_key(|visit| visit.from);
     assert!(visits.len() > 20, "too little happened to tell anything");
@@ -55,8 +55,8 @@ pub fn check(mac: &Mac, seen: &Seen, strangers: &str) {
         );
     }
 
-    assert_eq!(mac.logged("VIOLATION"), [""; 0], "promises 1 and 6");
-    let touched = |verb| mac.logged(verb).iter().any(|udid| udid == strangers);
+    assert_eq!(mac.logged("VIOLATION"), [""; 0], "promises 1, 6 and 8");
+    let touched = |verb| mac.logged(verb).iter().any(|udid| udid == outsiders_device);
     assert!(!touched("stopping") && !touched("erased"), "promise 6: somebody's own device was disturbed");
     nobody_was_passed(&visits, &grants);
 }

@@ -2,6 +2,7 @@
 //!
 //! `TORTURE_OPERATIONS` sets the length, and `TORTURE_SEED` what each client does and when it is hit.
 
+mod cancel;
 mod checker;
 
 use std::sync::Mutex;
@@ -22,9 +23,10 @@ struct Tally {
     operations: AtomicUsize,
     kills: AtomicUsize,
     stops: AtomicUsize,
+    cancelled_jobs: AtomicUsize,
 }
 
-struct Tormented<'a> {
+struct Caller<'a> {
     mac: &'a Mac,
     udids: &'a [String],
     tally: &'a Tally,
@@ -40,13 +42,14 @@ fn setting(name: &str, default: u64) -> u64 {
 fn the_promises_hold_under_torture() {
     let (operations, seed) = (setting("TORTURE_OPERATIONS", 600) as usize, setting("TORTURE_SEED", 1));
     let (mac, udids) = Mac::with_iphones(6);
+    mac.install("bin/tool");
     mac.install_sdk("Android/Sdk");
     ["Pixel_A", "Pixel_B"].iter().for_each(|avd| mac.add_avd(avd, 35));
     mac.config(r#"{"grace_seconds": 0, "idle_shutdown_seconds": 0.2}"#);
-    let strangers = &udids[0];
+    let outsiders_device = &udids[0];
     // Known as shut down first, so that the broker has to judge whose boot it is.
     mac.json("devices");
-    mac.sh(&format!("xcrun simctl boot {strangers}")).ok();
+    mac.sh(&format!("xcrun simctl boot {outsiders_device}")).ok();
     // Only a long run has the time for hangs that outlast a listing's deadline.
     let hang_for = Duration::from_secs(if operations > 10_000 { 15 } else { 1 });
     mac.set_chaos(&Chaos { seed, fail: 25, hang: 3, hang_for });
@@ -55,7 +58,7 @@ fn the_promises_hold_under_torture() {
     std::thread::scope(|scope| {
         for number in 0..CLIENTS {
             let random = fastrand::Rng::with_seed(seed * CLIENTS + number);
-            let mut client = Tormented { mac: &mac, udids: &udids, tally: &tally, seen: &seen, random };
+            let mut client = Caller { mac: &mac, udids: &udids, tally: &tally, seen: &seen, random };
             scope.spawn(move || {
                 while client.tally.operations.load(Relaxed) < operations {
                     client.act();
@@ -65,13 +68,15 @@ fn the_promises_hold_under_torture() {
     });
     mac.set_chaos(&Chaos { seed, fail: 0, hang: 0, hang_for });
     let seen: Seen = seen.into_inner().unwrap();
-    checker::check(&mac, &seen, strangers);
+    checker::check(&mac, &seen, outsiders_device);
     assert!(tally.kills.load(Relaxed) >= operations / 20, "too few kills found their mark");
+    assert!(tally.cancelled_jobs.load(Relaxed) >= operations / 50, "too few jobs were cancelled at work");
     println!(
-        "seed {seed}: {:?} operations, {:?} kills, {:?} stops, {} tool failures, {} tool hangs, {} claims, {} seen by clients, in {:.0?}",
+        "seed {seed}: {:?} operations, {:?} kills, {:?} stops, {:?} cancelled jobs, {} tool failures, {} tool hangs, {} claims, {} seen by clients, in {:.0?}",
         tally.operations,
         tally.kills,
         tally.stops,
+        tally.cancelled_jobs,
         mac.logged("chaos fail").len(),
         mac.logged("chaos hang").len(),
         mac.sql("SELECT count(*) FROM claim_history")[0],
@@ -80,13 +85,18 @@ fn the_promises_hold_under_torture() {
     );
 }
 
-impl Tormented<'_> {
+impl Caller<'_> {
     fn act(&mut self) {
-        match self.random.u8(..11) {
+        match self.random.u8(..13) {
             0..4 => self.claim_by_cli(),
             4..6 => self.claim_by_mcp(),
             6..8 => self.run_job(),
             8 => self.claim_and_forget(),
+            9..11 => {
+                let number = self.tally.operations.fetch_add(2, Relaxed);
+                let cancelled = cancel::cancel_a_job(self.mac, number, &mut self.random);
+                self.tally.cancelled_jobs.fetch_add(cancelled.into(), Relaxed);
+            }
             _ => {
                 let command = self.random.choice(["gc", "list"]).unwrap();
                 let ran = self.command(command);
@@ -129,13 +139,13 @@ impl Tormented<'_> {
     fn command(&mut self, arguments: &str) -> Ran {
         self.tally.operations.fetch_add(1, Relaxed);
         let mut running = self.mac.spawn(arguments);
-        self.torment(&mut running);
+        self.kill_or_stop(&mut running);
         until_within(Duration::from_mins(5), arguments, || running.has_exited());
         running.finish()
     }
 
     /// Now and then kills the process, or stops it for a moment. Tells whether it was killed.
-    fn torment(&mut self, running: &mut Running) -> bool {
+    fn kill_or_stop(&mut self, running: &mut Running) -> bool {
         let (fate, delay) = (self.random.u8(..100), self.random.f64().powi(3));
         if fate >= 25 {
             return false;
@@ -258,6 +268,6 @@ impl Tormented<'_> {
     ) -> Option<serde_json::Value> {
         self.tally.operations.fetch_add(1, Relaxed);
         let call = client.begin(tool, arguments);
-        (!self.torment(&mut client.server)).then(|| client.content(call))
+        (!self.kill_or_stop(&mut client.server)).then(|| client.content(call))
     }
 }

@@ -1,17 +1,21 @@
 //! `simbroker run`.
 
-use std::os::unix::process::CommandExt;
+mod ending;
+mod hang_up;
+mod namespace;
+mod scene;
+mod signals;
+mod sparing;
+mod words;
+
 use std::process::Stdio;
 
-use nix::sys::signal::{Signal, killpg};
-use nix::unistd::Pid;
+use nix::sys::signal::Signal;
 
 use crate::support::{Mac, Running, Screen, assert_has, column, is_alive, is_stopped, signal, until};
 
 fn queue(mac: &Mac, script: &str) -> Running {
-    Running::start(
-        mac.command("run --class phone -- sh -c").arg(script).stdin(Stdio::piped()).process_group(0),
-    )
+    Running::start(mac.command("run --class phone -- sh -c").arg(script).stdin(Stdio::piped()))
 }
 
 /// Gives the command's pid too.
@@ -51,6 +55,8 @@ fn its_own_failures_have_statuses_of_their_own() {
         ("--device 'iPhone 2' --wait=50ms -- echo", 125, "gave up"),
         ("--class toaster -- echo", 125, "no class"),
         ("--ttl never -- echo", 125, "duration"),
+        ("--timeout 0 -- echo", 125, "above zero"),
+        ("--timeout -1s -- echo", 125, "duration"),
         ("", 125, "required"),
         ("--no-boot -- sh -c 'kill -9 $$'", 137, ""),
     ] {
@@ -98,7 +104,7 @@ fn a_job_that_is_killed_as_a_group_has_died_and_not_released() {
     for _ in 0..40 {
         let next = queue(&mac, "echo $$; exec cat");
         until("the next job waits", || next.stderr().contains("waiting"));
-        killpg(Pid::from_raw(job.pid() as i32), Signal::SIGKILL).unwrap();
+        job.signal_group(Signal::SIGKILL);
         until("the next job runs", || next.stdout().contains('\n'));
         job = next;
     }

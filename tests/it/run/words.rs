@@ -1,0 +1,26 @@
+//! What `run` fills in, and what it says.
+
+use crate::support::Mac;
+
+#[test]
+fn a_declared_class_that_was_asked_for_stands_for_its_device() {
+    let mac = Mac::with_iphones(1).0;
+    mac.config(
+        r#"{"devices": {"port": {"from": 8082, "to": 8099}, "db_name": ["{port}"], "phone": ["p1"]}}"#,
+    );
+    let words = "{port} :{port}/{port} '${port}' '${udid}' {{port}} {db_name} {phone} {ios} {port";
+    let ran = mac.run(&format!("run --no-boot --need ios --need port --need db_name -- echo {words}"));
+    assert_eq!(ran.ok(), "8082 :8082/8082 ${port} ${udid} {8082} {port} {phone} {ios} {port\n");
+    assert_eq!(mac.run("run --class port -- sh -c 'port=own; echo {port} ${port}'").ok(), "8082 own\n");
+}
+
+#[test]
+fn it_names_its_devices_in_one_line_unless_it_is_quiet() {
+    let (mac, udids) = Mac::with_iphones(1);
+    mac.config(r#"{"devices": {"port": ["8082"]}}"#);
+    let said = mac.run("run --no-boot --need ios --need port -- true").stderr;
+    assert_eq!(said, format!("simbroker: running on iPhone 1 ({}), port 8082\n", udids[0]));
+    let quiet = mac.run("run -q -- sh -c 'echo own >&2'");
+    assert_eq!((quiet.status, quiet.stderr.as_str()), (0, "own\n"));
+    assert_eq!(mac.run("run -q --class port -- echo -q").ok(), "-q\n");
+}
