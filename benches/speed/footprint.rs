@@ -1,0 +1,44 @@
+//! What simbroker costs those who only pass by it: the hook's time, and memory.
+
+use std::fs::File;
+use std::io::Write;
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::measure::{output, race, timed};
+use crate::rig::{CURRENT, Rig};
+use crate::support::{Client, until};
+
+pub fn guard() {
+    let rig = Rig::new(70);
+    let call = json!({ "hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": { "command": "cargo test | tail" } });
+    let input = rig.home.join("call.json");
+    File::create(&input).unwrap().write_all(call.to_string().as_bytes()).unwrap();
+    let run = |mut command: Command| timed(|| output(command.stdin(File::open(&input).unwrap())));
+    let [base, guard] = race(1000, [&|| run(rig.flock(&["lock", "true"])), &|| run(rig.command("guard"))]);
+    guard.report("guard on an unrelated command, against one flock", Some(&base));
+}
+
+pub fn memory() {
+    let rig = Rig::new(70);
+    let report = |name: &str, kibibytes: &str| {
+        println!("{name:58} {:6.1} MB", kibibytes.trim().parse::<f64>().unwrap() * 1024.0 / 1e6);
+    };
+    for (name, rig) in [
+        ("peak memory of a claim", &rig),
+        ("  of the first, which migrates and asks simctl", &Rig::fresh(&CURRENT, 70)),
+    ] {
+        let measured =
+            rig.program("/usr/bin/time").args(["-f", "%M"]).arg(&*CURRENT).arg("claim").output().unwrap();
+        report(name, &String::from_utf8(measured.stderr).unwrap());
+    }
+
+    let mut client = Client::connect(rig.command("mcp"));
+    client.request("tools/list", json!({}));
+    client.call("claim_simulator", json!({}));
+    until("it holds a device", || rig.sql("SELECT 1 FROM active_claims").len() == 2);
+    let status = std::fs::read_to_string(format!("/proc/{}/status", client.server.pid())).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
+    report("peak memory of an MCP server, idle with one claim", peak);
+}

@@ -1,0 +1,43 @@
+//! Whole processes of the release binary, each interleaved with its baseline. The device tools are fakes.
+//!
+//! It needs Linux, with `flock`, GNU `time`, git and npm. `cargo bench -- WORD` runs the parts whose names
+//! have WORD. `SIMBROKER_BASELINE` names the binary of an earlier release to compare with.
+//! `cargo test --bench speed` only checks that the parts work, with a few rounds of a debug build.
+
+#[path = "../../tests/it/support/mod.rs"]
+mod support;
+
+mod claims;
+mod day;
+mod footprint;
+mod measure;
+mod queue;
+mod rig;
+#[cfg(feature = "sandbox")]
+mod sandbox;
+
+fn main() {
+    let parts: &[(&str, fn())] = &[
+        ("claim", claims::claim),
+        ("worktree", claims::worktree),
+        ("history", claims::history),
+        ("handover", queue::handover),
+        ("idle", queue::idle),
+        ("drain", queue::drain),
+        ("needs", queue::different_needs),
+        ("overload", queue::overload),
+        ("crowd", claims::crowd),
+        ("day", day::devices_and_boots),
+        ("guard", footprint::guard),
+        ("memory", footprint::memory),
+        #[cfg(feature = "sandbox")]
+        ("sandbox", sandbox::verify_and_run),
+    ];
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    println!("{:58} {:>8} {:>8}   {:>21}", "", "median", "p99", "ratio: median    p99");
+    for (name, part) in parts {
+        if wanted.is_empty() || wanted.iter().any(|word| name.contains(word)) {
+            part();
+        }
+    }
+}
