@@ -31,7 +31,7 @@ fn find_witness(job: Job) -> Option<Process> {
     if job.runner == me() || liveness(job.runner) == Liveness::Gone {
         return None;
     }
-    Witness::find(&Token::of(job.runner)?)
+    Witness::find(&Token::of(job.runner)?, job.session.filter(|_| job.runner.space == me().space))
 }
 
 fn members(job: Job, witness: Option<Process>) -> Option<Members> {

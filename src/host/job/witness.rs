@@ -20,10 +20,10 @@ use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
 use super::token::Token;
+use crate::host::os;
 use crate::host::poll::poll_readable;
-use crate::host::process::{describe, identify, is_stopped, signal_alone};
+use crate::host::process::{ancestry, describe, identify, is_stopped, session_of, signal_alone};
 use crate::host::signals::RELAYED;
-use crate::host::{os, process};
 use crate::model::Process;
 
 /// The signal by which another process asks for the job's end. No job is ever sent it in earnest.
@@ -62,18 +62,19 @@ impl Witness {
     }
 
     /// The live witness of the job with this token. It is found by its arguments, so a process outside
-    /// the job's pid namespace can find it too.
-    pub fn find(token: &Token) -> Option<Process> {
+    /// the job's pid namespace can find it too. Knowing the job's session only saves time.
+    pub fn find(token: &Token, session: Option<i32>) -> Option<Process> {
         let is_witness = |&pid: &i32| {
             let arguments = os::invocation(pid).unwrap_or_default().arguments;
             matches!(&arguments[..], [_, _, _, name, its, ..] if name == NAME && its == token.as_str())
         };
-        os::all_pids().into_iter().find(is_witness).and_then(identify)
+        let is_in_session = |&pid: &i32| session.is_none() || session_of(pid) == session;
+        os::all_pids().into_iter().filter(is_in_session).find(is_witness).and_then(identify)
     }
 
     /// The `run` that started a witness.
     pub fn runner_of(witness: Process) -> Option<Process> {
-        process::ancestry(witness).get(1).copied()
+        ancestry(witness).get(1).copied()
     }
 
     /// Whether it has reported a signal unasked, or has died.

@@ -1,8 +1,10 @@
 //! `simbroker run`.
 
 mod ending;
+mod guide;
 mod hang_up;
 mod namespace;
+mod own_claim;
 mod scene;
 mod signals;
 mod sparing;

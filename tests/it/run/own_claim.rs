@@ -1,0 +1,125 @@
+//! `run --claim`, and `SIMBROKER_USE_CLAIM`.
+
+use nix::sys::signal::Signal;
+
+use super::scene::*;
+use crate::support::{Mac, Running, assert_has, is_alive, until};
+
+#[test]
+fn it_boots_the_claims_device_and_leaves_the_claim_live() {
+    let (mac, _) = Mac::with_iphones(2);
+    let claim = mac.claim("");
+    let show = "-- sh -c 'echo {udid} $SIMBROKER_CLAIM_ID ${SIMBROKER_USE_CLAIM-unset}; exit 3'";
+    mac.run(&format!("run --claim {} --no-boot -- true", claim.id)).ok();
+    assert!(!mac.is_booted(&claim.udid));
+    for script in [
+        format!("SIMBROKER_USE_CLAIM=other simbroker run --claim {} {show}", claim.id),
+        format!("SIMBROKER_USE_CLAIM={} simbroker run --class ios --os 18 {show}", claim.id),
+    ] {
+        let ran = mac.sh(&script);
+        assert_eq!(
+            (ran.status, &ran.stdout),
+            (3, &format!("{} {} unset\n", claim.udid, claim.id)),
+            "{ran:#?}"
+        );
+    }
+    assert!(mac.is_booted(&claim.udid));
+    assert_eq!(mac.sql("SELECT claim_id, end_reason FROM claim_history"), [format!("{}|", claim.id)]);
+    assert_ne!(mac.sh("SIMBROKER_USE_CLAIM= simbroker run -- echo {udid}").ok().trim(), claim.udid);
+}
+
+#[test]
+fn a_claim_that_is_gone_or_does_not_fit_runs_nothing() {
+    let mac = Mac::with_iphones(1).0;
+    mac.config(r#"{"devices": {"port": ["8082"]}}"#);
+    let (ended, port) = (mac.claim(""), mac.claim("--class port"));
+    mac.release(&ended);
+    let live = mac.claim("");
+    for (options, cause) in [
+        (ended.id.clone(), "ended"),
+        ("0123456789abcdef".to_owned(), "no claim"),
+        (format!("{} --class ios", port.id), "8082"),
+        (format!("{} --os 17", live.id), "iPhone 1"),
+        (format!("{} --need ios --need port", live.id), "one device"),
+        (format!("{} --erase", live.id), "--erase"),
+    ] {
+        let ran = mac.run(&format!("run --claim {options} -- echo ran"));
+        assert_eq!((ran.status, ran.stdout.as_str()), (125, ""), "{options}");
+        assert_has(&ran.stderr, &[cause]);
+    }
+    assert_eq!(mac.run(&format!("run --claim {} -- echo {{port}}", port.id)).ok(), "8082\n");
+    assert_eq!([&live, &port].map(|claim| mac.end_reason(claim)), ["", ""]);
+}
+
+#[test]
+fn runs_on_one_claim_take_turns() {
+    let mac = mac_with_tool(2);
+    let claim = mac.claim("--class phone");
+    let first = run_script(&mac, &format!("--claim {}", claim.id), "tool inner 100 p1; echo done");
+    await_tool(&mac, "inner");
+    assert_eq!(mac.run(&format!("run --claim {} --no-wait -- true", claim.id)).status, 125);
+    let next = mac.spawn(&format!("run --claim {} -- job next 0 {{udid}}", claim.id));
+    until("the second waits", || next.stderr().contains("waiting"));
+    first.signal(Signal::SIGTERM);
+    assert_next_was_alone(&mac, next, "two runs on one claim");
+    assert_eq!((first.finish().status, mac.end_reason(&claim).as_str()), (143, ""));
+}
+
+#[test]
+fn the_next_run_on_a_claim_does_not_meet_what_a_killed_one_left() {
+    let mac = mac_with_tool(1);
+    let claim = mac.claim("--class phone");
+    let first =
+        run_script(&mac, &format!("--claim {}", claim.id), "bash -mc 'tool inner 100 p1 & wait'; echo done");
+    await_tool(&mac, "inner");
+    first.signal_group(Signal::SIGKILL);
+    let next = mac.spawn(&format!("run --claim {} -- job next 0 {{udid}}", claim.id));
+    assert_next_was_alone(&mac, next, "after SIGKILL");
+    assert_eq!(mac.end_reason(&claim), "");
+}
+
+#[test]
+fn the_claim_does_not_expire_meanwhile() {
+    let mac = mac_with_tool(1);
+    mac.config(r#"{"devices": {"phone": ["p1"]}, "grace_seconds": 0}"#);
+    let claim = mac.claim("--class phone --ttl 4s");
+    let run = run_script(&mac, &format!("--claim {}", claim.id), "tool inner 0 p1");
+    await_tool(&mac, "inner");
+    mac.refused("claim --class phone --wait=5s", "busy");
+    run.signal(Signal::SIGTERM);
+    run.finish();
+    mac.json(&format!("check {}", claim.id));
+}
+
+#[test]
+fn if_the_claim_ends_the_job_is_ended_before_the_device_moves_on() {
+    let ways: [fn(&Mac, &str, Running); 3] = [
+        |mac, id, _holder| drop(mac.json(&format!("release {id}"))),
+        |mac, id, _holder| drop(mac.json(&format!("revoke {id}"))),
+        |_, _, holder| drop(holder.kill()),
+    ];
+    for (number, end_claim) in ways.into_iter().enumerate() {
+        let mac = mac_with_tool(1);
+        let holder = mac.holder();
+        let claim = mac.claim(&format!("--class phone --pid {}", holder.pid()));
+        let run = run_script(&mac, &format!("--claim {}", claim.id), "( tool inner 100 p1 & ); exec cat");
+        await_tool(&mac, "inner");
+        let next = queue_next(&mac);
+        end_claim(&mac, &claim.id, holder);
+        assert_next_was_alone(&mac, next, &format!("way {number}"));
+        let ran = run.finish();
+        assert_eq!(ran.status, 143);
+        assert_has(&ran.stderr, &["the claim on p1"]);
+    }
+}
+
+#[test]
+fn the_job_is_ended_when_the_holder_dies_even_if_nobody_else_looks() {
+    let mac = mac_with_tool(1);
+    let holder = mac.holder();
+    let claim = mac.claim(&format!("--class phone --pid {}", holder.pid()));
+    let run = run_script(&mac, &format!("--claim {}", claim.id), "tool inner 0 p1; echo done");
+    let tool = await_tool(&mac, "inner");
+    holder.kill();
+    assert_eq!((run.finish().status, is_alive(tool)), (143, false));
+}
