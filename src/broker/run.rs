@@ -10,7 +10,8 @@ use super::transaction::Transaction;
 use super::view::ClaimView;
 use crate::error::{Code, Error, Result};
 use crate::model::{
-    Borrower, Chore, ChoreKind, Claim, ClaimId, EndReason, Need, Process, Request, Run, WaiterId, brief,
+    Borrower, Chore, ChoreKind, Claim, ClaimId, Class, EndReason, Need, Process, Request, Run, WaiterId,
+    brief,
 };
 
 /// How often a `run --claim` that waits looks again, in case it can't see the process that it waits for.
@@ -41,6 +42,11 @@ impl Broker {
             booted.and_then(|()| self.store.read(|db| ClaimView::load(&claim, db, &self.machine.now())));
         let view = view.inspect_err(|_| drop(self.transact(|txn| txn.return_borrowed(id))))?;
         Ok(Handover { views: vec![view], is_borrowed: true })
+    }
+
+    /// The class of a claim, live or ended.
+    pub fn class_of(&self, id: &ClaimId) -> Result<Option<Class>> {
+        Ok(self.store.read(|db| db.claim(id))?.map(|claim| claim.class))
     }
 
     fn wait_to_borrow(&self, id: &ClaimId, request: &Request) -> Result<Claim> {

@@ -43,6 +43,12 @@ pub struct RequestArgs {
 }
 
 impl RequestArgs {
+    /// Whether the caller has said anything about which device it wants.
+    pub fn has_conditions(&self) -> bool {
+        let is_by_name = self.device.is_some() || self.name.is_some();
+        is_by_name || self.class.is_some() || self.os.is_some() || !self.needs.is_empty()
+    }
+
     /// A request with no holder, that neither waits nor boots.
     pub fn into_request(self, broker: &Broker) -> Result<Request> {
         let Self { class, device, name, os, needs, label, workspace, ttl, priority, erase, headless } = self;

@@ -1,5 +1,6 @@
 //! `simbroker run`
 
+mod borrowing;
 mod claims;
 mod placeholders;
 
@@ -19,7 +20,7 @@ use super::{env, live_line};
 use crate::broker::{Broker, Handover, Reporter};
 use crate::error::{Code, Result};
 use crate::host::{self, JobEnd, RunningJob, Signal};
-use crate::model::{Holder, Request, Run, Wait, brief, parse_duration};
+use crate::model::{ClaimId, Holder, Request, Run, Wait, brief, parse_duration};
 
 pub const OWN_FAILURE: u8 = 125;
 const TIMED_OUT: u8 = 124;
@@ -41,6 +42,9 @@ pub struct Args {
     /// As claim takes it; here it is the default
     #[arg(long, hide = true, conflicts_with = "no_boot")]
     boot: bool,
+    /// Run on a claim that you already have, and leave it live [default: $SIMBROKER_USE_CLAIM]
+    #[arg(long, value_name = "CLAIM_ID")]
+    claim: Option<ClaimId>,
     /// End the whole job this long after the command started, and exit with 124
     #[arg(long, value_name = "DURATION", value_parser = parse_timeout, allow_hyphen_values = true)]
     timeout: Option<Duration>,
@@ -62,7 +66,8 @@ Examples:
   simbroker run -- xcodebuild test -scheme App -destination 'id={udid}'
   simbroker run --class android -- ./gradlew connectedCheck
   simbroker run --need ios --need ios -- ./chat-test {udid_1} {udid_2}
-  simbroker run --need ios --need port --timeout 20m -- ./e2e {udid} {port}";
+  simbroker run --need ios --need port --timeout 20m -- ./e2e {udid} {port}
+  simbroker run --claim 7f3a9c1e5b2d8a40 -- ./ui-tests {udid}";
 
 pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let program = &args.command[0];
@@ -77,13 +82,20 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
 
     let broker = context.interruptible_broker()?;
     host::cancel_on_hang_up(&context.interrupt).context("can't start a thread")?;
-    let handover = broker.claim(&Request {
+    let has_conditions = args.request.has_conditions();
+    let request = Request {
         holder: Holder::Run(Run::Starting(host::me())),
         gives_up_on_deadlock: args.wait.is_none(),
         wait: args.wait.unwrap_or(if args.no_wait { Wait::NO } else { Wait::FOREVER }),
         boot: !args.no_boot,
         ..args.request.into_request(broker)?
-    })?;
+    };
+    let handover = match borrowing::claim_to_borrow(args.claim, &request, has_conditions, broker)? {
+        Some(id) if has_conditions => broker.borrow(&id, &request)?,
+        // The default of one iOS simulator is no condition on a claim that the caller has named.
+        Some(id) => broker.borrow(&id, &Request { needs: Vec::new(), ..request })?,
+        None => broker.claim(&request)?,
+    };
     let end = execute(&args.command, args.timeout, &handover, is_list, broker);
     // Claims that `run` leaves behind are freed only once the rest of their job has ended.
     if !matches!(end, Ok(Ok(JobEnd::Survived))) {
@@ -131,6 +143,9 @@ fn execute(
             Some(value) => command.env(name, value),
             None => command.env_remove(name),
         };
+    }
+    if handover.is_borrowed {
+        command.env_remove(borrowing::VARIABLE);
     }
     live_line::clear();
     announce(&claims::describe(&handover.views));

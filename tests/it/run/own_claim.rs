@@ -52,6 +52,38 @@ fn a_claim_that_is_gone_or_does_not_fit_runs_nothing() {
 }
 
 #[test]
+fn under_the_variable_a_run_for_another_class_makes_its_own_claim() {
+    let (mac, _) = Mac::with_iphones(2);
+    mac.config(r#"{"devices": {"port": ["8082"]}}"#);
+    let claim = mac.claim("");
+    let under = |command| mac.sh(&format!("SIMBROKER_USE_CLAIM={} simbroker run {command}", claim.id));
+    let nested = under("--class port -- simbroker run --no-boot -- sh -c 'echo {port} $SIMBROKER_UDID'");
+    assert_eq!(nested.ok(), format!("8082 {}\n", claim.udid));
+    for command in ["--need ios --need port -- true", "--erase -- true", "--os 17 -- true"] {
+        let ran = under(command);
+        assert_eq!(ran.status, 125, "{command}");
+        assert_has(&ran.stderr, &["SIMBROKER_USE_CLAIM"]);
+    }
+    assert_eq!(mac.sql("SELECT class, end_reason FROM claim_history ORDER BY 1"), ["ios|", "port|released"]);
+
+    // A script that has lost its device must not go on with another one.
+    mac.release(&claim);
+    assert_eq!(
+        ["-- true", "--class ios -- true", "--class port -- true"].map(|it| under(it).status),
+        [125, 125, 0]
+    );
+}
+
+#[test]
+fn a_job_that_asks_for_the_claim_that_it_runs_on_is_refused_at_once() {
+    let mac = Mac::with_phones(1);
+    let id = mac.claim("--class phone").id;
+    let ran = mac.run(&format!("run --claim {id} -- simbroker run --claim {id} -- true"));
+    assert_eq!(ran.status, 125);
+    assert_has(&ran.stderr, &["enclosing"]);
+}
+
+#[test]
 fn runs_on_one_claim_take_turns() {
     let mac = mac_with_tool(2);
     let claim = mac.claim("--class phone");
