@@ -6,6 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::base::Broker;
+use super::deadlocks;
 use super::discover::LIMIT_WITHOUT_CACHE;
 use super::failure::tool_failure;
 use super::housekeeping::PeriodicCheck;
@@ -48,6 +49,10 @@ pub fn examine(home: &Home, interrupt: Interrupt) -> Checkup {
     if let Some((store, config)) = store.zip(config) {
         let broker = Broker::new(home.clone(), store, Silent, interrupt);
         let pooled: usize = config.classes().iter().map(|class| checkup.class(&broker, &config, class)).sum();
+        match broker.stuck_waiters() {
+            Ok(stuck) => stuck.into_iter().for_each(|it| checkup.problem("queue", it, deadlocks::WAY_OUT)),
+            Err(error) => checkup.failure("queue", error),
+        }
         if pooled == 0 {
             let fix =
                 "install Xcode or the Android SDK and make a device, or declare \"devices\" in config.json";

@@ -12,6 +12,7 @@
 mod base;
 mod check;
 mod claim;
+mod deadlocks;
 mod disable;
 mod discover;
 mod doctor;

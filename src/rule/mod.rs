@@ -49,7 +49,7 @@ mod snapshot;
 mod tests;
 
 pub use capacity::{Load, Shortage};
-pub use deadlock::Deadlock;
+pub use deadlock::{Deadlock, deadlock_of};
 pub use decide::{Ask, decide};
 pub use decision::{Decision, Grant, Never, Obstacles};
 pub use order::{Refusal, is_personal};
