@@ -14,8 +14,9 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use tracing::debug;
 
+use super::os;
 use super::poll::poll_readable;
-use super::{detach, os, spawn_gated};
+use super::spawn::{detach, spawn_gated};
 use crate::model::{Process, brief};
 
 const MAX_OUTPUT_BYTES: usize = 32 << 20;

@@ -10,8 +10,10 @@ use std::time::Duration;
 use nix::libc::O_NONBLOCK;
 use nix::sys::stat::Mode;
 
-pub(super) use super::poll::poll_readable;
-use super::{Interrupt, liveness, os};
+use super::interrupt::Interrupt;
+use super::os;
+use super::poll::poll_readable;
+use super::process::liveness;
 use crate::model::{Liveness, Process};
 
 pub struct WakePipe {
@@ -22,17 +24,17 @@ pub struct WakePipe {
 impl WakePipe {
     pub fn create(path: PathBuf) -> io::Result<Self> {
         nix::unistd::mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR)?;
-        // Being a writer too, it never sees the end of the pipe when a ringer closes.
+        // Open it for writing too. Otherwise it would stay readable for good once a waker had closed it.
         let pipe = File::options().read(true).write(true).custom_flags(O_NONBLOCK).open(&path)?;
         Ok(Self { path, pipe })
     }
 
-    /// Sleeps until a ring, an interrupt, or the exit of a `watched` process, and says whether
-    /// one of those came within `limit`.
+    /// Sleeps until another process wakes it, the interrupt changes, or a `watched` process exits.
+    /// Tells whether one of those happened within `limit`.
     pub fn sleep(&self, watched: &[Process], interrupt: &Interrupt, limit: Duration) -> bool {
         let mut exits = Vec::new();
         for &process in watched {
-            // Asking second means that an exit in between can't be missed.
+            // Subscribe to the exit before checking for it, so that an exit in between is not missed.
             let exit = os::exit_notice(process.pid);
             match liveness(process) {
                 Liveness::Gone => return true,
@@ -50,7 +52,7 @@ impl WakePipe {
     /// Removes the pipes in `folder` that killed waiters left.
     pub fn clear_abandoned(folder: &Path) {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-            // A new pipe has no listener for a moment.
+            // Spare young pipes, since a waiter opens its pipe a moment after it has made it.
             let age =
                 entry.metadata().and_then(|pipe| pipe.modified()).ok().and_then(|made| made.elapsed().ok());
             if age > Some(Duration::from_secs(60)) && open_to_wake(&entry.path()).is_err() {
@@ -66,7 +68,8 @@ impl Drop for WakePipe {
     }
 }
 
-/// A ring that fails is no loss: the waiter is gone, or has rings enough, or will look by itself.
+/// Wakes the waiter that sleeps on this pipe. A failure does no harm: the waiter is gone, or its pipe
+/// is full and so wakes it anyway, or it will look again at its next heartbeat.
 pub(super) fn wake(path: &Path) {
     let _ = open_to_wake(path).and_then(|mut pipe| pipe.write(&[1]));
 }

@@ -26,7 +26,7 @@ use crate::host::process::{ancestry, describe, identify, is_stopped, session_of,
 use crate::host::signals::RELAYED;
 use crate::model::Process;
 
-/// The signal by which another process asks for the job's end. No job is ever sent it in earnest.
+/// The signal by which another process asks for the job's end. It is one that nothing else is likely to send.
 pub const END_REQUEST: Signal = Signal::SIGVTALRM;
 
 const NAME: &str = "signal-witness";
