@@ -165,9 +165,10 @@ fn the_first_open_waits_for_a_lock_that_sqlite_would_not_wait_for() {
 fn a_kill_at_any_point_of_the_first_migration_is_recovered_from() {
     // The kernel kills it at the write that crosses the limit, which moves on a little each time.
     let mut kills = 0;
-    for blocks in (1..).map(|step| step * 5) {
+    for blocks in (1..).map(|step| step * 3) {
         let mac = Mac::with_phones(1);
-        let first = mac.sh(&format!("ulimit -c 0; ulimit -f {blocks}; simbroker gc"));
+        // bash counts in blocks of 1,024 bytes everywhere, whereas sh's differ between systems.
+        let first = mac.sh(&format!("bash -c 'ulimit -c 0; ulimit -f {blocks}; simbroker gc; exit $?'"));
         mac.claim("--class phone");
         mac.assert_history_adds_up(1);
         if first.status == 0 {
