@@ -52,6 +52,9 @@ CREATE TABLE last_devices (workspace TEXT, class TEXT, udid TEXT, name TEXT, PRI
 -- The simulators that `provision` made, which are the only ones that it may delete unlisted.
 CREATE TABLE provisioned (udid TEXT PRIMARY KEY) WITHOUT ROWID;
 
+-- One row for each class that is paused. A null class is the whole machine.
+CREATE TABLE pauses (class TEXT, reason TEXT NOT NULL, earlier_claims TEXT NOT NULL);
+
 DROP VIEW claim_history;
 CREATE VIEW claim_history AS
 SELECT id AS claim_id, udid, device, class, label, json_extract(holder, '$.pid') AS pid, hostname,

@@ -1,6 +1,4 @@
-//! `history` and `stats`. They end no claim.
-
-use std::time::Duration;
+//! `history`. It ends no claim.
 
 use serde::Serialize;
 
@@ -10,7 +8,7 @@ use crate::model::{
     Agent, Claim, ClaimId, Class, DeviceId, EndReason, Label, Liveness, Obstacle, Timestamp, Waiter,
     Workspace, millis,
 };
-use crate::store::{Filter, GaveUp, Usage};
+use crate::store::{Filter, GaveUp};
 
 #[derive(Serialize)]
 pub struct History {
@@ -42,27 +40,9 @@ pub struct PastClaim {
     pub agent: Option<Agent>,
 }
 
-#[derive(Serialize)]
-pub struct Stats {
-    /// No earlier than the first claim on record.
-    pub since: Timestamp,
-    pub until: Timestamp,
-    pub classes: Vec<ClassStats>,
-}
-
-#[derive(Serialize)]
-pub struct ClassStats {
-    pub class: Class,
-    pub capacity: usize,
-    /// The time held, as a share of what today's capacity allows.
-    pub utilisation: Option<f64>,
-    #[serde(flatten)]
-    pub usage: Usage,
-}
-
 impl Broker {
     /// A waiter that was killed is on record only once somebody has found it dead.
-    fn record_dead_waiters(&self) -> Result<()> {
+    pub(super) fn record_dead_waiters(&self) -> Result<()> {
         let is_dead = |waiter: &Waiter| self.machine.liveness(waiter.process) == Liveness::Gone;
         if self.store.read(|db| db.waiters())?.iter().any(is_dead) {
             self.transact(|txn| txn.drop_lost_waiters())
@@ -76,23 +56,6 @@ impl Broker {
         self.store.read(|db| {
             let claims = db.claim_history(filter)?.into_iter().map(PastClaim::from).collect();
             Ok(History { claims, gave_up: db.waits_given_up(filter)? })
-        })
-    }
-
-    pub fn stats(&self, period: Duration) -> Result<Stats> {
-        self.record_dead_waiters()?;
-        let (config, until) = (self.config()?, self.now());
-        self.store.read(|db| {
-            let since = (until - period).max(db.history_begins()?.unwrap_or(Timestamp(0))).min(until);
-            let mut classes = config.classes();
-            classes.extend(db.classes_used(since)?.into_iter().filter(|class| !config.has_class(class)));
-            let of_class = |class: Class| {
-                let (usage, capacity) = (db.usage(&class, since, until)?, config.capacity(&class));
-                let offered = millis(until.since(since)) as f64 * capacity as f64;
-                let utilisation = (offered > 0.0).then(|| usage.held_ms as f64 / offered);
-                Ok(ClassStats { class, capacity, utilisation, usage })
-            };
-            Ok(Stats { since, until, classes: classes.into_iter().map(of_class).collect::<Result<_>>()? })
         })
     }
 }

@@ -84,6 +84,8 @@ impl Transaction<'_> {
             capacity: config.capacity(&class),
             held: snapshot.held(&class),
             free: queue.free(&class),
+            paused: snapshot.pause_on(&class).is_some(),
+            pause_reason: snapshot.pause_on(&class).map(|pause| pause.reason.clone()),
             class,
         };
         Ok(Overview {

@@ -186,6 +186,10 @@ pub struct ClassView {
     pub held: usize,
     /// How many could be granted now.
     pub free: usize,
+    /// Whether `simbroker pause` has stopped new grants.
+    pub paused: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause_reason: Option<Label>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]

@@ -23,13 +23,13 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
 
 fn describe(overview: &Overview) -> Page {
     let mut page = Page::default();
-    for ClassView { class, capacity, held, free } in &overview.classes {
+    for summary @ ClassView { class, held, .. } in &overview.classes {
         let devices: Vec<_> = overview.devices.iter().filter(|device| device.class == *class).collect();
         if devices.is_empty() && *held == 0 {
             continue;
         }
         page.gap();
-        page.tagged(BOLD, &format!("{class}:"), format!("{held} of {capacity} held, {free} free"));
+        page.tagged(BOLD, &format!("{class}:"), class_summary(summary));
         let claims = overview.claims.iter().filter(|claim| claim.class == *class);
         page.table(["DEVICE", "HOLDER", "HELD", "IDLE", "ENDS", "CLAIM"], claims.clone().map(claim_row));
         for claim in claims {
@@ -70,6 +70,13 @@ fn describe(overview: &Overview) -> Page {
         page.table(["#", "WAITER", "NEEDS", "FOR", "PRIORITY"], overview.waiters.iter().map(waiter_row));
     }
     page
+}
+
+pub fn class_summary(ClassView { capacity, held, free, pause_reason, .. }: &ClassView) -> String {
+    match pause_reason {
+        Some(reason) => format!("{held} of {capacity} held, paused ({reason})"),
+        None => format!("{held} of {capacity} held, {free} free"),
+    }
 }
 
 fn claim_row(claim: &ClaimView) -> [String; 6] {

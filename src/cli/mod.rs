@@ -16,6 +16,7 @@ mod live_line;
 mod log;
 mod manual;
 mod output;
+mod pause;
 mod provision;
 mod release;
 mod renew;
@@ -104,6 +105,10 @@ enum Command {
     Disable(disable::DisableArgs),
     /// Put a disabled device back in the pool
     Enable(disable::EnableArgs),
+    /// Stop granting devices, for maintenance. Waiting jobs go on waiting
+    Pause(pause::PauseArgs),
+    /// Grant devices again after a pause
+    Resume(pause::ResumeArgs),
     /// Check the state folder, the config and the device tools
     Doctor(doctor::Args),
     /// Serve the Model Context Protocol on stdin and stdout
@@ -179,6 +184,8 @@ fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
         Command::Provision(args) => provision::run(&args, context),
         Command::Disable(args) => disable::disable(args, context),
         Command::Enable(args) => disable::enable(&args, context),
+        Command::Pause(args) => pause::pause(args, context),
+        Command::Resume(args) => pause::resume(&args, context),
         Command::Doctor(_) => doctor::run(context),
         Command::Mcp => crate::mcp::serve(Home::locate()?),
         Command::Setup(args) => setup::run(args, context),

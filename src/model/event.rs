@@ -24,6 +24,8 @@ pub enum EventKind {
     Erased,
     Disabled,
     Enabled,
+    Paused,
+    Resumed,
 }
 
 #[derive(Clone, Debug)]
@@ -50,7 +52,11 @@ impl EventKind {
 
     /// An event about a request that has no device. It is filed under the class of `need`.
     pub fn of_need(self, need: Option<&Need>, detail: Value) -> Event {
-        Event { kind: self, claim: None, device: None, class: need.map(|need| need.class.clone()), detail }
+        self.of_class(need.map(|need| &need.class), detail)
+    }
+
+    pub fn of_class(self, class: Option<&Class>, detail: Value) -> Event {
+        Event { kind: self, claim: None, device: None, class: class.cloned(), detail }
     }
 
     fn at(self, class: &Class, device: &DeviceId, detail: Value) -> Event {

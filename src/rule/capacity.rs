@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::snapshot::{Activity, Snapshot};
 use crate::config::Config;
-use crate::model::{Class, Device, Megabytes};
+use crate::model::{Class, Device, Megabytes, Pause};
 
 /// What some devices take up together.
 #[derive(Clone)]
@@ -23,6 +23,8 @@ pub enum Shortage {
     Memory,
     #[strum(to_string = "too few devices")]
     Devices,
+    #[strum(to_string = "{0}")]
+    Paused(Pause),
 }
 
 impl<'a> Load<'a> {

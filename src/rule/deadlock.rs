@@ -18,10 +18,11 @@ pub struct Deadlock<'a> {
 
 /// `queue` has the waiters that are ahead of `waiter`.
 pub fn deadlock_of<'a>(queue: &Queue<'_, 'a>, waiter: &Waiter) -> Option<Deadlock<'a>> {
-    let snapshot = queue.snapshot;
     if !waiter.holds {
         return None;
     }
+    // A pause ends, so nobody waits for ever on account of one.
+    let snapshot = &Snapshot { pauses: &[], ..queue.snapshot.clone() };
     let mut stuck: Vec<&Waiter> = vec![waiter];
     for other in snapshot.waiting_holders.iter().chain(queue.keepers(|_| true)) {
         if stuck.iter().all(|known| known.id != other.id) {

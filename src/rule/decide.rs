@@ -28,6 +28,17 @@ pub struct Ask<'w> {
 /// `ahead` gives the live waiters that are ahead of the request, in order. It is read only as far as matters.
 pub fn decide<'a>(snapshot: &Snapshot<'a>, ahead: impl Iterator<Item = Waiter>, ask: &Ask) -> Decision<'a> {
     let waiter = ask.waiter;
+    // This comes before `never`: during maintenance, the device that it needs may be missing for a while.
+    if let Some(pause) = snapshot.pause_against(waiter) {
+        let obstacles = Obstacles {
+            shortage: Shortage::Paused(pause.clone()),
+            claims: Vec::new(),
+            keepers: Vec::new(),
+            withheld: Vec::new(),
+            deadlock: None,
+        };
+        return if ask.may_wait { Decision::Wait(obstacles) } else { Decision::Busy(obstacles) };
+    }
     let queue = Queue::of(snapshot, ahead);
     if let Some(offer) = queue.offer_to(waiter) {
         return accept(&queue, offer, ask);

@@ -15,6 +15,8 @@
 //! 5. A request that can't be granted may end a claim in its way: one that has been idle for
 //!    `max_idle_seconds`, or held for `max_hold_seconds`. Otherwise it waits, or is refused as busy.
 //!    One that could not be granted on an empty machine is refused for good.
+//! 6. While one of its classes is paused, a request keeps nothing and ends nothing: it waits, or is
+//!    busy. The exception is a holder whose live claim is from before the pause.
 //!
 //! # An example
 //!

@@ -40,19 +40,27 @@ impl<'s, 'a> Queue<'s, 'a> {
         Self { snapshot, lasting, matching, empty_machine, seated: Vec::new() }
     }
 
-    /// Seats `waiters`, and reads no more of them once the rest could keep nothing.
+    /// Seats `waiters`, and reads no more of them once the rest could keep nothing. Those that a
+    /// pause holds back keep nothing.
     pub fn of(snapshot: &'s Snapshot<'a>, mut waiters: impl Iterator<Item = Waiter>) -> Self {
         let mut queue = Self::empty(snapshot);
         while queue.has_anything_left()
             && let Some(waiter) = waiters.next()
         {
-            queue.seat(waiter);
+            if snapshot.pause_against(&waiter).is_none() {
+                queue.seat(waiter);
+            }
         }
         queue
     }
 
     fn has_anything_left(&self) -> bool {
-        self.snapshot.awaited_classes.iter().any(|class| self.matching.has_anything_left(class))
+        let is_open = |class: &&Class| !self.snapshot.is_paused_for_all(class);
+        self.snapshot
+            .awaited_classes
+            .iter()
+            .filter(is_open)
+            .any(|class| self.matching.has_anything_left(class))
     }
 
     fn seat(&mut self, waiter: Waiter) {
@@ -120,6 +128,9 @@ impl<'s, 'a> Queue<'s, 'a> {
 
     /// What `waiter` may take if it comes next.
     pub fn offer_to(&self, waiter: &Waiter) -> Option<Offer<'a>> {
+        if self.snapshot.pause_against(waiter).is_some() {
+            return None;
+        }
         if let Some(offer) = self.clone().take(waiter) {
             return Some(offer);
         }
@@ -216,6 +227,9 @@ impl<'s, 'a> Queue<'s, 'a> {
 
     /// How many plain requests for the class could be granted now, one after the other.
     pub fn free(&self, class: &Class) -> usize {
+        if self.snapshot.pause_on(class).is_some() {
+            return 0;
+        }
         let need = Need::any(class.clone());
         let wants = self.widened(Wants::new(std::slice::from_ref(&need), Scope::Sound));
         let open = self.matching.open_to(&wants, &need);

@@ -1,7 +1,9 @@
 //! Everything that the rule may know: the time, the limits, the live claims, the devices and the chores.
 
 use crate::config::Config;
-use crate::model::{Chore, Claim, ClaimId, Class, Device, DeviceId, Now, State, Trouble, Waiter, Workspace};
+use crate::model::{
+    Chore, Claim, ClaimId, Class, Device, DeviceId, Now, Pause, State, Trouble, Waiter, Workspace,
+};
 
 #[derive(Clone)]
 pub struct Snapshot<'a> {
@@ -10,6 +12,7 @@ pub struct Snapshot<'a> {
     /// Oldest first.
     pub claims: Vec<&'a Claim>,
     pub chores: &'a [Chore],
+    pub pauses: &'a [Pause],
     /// Every device of the classes in play, in the pool or not. With a memory budget, those include
     /// every class that takes memory.
     pub devices: &'a [Device],
@@ -67,6 +70,22 @@ impl<'a> Snapshot<'a> {
 
     pub fn held(&self, class: &Class) -> usize {
         self.claims.iter().filter(|claim| claim.class == *class).count()
+    }
+
+    pub fn pause_on(&self, class: &Class) -> Option<&'a Pause> {
+        self.pauses.iter().find(|pause| pause.covers(class))
+    }
+
+    /// The pause that `waiter` must wait out.
+    pub fn pause_against(&self, waiter: &Waiter) -> Option<&'a Pause> {
+        let live = || self.claims.iter().copied();
+        self.pauses.iter().find(|pause| pause.holds_back(&waiter.needs, &waiter.caller, live()))
+    }
+
+    /// Whether the class is paused for everybody, since no holder from before the pause is left.
+    pub fn is_paused_for_all(&self, class: &Class) -> bool {
+        let has_earlier_holder = |pause: &Pause| self.claims.iter().any(|claim| pause.began_after(claim));
+        self.pauses.iter().any(|pause| pause.covers(class) && !has_earlier_holder(pause))
     }
 
     /// The workspace that the device belongs to.

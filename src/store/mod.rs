@@ -23,6 +23,7 @@ mod failure;
 mod history;
 mod listings;
 mod open;
+mod pauses;
 mod peek;
 mod provisioned;
 mod stats;

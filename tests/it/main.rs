@@ -17,6 +17,7 @@ mod history;
 mod holders;
 mod manual;
 mod mcp;
+mod pause;
 mod pool;
 mod queue;
 mod real_world;

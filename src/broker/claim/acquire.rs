@@ -55,7 +55,7 @@ impl Broker {
         applicant.idle_checks.clear();
         loop {
             self.check_interrupt()?;
-            let outcome = match self.look(applicant)? {
+            let outcome = match self.look_unless_paused(applicant)? {
                 Some(refusal) => self.transact(|txn| applicant.refuse(txn, refusal))?,
                 None => self.attempt(applicant)?,
             };
@@ -71,6 +71,7 @@ impl Broker {
                 }
                 Outcome::Refused(refusal) => return Err(refusal),
                 Outcome::Sleep(plan) => return Ok(Continue(plan)),
+                Outcome::LookAgain => {}
                 Outcome::MakePipe => self.get_ready_to_queue(applicant)?,
                 Outcome::DoChore(chore) => drop(self.perform(chore, &self.keeping_place(applicant))?),
                 Outcome::CheckIdle(claim) => {
@@ -92,6 +93,27 @@ impl Broker {
             self.leave_chores_to_gc();
         }
         Ok(outcome)
+    }
+
+    /// The device tools may be broken during a pause, as while Xcode is replaced. That fails no request
+    /// that the pause holds back.
+    fn look_unless_paused(&self, applicant: &mut Applicant) -> Result<Option<Error>> {
+        if !applicant.is_paused {
+            let looked = self.look(applicant);
+            if matches!(looked, Ok(None)) || !self.is_held_back(applicant)? {
+                return looked;
+            }
+            applicant.is_paused = true;
+        }
+        self.look_at_queue(applicant).map(|()| None)
+    }
+
+    fn is_held_back(&self, applicant: &mut Applicant) -> Result<bool> {
+        let (config, now, needs) = (self.config()?, self.machine.now(), &applicant.request.needs);
+        let (pauses, claims) = self.store.read(|db| Ok((db.pauses()?, db.claims(&now)?)))?;
+        let caller = applicant.caller_among(&claims, &*self.machine);
+        Ok(needs.iter().all(|need| config.has_class(&need.class))
+            && pauses.iter().any(|pause| pause.holds_back(needs, &caller, &claims)))
     }
 
     /// Finds out, with no lock, what an attempt will need. Gives the refusal if a class can't exist.

@@ -26,6 +26,8 @@ pub struct Applicant<'a> {
     /// The classes whose devices could not be listed just now.
     pub stale_classes: Vec<Class>,
     pub has_asked_tools_again: bool,
+    /// Whether a pause was last seen to hold it back. It does not look at the devices meanwhile.
+    pub is_paused: bool,
     pub lapsed_workspaces: Vec<Workspace>,
     /// Claims that look idle, each with whether a look at the machine has confirmed that.
     pub idle_checks: Vec<(ClaimId, bool)>,
@@ -50,6 +52,7 @@ impl<'a> Applicant<'a> {
             typical_hold: None,
             stale_classes: Vec::new(),
             has_asked_tools_again: false,
+            is_paused: false,
             lapsed_workspaces: Vec::new(),
             idle_checks: Vec::new(),
             chores_left_to_gc: Vec::new(),

@@ -36,6 +36,8 @@ pub enum Outcome {
     CheckIdle(Box<Claim>),
     /// Ask the device tools for a new listing, and try again.
     AskTools,
+    /// A pause has ended. Look at the devices, and try again.
+    LookAgain,
     /// Make a wake pipe, and try again. It must be there before the request is in the queue, or a
     /// release could try to wake us before it exists.
     MakePipe,
@@ -74,6 +76,11 @@ impl Applicant<'_> {
             self.idle_checks.iter().filter(|check| !check.1).map(|check| check.0.clone()).collect();
         let snapshot =
             Snapshot { lapsed_workspaces: &lapsed_workspaces, not_idle: &not_idle, ..facts.snapshot() };
+        let was_paused =
+            std::mem::replace(&mut self.is_paused, snapshot.pause_against(&self.waiter).is_some());
+        if was_paused && !self.is_paused {
+            return Ok(Some(Outcome::LookAgain));
+        }
         let may_wait = !self.patience(txn.now.awake).is_zero();
         let ask = Ask { waiter: &self.waiter, may_wait, deferring_since: self.deferring_since };
         let decision = txn.read_queue(Some(&self.waiter), |ahead| rule::decide(&snapshot, ahead, &ask))?;

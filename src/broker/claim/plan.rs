@@ -16,7 +16,7 @@ use super::refusal;
 use crate::broker::reporter::Progress;
 use crate::broker::transaction::{Facts, Transaction};
 use crate::error::Result;
-use crate::model::{Awake, Chore, Claim, Now, Process, listed};
+use crate::model::{Awake, Chore, Claim, Now, Pause, Process, listed};
 use crate::rule::{self, Obstacles, Shortage, Snapshot};
 
 #[derive(Default)]
@@ -64,9 +64,12 @@ impl WaitPlan {
         let (waiter, now) = (&applicant.waiter, txn.now.awake);
         let holdings = obstacles.claims.iter().copied().map(holding);
         let keepers = obstacles.keepers.iter().map(|keeper| format!("\"{}\" came first", keeper.label));
-        let memory =
-            (obstacles.shortage == Shortage::Memory).then(|| "there is too little memory".to_owned());
-        let in_the_way = memory.into_iter().chain(holdings).chain(keepers);
+        let shortage = match &obstacles.shortage {
+            Shortage::Memory => Some("there is too little memory".to_owned()),
+            Shortage::Paused(pause) => Some(pause.to_string()),
+            Shortage::Slots(_) | Shortage::Devices => None,
+        };
+        let in_the_way = shortage.into_iter().chain(holdings).chain(keepers);
         let mut plan = Self {
             news: Some(news(applicant, &facts.claims, in_the_way, &txn.now)),
             warning: obstacles
@@ -101,8 +104,16 @@ impl WaitPlan {
         Ok(plan)
     }
 
-    pub fn following(previous: Process, applicant: &Applicant, claims: &[Claim], now: &Now) -> Self {
-        let in_the_way = claims.iter().filter(|claim| is_wanted(claim, applicant)).map(holding);
+    pub fn following(
+        previous: Process,
+        applicant: &Applicant,
+        claims: &[Claim],
+        pause: Option<&Pause>,
+        now: &Now,
+    ) -> Self {
+        let holdings =
+            claims.iter().filter(|claim| pause.is_none() && is_wanted(claim, applicant)).map(holding);
+        let in_the_way = pause.map(Pause::to_string).into_iter().chain(holdings);
         let news = Some(news(applicant, claims, in_the_way, now));
         Self { watched: vec![previous], is_following: true, news, ..Self::default() }
     }
@@ -131,6 +142,9 @@ fn news(
         nobody if nobody.is_empty() => format!("waiting at position {position}"),
         obstacles => format!("waiting at position {position}: {obstacles}"),
     };
+    if applicant.is_paused {
+        return Progress::of(news);
+    }
     let ages = claims.iter().filter(|claim| is_wanted(claim, applicant)).map(|claim| claim.age(now));
     Progress {
         news,

@@ -133,6 +133,7 @@ pub fn busy(snapshot: &Snapshot, obstacles: &Obstacles, applicant: &Applicant) -
             (Activity::Outside, Shortage::Memory) => {
                 takes_room.push(format!("{} was started outside a claim", device.name))
             }
+            (_, Shortage::Paused(_)) => {}
             (Activity::Stalled, _) => takes_room.extend(withholding(device, Refusal::Stuck, snapshot.now)),
             _ => {}
         }
@@ -176,6 +177,7 @@ fn shortage(snapshot: &Snapshot, shortage: &Shortage, needs: &[Need]) -> String 
                 cost_of(config, needs)
             )
         }
+        Shortage::Paused(pause) => pause.to_string(),
         Shortage::Devices => {
             format!(
                 "no free device for {}",

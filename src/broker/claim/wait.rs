@@ -50,13 +50,14 @@ impl Broker {
     /// has changed that calls for a full attempt.
     fn keep_following(&self, applicant: &mut Applicant, config: &Config) -> Result<Option<WaitPlan>> {
         let (waiter, now) = (applicant.waiter.clone(), self.machine.now());
-        let (position, previous, first_in_lane, claims, awaited) = self.store.read(|db| {
+        let (position, previous, first_in_lane, claims, awaited, pauses) = self.store.read(|db| {
             Ok((
                 db.position(&waiter, now.awake)?,
                 db.previous_waiter(&waiter, now.awake)?,
                 db.first_in_lane(&waiter, now.awake)?,
                 db.claims(&now)?,
                 db.awaited_classes()?,
+                db.pauses()?,
             ))
         })?;
         applicant.position = position;
@@ -69,7 +70,9 @@ impl Broker {
             return Ok(None);
         };
         Urgency::Routine.applied_to(|| self.transact(|txn| applicant.stay(txn, applicant.heartbeat())))?;
-        Ok(Some(WaitPlan::following(previous.process, applicant, &claims, &now)))
+        let pause = pauses.iter().find(|pause| pause.holds_back(&waiter.needs, &caller, &claims));
+        applicant.is_paused = pause.is_some();
+        Ok(Some(WaitPlan::following(previous.process, applicant, &claims, pause, &now)))
     }
 
     /// Sleeps while the caller is away, between two MCP calls. The request keeps its turn for a short

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::base::Transaction;
 use crate::config::Config;
 use crate::error::Result;
-use crate::model::{Chore, Claim, Class, Device, Now, Waiter};
+use crate::model::{Chore, Claim, Class, Device, Now, Pause, Waiter};
 use crate::rule::Snapshot;
 
 /// The rows that a [`Snapshot`] borrows.
@@ -14,6 +14,7 @@ pub struct Facts<'a> {
     config: &'a Config,
     pub claims: Vec<Claim>,
     pub chores: Vec<Chore>,
+    pauses: Vec<Pause>,
     /// The classes whose devices are loaded.
     pub classes: BTreeSet<Class>,
     devices: Vec<Device>,
@@ -46,6 +47,7 @@ impl Transaction<'_> {
             config,
             claims,
             chores,
+            pauses: self.db.pauses()?,
             classes,
             devices,
             awaited_classes,
@@ -61,6 +63,7 @@ impl Facts<'_> {
             config: self.config,
             claims: self.claims.iter().collect(),
             chores: &self.chores,
+            pauses: &self.pauses,
             devices: &self.devices,
             awaited_classes: &self.awaited_classes,
             waiting_holders: &self.waiting_holders,

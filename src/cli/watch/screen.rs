@@ -12,6 +12,7 @@ use ratatui::widgets::{Cell, Paragraph, Row, Table, Wrap};
 use super::feed::Snapshot;
 use super::timeline;
 use crate::broker::{ClaimView, ClassView, DeviceView, WaiterView};
+use crate::cli::list::class_summary;
 use crate::cli::output::{cell, tail};
 use crate::model::{DeviceId, Label, Priority, State, brief, printable};
 
@@ -109,7 +110,7 @@ impl Grid {
         let Snapshot { overview, history, .. } = snapshot;
         let was_used = |id: &DeviceId| history.claims.iter().any(|claim| claim.udid == *id);
         let mut rows = Vec::new();
-        for ClassView { class, capacity, held, free } in &overview.classes {
+        for summary @ ClassView { class, held, .. } in &overview.classes {
             let devices = overview.devices.iter().filter(|device| device.class == *class);
             let claims = overview.claims.iter().filter(|claim| claim.class == *class);
             let mut unheld: Vec<_> = devices.filter(|device| device.claim_id.is_none()).collect();
@@ -120,7 +121,7 @@ impl Grid {
             if unheld.is_empty() && *held == 0 {
                 continue;
             }
-            rows.push(heading(class.as_str(), format!("{held} of {capacity} held, {free} free")));
+            rows.push(heading(class.as_str(), printable(&class_summary(summary))));
             rows.extend(claims.map(|claim| self.held(claim, snapshot)));
             rows.extend(unheld.into_iter().map(|device| self.unheld(device, snapshot)));
         }

@@ -1,0 +1,117 @@
+//! `pause` and `resume`. What a pause means for a request is decided in `rule`.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::base::Broker;
+use super::claim::unknown_class;
+use super::reporter::Progress;
+use super::transaction::Transaction;
+use super::view::ClaimView;
+use crate::error::{Code, Result};
+use crate::model::{Claim, Class, EventKind, Label, Pause, listed};
+
+/// How often `pause --wait` looks at the claims. Nobody wakes it, since it is not in the queue.
+const POLL: Duration = Duration::from_millis(200);
+
+#[derive(Serialize)]
+pub struct Paused {
+    /// Null for the whole machine.
+    pub class: Option<Class>,
+    pub reason: Label,
+    /// The claims that are still live in what is paused.
+    pub claims: Vec<ClaimView>,
+}
+
+#[derive(Serialize)]
+pub struct Resumed {
+    /// The classes that were paused, and no longer are.
+    pub resumed: Vec<Class>,
+}
+
+impl Broker {
+    /// Pauses one class, or the whole machine. With `drain`, it returns once nothing there is held.
+    pub fn pause(&self, class: Option<Class>, reason: Label, drain: bool) -> Result<Paused> {
+        self.check_class(class.as_ref())?;
+        let mut pause = Pause { class, reason, earlier_claims: Vec::new() };
+        let mut claims = self.transact(|txn| {
+            let claims = txn.claims_under(&pause)?;
+            pause.earlier_claims = claims.iter().map(|claim| claim.claim_id.clone()).collect();
+            txn.begin_pause(&pause).map(|()| claims)
+        })?;
+        while drain && !claims.is_empty() {
+            let holding = |claim: &ClaimView| format!("\"{}\" holds {}", claim.label, claim.device);
+            let news = format!("paused, and waiting: {}", listed(claims.iter().map(holding)));
+            self.reporter.progress(&Progress::of(news));
+            std::thread::sleep(POLL);
+            self.check_interrupt().map_err(|error| error.hint("the pause stays until `simbroker resume`"))?;
+            claims = self.transact(|txn| txn.claims_to_drain(&pause))?;
+        }
+        Ok(Paused { class: pause.class, reason: pause.reason, claims })
+    }
+
+    /// Resumes one class, or everything.
+    pub fn resume(&self, only: Option<&Class>) -> Result<Resumed> {
+        self.check_class(only)?;
+        self.transact(|txn| {
+            let (classes, pauses) = (txn.config()?.classes(), txn.db.pauses()?);
+            let is_chosen = |class: &Class| only.is_none_or(|only| only == class);
+            for pause in pauses.iter().filter(|pause| only.is_none_or(|only| pause.covers(only))) {
+                txn.db.delete_pause(pause.class.as_ref())?;
+                txn.record(&EventKind::Resumed.of_class(pause.class.as_ref(), json!({})))?;
+                // What is left of a pause of the whole machine goes on class by class.
+                for other in classes.iter().filter(|class| pause.covers(class) && !is_chosen(class)) {
+                    if pauses.iter().all(|pause| pause.class.as_ref() != Some(other)) {
+                        txn.begin_pause(&Pause { class: Some(other.clone()), ..pause.clone() })?;
+                    }
+                }
+            }
+            let mut resumed = classes;
+            resumed.retain(|class| is_chosen(class) && pauses.iter().any(|pause| pause.covers(class)));
+            // Maintenance is what changes the tools and their devices.
+            for class in resumed.iter().filter(|class| class.can_boot()) {
+                txn.db.distrust_listing(class)?;
+            }
+            txn.note_change();
+            Ok(Resumed { resumed })
+        })
+    }
+
+    fn check_class(&self, class: Option<&Class>) -> Result<()> {
+        let config = self.config()?;
+        match class {
+            Some(class) if !config.has_class(class) => Err(unknown_class(&config, class)),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Transaction<'_> {
+    fn begin_pause(&self, pause: &Pause) -> Result<()> {
+        if self.db.save_pause(pause)? {
+            self.record(
+                &EventKind::Paused.of_class(pause.class.as_ref(), json!({ "reason": pause.reason })),
+            )?;
+        }
+        // A waiter that is now held back keeps nothing, which may let one behind it move.
+        self.note_change();
+        Ok(())
+    }
+
+    fn claims_under(&self, pause: &Pause) -> Result<Vec<ClaimView>> {
+        let live = self.sweep()?.live;
+        let view = |claim: &Claim| ClaimView::load(claim, self.db, &self.now);
+        live.iter().filter(|claim| pause.covers(&claim.class)).map(view).collect()
+    }
+
+    /// Fails if somebody has resumed, since an empty machine would then not stay empty.
+    fn claims_to_drain(&self, pause: &Pause) -> Result<Vec<ClaimView>> {
+        if !self.db.pauses()?.iter().any(|other| other.class.is_none() || other.class == pause.class) {
+            let resumed = Code::Busy.because("somebody ran `simbroker resume` while this was waiting");
+            return Err(resumed.hint("pause again before you start the maintenance"));
+        }
+        self.claims_under(pause)
+    }
+}
