@@ -1,1 +1,54 @@
-//! The real coding agents, against a scripted model.
+//! The real coding agents, against a scripted model. `.ci/clients` installs them and runs these tests.
+//!
+//! Each test plays the model: it answers the client's request with a tool call, and gets the tool's result
+//! with the next request. The clients have no account and no network.
+
+mod client;
+mod isolation;
+mod model;
+mod scenes;
+mod stage;
+mod wire;
+
+/// One test for each scene, with this client.
+macro_rules! scenes {
+    ($module:ident, $client:ident: $($scene:ident),*) => {
+        mod $module {$(
+            #[test]
+            #[ignore = "needs the real clients, which .ci/clients installs"]
+            fn $scene() {
+                super::isolation::run(|| super::scenes::$scene(super::client::Client::$client));
+            }
+        )*}
+    };
+}
+
+scenes!(claude, Claude:
+    setup_lets_it_claim_and_turns_the_guard_on,
+    user_setup_reaches_a_subfolder,
+    another_servers_call_is_denied,
+    a_subagent_shares_with_its_parent_and_not_its_sibling,
+    a_resumed_conversation_still_owns_its_claim,
+    an_idle_agent_yields_and_is_told,
+    clearing_the_conversation_ends_its_claim
+);
+scenes!(codex, Codex:
+    setup_lets_it_claim_and_turns_the_guard_on,
+    user_setup_reaches_a_subfolder,
+    another_servers_call_is_denied,
+    a_subagent_shares_with_its_parent_and_not_its_sibling,
+    a_resumed_conversation_still_owns_its_claim,
+    an_idle_agent_yields_and_is_told,
+    clearing_the_conversation_ends_its_claim
+);
+scenes!(gemini, Gemini:
+    setup_lets_it_claim_and_turns_the_guard_on,
+    user_setup_reaches_a_subfolder,
+    another_servers_call_is_denied
+);
+scenes!(copilot, Copilot:
+    setup_lets_it_claim_and_turns_the_guard_on,
+    user_setup_reaches_a_subfolder,
+    another_servers_call_is_denied
+);
+scenes!(opencode, Opencode: setup_lets_it_claim);

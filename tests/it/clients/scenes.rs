@@ -1,0 +1,155 @@
+//! What each client must be seen to do.
+
+use std::fs;
+
+use serde_json::json;
+
+use super::client::Client;
+use super::stage::{Conversation, Stage};
+use crate::support::{Claim, Running, assert_has};
+
+const DENIED: &str = "somebody else holds";
+
+#[track_caller]
+fn assert_denied(conversation: &mut Conversation, on: &Claim) {
+    assert_has(&conversation.launch(on).expect_err("it drove the device"), &[DENIED, &on.udid]);
+}
+
+/// The model has the rules and can claim, and the claim ends when the client does.
+pub fn setup_lets_it_claim(client: Client) {
+    for options in ["", "--user"] {
+        let stage = Stage::new(client, options);
+        let mut agent = stage.start(&client.headless(), "main");
+        assert_has(&agent.request.as_ref().unwrap().whole_text(), &["Claim a device before you boot it"]);
+        let claim = agent.claim();
+        assert_eq!(stage.mac.end_reason(&claim), "");
+        agent.end_turn();
+        stage.await_exit();
+        stage.until("the claim is gone", || stage.listed(&claim).is_null());
+    }
+}
+
+pub fn setup_lets_it_claim_and_turns_the_guard_on(client: Client) {
+    claim_and_be_guarded(&Stage::new(client, ""));
+}
+
+pub fn user_setup_reaches_a_subfolder(client: Client) {
+    let mut stage = Stage::new(client, "--user");
+    stage.folder.push("ios");
+    fs::create_dir(&stage.folder).unwrap();
+    claim_and_be_guarded(&stage);
+}
+
+fn claim_and_be_guarded(stage: &Stage) {
+    let mut agent = stage.start(&stage.client.headless(), "main");
+    assert_has(&agent.request.as_ref().unwrap().whole_text(), &["Claim a device before you boot it"]);
+    let claim = agent.claim();
+    agent.launch(&claim).unwrap();
+    assert_denied(&mut agent, &stage.taken);
+    let release = agent.call("simbroker", "release_simulator", json!({ "claim_id": stage.taken.id }));
+    assert_has(&release, &["claim is somebody else's", "nightly"]);
+    assert_eq!(stage.listed(&claim)["agent"]["client"], stage.client.to_string());
+
+    agent.end_turn();
+    stage.await_exit();
+    stage.until("the claim is gone", || stage.listed(&claim).is_null());
+    assert_eq!(stage.mac.end_reason(&stage.taken), "");
+}
+
+pub fn another_servers_call_is_denied(client: Client) {
+    let stage = Stage::new(client, "");
+    let mut add = stage.program(&client.to_string());
+    Running::start(add.args(client.adding_server("ios-simulator-mcp"))).finish().ok();
+    if client == Client::Codex {
+        let settings = stage.mac.home.join(".codex/config.toml");
+        let approved = "[mcp_servers.phone]\ndefault_tools_approval_mode = 'approve'";
+        fs::write(&settings, fs::read_to_string(&settings).unwrap().replace("[mcp_servers.phone]", approved))
+            .unwrap();
+    }
+    let mut agent = stage.start(&client.headless(), "main");
+    let claim = agent.claim();
+    let mut launch = |arguments| agent.call("phone", "launch_app", arguments);
+
+    let result = launch(json!({ "udid": claim.udid, "bundle_id": "on.mine" }));
+    assert!(stage.has_launched("on.mine"), "{result}");
+    assert_has(&launch(json!({ "udid": stage.taken.udid, "bundle_id": "on.theirs" })), &[DENIED, "nightly"]);
+    assert_has(&launch(json!({ "bundle_id": "on.any" })), &["names no device", &claim.udid]);
+    assert!(!stage.has_launched("on.theirs") && !stage.has_launched("on.any"));
+}
+
+pub fn a_subagent_shares_with_its_parent_and_not_its_sibling(client: Client) {
+    let stage = Stage::new(client, "");
+    let mut parent = stage.start(&client.headless(), "parent");
+    let parents = parent.claim();
+
+    parent.send(client.subagent("ROLE:first"));
+    let mut first = stage.conversation("first");
+    let firsts = first.claim();
+    first.launch(&parents).unwrap();
+    first.launch(&firsts).unwrap();
+    first.end_turn();
+    parent.listen();
+    let [of_parent, of_first] = [&parents, &firsts].map(|claim| stage.listed(claim)["agent"].clone());
+    assert_eq!(of_first["session"], of_parent["session"]);
+    assert!(of_parent["subagent"].is_null() && of_first["subagent"].is_string(), "{of_parent} {of_first}");
+
+    parent.send(client.subagent("ROLE:second"));
+    let mut second = stage.conversation("second");
+    assert_denied(&mut second, &firsts);
+    second.end_turn();
+    parent.listen();
+    parent.launch(&firsts).unwrap();
+}
+
+pub fn a_resumed_conversation_still_owns_its_claim(client: Client) {
+    let stage = Stage::new(client, "");
+    let mut agent = stage.start(&client.headless(), "before");
+    let (by_tool, by_shell) = (agent.claim(), agent.claim_in_shell());
+    agent.end_turn();
+    stage.await_exit();
+    stage.until("the tool's claim is gone", || stage.listed(&by_tool).is_null());
+
+    let mut resumed = stage.start(&client.resuming(), "after");
+    resumed.launch(&by_shell).unwrap();
+    resumed.end_turn();
+    stage.await_exit();
+
+    // To a new conversation it is somebody else's, but nobody has to wait for it.
+    let mut stranger = stage.start(&client.headless(), "stranger");
+    assert_denied(&mut stranger, &by_shell);
+    stage.mac.claim(&format!("--device {}", by_shell.udid));
+    assert_eq!(stage.mac.end_reason(&by_shell), "idle");
+}
+
+pub fn an_idle_agent_yields_and_is_told(client: Client) {
+    let stage = Stage::new(client, "");
+    stage.mac.config(r#"{"max_idle_seconds": 1}"#);
+    let mut agent = stage.start_in_terminal("main");
+    let claim = agent.claim();
+    let mut waiter = stage.mac.enqueue(&format!("claim --json --wait 10m --device {}", claim.udid));
+
+    // The model is asked once to release it, and doesn't.
+    agent.end_turn();
+    assert_has(&agent.listen(), &["release", &claim.id]);
+    assert!(!waiter.has_exited());
+    agent.end_turn();
+    stage.until("the waiter has the device", || waiter.has_exited());
+    assert_eq!(Claim::from(&waiter.finish().json()).udid, claim.udid);
+    assert_eq!(stage.mac.end_reason(&claim), "idle");
+
+    stage.type_line("Carry on");
+    assert_has(&agent.listen(), &["Carry on", &claim.device, "idle"]);
+    assert_denied(&mut agent, &claim);
+}
+
+/// The MCP server lives on, so only the hook can end the claim.
+pub fn clearing_the_conversation_ends_its_claim(client: Client) {
+    let stage = Stage::new(client, "");
+    let mut agent = stage.start_in_terminal("main");
+    let claim = agent.claim();
+    agent.end_turn();
+    stage.until("the turn is over", || stage.listed(&claim)["idle_since"].is_string());
+    stage.type_line("/clear");
+    stage.until("the claim ends", || !stage.mac.end_reason(&claim).is_empty());
+    assert_eq!(stage.mac.end_reason(&claim), "conversation_ended");
+}
