@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use crate::support::{Mac, assert_has};
 
 /// The pages whose examples need only the usual make-believe Mac.
-const PAGES: [&str; 7] = [
+const PAGES: [&str; 8] = [
     "README.md",
     "docs/usage.md",
     "docs/configuration.md",
     "docs/housekeeping.md",
     "docs/android.md",
+    "docs/guard.md",
     "docs/history.md",
     "docs/recipes.md",
 ];
