@@ -1,7 +1,7 @@
 //! Whether a claim is the caller's own.
 
 use crate::host;
-use crate::model::{Claim, ClaimId, Liveness, Process};
+use crate::model::{Agent, Claim, ClaimId, Holder, Liveness, Process};
 
 /// Who makes a tool call, as the client's hook event says.
 #[derive(Clone, Copy)]
@@ -33,10 +33,19 @@ impl<'a> Owner<'a> {
         if self.inherited.contains(&claim.id) {
             return true;
         }
-        self.owns_by_process(claim)
+        let (Some(session), Some(maker)) = (self.caller.session, &claim.agent) else {
+            return self.owns_by_process(claim);
+        };
+        if session != maker.session {
+            // A claim made with the client's own `--pid` outlasts `/clear` and is never idle. If the next
+            // conversation could not release it, it would be held until the client exits.
+            return matches!(claim.holder, Holder::Process(holder) if Some(holder.pid) == self.pid);
+        }
+        let caller = Agent { subagent: self.caller.subagent.map(str::to_owned), ..maker.clone() };
+        caller.shares_claims_with(maker)
     }
 
-    /// For a claim whose conversation is unknown: it was made or is held under the client's process.
+    /// Where a conversation is unknown, a claim is the caller's if it was made or is held under the client's process.
     fn owns_by_process(&self, claim: &Claim) -> bool {
         if claim.agent_pid.is_some() && claim.agent_pid == self.pid {
             return true;
