@@ -3,7 +3,7 @@
 //! In the tables, `THEIRS` and `MINE` stand for simulators' UDIDs, `THEIR_SERIAL` and `MY_SERIAL` for
 //! emulators' serials, and `THEIR_CLAIM` and `MY_CLAIM` for the ids of the claims on those simulators.
 
-use super::Agent;
+use super::helpers::Agent;
 use crate::support::{Mac, assert_has};
 
 /// Others hold `iPhone 15`, the AVDs `Pixel_8` and `test`, the phone `R5CT10` and the port 8082.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Agent, BOOT_TAKEN, answer, mac_with_a_taken_simulator, tool_event};
+use super::helpers::{Agent, BOOT_TAKEN, answer, mac_with_a_taken_simulator, tool_event};
 use crate::support::world::{BOOTED, Simulator};
 use crate::support::{Mac, assert_has};
 

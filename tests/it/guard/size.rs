@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use super::{Agent, BOOT_TAKEN, mac_with_a_taken_simulator};
+use super::helpers::{Agent, BOOT_TAKEN, mac_with_a_taken_simulator};
 use crate::support::until;
 
 /// Each is near the limit of an event. With work that grew faster than the text, it would outlast the test's deadline.

@@ -1,94 +1,12 @@
-//! The hook that keeps an agent's tool calls off other people's devices.
-
-mod commands;
-mod owners;
-mod servers;
-mod size;
+//! simctl, xcodebuild and adb, and what the guard does when something is wrong with its input or its state.
 
 use std::fs;
-use std::io::{Seek, Write};
-use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::helpers::{Agent, BOOT_TAKEN, answer, event, mac_with_a_taken_simulator};
 use crate::support::world::{BOOTED, Simulator};
-use crate::support::{Claim, Mac, Running, assert_has, until};
-
-/// A live process that stands for Claude Code.
-struct Agent<'a> {
-    mac: &'a Mac,
-    process: Running,
-}
-
-impl<'a> Agent<'a> {
-    fn on(mac: &'a Mac) -> Self {
-        Self { mac, process: mac.holder() }
-    }
-
-    fn command(&self, arguments: &str) -> Command {
-        let mut command = self.mac.command(arguments);
-        command.env("CLAUDE_PID", self.process.pid().to_string());
-        command
-    }
-
-    fn claim(&self, options: &str) -> Claim {
-        Claim::from(&Running::start(&mut self.command(&format!("claim --json {options}"))).finish().json())
-    }
-
-    fn denial(&self, script: &str) -> Option<String> {
-        answer(&mut self.command("guard"), &event(script))
-    }
-
-    fn tool_denial(&self, tool: &str, input: Value) -> Option<String> {
-        answer(&mut self.command("guard"), &tool_event(json!({ "session_id": "s" }), tool, input))
-    }
-
-    #[track_caller]
-    fn assert_denied(&self, scripts: &[&str]) {
-        let passed: Vec<_> = scripts.iter().filter(|script| self.denial(script).is_none()).collect();
-        assert!(passed.is_empty(), "not denied: {passed:#?}");
-    }
-
-    #[track_caller]
-    fn assert_passed(&self, scripts: &[&str]) {
-        let denied: Vec<_> = scripts.iter().filter(|script| self.denial(script).is_some()).collect();
-        assert!(denied.is_empty(), "denied: {denied:#?}");
-    }
-}
-
-fn event(script: &str) -> Vec<u8> {
-    tool_event(json!({ "session_id": "s" }), "Bash", json!({ "command": script, "description": "A step" }))
-}
-
-/// `caller` has the fields that say who is calling.
-fn tool_event(mut caller: Value, tool: &str, input: Value) -> Vec<u8> {
-    caller["hook_event_name"] = "PreToolUse".into();
-    caller["tool_name"] = tool.into();
-    caller["tool_input"] = input;
-    caller.to_string().into()
-}
-
-/// The reason for a denial. Whatever the input, the hook must exit 0 with nothing on stderr.
-fn answer(guard: &mut Command, input: &[u8]) -> Option<String> {
-    let mut stdin = tempfile::tempfile().unwrap();
-    stdin.write_all(input).and_then(|()| stdin.rewind()).unwrap();
-    let ran = Running::start(guard.stdin(stdin)).finish();
-    assert_eq!((ran.status, ran.stderr.as_str()), (0, ""));
-    let output: Value = (!ran.stdout.is_empty()).then(|| ran.json()["hookSpecificOutput"].clone())?;
-    assert_eq!([&output["hookEventName"], &output["permissionDecision"]], ["PreToolUse", "deny"]);
-    Some(output["permissionDecisionReason"].as_str().unwrap().to_owned())
-}
-
-/// The simulator `Taken` is held by "ci", and `Spare` by nobody.
-fn mac_with_a_taken_simulator() -> (Mac, Claim) {
-    let mac = Mac::new();
-    mac.add_simulator("Taken", "iOS-18-2");
-    mac.add_simulator("Spare", "iOS-18-2");
-    let claim = mac.claim("--device Taken --label ci");
-    (mac, claim)
-}
-
-const BOOT_TAKEN: &str = "xcrun simctl boot Taken";
+use crate::support::{Mac, assert_has, until};
 
 #[test]
 fn a_denial_says_who_holds_the_device_and_what_to_do() {
