@@ -9,7 +9,7 @@ use super::housekeeping::PeriodicCheck;
 use super::transaction::Transaction;
 use super::view::{ClaimView, ClassView, DeviceView, MemoryView, Overview, WaiterView};
 use crate::error::{Code, Result};
-use crate::model::{Class, Workspace};
+use crate::model::{Class, Waiter, Workspace};
 use crate::platform::ios;
 use crate::rule::{Load, Queue, Snapshot};
 use crate::workspace;
@@ -63,7 +63,9 @@ impl Transaction<'_> {
         }
         let facts = self.facts(live, classes.clone())?;
         let snapshot = Snapshot { lapsed_workspaces, ..facts.snapshot() };
-        let queue = self.read_queue(None, |waiters| Queue::of(&snapshot, waiters))?;
+        // What is free is what a request could get now, and that would go ahead of low-priority waiters.
+        let is_ahead = |waiter: &Waiter| waiter.rank <= self.now.awake;
+        let queue = self.read_queue(None, |waiters| Queue::of(&snapshot, waiters.take_while(is_ahead)))?;
         classes.retain(&is_shown);
 
         let mut devices = Vec::new();

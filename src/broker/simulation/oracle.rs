@@ -3,13 +3,17 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::Simulation;
+use super::state::Simulation;
 use super::steps::Step;
 use super::world::{Effect, Starter};
 use crate::config::Config;
-use crate::model::{Claim, ClaimId, Class, Device, EndReason, Need, Process, Waiter};
+use crate::model::{
+    Chore, Claim, ClaimId, Class, Device, DeviceId, EndReason, Holder, Megabytes, Need, Process, Run, Waiter,
+};
 
-const CLASSES: [Class; 2] = [Class::IOS, Class::ANDROID];
+fn accepts(need: &Need, device: &Device) -> bool {
+    need.describes(device) && !(need.erase && device.is_started_outside())
+}
 
 /// The most needs that can each have a device of their own, by trying every way.
 fn most_met(needs: &[&Need], devices: &[&Device]) -> usize {
@@ -21,23 +25,25 @@ fn most_met(needs: &[&Need], devices: &[&Device]) -> usize {
     };
     // Needs that are alike would give alike answers.
     let takers = (0..needs.len())
-        .filter(|&index| needs[index].accepts(device) && !needs[..index].contains(&needs[index]));
+        .filter(|&index| accepts(needs[index], device) && !needs[..index].contains(&needs[index]));
     takers.map(given_to).fold(most_met(needs, rest), usize::max)
 }
 
 impl Simulation {
     pub fn claim(&self, id: &ClaimId) -> Claim {
-        self.store.read(|tx| tx.claim(id)).unwrap().unwrap()
+        self.store.read(|db| db.claim(id)).unwrap().unwrap()
     }
 
     pub fn live_claims(&self) -> Vec<Claim> {
-        let now = self.world.borrow().now.clone();
-        self.store
-            .read(|tx| tx.standings(&now, None))
-            .unwrap()
-            .into_iter()
-            .map(|standing| standing.claim)
-            .collect()
+        self.store.read(|db| db.claims(&self.world.borrow().now)).unwrap()
+    }
+
+    pub fn chores(&self) -> Vec<Chore> {
+        self.store.read(|db| db.chores(self.world.borrow().now.awake)).unwrap()
+    }
+
+    fn devices(&self) -> Vec<Device> {
+        Class::BOOTABLE.iter().flat_map(|class| self.store.read(|db| db.devices(class)).unwrap()).collect()
     }
 
     fn config(&self) -> Config {
@@ -48,18 +54,44 @@ impl Simulation {
         process.is_some_and(|process| !self.world.borrow().is_alive(process))
     }
 
+    /// A claim of `run` lasts as long as either that or its command.
+    fn has_lost_its_holder(&self, claim: &Claim) -> bool {
+        self.is_dead(claim.holder.process())
+            && self.is_dead(claim.holder.run().map(Run::runner).or(claim.holder.process()))
+    }
+
     /// Whether the deadline that its caller was given has passed, with the grace and to within `slack`.
     fn has_expired(&self, claim: &Claim, slack: Duration) -> bool {
         let deadline = self.deadlines.get(&claim.id).copied().unwrap_or(claim.deadline);
-        claim.holder.is_none() && deadline + self.config().grace < self.world.borrow().now.awake + slack
+        claim.holder == Holder::Anonymous
+            && deadline + self.config().grace < self.world.borrow().now.awake + slack
     }
 
     pub fn is_due(&self, claim: &Claim) -> bool {
         let was_rebooted = claim.boot != self.world.borrow().now.boot;
         was_rebooted
-            || self.is_dead(claim.holder)
-            || self.is_dead(claim.maker)
+            || self.has_lost_its_holder(claim)
+            || self.is_dead(claim.unconfirmed_by)
             || self.has_expired(claim, Duration::ZERO)
+    }
+
+    fn is_overheld(&self, claim: &Claim, waiter: &Waiter) -> bool {
+        let is_waiters_own =
+            matches!(claim.holder, Holder::Process(holder) if waiter.caller.own_holders.contains(&holder));
+        self.config().max_hold.is_some_and(|limit| claim.age(&self.world.borrow().now) > limit)
+            && !is_waiters_own
+    }
+
+    /// Notes the claims that this request may take from their holders.
+    pub fn allow_revocations(&mut self, waiter: &Waiter, may_wait: bool) {
+        for claim in self.live_claims() {
+            let is_taken =
+                waiter.is_take && waiter.needs.iter().any(|need| need.device.as_ref() == Some(&claim.device));
+            if is_taken || (may_wait && self.is_overheld(&claim, waiter)) {
+                self.world.borrow_mut().let_go(&claim.device);
+                self.revocable.push(claim.id);
+            }
+        }
     }
 
     /// Promises 1, 3 and 5: one claim a device, no way back, and no end without a cause.
@@ -73,14 +105,13 @@ impl Simulation {
                 assert_eq!(reason.as_ref(), Some(before), "an ended claim changed");
             } else if let Some(reason) = reason {
                 let was_never_handed_over = !self.deadlines.contains_key(id);
+                let is_release = matches!(step, Step::Release(_) | Step::ReleaseLive(_) | Step::FinishRun(_));
                 let has_cause = match reason {
                     EndReason::Expired => self.has_expired(&claim, Duration::from_millis(5)),
-                    EndReason::HolderDied => self.is_dead(claim.holder) || was_never_handed_over,
+                    EndReason::HolderDied => self.has_lost_its_holder(&claim) || was_never_handed_over,
                     EndReason::Rebooted => claim.boot != self.world.borrow().now.boot,
-                    EndReason::Revoked => matches!(step, Step::Revoke(_)),
-                    EndReason::Released => {
-                        was_never_handed_over || matches!(step, Step::Release(_) | Step::ReleaseLive(_))
-                    }
+                    EndReason::Revoked => self.revocable.contains(id),
+                    EndReason::Released => was_never_handed_over || is_release,
                     _ => was_never_handed_over,
                 };
                 assert!(has_cause, "{claim:?} ended for no cause");
@@ -89,101 +120,192 @@ impl Simulation {
         }
     }
 
-    /// How many of the needs could be met if exactly `held` were.
-    fn most_met_beside(&self, needs: &[&Need], held: &[Claim]) -> usize {
+    /// The devices that nobody can have, and that each take a slot: those of `held`, and those whose
+    /// first chore has stalled.
+    fn taken(&self, held: &[Claim]) -> Vec<(Class, DeviceId)> {
+        let mut taken: Vec<_> =
+            held.iter().map(|claim| (claim.class.clone(), claim.device.clone())).collect();
+        for chore in self.chores() {
+            let is_stuck = chore.is_stalled() && (chore.job.is_some() || !self.is_dead(chore.tool));
+            if is_stuck && taken.iter().all(|(_, id)| *id != chore.device) {
+                taken.push((chore.class, chore.device));
+            }
+        }
+        taken
+    }
+
+    /// How many of the needs could be met beside the `taken` devices, if there were memory for all.
+    fn most_met_beside(&self, needs: &[Need], taken: &[(Class, DeviceId)]) -> usize {
+        let (devices, needs): (_, Vec<_>) = (self.devices(), needs.iter().collect());
         let in_class = |class: &Class| {
-            let devices = self.store.read(|tx| tx.devices(class)).unwrap();
-            let free: Vec<_> =
-                devices.iter().filter(|device| held.iter().all(|claim| claim.device != device.id)).collect();
+            let is_free =
+                |device: &&Device| device.class == *class && taken.iter().all(|(_, id)| *id != device.id);
+            let free: Vec<_> = devices.iter().filter(is_free).collect();
             let slots = self
                 .config()
                 .capacity(class)
-                .saturating_sub(held.iter().filter(|it| it.class == *class).count());
-            most_met(needs, &free).min(slots)
+                .saturating_sub(taken.iter().filter(|(it, _)| it == class).count());
+            most_met(&needs, &free).min(slots)
         };
-        CLASSES.iter().map(in_class).sum()
+        Class::BOOTABLE.iter().map(in_class).sum()
     }
 
+    fn cost<'c>(&self, classes: impl IntoIterator<Item = &'c Class>) -> Megabytes {
+        classes.into_iter().map(|class| self.config().memory.cost(class)).sum()
+    }
+
+    /// Whether the needs can surely be met beside `held`, with no device of a stranger's stopped.
     fn can_be_met(&self, needs: &[Need], held: &[Claim]) -> bool {
-        self.most_met_beside(&needs.iter().collect::<Vec<_>>(), held) == needs.len()
+        let (taken, devices) = (self.taken(held), self.devices());
+        let outside = devices.iter().filter(|device| device.is_started_outside()).map(|device| &device.class);
+        let memory = self.cost(
+            taken.iter().map(|(class, _)| class).chain(outside).chain(needs.iter().map(|need| &need.class)),
+        );
+        self.most_met_beside(needs, &taken) == needs.len()
+            && self.config().memory.budget.is_none_or(|budget| memory <= budget)
     }
 
-    /// The live, attentive waiters, in order of arrival as priority shifts it.
+    /// While a device is set aside, who may have it depends on who asks. The table tests cover that.
+    fn has_failed_devices(&self, waiter: Option<&Waiter>) -> bool {
+        let queue = self.queue();
+        let has_moved_on =
+            queue.iter().chain(waiter).flat_map(|waiter| &waiter.needs).any(|need| !need.failed.is_empty());
+        has_moved_on || self.devices().iter().any(|device| device.is_set_aside(self.world.borrow().now.wall))
+    }
+
+    /// The live, attentive waiters, in order.
     fn queue(&self) -> Vec<Waiter> {
         let now = self.world.borrow().now.awake;
-        let mut waiters = self.store.read(|tx| tx.waiters()).unwrap();
+        let mut waiters = self.store.read(|db| db.waiters()).unwrap();
         waiters.retain(|waiter| !self.is_dead(Some(waiter.process)) && waiter.is_attentive(now));
         waiters
     }
 
-    fn needs_ahead_of(&self, waiter: &Waiter) -> Vec<Need> {
-        self.queue()
-            .into_iter()
-            .filter(|other| other.rank() < waiter.rank())
-            .flat_map(|other| other.needs)
-            .collect()
+    fn ahead_of(&self, waiter: &Waiter) -> Vec<Waiter> {
+        self.queue().into_iter().filter(|other| other.is_ahead_of(waiter)).collect()
     }
 
-    /// Promises 2 and 7, and the ceiling.
-    pub fn check_grant(&self, waiter: &Waiter, granted: &[Claim]) {
+    pub fn check_grant(&mut self, waiter: &Waiter, granted: &[Claim]) {
         let after = self.live_claims();
         let before: Vec<_> =
             after.iter().filter(|claim| granted.iter().all(|new| new.id != claim.id)).cloned().collect();
         assert_eq!(granted.len(), waiter.needs.len());
         for (claim, need) in granted.iter().zip(&waiter.needs) {
-            assert!(
-                need.accepts(&self.store.read(|tx| tx.device(&claim.class, &claim.device)).unwrap().unwrap())
-            );
-            let capacity = self.config().capacity(&claim.class);
-            let held = after.iter().filter(|other| other.class == claim.class).count();
-            assert!(held <= capacity, "{held} claims at capacity {capacity}");
+            assert!(self.devices().iter().any(|device| device.id == claim.device && accepts(need, device)));
+            self.check_device_is_clear(&claim.device);
+            self.check_capacity(claim, &after);
+        }
+        self.check_budget(granted, &before);
+        if !self.has_failed_devices(Some(waiter)) {
+            self.check_order(waiter, granted, &before, &after);
+        }
+    }
 
-            let mut world = self.world.borrow_mut();
-            assert!(
-                world.tools.iter().all(|tool| tool.device != claim.device || tool.effect == Effect::Boot),
-                "a tool left running can still stop or erase {}",
-                claim.device
-            );
-            if world.device(&claim.device).running.is_none() && !self.clock_was_shifted {
-                let unheld = world
-                    .devices
-                    .iter()
-                    .filter(|it| it.class == claim.class && after.iter().all(|c| c.device != it.id));
-                let ours = unheld.filter(|it| matches!(it.running, Some((_, Starter::Simbroker)))).count();
-                assert!(held + ours <= capacity, "{held} held and {ours} idle at capacity {capacity}");
+    /// Promise 8, and nothing else that was left running can harm the new holder.
+    fn check_device_is_clear(&self, device: &DeviceId) {
+        let world = self.world.borrow();
+        let can_harm = world.tools.iter().any(|tool| tool.device == *device && tool.effect != Effect::Boot);
+        assert!(!can_harm, "a tool left running can still stop or erase {device}");
+        let is_driven = world.jobs.iter().any(|job| job.devices.contains(device) && world.is_alive(job.tool));
+        assert!(!is_driven, "an earlier job is still driving {device}");
+    }
+
+    /// Promise 2 for slots. A device that must be booted has room beside our idle ones too.
+    fn check_capacity(&self, claim: &Claim, live: &[Claim]) {
+        let capacity = self.config().capacity(&claim.class);
+        let held = live.iter().filter(|other| other.class == claim.class).count();
+        assert!(held <= capacity, "{held} claims at capacity {capacity}");
+        let mut world = self.world.borrow_mut();
+        if world.device(&claim.device).running.is_none() && !self.clock_was_shifted {
+            let unheld = world
+                .devices
+                .iter()
+                .filter(|it| it.class == claim.class && live.iter().all(|c| c.device != it.id));
+            let ours = unheld.filter(|it| matches!(it.running, Some((_, Starter::Simbroker)))).count();
+            assert!(held + ours <= capacity, "{held} held and {ours} idle at capacity {capacity}");
+        }
+    }
+
+    /// Promise 2 for memory, by what is really running.
+    fn check_budget(&self, granted: &[Claim], before: &[Claim]) {
+        let (config, world) = (self.config(), self.world.borrow());
+        // The devices of a closed class are not listed.
+        let Some(budget) = config.memory.budget.filter(|_| config.capacity(&Class::IOS) > 0) else { return };
+        let is_in = |claims: &[Claim], id: &DeviceId| claims.iter().any(|claim| claim.device == *id);
+        if world.devices.iter().all(|device| device.running.is_some() || !is_in(granted, &device.id)) {
+            return;
+        }
+        // With nothing else held, one request is granted whatever a person has running.
+        let is_ours =
+            |id: &DeviceId| self.devices().iter().any(|device| device.id == *id && device.is_ours());
+        let counted = world.devices.iter().filter(|device| {
+            let is_held = is_in(granted, &device.id) || is_in(before, &device.id);
+            is_held || (device.running.is_some() && (!before.is_empty() || is_ours(&device.id)))
+        });
+        let used = self.cost(counted.map(|device| &device.class));
+        assert!(used <= budget, "{used} in use with a budget of {budget}");
+    }
+
+    /// Promise 7: a grant costs an earlier waiter nothing, unless the requester holds a claim that it
+    /// did not get by passing that waiter.
+    fn check_order(&mut self, waiter: &Waiter, granted: &[Claim], before: &[Claim], after: &[Claim]) {
+        let (mut needs, mut passed) = (Vec::new(), Vec::new());
+        let (taken_before, taken_after) = (self.taken(before), self.taken(after));
+        for earlier in self.ahead_of(waiter) {
+            needs.extend(earlier.needs.iter().cloned());
+            if !passed.is_empty()
+                || self.most_met_beside(&needs, &taken_after) < self.most_met_beside(&needs, &taken_before)
+            {
+                passed.push(earlier.id);
             }
         }
-        if !before.iter().any(|claim| claim.is_held_by(&waiter.kin)) {
-            let ahead = self.needs_ahead_of(waiter);
-            let ahead: Vec<_> = ahead.iter().collect();
-            assert_eq!(
-                self.most_met_beside(&ahead, &after),
-                self.most_met_beside(&ahead, &before),
-                "it jumped the queue"
-            );
-        }
+        let Some(first) = passed.first() else { return };
+        let gives_the_right = |claim: &Claim| {
+            claim.holder.process().is_some_and(|holder| waiter.caller.own_holders.contains(&holder))
+                && self.passed.get(&claim.id).is_none_or(|passed| !passed.contains(first))
+        };
+        assert!(before.iter().any(gives_the_right), "it jumped the queue");
+        self.passed.extend(granted.iter().map(|claim| (claim.id.clone(), passed.clone())));
     }
 
     /// With nobody ahead, a request is granted whenever some assignment fits.
     pub fn check_blocked(&self, waiter: &Waiter) {
         let live = self.live_claims();
-        assert!(!live.iter().any(|claim| self.is_dead(claim.holder)), "a dead holder is in the way");
-        let is_first = self.needs_ahead_of(waiter).is_empty();
-        assert!(!(is_first && self.can_be_met(&waiter.needs, &live)), "{waiter:?} could have been granted");
+        assert!(!live.iter().any(|claim| self.has_lost_its_holder(claim)), "a dead holder is in the way");
+        if self.ahead_of(waiter).is_empty() && !self.has_failed_devices(Some(waiter)) {
+            assert!(!self.can_be_met(&waiter.needs, &live), "{waiter:?} could have been granted");
+        }
+    }
+
+    /// The first waiter doesn't wait for claims that are past `max_hold_seconds`.
+    pub fn check_overheld(&self, waiter: &Waiter) {
+        if self.ahead_of(waiter).is_empty() && !self.has_failed_devices(Some(waiter)) && !waiter.is_take {
+            let mut lasting = self.live_claims();
+            lasting.retain(|claim| !self.revocable.contains(&claim.id) || !self.is_overheld(claim, waiter));
+            assert!(!self.can_be_met(&waiter.needs, &lasting), "{waiter:?} could have revoked its way in");
+        }
     }
 
     pub fn check_impossible(&self, needs: &[Need]) {
         let needs: Vec<_> = needs.iter().map(|need| Need { erase: false, ..need.clone() }).collect();
-        assert!(!self.can_be_met(&needs, &[]), "waiting could have helped {needs:?}");
+        let fits_budget = self
+            .config()
+            .memory
+            .budget
+            .is_none_or(|budget| self.cost(needs.iter().map(|need| &need.class)) <= budget);
+        assert!(
+            !fits_budget || self.most_met_beside(&needs, &[]) < needs.len(),
+            "waiting could have helped {needs:?}"
+        );
     }
 
-    /// No wake-up is lost: every waiter that is served even after all those ahead have been is rung.
-    pub fn check_rung(&self) {
+    /// No wake-up is lost: every waiter that can be served along with all those ahead of it is woken.
+    pub fn check_woken(&self) {
         let (live, mut so_far) = (self.live_claims(), Vec::new());
-        for waiter in self.queue() {
+        for waiter in self.queue().into_iter().filter(|_| !self.has_failed_devices(None)) {
             so_far.extend(waiter.needs);
             assert!(
-                !self.can_be_met(&so_far, &live) || self.world.borrow().rung.contains(&waiter.id),
+                !self.can_be_met(&so_far, &live) || self.world.borrow().woken.contains(&waiter.id),
                 "a waiter sleeps on"
             );
         }

@@ -5,14 +5,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::Result;
-
-use crate::host::{CancelCheck, Machine};
 use crate::model::{
-    Awake, Boot, BootId, Class, Device, DeviceId, ListedDevice, ListingCache, Liveness, Now, Os, PidSpace,
-    Process, State, Status, Timestamp, Version, WaiterId,
+    Awake, Boot, BootId, Class, DeviceId, Job, Now, PidSpace, Process, Timestamp, Version, WaiterId,
 };
-use crate::platform::{ChoreContext, Listing, Platform, Platforms};
 
 /// What a process unwinds with when it is killed in the middle of its work.
 pub struct Crash;
@@ -48,13 +43,22 @@ pub struct Tool {
     pub effect: Effect,
 }
 
+/// The job of a `run`: its command, and a tool that the command started, which drives the devices.
+pub struct FakeJob {
+    pub job: Job,
+    pub tool: Process,
+    pub devices: Vec<DeviceId>,
+}
+
 pub struct World {
     pub now: Now,
     /// The start time of each live pid.
     pub processes: BTreeMap<i32, u64>,
     pub devices: Vec<FakeDevice>,
     pub tools: Vec<Tool>,
-    pub rung: HashSet<WaiterId>,
+    pub jobs: Vec<FakeJob>,
+    pub resists_signals: bool,
+    pub woken: HashSet<WaiterId>,
     /// The acting process is killed after this many more calls to the machine or a platform.
     pub fuse: Option<u32>,
     pub next_boot_fails: bool,
@@ -85,7 +89,9 @@ impl World {
             processes: BTreeMap::new(),
             devices,
             tools: Vec::new(),
-            rung: HashSet::new(),
+            jobs: Vec::new(),
+            resists_signals: false,
+            woken: HashSet::new(),
             fuse: None,
             next_boot_fails: false,
             held: BTreeMap::new(),
@@ -113,6 +119,13 @@ impl World {
         if self.is_alive(process) {
             self.processes.remove(&process.pid);
             self.tools.retain(|tool| tool.process != process);
+        }
+    }
+
+    pub fn end_job(&mut self, job: Job) {
+        self.kill(job.command);
+        if let Some(tool) = self.jobs.iter().find(|fake| fake.job == job).map(|fake| fake.tool) {
+            self.kill(tool);
         }
     }
 
@@ -159,9 +172,9 @@ impl World {
         if *effect == Effect::Boot {
             self.start(device, Starter::Simbroker);
         } else {
-            let maker = self.held.get(device).copied();
+            let preparer = self.held.get(device).copied();
             assert!(
-                maker.is_none_or(|maker| maker == Some(tool.parent)),
+                preparer.is_none_or(|preparer| preparer == Some(tool.parent)),
                 "{effect:?} of {device}, which is held"
             );
             let starter = self.device(device).running.take().map(|(_, starter)| starter);
@@ -171,138 +184,5 @@ impl World {
             );
         }
         self.kill(tool.process);
-    }
-}
-
-/// The world as one process sees it.
-#[derive(Clone)]
-pub struct View {
-    pub world: Shared,
-    pub me: Process,
-    pub class: Class,
-}
-
-impl View {
-    fn risk_crash(&self) {
-        let mut world = self.world.borrow_mut();
-        world.pass(Duration::from_millis(1));
-        if world.fuse == Some(0) {
-            world.kill(self.me);
-            drop(world);
-            std::panic::resume_unwind(Box::new(Crash));
-        }
-        world.fuse = world.fuse.map(|calls| calls - 1);
-    }
-
-    fn status(&self, id: &DeviceId) -> Status {
-        let running = self.world.borrow_mut().device(id).running.clone();
-        running.map_or(Status::DOWN, |(boot, _)| Status { state: State::Booted, boot: Some(boot) })
-    }
-
-    /// A crash in the middle leaves the tool to act later, unless somebody kills it.
-    fn run_tool(&self, device: &Device, effect: Effect, job: &dyn ChoreContext) -> Result<()> {
-        let process = self.world.borrow_mut().spawn();
-        job.record_tool(process)?;
-        self.world.borrow_mut().tools.push(Tool {
-            process,
-            parent: self.me,
-            device: device.id.clone(),
-            effect,
-        });
-        self.risk_crash();
-        let tool = self.world.borrow_mut().tools.pop().unwrap();
-        self.world.borrow_mut().apply(&tool);
-        self.risk_crash();
-        Ok(())
-    }
-}
-
-impl Machine for View {
-    fn now(&self) -> Now {
-        self.risk_crash();
-        self.world.borrow().now.clone()
-    }
-
-    fn me(&self) -> Process {
-        self.me
-    }
-
-    fn liveness(&self, process: Process) -> Liveness {
-        if self.world.borrow().is_alive(process) { Liveness::Alive } else { Liveness::Gone }
-    }
-
-    fn is_stopped(&self, _: Process) -> bool {
-        false
-    }
-
-    fn ancestry(&self) -> Vec<Process> {
-        vec![self.me]
-    }
-
-    fn end(&self, process: Process, _: Duration) -> bool {
-        self.risk_crash();
-        self.world.borrow_mut().kill(process);
-        true
-    }
-
-    fn wake(&self, waiter: &WaiterId) {
-        self.world.borrow_mut().rung.insert(waiter.clone());
-    }
-}
-
-impl Platforms for View {
-    fn of(&self, class: &Class, _: &[DeviceId], _: Option<ListingCache>) -> Box<dyn Platform> {
-        Box::new(Self { class: class.clone(), ..self.clone() })
-    }
-}
-
-impl Platform for View {
-    fn list_from_files(&self, _: &[Device]) -> Option<Listing> {
-        let os = Some(if self.class == Class::IOS { Os::Ios } else { Os::Android });
-        let of_class =
-            |device: &FakeDevice| (device.class == self.class).then(|| (device.id.clone(), device.version));
-        let found: Vec<_> = self.world.borrow().devices.iter().filter_map(of_class).collect();
-        let listed_as = |(id, version): (DeviceId, _)| ListedDevice {
-            name: id.to_string(),
-            status: self.status(&id),
-            id,
-            os,
-            version,
-            hardware: Default::default(),
-            last_used: None,
-        };
-        Some(Listing { devices: found.into_iter().map(listed_as).collect(), cache: ListingCache::default() })
-    }
-
-    fn list_with_tool(&self, known: &[Device], _: Duration, _: &dyn CancelCheck) -> Result<Listing> {
-        Ok(self.list_from_files(known).unwrap())
-    }
-
-    fn status_from_files(&self, device: &Device) -> Option<Status> {
-        (self.class == Class::IOS).then(|| self.status(&device.id))
-    }
-
-    fn status(&self, device: &Device, _: &dyn CancelCheck) -> Result<Status> {
-        Ok(self.status(&device.id))
-    }
-
-    fn boot(&self, device: &Device, job: &dyn ChoreContext) -> Result<Status> {
-        if self.status(&device.id).boot.is_none() {
-            self.run_tool(device, Effect::Boot, job)?;
-            job.record_launch(None)?;
-        }
-        anyhow::ensure!(
-            !std::mem::take(&mut self.world.borrow_mut().next_boot_fails),
-            "it never became usable"
-        );
-        Ok(self.status(&device.id))
-    }
-
-    fn stop(&self, device: &Device, job: &dyn ChoreContext) -> Result<()> {
-        self.run_tool(device, Effect::Stop, job)
-    }
-
-    fn erase(&self, device: &Device, job: &dyn ChoreContext) -> Result<Status> {
-        self.run_tool(device, Effect::Erase, job).map(|()| Status::DOWN)
     }
 }

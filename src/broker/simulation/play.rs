@@ -1,0 +1,237 @@
+//! Making each step happen.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::sample::Index;
+
+use super::state::{Simulation, TTL};
+use super::steps::{Ask, Step, settings, steps};
+use super::world::{Crash, Starter};
+use crate::broker::base::Broker;
+use crate::broker::discover::ListingLimit;
+use crate::model::{Claim, ClaimId, Class, DeviceId, Waiter};
+use crate::properties::seeded;
+
+fn pick<T: Clone>(index: &Index, items: &[T]) -> Option<T> {
+    (!items.is_empty()).then(|| index.get(items).clone())
+}
+
+impl Simulation {
+    fn play(&mut self, step: &Step, fuse: Option<u32>) {
+        self.world.borrow_mut().fuse = fuse;
+        self.world.borrow_mut().woken.clear();
+        self.revocable.clear();
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.take(step)));
+        self.world.borrow_mut().fuse = None;
+        if let Err(failure) = outcome
+            && !failure.is::<Crash>()
+        {
+            resume_unwind(failure);
+        }
+        self.check_claims(step);
+    }
+
+    fn take(&mut self, step: &Step) {
+        let rightful = self.mark_held();
+        let devices: Vec<_> = self.world.borrow().devices.iter().map(|device| device.id.clone()).collect();
+        let waiter = |index: &Index| (!self.waiting.is_empty()).then(|| index.index(self.waiting.len()));
+        match step {
+            Step::Arrive(ask) => _ = self.arrive(ask),
+            Step::FinishRun(index) | Step::KillRunner(index) | Step::KillJobsGroup(index)
+                if !self.runs.is_empty() =>
+            {
+                let at = index.index(self.runs.len());
+                let job = self.runs[at].job;
+                if !matches!(step, Step::FinishRun(_)) {
+                    self.world.borrow_mut().kill(job.runner);
+                }
+                if !matches!(step, Step::KillRunner(_)) {
+                    let run = self.runs.remove(at);
+                    self.finish_run(run);
+                }
+            }
+            Step::FinishRun(_) | Step::KillRunner(_) | Step::KillJobsGroup(_) => {}
+            Step::ResistSignals(resists) => self.world.borrow_mut().resists_signals = *resists,
+            Step::ListAndClaim(class) => self.list_and_claim(class),
+            Step::Retry(index) => {
+                if let Some(at) = waiter(index) {
+                    let caller = self.waiting.remove(at);
+                    self.pursue(caller);
+                }
+            }
+            Step::Release(index) => pick(index, &self.granted).into_iter().for_each(|id| self.release(&id)),
+            Step::ReleaseLive(index) => {
+                pick(index, &rightful).into_iter().for_each(|claim| self.release(&claim.id))
+            }
+            Step::Renew(index) => pick(index, &self.granted).into_iter().for_each(|id| self.renew(&id)),
+            Step::Revoke(index) => {
+                if let Some(claim) = pick(index, &rightful) {
+                    self.world.borrow_mut().let_go(&claim.device);
+                    self.revocable.push(claim.id);
+                    self.command(|broker| broker.revoke(&claim.device, None)).unwrap();
+                }
+            }
+            Step::KillHolder(index) => {
+                let mut world = self.world.borrow_mut();
+                world.kill(*index.get(&self.holders));
+                *index.get_mut(&mut self.holders) = world.spawn();
+            }
+            Step::KillWaiter(index) => {
+                if let Some(at) = waiter(index) {
+                    self.world.borrow_mut().kill(self.waiting.remove(at).broker.machine.me());
+                }
+            }
+            Step::Freeze(index) => waiter(index).into_iter().for_each(|at| self.waiting[at].is_frozen = true),
+            Step::Pass(span) => self.pass(*span),
+            Step::ShiftClock { hours } => {
+                self.world.borrow_mut().now.wall.0 += hours * 3_600_000;
+                self.clock_was_shifted = true;
+            }
+            Step::Reboot => {
+                let mut world = self.world.borrow_mut();
+                world.reboot();
+                self.holders.fill_with(|| world.spawn());
+                self.waiting.clear();
+                self.runs.clear();
+            }
+            Step::Configure(settings) => self.configure(settings),
+            Step::Gc => self.sweep(|broker| drop(broker.gc().unwrap())),
+            Step::List => self.sweep(|broker| drop(broker.overview(None, ListingLimit::Short).unwrap())),
+            Step::BootByHand(index) => self.boot_by_hand(index.get(&devices)),
+            Step::StopByHand(index) => self.world.borrow_mut().device(index.get(&devices)).running = None,
+            Step::OrphanActs(index) => {
+                let mut world = self.world.borrow_mut();
+                if let count @ 1.. = world.tools.len() {
+                    let tool = world.tools.remove(index.index(count));
+                    world.apply(&tool);
+                }
+            }
+            Step::FailNextBoot => self.world.borrow_mut().next_boot_fails = true,
+        }
+    }
+
+    /// Tells the world which devices are held. One whose claim is due is nobody's, ended or not.
+    pub fn mark_held(&self) -> Vec<Claim> {
+        let rightful: Vec<_> = self.live_claims().into_iter().filter(|claim| !self.is_due(claim)).collect();
+        self.world.borrow_mut().held =
+            rightful.iter().map(|claim| (claim.device.clone(), claim.unconfirmed_by)).collect();
+        rightful
+    }
+
+    fn release(&mut self, id: &ClaimId) {
+        let own = self.live_claims().into_iter().find(|claim| claim.id == *id);
+        let others = |simulation: &Self| -> Vec<_> {
+            simulation
+                .live_claims()
+                .into_iter()
+                .filter(|claim| claim.id != *id)
+                .map(|claim| (claim.id, claim.deadline))
+                .collect()
+        };
+        let before = others(self);
+        if let Some(claim) = &own {
+            let mut world = self.world.borrow_mut();
+            world.let_go(&claim.device);
+            // Whoever releases a job's claim says that the job is done with the device.
+            world.jobs.iter_mut().for_each(|job| job.devices.retain(|device| *device != claim.device));
+        }
+        let released = self.command(|broker| broker.release(std::slice::from_ref(id))).unwrap();
+        assert_eq!(
+            (released[0].was_live, others(self)),
+            (own.is_some(), before),
+            "a release touches its own claim alone"
+        );
+        if own.is_some() {
+            self.check_woken();
+        }
+    }
+
+    fn renew(&mut self, id: &ClaimId) {
+        let promised = self.world.borrow().now.awake + TTL;
+        self.world.borrow_mut().holder_shows_up(&self.claim(id).device);
+        match self.command(|broker| broker.renew(id, None)) {
+            Ok(_) => {
+                assert!(!self.ended.contains_key(id), "an ended claim was renewed");
+                self.deadlines.insert(id.clone(), promised);
+            }
+            Err(error) => assert!(self.claim(id).ending.is_some(), "{error}"),
+        }
+    }
+
+    fn sweep(&self, command: impl FnOnce(&Broker)) {
+        let due: Vec<_> = self.live_claims().into_iter().filter(|claim| self.is_due(claim)).collect();
+        self.command(command);
+        assert!(
+            due.iter().all(|claim| self.claim(&claim.id).ending.is_some()),
+            "a claim that was due lives on"
+        );
+    }
+
+    /// `list` and `claim` give one answer to whether a device is free.
+    fn list_and_claim(&mut self, class: &Class) {
+        let overview = self.command(|broker| broker.overview(None, ListingLimit::Short)).unwrap();
+        let free = overview.classes.iter().find(|summary| summary.class == *class).unwrap().free;
+        self.mark_held();
+        let was_granted = self.arrive(&Ask::plain(class));
+        // A chore may stall only when the claim tries it.
+        assert!(
+            was_granted == (free > 0) || (!was_granted && self.world.borrow().resists_signals),
+            "{free} free"
+        );
+    }
+
+    fn pass(&mut self, span: Duration) {
+        self.world.borrow_mut().fuse = None;
+        self.world.borrow_mut().pass(span);
+        for caller in self.waiting.iter_mut().filter(|caller| !caller.is_frozen) {
+            caller.broker.transact(|txn| caller.applicant.stay(txn, Waiter::HEARTBEAT)).unwrap();
+        }
+    }
+
+    fn boot_by_hand(&self, id: &DeviceId) {
+        let claim = self.live_claims().into_iter().find(|claim| claim.device == *id);
+        let has_chore = self.chores().iter().any(|chore| chore.device == *id);
+        let now = self.world.borrow().now.clone();
+        let starter = match claim {
+            Some(claim) if claim.boot == now.boot && now.awake > claim.deadline => Starter::Latecomer,
+            Some(claim) if claim.boot == now.boot => Starter::Holder,
+            // While an orphaned tool may be booting it, nobody could tell a stranger's boot from that one.
+            _ if has_chore => return,
+            _ => Starter::Stranger,
+        };
+        self.world.borrow_mut().start(id, starter);
+    }
+
+    /// Promise 7: once the holders have let go, every waiter is served or told that it never can be.
+    fn drain(&mut self) {
+        // A waiter that wants to erase may be waiting for a stranger.
+        self.world.borrow_mut().devices.iter_mut().for_each(|device| device.running = None);
+        self.world.borrow_mut().resists_signals = false;
+        self.world.borrow_mut().tools.clear();
+        self.pass(Duration::from_mins(1));
+        self.waiting.sort_by_key(|caller| caller.applicant.waiter.rank);
+        for caller in std::mem::take(&mut self.waiting) {
+            for claim in self.live_claims() {
+                self.release(&claim.id);
+            }
+            self.mark_held();
+            self.pursue(caller);
+            assert!(self.waiting.is_empty(), "the first in the queue is still waiting");
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(256))]
+
+    #[test]
+    fn the_promises_hold_whatever_happens(settings in settings(), steps in steps()) {
+        let mut simulation = Simulation::new(&settings);
+        for (step, fuse) in &steps {
+            simulation.play(step, *fuse);
+        }
+        simulation.drain();
+    }
+}

@@ -1,0 +1,116 @@
+//! One run of the simulation, with what its callers have been told.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::steps::{HOLDERS, Settings};
+use super::view::View;
+use super::world::{Shared, World};
+use crate::broker::base::Broker;
+use crate::broker::claim::{Applicant, Handover};
+use crate::broker::reporter::Silent;
+use crate::home::Home;
+use crate::host::Interrupt;
+use crate::model::{Awake, ClaimId, Class, EndReason, Job, Process, WaiterId};
+use crate::store::Store;
+
+pub const TTL: Duration = Duration::from_secs(60);
+const MAX_HOLD: Duration = Duration::from_secs(30);
+
+pub struct Simulation {
+    pub home: Home,
+    pub world: Shared,
+    /// For looking only.
+    pub store: Store,
+    pub holders: Vec<Process>,
+    pub waiting: Vec<Caller>,
+    pub runs: Vec<LiveRun>,
+    /// Every claim ever granted, in order.
+    pub granted: Vec<ClaimId>,
+    /// The deadlines that callers were promised.
+    pub deadlines: HashMap<ClaimId, Awake>,
+    pub ended: HashMap<ClaimId, EndReason>,
+    /// The waiters that each claim went ahead of.
+    pub passed: HashMap<ClaimId, Vec<WaiterId>>,
+    /// The claims that the present step may rightly revoke.
+    pub revocable: Vec<ClaimId>,
+    /// After that, whose boot is whose may rightly be in doubt.
+    pub clock_was_shifted: bool,
+    _folder: TempDir,
+}
+
+pub struct Caller {
+    pub broker: Broker,
+    pub applicant: Applicant<'static>,
+    pub is_frozen: bool,
+}
+
+/// A `simbroker run` that has started its command.
+pub struct LiveRun {
+    pub broker: Broker,
+    pub handover: Handover,
+    pub job: Job,
+}
+
+impl Simulation {
+    pub fn new(settings: &Settings) -> Self {
+        let folder = TempDir::new().unwrap();
+        let home = Home::at(folder.path());
+        let world = Rc::new(RefCell::new(World::new()));
+        let holders = (0..HOLDERS).map(|_| world.borrow_mut().spawn()).collect();
+        let simulation = Self {
+            store: Store::open(&home).unwrap(),
+            home,
+            world,
+            holders,
+            waiting: Vec::new(),
+            runs: Vec::new(),
+            granted: Vec::new(),
+            deadlines: HashMap::new(),
+            ended: HashMap::new(),
+            passed: HashMap::new(),
+            revocable: Vec::new(),
+            clock_was_shifted: false,
+            _folder: folder,
+        };
+        simulation.configure(settings);
+        simulation
+    }
+
+    pub fn configure(&self, settings: &Settings) {
+        let mut config = json!({
+            "capacity": { "ios": settings.ios, "android": settings.android },
+            "android_keep_emulator_on_release": settings.keep_emulator,
+            "default_ttl_seconds": TTL.as_secs(),
+            "idle_shutdown_seconds": 100,
+        });
+        if settings.limits_holds {
+            config["max_hold_seconds"] = json!(MAX_HOLD.as_secs());
+        }
+        if let Some(budget) = settings.budget_gb {
+            config["memory"] = json!({ "budget_gb": budget });
+        }
+        std::fs::write(self.home.config(), config.to_string()).unwrap();
+    }
+
+    /// A new simbroker process.
+    pub fn broker(&self) -> Broker {
+        let view = View { world: self.world.clone(), me: self.world.borrow_mut().spawn(), class: Class::IOS };
+        let store = Store::open(&self.home).unwrap();
+        let real = Broker::new(self.home.clone(), store, Silent, Interrupt::new().unwrap());
+        Broker { machine: Box::new(view.clone()), platforms: Box::new(view), ..real }
+    }
+
+    /// Runs one short command in a process of its own.
+    pub fn command<T>(&self, command: impl FnOnce(&Broker) -> T) -> T {
+        let broker = self.broker();
+        let result = command(&broker);
+        self.world.borrow_mut().kill(broker.machine.me());
+        result
+    }
+}

@@ -1,0 +1,45 @@
+//! Slots, memory, and the housekeeping that makes room.
+
+use super::scene::check;
+
+#[test]
+#[rustfmt::skip]
+fn slots() {
+    check(r#"{"capacity": 2}"#, &[
+        ("pA held:ann, pB held:bob, t", &[], "cy ios now", "busy: too few ios slots"),
+        ("pA, pB, t", &[], "cy ios ios ios", "never: too few ios slots"),
+        ("pA", &[], "cy ios ios", "never: too few devices"),
+        ("pA outside, pB outside, t", &[], "cy ios", "grant t"),
+        ("pA warm used:1, pB warm used:9, t", &[], "cy ios,device=t", "stop pB to"),
+        ("pA held:ann, pB stalled, t", &[], "cy ios now", "busy"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_request_does_only_the_housekeeping_in_its_way() {
+    check("{}", &[
+        ("pA, e stopping", &[], "cy ios", "grant pA"),
+        ("pA stopping, pB", &[], "cy ios", "grant pB"),
+        ("pA stopping", &[], "cy ios now", "do the stop of pA"),
+        ("e1 stopping, e2", &[], "cy android", "do the stop of e1"),
+        ("pA held:ann, pB warm, pC stalled, t", &[], "cy ios,device=t now", "stop pB to"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn memory() {
+    check(r#"{"memory": {"budget_gb": 9}}"#, &[
+        ("pA held:ann, e", &[], "cy android", "grant e"),
+        ("pA held:ann, pB held:bob, e", &[], "cy android now", "busy: too little memory"),
+        ("pA held:ann, pB outside, e", &[], "cy android", "wait: too little memory"),
+        ("pA warm used:1, pB warm used:5, pC warm used:9, e", &[], "cy android", "stop pC, pB to"),
+        ("pA, pB, e", &[], "cy ios ios android", "never: too little memory"),
+        ("pA outside, pB outside, e", &[], "cy android", "grant e"),
+        ("pA held:ann, pB outside, e held:bob", &[], "cy ios", "grant pB"),
+        ("pA held:ann, pB held:dee, pC, e", &["bob android"], "cy ios", "wait: too little memory"),
+        ("pA held:ann, pB held:dee, pC warm, e", &["bob android"], "cy ios", "wait: too little memory"),
+        ("pA warm, pB in:web, e held:ann, t outside", &[], "cy ios in:web", "grant pA"),
+    ]);
+}

@@ -1,0 +1,6 @@
+//! The rule as tables. Each row is a situation, a request, and the decision in the log's own words.
+
+mod devices;
+mod limits;
+mod queue;
+mod scene;

@@ -1,0 +1,192 @@
+//! A situation for the rule, written in a line of text.
+//!
+//! A scene is a list of devices. Each is an id, whose first letter gives its kind (`p` a phone, `t` a
+//! tablet, `w` a watch, `e` an emulator), and any words that describe it:
+//!
+//! | Word | The device |
+//! |---|---|
+//! | `held:ann` | is held by Ann's process. Also `server:ann`, by her MCP server |
+//! | `age:5`, `idle:5` | has been held, or idle, for 5 minutes |
+//! | `passed` | was granted by passing the waiters |
+//! | `warm`, `outside` | is running for us, or was started outside a claim |
+//! | `stopping`, `stalled` | has a stop that is owed, or that is stalled |
+//! | `in:web`, `used:5` | was last claimed by the workspace web, 5 minutes ago |
+//! | `personal`, `dirty`, `aside` | has been used by a person or by claims, or is set aside |
+//!
+//! A request is a name and its needs, with any of `in:web`, `erase`, `now` (it won't wait) and `take`.
+
+use std::time::Duration;
+
+use crate::config::Config;
+use crate::model::{
+    Awake, Boot, Chore, ChoreKind, ChoreState, Claim, ClaimId, Class, Device, DeviceId, Form, Hardware,
+    Holder, Label, LastClaim, ListedDevice, Now, Os, Owner, PidSpace, Process, Request, SetAside, State,
+    Status, Timestamp, Ttl, UsedBy, Waiter, Workspace,
+};
+use crate::rule::{Ask, Snapshot, decide};
+
+const NOW: Now = Now { wall: Timestamp(1_800_000_000_000), awake: Awake(86_400_000_000), boot: None };
+
+pub struct Scene {
+    config: Config,
+    devices: Vec<Device>,
+    claims: Vec<Claim>,
+    chores: Vec<Chore>,
+}
+
+/// Checks rows of: the devices, the earlier waiters, the request, and how the decision begins.
+pub fn check(config: &str, rows: &[(&str, &[&str], &str, &str)]) {
+    for &(devices, ahead, request, expected) in rows {
+        let decision = Scene::new(config, devices).decide(ahead, request);
+        assert!(
+            decision.starts_with(expected),
+            "{devices} | {ahead:?} | {request}\n     got: {decision}\nexpected: {expected}"
+        );
+    }
+}
+
+fn process_of(name: &str) -> Process {
+    Process { pid: name.bytes().map(i32::from).sum(), start: Some(1), space: PidSpace::default() }
+}
+
+fn value<'t>(words: &[&'t str], key: &str) -> Option<&'t str> {
+    words.iter().find_map(|word| word.strip_prefix(key)?.strip_prefix(':'))
+}
+
+fn minutes(words: &[&str], key: &str) -> Option<Duration> {
+    value(words, key).map(|count| Duration::from_mins(count.parse().unwrap()))
+}
+
+impl Scene {
+    pub fn new(config: &str, devices: &str) -> Self {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, config).unwrap();
+        let config = Config::load(file.path()).unwrap();
+        let mut scene = Self { config, devices: Vec::new(), claims: Vec::new(), chores: Vec::new() };
+        for description in devices.split(',') {
+            let words: Vec<_> = description.split_whitespace().collect();
+            let device = device(&words);
+            scene.claims.extend(claim(&device, &words));
+            let stop = Chore::owed(ChoreKind::Stop, &device.class, &device.id);
+            if words.contains(&"stopping") {
+                scene.chores.push(stop);
+            } else if words.contains(&"stalled") {
+                scene.chores.push(Chore { state: ChoreState::Stalled { until: Awake(i64::MAX) }, ..stop });
+            }
+            scene.devices.push(device);
+        }
+        scene
+    }
+
+    pub fn decide(&self, ahead: &[&str], request: &str) -> String {
+        let mut waiters: Vec<_> =
+            ahead.iter().chain([&request]).zip(0..).map(|(text, at)| self.waiter(text, at)).collect();
+        let holders: Vec<_> = waiters.iter().filter(|waiter| waiter.holds).cloned().collect();
+        let snapshot = Snapshot {
+            now: &NOW,
+            config: &self.config,
+            claims: self.claims.iter().collect(),
+            chores: &self.chores,
+            devices: &self.devices,
+            awaited_classes: &Class::BOOTABLE,
+            waiting_holders: &holders,
+            lapsed_workspaces: &[Workspace::trusted("deleted")],
+            not_idle: &[],
+        };
+        let waiter = waiters.pop().unwrap();
+        let may_wait = !request.split_whitespace().any(|word| word == "now");
+        let ask = Ask { waiter: &waiter, may_wait, deferring_since: None };
+        decide(&snapshot, waiters.into_iter().filter(|other| other.is_ahead_of(&waiter)), &ask).to_string()
+    }
+
+    /// The waiters came a second apart, and before any claim that passed them.
+    fn waiter(&self, text: &str, at: u64) -> Waiter {
+        let words: Vec<_> = text.split_whitespace().collect();
+        let needs = words.iter().filter(|word| word.starts_with("ios") || word.starts_with("android"));
+        let mut request =
+            Request::new(needs.map(|need| need.parse().unwrap()).collect(), Label::trusted(words[0]));
+        request.needs.iter_mut().for_each(|need| need.erase = words.contains(&"erase"));
+        request.workspace = value(&words, "in").map(Workspace::trusted);
+        request.is_take = words.contains(&"take");
+        let arrived = Now { awake: NOW.awake - Duration::from_secs(30 - at), ..NOW };
+        let mut waiter = Waiter::arrive(&request, process_of(text), &arrived);
+        waiter.caller.own_holders.push(process_of(words[0]));
+        waiter.holds = self.claims.iter().any(|claim| waiter.caller.owns(claim));
+        waiter
+    }
+}
+
+fn device(words: &[&str]) -> Device {
+    let has = |word| words.contains(&word);
+    let (class, os, form) = match &words[0][..1] {
+        "p" => (Class::IOS, Os::Ios, Form::Phone),
+        "t" => (Class::IOS, Os::Ios, Form::Tablet),
+        "w" => (Class::ANDROID, Os::Android, Form::Watch),
+        _ => (Class::ANDROID, Os::Android, Form::Phone),
+    };
+    let boot = Boot { mark: String::new(), not_before: None, not_after: NOW.wall, process: None, port: None };
+    let is_ours = has("warm") || has("stopping");
+    let listed = ListedDevice {
+        id: DeviceId::trusted(words[0]),
+        name: words[0].to_owned(),
+        os: Some(os),
+        version: None,
+        hardware: Hardware { form, ..Hardware::default() },
+        last_used: None,
+        status: if is_ours || has("outside") {
+            Status { state: State::Booted, boot: Some(boot) }
+        } else {
+            Status::DOWN
+        },
+    };
+    let mut device = Device::first_seen(class, listed);
+    device.ownership.owner = if is_ours { Owner::Us } else { Owner::Others };
+    let unused = minutes(words, "used").unwrap_or_default();
+    device.idle_since = Some(NOW.awake - unused);
+    let workspace = value(words, "in").map(Workspace::trusted);
+    device.last_claim = Some(LastClaim { workspace, at: NOW.wall - unused, is_as_left: true });
+    device.set_aside = has("aside").then(|| SetAside::after_failure(None, NOW.wall));
+    if has("personal") {
+        device.used_by = UsedBy::Person;
+    } else if has("dirty") {
+        device.used_by = UsedBy::Claims;
+    }
+    device
+}
+
+fn claim(device: &Device, words: &[&str]) -> Option<Claim> {
+    let name = value(words, "held").or(value(words, "server"))?;
+    let holder = if value(words, "held").is_some() { Holder::Process } else { Holder::Server };
+    let has_passed = words.contains(&"passed");
+    let age =
+        minutes(words, "age").unwrap_or(if has_passed { Duration::ZERO } else { Duration::from_mins(1) });
+    Some(Claim {
+        id: ClaimId::random(),
+        device: device.id.clone(),
+        device_name: device.name.clone(),
+        class: device.class.clone(),
+        label: Label::trusted(name),
+        hostname: String::new(),
+        holder: holder(process_of(name)),
+        unconfirmed_by: None,
+        borrower: None,
+        agent: None,
+        agent_pid: None,
+        idle_since: minutes(words, "idle").map(|idle| NOW.awake - idle),
+        workspace: None,
+        same_device: false,
+        request: None,
+        passed_rank: has_passed.then_some(NOW.awake),
+        boot: None,
+        ttl: Ttl::DEFAULT,
+        granted: NOW.awake - age,
+        deadline: NOW.awake + Ttl::DEFAULT.duration(),
+        created_at: NOW.wall - age,
+        renewed_at: NOW.wall - age,
+        expires_at: NOW.wall + Ttl::DEFAULT.duration(),
+        waited: Duration::ZERO,
+        in_the_way: Vec::new(),
+        warm: false,
+        ending: None,
+    })
+}
