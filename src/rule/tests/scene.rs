@@ -92,6 +92,7 @@ impl Scene {
             waiting_holders: &holders,
             lapsed_workspaces: &[Workspace::trusted("deleted")],
             not_idle: &[],
+            pauses: &[],
         };
         let waiter = waiters.pop().unwrap();
         let may_wait = !request.split_whitespace().any(|word| word == "now");
