@@ -137,12 +137,7 @@ impl Reader<'_> {
     fn declared_range(&mut self, value: &Value) -> Parsed<Declared> {
         let fields = self.known_fields(value, "key", RANGE_KEYS)?;
         let bound = |key| match fields.get(key) {
-            // The ids of a list are mostly written as strings, so people write these so too.
-            Some(bound) => match bound.as_string_lit().and_then(|text| text.value.trim().parse::<u32>().ok())
-            {
-                Some(number) => Ok(number as usize),
-                None => self.whole_number(bound),
-            },
+            Some(bound) => self.whole_number(bound),
             None => Err(self.at(value, &format!("\"{key}\" is missing from the range"))),
         };
         let (from, to) = (bound("from")?, bound("to")?);

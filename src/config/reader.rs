@@ -113,8 +113,13 @@ impl Reader<'_> {
     }
 }
 
+/// A number, with or without quotes, so that `"8082"` does for `8082`.
 pub fn number(value: &Value) -> Option<f64> {
-    value.as_number_lit()?.value.parse().ok()
+    match value {
+        Value::NumberLit(number) => number.value.parse().ok(),
+        Value::StringLit(string) => string.value.trim().parse().ok(),
+        _ => None,
+    }
 }
 
 /// The known name that differs from `name` by no more than letter case and one edit.

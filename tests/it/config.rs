@@ -13,6 +13,7 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
         format!("\u{feff}{}\r\n", clean.replace('\n', "\r\n")).into_bytes(),
         format!("// ours\n{}/* end */", clean.replace("]}", ",],}")).into_bytes(),
         clean.replace("\"8082\"", "8082").replace(": 1}", ": 1.0}, \"models\": null").into_bytes(),
+        clean.replace(": 1}", ": \"1\"}").into_bytes(),
         utf16,
     ] {
         let mac = Mac::bare();
@@ -71,6 +72,7 @@ fn a_bad_file_stops_claim_with_the_place_and_the_cause() {
         (b"{\"models\": [\"caf\xe9\"]}", ":1:17: this character is not UTF-8"),
         (b"[]", "expected an object"),
         (br#"{"max_idle_seconds": "10m"}"#, "number of seconds"),
+        (br#"{"memory": {"ios": "NaN"}}"#, "gigabytes, above 0"),
         (br#"{"memory": 12}"#, "expected an object"),
         (br#"{"memory": {"budget_gb": 0}}"#, "gigabytes, above 0"),
         (br#"{"memory": {"android": "5 GB"}}"#, "but found \"5 GB\""),
