@@ -2,12 +2,14 @@
 
 use std::time::{Duration, Instant};
 
+use tracing::debug;
+
 use super::base::Broker;
 use super::failure::tool_failure;
 use super::housekeeping::PeriodicCheck;
 use crate::config::Config;
 use crate::error::{Code, Error, Result};
-use crate::model::{Class, Device, DeviceId, Now};
+use crate::model::{Class, Device, DeviceId, Now, brief};
 use crate::platform::{Listing, NotInstalled, Platform};
 use crate::store::Tx;
 
@@ -45,7 +47,73 @@ impl Broker {
         Ok(self.platforms.of(class, &[], db.listed(class)?.map(|listed| listed.cache)))
     }
 
+    /// Brings the table up to date for one class.
     pub(super) fn refresh(
+        &self,
+        config: &Config,
+        class: &Class,
+        patience: ListingLimit,
+        check: &PeriodicCheck,
+    ) -> Result<Freshness> {
+        if !config.may_ask_tool(class) {
+            return self.refresh_without_tool(class).map(|()| Freshness::Cached);
+        }
+        let freshness = self.refresh_from_files_or_tool(config, class, patience, check)?;
+        self.ensure_one_class_per_id(config, class, check)?;
+        Ok(freshness)
+    }
+
+    /// A closed class can still have running devices, and those take memory.
+    pub(super) fn refresh_without_tool(&self, class: &Class) -> Result<()> {
+        debug!("{class} is closed, so its files are read and its tool is not asked");
+        let began = self.machine.now();
+        let (platform, known) = self.store.read(|db| Ok((self.platform(db, class)?, db.devices(class)?)))?;
+        let Some(listing) = platform.list_without_tool(&known) else { return Ok(()) };
+        self.transact(|txn| {
+            txn.record_listing(class, listing, &began, None)?;
+            // The tool has not confirmed this listing, so it must be asked once the class is open again.
+            txn.db.distrust_listing(class)
+        })
+    }
+
+    /// Fails if `class` shares an id with another class. Two declared ones are caught when the config is read,
+    /// but only a listing can show that a declared id is also a simulator's UDID or an AVD's name.
+    pub(super) fn ensure_one_class_per_id(
+        &self,
+        config: &Config,
+        class: &Class,
+        check: &PeriodicCheck,
+    ) -> Result<()> {
+        if !config.has_declared_classes() {
+            return Ok(());
+        }
+        for discovered in Class::BOOTABLE.iter().filter(|it| !config.is_closed(it)) {
+            let find_clash = || {
+                let devices = self.store.read(|db| db.devices(discovered))?;
+                Ok::<_, Error>(devices.into_iter().filter(|it| !it.has_vanished).find_map(|device| {
+                    let declared = config.class_declaring(&device.id)?;
+                    (class == declared || class == discovered).then_some((declared, device.id))
+                }))
+            };
+            if !(class.is_declared() || class == discovered) || find_clash()?.is_none() {
+                continue;
+            }
+            // The device may have been deleted since its class was last listed.
+            self.refresh_from_files_or_tool(config, discovered, ListingLimit::Normal, check)?;
+            if let Some((declared, id)) = find_clash()? {
+                let path = self.home.config();
+                return Err(Code::Config
+                    .because(format!(
+                        "{}: the id \"{id}\" is in two classes: it is declared in {declared}, and is an {discovered} device",
+                        path.display()
+                    ))
+                    .hint(format!("remove it from \"devices\", and ask for it with --class {discovered} --device")));
+            }
+        }
+        Ok(())
+    }
+
+    fn refresh_from_files_or_tool(
         &self,
         config: &Config,
         class: &Class,
@@ -68,6 +136,7 @@ impl Broker {
             return Ok(Freshness::Fresh);
         }
 
+        debug!("asking for a new listing of {class}");
         let asked = self.machine.now();
         let cause = match self.list_with_tool(config, class, limit.saturating_sub(began.elapsed()), check) {
             Ok(listing) => {
@@ -84,21 +153,31 @@ impl Broker {
     }
 
     fn refresh_from_files(&self, config: &Config, class: &Class, arrived: &Now) -> Result<Known> {
-        let Some(listed) = self.store.read(|db| db.listed(class))? else { return Ok(Known::Empty) };
+        let Some(listed) = self.store.read(|db| db.listed(class))? else {
+            debug!("there is no listing of {class} yet");
+            return Ok(Known::Empty);
+        };
         let now = self.machine.now();
-        if now.awake.is_within(ASK_EVERY, listed.asked) && now.wall.is_within(ASK_EVERY, listed.asked_at) {
-            let platform = self.platforms.of(class, config.declared(class), Some(listed.cache.clone()));
-            let is_shared = !class.is_declared() && (arrived.awake..=now.awake).contains(&listed.began);
-            if is_shared || platform.is_unchanged() {
-                return Ok(Known::Current);
-            }
-            if let Some(listing) = platform.list_from_files(&self.store.read(|db| db.devices(class))?) {
-                return self
-                    .transact(|txn| txn.record_listing(class, listing, &now, Some(&listed)))
-                    .map(|()| Known::Current);
-            }
+        if !(now.awake.is_within(ASK_EVERY, listed.asked) && now.wall.is_within(ASK_EVERY, listed.asked_at)) {
+            debug!("the listing of {class} is not trusted: it is over {} old, or in doubt", brief(ASK_EVERY));
+            return Ok(Known::Dated);
         }
-        Ok(Known::Dated)
+        if !class.is_declared() && (arrived.awake..=now.awake).contains(&listed.began) {
+            debug!("the listing of {class} is trusted: another process has just made it");
+            return Ok(Known::Current);
+        }
+        let platform = self.platforms.of(class, config.declared(class), Some(listed.cache.clone()));
+        if platform.is_unchanged() {
+            debug!("the listing of {class} is trusted: its files have not changed");
+            return Ok(Known::Current);
+        }
+        let Some(listing) = platform.list_from_files(&self.store.read(|db| db.devices(class))?) else {
+            debug!("the listing of {class} is not trusted: its files don't explain every change");
+            return Ok(Known::Dated);
+        };
+        debug!("the listing of {class} is trusted: its files explain every change");
+        self.transact(|txn| txn.record_listing(class, listing, &now, Some(&listed)))?;
+        Ok(Known::Current)
     }
 
     /// Asks the tool, and records nothing.
@@ -115,13 +194,14 @@ impl Broker {
             .list_with_tool(&known, limit, check)
     }
 
-    /// "Could not ask" is never "no devices".
+    /// Falls back on the last listing when the tool has failed. A failure never means that there are no devices.
     pub(super) fn do_without(
         &self,
         class: &Class,
         cause: anyhow::Error,
         has_cache: bool,
     ) -> Result<Freshness> {
+        debug!(has_cache, "the listing of {class} failed: {cause:#}");
         if !has_cache && let Some(NotInstalled(refusal)) = cause.downcast_ref() {
             return Ok(Freshness::NotInstalled(refusal.clone()));
         }

@@ -64,7 +64,7 @@ impl Broker {
         let config = self.config()?;
         let began = self.machine.now();
         let mut listings = Vec::new();
-        for class in self.classes_with_work()? {
+        for class in self.classes_with_work()?.into_iter().filter(|class| config.may_ask_tool(class)) {
             match self.list_with_tool(&config, &class, LIMIT_WITH_CACHE, &PeriodicCheck::plain(self)) {
                 Ok(listing) => listings.push((class, listing)),
                 Err(cause) => drop(self.do_without(&class, cause, true)?),

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::context::Context;
 use super::output::{BAD, GOOD, Page, WARNING};
-use crate::broker::{Checkup, Verdict, examine};
+use crate::broker::{Checkup, Finding, Verdict, examine};
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::model::counted;
@@ -29,14 +29,14 @@ pub fn run(context: &Context) -> Result<()> {
 
 fn describe(checkup: &Checkup) -> Page {
     let mut page = Page::default();
-    for finding in &checkup.findings {
-        let (style, tag) = match finding.verdict {
+    for Finding { subject, verdict, message, fix } in &checkup.findings {
+        let (style, tag) = match verdict {
             Verdict::Ok => (GOOD, "ok     "),
             Verdict::Warning => (WARNING, "warning"),
             Verdict::Problem => (BAD, "problem"),
         };
-        page.tagged(style, tag, format!("{:9} {}", finding.subject, finding.message));
-        finding.fix.iter().for_each(|fix| page.line(format!("{:18}fix: {fix}", "")));
+        page.tagged(style, tag, format!("{subject:9} {message}"));
+        fix.iter().for_each(|fix| page.line(format!("{:18}fix: {fix}", "")));
     }
     page
 }

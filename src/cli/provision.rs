@@ -1,30 +1,79 @@
 //! `simbroker provision`
 
+use std::io::{self, IsTerminal};
+
 use super::context::Context;
-use super::output::Page;
-use crate::broker::Provisioned;
-use crate::error::Result;
+use super::output::{Page, eprint};
+use super::terminal::confirm;
+use crate::broker::{Provisioned, Prune};
+use crate::error::{Code, Result};
+use crate::model::{counted, listed};
 
 #[derive(clap::Args)]
-#[command(after_help = r#"With this in config.json it makes MyApp-1 to MyApp-3, and it never deletes any:
-  "provision": [{"name": "MyApp", "type": "iPhone 17 Pro", "os": "26", "count": 3}]"#)]
+#[command(after_help = r#"With this in config.json it makes MyApp-1 to MyApp-3:
+  "provision": [{"name": "MyApp", "type": "iPhone 17 Pro", "os": "26", "count": 3}]
+Only --prune deletes simulators, and never one that is held or running."#)]
 pub struct Args {
-    /// Say what would be created, and create nothing
+    /// Also delete the simulators whose type or OS is out of date, and those that it made and no longer lists
+    #[arg(long)]
+    prune: bool,
+    /// Delete without asking
+    #[arg(short, long)]
+    yes: bool,
+    /// Say what would be created and deleted, and change nothing
     #[arg(long)]
     dry_run: bool,
 }
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
-    let report = context.interruptible_broker()?.provision(args.dry_run)?;
-    context.out.show(&report, |Provisioned { created, existing }| {
-        let mut page = Page::default();
-        let made = if args.dry_run { "Would create" } else { "Created" };
-        for (verb, simulator) in existing.iter().map(|it| ("Found", it)).chain(created.iter().map(|it| (made, it))) {
-            page.line(format!("{verb} {} ({})", simulator.name, simulator.runtime));
+    let broker = context.broker()?;
+    let mut prune = if args.prune { Prune::All } else { Prune::Nothing };
+    let mut kept = Vec::new();
+    if args.prune && !args.yes && !args.dry_run {
+        let plan = broker.provision(&prune, true)?;
+        if !plan.deleted.is_empty() && !is_agreed(&plan)? {
+            return context.out.show(&Provisioned::default(), |_| Page::of("Nothing was changed."));
         }
-        if page.0.is_empty() {
-            page.line("Nothing to create: config.json has no \"provision\". `simbroker provision --help` shows one.");
+        prune = Prune::Only(plan.deleted.into_iter().filter_map(|simulator| simulator.udid).collect());
+        kept = plan.kept;
+    }
+    // Not before now, so that Ctrl-C at the question ends the command at once.
+    context.interrupt.cancel_on_signals();
+    let mut report = broker.provision(&prune, args.dry_run)?;
+    report.kept.append(&mut kept);
+    context.out.show(&report, |report| describe(report, args.dry_run))
+}
+
+fn is_agreed(plan: &Provisioned) -> Result<bool> {
+    if !io::stdin().is_terminal() {
+        return Err(Code::Usage
+            .because(format!(
+                "--prune would delete {}, and there is no terminal to ask on",
+                listed(&plan.deleted)
+            ))
+            .hint("see the changes with --dry-run, then make them with --yes"));
+    }
+    eprint(&describe(plan, true).0);
+    Ok(confirm(&format!("Delete {}, with all data?", counted(plan.deleted.len(), "simulator"))))
+}
+
+fn describe(report: &Provisioned, is_plan: bool) -> Page {
+    let (create, delete) = if is_plan { ("Would create", "Would delete") } else { ("Created", "Deleted") };
+    let mut page = Page::default();
+    for (verb, simulators) in
+        [("Found", &report.existing), (create, &report.created), (delete, &report.deleted)]
+    {
+        for simulator in simulators {
+            page.line(format!("{verb} {simulator}"));
         }
-        page
-    })
+    }
+    for kept in &report.kept {
+        page.line(format!("Not deleting {}: it is {}", kept.simulator, kept.reason));
+    }
+    if page.0.is_empty() {
+        page.line(
+            "Nothing to create: config.json has no \"provision\". `simbroker provision --help` shows one.",
+        );
+    }
+    page
 }

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::context::Context;
 use super::output::{BOLD, GOOD, Page, eprint};
 use super::terminal::Terminal;
+use super::terminal::confirm;
 use crate::agents::Client;
 use crate::agents::setup::{self, Change, Scope};
 use crate::broker::Reporter;
@@ -89,7 +90,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     if !(args.yes && context.out.json) {
         eprint(&(preview(&report).0 + "\n"));
     }
-    if !args.yes && !confirm(changes.len()) {
+    if !args.yes && !confirm(&format!("Change {}?", counted(changes.len(), "file"))) {
         return context.out.show(&report, |_| Page::of("Nothing was changed."));
     }
     changes.iter().try_for_each(Change::apply)?;
@@ -141,10 +142,4 @@ fn preview(report: &Report) -> Page {
         diff.iter().for_each(|line| page.line(line));
     }
     page
-}
-
-fn confirm(files: usize) -> bool {
-    eprint(&format!("Change {}? [y/N] ", counted(files, "file")));
-    let answer = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
-    matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
 }

@@ -52,3 +52,10 @@ pub fn announce(news: &str) {
         eprint(&Page::of(format!("simbroker: {news}")).0);
     }
 }
+
+/// Asks on stderr, and reads the answer from stdin. Anything but a yes is a no.
+pub fn confirm(question: &str) -> bool {
+    eprint(&format!("{question} [y/N] "));
+    let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+    matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+}

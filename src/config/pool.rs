@@ -3,7 +3,7 @@
 use super::settings::{Config, Provision};
 use crate::model::{Class, ClassKind, Device, Hardware, Os, Version, same_name};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub enum Exclusion {
     #[strum(to_string = "it is no longer there")]
     Gone,
@@ -47,15 +47,19 @@ impl Config {
         self.provision_entry_of(device).is_some_and(|entry| entry.accepts(&device.hardware, device.version))
     }
 
+    /// Whether the device has the name of an entry of `provision`, but another type or OS.
+    pub fn is_outdated(&self, device: &Device) -> bool {
+        self.provision_entry_of(device).is_some_and(|entry| !entry.accepts(&device.hardware, device.version))
+    }
+
     /// Why the device is not in the pool, if it is not.
     pub fn exclusion(&self, device: &Device) -> Option<Exclusion> {
         let class = &device.class;
-        let is_outdated = |entry: &Provision| !entry.accepts(&device.hardware, device.version);
         if device.has_vanished || !self.has_class(class) {
             Some(Exclusion::Gone)
         } else if device.disabled.is_some() {
             Some(Exclusion::Disabled)
-        } else if self.provision_entry_of(device).is_some_and(is_outdated) {
+        } else if self.is_outdated(device) {
             Some(Exclusion::Outdated)
         } else if self.os(class).is_some_and(|range| !range.contains(device.version)) {
             Some(Exclusion::Os)

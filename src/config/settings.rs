@@ -97,11 +97,29 @@ impl Config {
         self.declared.get(&device.class)?.position(&device.id)
     }
 
+    /// The declared class that has a device with this id.
+    pub fn class_declaring(&self, id: &DeviceId) -> Option<&Class> {
+        self.declared.iter().find(|(_, devices)| devices.position(id).is_some()).map(|(class, _)| class)
+    }
+
+    pub fn has_declared_classes(&self) -> bool {
+        !self.declared.is_empty()
+    }
+
     pub fn capacity(&self, class: &Class) -> usize {
         self.capacity
             .get(class)
             .copied()
             .unwrap_or_else(|| self.declared.get(class).map_or(0, Declared::count))
+    }
+
+    pub fn is_closed(&self, class: &Class) -> bool {
+        self.capacity(class) == 0
+    }
+
+    /// Closing a class is how a machine that lacks its tool says to leave that tool alone.
+    pub fn may_ask_tool(&self, class: &Class) -> bool {
+        !(class.has_intrusive_tool() && self.is_closed(class))
     }
 
     /// The names and globs of the pool, best first. An empty list means everything.

@@ -35,6 +35,11 @@ impl Class {
         self.kind() == ClassKind::Emulator
     }
 
+    /// Whether its tool is on machines that have no use for it, and opens a dialog there, as `xcrun` does.
+    pub fn has_intrusive_tool(&self) -> bool {
+        self.kind() == ClassKind::Simulator
+    }
+
     /// Whether a booted device has an adb serial.
     pub fn has_serials(&self) -> bool {
         self.kind() == ClassKind::Emulator

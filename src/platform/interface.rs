@@ -27,6 +27,11 @@ pub trait Platform {
     /// A listing from the tools' own files, if they explain every change from `known`.
     fn list_from_files(&self, known: &[Device]) -> Option<Listing>;
 
+    /// Whatever the tools' own files show, for a class whose tool must not be run.
+    fn list_without_tool(&self, _known: &[Device]) -> Option<Listing> {
+        None
+    }
+
     /// A listing from the tool itself.
     fn list_with_tool(&self, known: &[Device], limit: Duration, cancel: &dyn CancelCheck) -> Result<Listing>;
 

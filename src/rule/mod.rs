@@ -52,7 +52,7 @@ mod tests;
 
 pub use capacity::{Load, Shortage};
 pub use deadlock::{Deadlock, deadlock_of};
-pub use decide::{Ask, decide};
+pub use decide::{Ask, could_ever_meet, decide};
 pub use decision::{Decision, Grant, Never, Obstacles};
 pub use order::{Refusal, is_personal};
 pub use queue::Queue;

@@ -69,6 +69,11 @@ fn is_unusual(device: &Device) -> bool {
         || (device.class.kind() == ClassKind::Simulator && device.status.state == State::Unknown)
 }
 
+/// Its platform can't say that it is up or down, as with an AVD whose system image has been deleted.
+fn is_broken(device: &Device) -> bool {
+    device.class.can_boot() && device.status.state == State::Unknown
+}
+
 impl<'a> Candidate<'a> {
     pub fn all(snapshot: &Snapshot<'a>) -> Vec<Self> {
         let config = snapshot.config;
@@ -92,7 +97,7 @@ impl<'a> Candidate<'a> {
                 workspace: snapshot.workspace_of(device),
                 last_resorts: (
                     device.is_started_outside() && model_position.is_none(),
-                    device.trouble.is_some(),
+                    device.trouble.is_some() || is_broken(device),
                     is_stopping,
                 ),
                 model_position,
@@ -168,7 +173,7 @@ impl Wants {
         let plain_order = (
             !device.is_running(),
             candidate.model_position,
-            device.hardware.form != Form::Phone,
+            (device.hardware.form != Form::Phone, device.hardware.form != Form::Tablet),
             Reverse(device.version),
             candidate.declared_position,
         );

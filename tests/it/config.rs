@@ -19,7 +19,10 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
         let mac = Mac::bare();
         mac.config(&file);
         let list = mac.json("list");
-        assert_eq!(list["classes"][2], json!({ "class": "phone", "capacity": 1, "held": 0, "free": 1 }));
+        assert_eq!(
+            list["classes"][2],
+            json!({ "class": "phone", "capacity": 1, "held": 0, "free": 1, "paused": false })
+        );
         assert_eq!(column(&list["devices"], "id"), ["8082", "é"]);
     }
 }

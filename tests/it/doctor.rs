@@ -97,3 +97,39 @@ fn doctor_asks_the_tool_and_reports_files_that_disagree() {
     assert_has(&mac.run("doctor").ok(), &["disagree about iPhone 1", "started outside a claim"]);
     assert_eq!(mac.device(&udids[0])["state"], "booted");
 }
+
+#[test]
+fn a_class_that_could_grant_nothing_is_a_problem_unless_it_is_closed_or_paused() {
+    let (mac, _) = Mac::with_iphones(1);
+    mac.install_sdk("Android/Sdk");
+    mac.add_avd("Pixel", 35);
+    let held = mac.claim("");
+    mac.run("doctor").ok();
+    mac.release(&held);
+    for (config, why) in [
+        (r#"{"os": "26"}"#, "\"os\" in config.json rules it out"),
+        (r#"{"memory": {"budget_gb": 4}}"#, "one costs 5 GB of memory, and the whole budget is 4 GB"),
+    ] {
+        mac.config(config);
+        assert_has(&problems(&mac, ""), &["no device could be granted", why]);
+    }
+
+    let (mac, _) = Mac::with_iphones(1);
+    mac.json("disable 'iPhone 1'");
+    assert_has(&problems(&mac, ""), &["no device could be granted", "it is disabled"]);
+    mac.json("pause --class ios --reason upgrade");
+    assert_has(&mac.run("doctor").ok(), &["ios is paused (upgrade)", "simbroker resume --class ios"]);
+    mac.json("resume --class ios");
+    mac.config(r#"{"capacity": 0}"#);
+    mac.run("doctor").ok();
+}
+
+#[test]
+fn a_glob_in_models_may_match_many_runtimes_but_must_match_something() {
+    let (mac, _) = Mac::with_iphones(1);
+    mac.add_simulator("iPhone 2", "iOS-26-0");
+    mac.config(r#"{"models": ["iphone*", "iPhone ?"]}"#);
+    mac.run("doctor").ok();
+    mac.config(r#"{"models": ["iPhone*", "iPad*"]}"#);
+    assert_has(&problems(&mac, ""), &["\"iPad*\" in models matches no device"]);
+}

@@ -140,8 +140,7 @@ impl Broker {
         applicant.stale_classes = stale_classes;
         if config.memory.budget.is_some() && classes.iter().any(Class::can_boot) {
             // What runs in the other class takes memory too. Its tools' faults are not this request's.
-            for other in Class::BOOTABLE.iter().filter(|it| !classes.contains(it) && config.capacity(it) > 0)
-            {
+            for other in Class::BOOTABLE.iter().filter(|it| !classes.contains(it)) {
                 if let Err(error) =
                     self.refresh(config, other, ListingLimit::Short, &self.keeping_place(applicant))
                 {

@@ -49,8 +49,13 @@ impl Avd {
         // An SDK with no images at all keeps them somewhere that only the emulator knows.
         let lacks_image = image
             .is_some_and(|image| sdk_root.join("system-images").is_dir() && !sdk_root.join(image).exists());
+        // A preview goes by a codename, as in `android-Baklava`, and only its image has the number.
+        let level_of_image = || {
+            let properties = Ini::read(&sdk_root.join(image?).join("source.properties"));
+            Version::leading(properties.get("AndroidVersion.ApiLevel")?)
+        };
         Self {
-            api_level: targets.into_iter().flatten().find_map(api_level),
+            api_level: targets.into_iter().flatten().find_map(api_level).or_else(level_of_image),
             form: form(&config, &id),
             is_broken: config.0.is_empty() || lacks_image,
             id,

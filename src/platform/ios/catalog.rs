@@ -8,7 +8,9 @@ use super::files::{Plist, Snapshot};
 use super::listing::{self, Availability, Entries};
 use crate::error::{Code, Result};
 use crate::host::wall_clock;
-use crate::model::{DeviceId, Form, Hardware, ListedDevice, Os, OsRange, Version, listed, same_name};
+use crate::model::{
+    DeviceId, Form, Hardware, ListedDevice, Os, OsRange, State, Status, Version, listed, same_name,
+};
 
 pub struct Catalog {
     pub devices: Vec<ListedDevice>,
@@ -178,6 +180,15 @@ impl Catalog {
             .collect();
         by_distance.values().next().map_or_else(String::new, |name| format!("; the nearest is \"{name}\""))
     }
+}
+
+/// A simulator that simctl has not listed, as far as its plist describes it. Its status is left unknown.
+pub(super) fn described_by(id: DeviceId, plist: &Plist) -> ListedDevice {
+    let (os, version) = listing::parse_runtime(&plist.runtime);
+    let form = form(os, plist.device_type.as_ref().unwrap_or(&plist.name));
+    let hardware = Hardware { form, type_id: plist.device_type.clone(), type_name: None };
+    let status = Status { state: State::Unknown, boot: None };
+    ListedDevice { id, name: plist.name.clone(), os, version, hardware, last_used: None, status }
 }
 
 /// The type says what a simulator imitates. Without one, its name has to do.

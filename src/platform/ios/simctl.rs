@@ -24,6 +24,7 @@ pub struct Simctl {
 
 impl Simctl {
     /// The simctl that the caller's own environment leads to.
+    #[cfg(feature = "sandbox")]
     pub fn find() -> Result<Self> {
         Self::of_xcode(None)
     }
@@ -125,6 +126,12 @@ impl Simctl {
 
     pub(super) fn erase(&self, id: &DeviceId, deadline: Instant, chore: &dyn ChoreContext) -> Result<()> {
         self.act(&["erase", id.as_str()], deadline, chore)?.checked().map(drop)
+    }
+
+    /// simctl shuts a running simulator down and deletes it all the same, so the caller must look first.
+    pub fn delete(&self, id: &DeviceId, chore: &dyn ChoreContext) -> Result<()> {
+        let output = self.act(&["delete", id.as_str()], Instant::now() + ChoreKind::Erase.limit(), chore)?;
+        if output.mentions("Invalid device") { Ok(()) } else { output.checked().map(drop) }
     }
 
     fn act(&self, arguments: &[&str], deadline: Instant, chore: &dyn ChoreContext) -> Result<Output> {

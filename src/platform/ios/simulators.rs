@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use tracing::debug;
 
-use super::catalog::Catalog;
+use super::catalog::{self, Catalog};
 use super::files::{DeviceSet, Snapshot};
 use super::simctl::Simctl;
 use super::trust::Trust;
@@ -119,11 +119,9 @@ impl Platform for Ios {
 
     fn is_unchanged(&self) -> bool {
         let last = self.remembered.trust.as_ref().and_then(|trust| trust.fingerprint);
-        let is_unchanged = last.is_some()
+        last.is_some()
             && last == self.files.fingerprint()
-            && self.developer_dir() == self.remembered.developer_dir;
-        debug!(is_unchanged, "compared the simulators' files with the last listing");
-        is_unchanged
+            && self.developer_dir() == self.remembered.developer_dir
     }
 
     fn list_from_files(&self, known: &[Device]) -> Option<Listing> {
@@ -138,6 +136,20 @@ impl Platform for Ios {
         debug!(count = devices.len(), "listed the simulators from their files");
         trust.fingerprint = files.fingerprint;
         Some(self.listing(devices, Some(trust)))
+    }
+
+    fn list_without_tool(&self, known: &[Device]) -> Option<Listing> {
+        let mut devices = Vec::new();
+        for (id, plist) in self.files.snapshot()?.devices.into_iter().filter(|(_, plist)| !plist.is_deleted) {
+            let before = match known.iter().find(|device| device.id == id) {
+                Some(device) => device.listed_as(),
+                None => catalog::described_by(id, &plist),
+            };
+            let status = plist.status().unwrap_or(before.status);
+            let last_used = plist.last_used().or(before.last_used);
+            devices.push(ListedDevice { name: plist.name, status, last_used, ..before });
+        }
+        Some(self.listing(devices, None))
     }
 
     fn list_with_tool(&self, _: &[Device], limit: Duration, cancel: &dyn CancelCheck) -> Result<Listing> {

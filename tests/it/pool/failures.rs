@@ -174,7 +174,10 @@ fn a_plain_request_gets_the_sound_ordinary_device() {
     std::fs::remove_dir_all(mac.avd_home().join("Deleted.avd")).unwrap();
     assert_eq!([(); 4].map(|()| mac.claim("--class android").udid), ["Phone", "Slate", "Car", "Deleted"]);
     mac.refused("claim --class android", "busy");
-    assert_eq!(["--name A", "--device B"].map(|pick| mac.claim(&format!("--class android {pick}")).udid), ["A", "B"]);
+    assert_eq!(
+        ["--name A", "--device B"].map(|pick| mac.claim(&format!("--class android {pick}")).udid),
+        ["A", "B"]
+    );
 
     let mac = Mac::new();
     let stuck = mac.add_simulator("Stuck", "iOS-26-0");
@@ -183,7 +186,7 @@ fn a_plain_request_gets_the_sound_ordinary_device() {
         mac.add_simulator(name, runtime);
     }
     mac.config(r#"{"capacity": 9, "models": ["*"]}"#);
-    assert_eq!([(); 3].map(|()| mac.claim("").device), ["Phone", "iPad", "Stuck"]);
+    assert_eq!([(); 2].map(|()| mac.claim("").device), ["Phone", "iPad"]);
     mac.refused("claim", "busy");
     assert_eq!(mac.claim("--name 'W*'").device, "Watch");
 }
@@ -234,7 +237,8 @@ fn a_sandbox_that_keeps_adb_from_its_server_marks_no_avd() {
 fn an_emulator_that_may_not_be_signalled_is_left_for_a_process_that_may() {
     let mac = Mac::with_avds(&["Pixel"]);
     let claim = mac.claim("--class android --boot");
-    let ran = Running::start(mac.unprivileged(&format!("release {}", claim.id)).env("FAKE_SANDBOX", "1")).finish();
+    let ran =
+        Running::start(mac.unprivileged(&format!("release {}", claim.id)).env("FAKE_SANDBOX", "1")).finish();
     assert_has(&ran.stderr, &["can't signal the emulator", "sandbox"]);
     assert_eq!((ran.status, mac.consoles().len(), mac.device("Pixel")["trouble"].is_null()), (0, 1, true));
     mac.run("gc").ok();
@@ -251,10 +255,10 @@ fn a_claimed_device_that_goes_down_or_vanishes_is_reported_and_its_claim_stays()
             (ran.ok() + &ran.stderr).contains(word)
         })
     };
-    assert_eq!(says("DOWNWORD"), [false; 2]);
+    assert_eq!(says("has shut down"), [false; 2]);
     simctl(&mac, "shutdown", &udids[0]);
-    assert_eq!(says("DOWNWORD"), [true; 2]);
+    assert_eq!(says("has shut down"), [true; 2]);
     simctl(&mac, "delete", &udids[0]);
-    assert_eq!(says("GONEWORD"), [true; 2]);
+    assert_eq!(says("has vanished"), [true; 2]);
     assert_eq!(mac.sql("SELECT claim_id FROM active_claims"), [id]);
 }

@@ -50,6 +50,63 @@ fn api_levels_are_read_in_each_form() {
 }
 
 #[test]
+fn a_previews_api_level_comes_from_its_system_image() {
+    let mac = Mac::with_avds(&[]);
+    let image = "system-images/android-Baklava/google_apis/arm64-v8a";
+    mac.sh(&format!(
+        "mkdir -p .android/avd/Next.avd Library/Android/sdk/{image}
+         echo target=android-Baklava > .android/avd/Next.ini
+         echo image.sysdir.1={image}/ > .android/avd/Next.avd/config.ini
+         echo AndroidVersion.ApiLevel=35 > Library/Android/sdk/{image}/source.properties"
+    ))
+    .ok();
+    assert_eq!(mac.claim("--class android --os 35+").udid, "Next");
+}
+
+#[test]
+fn a_version_is_the_same_with_or_without_its_last_zero() {
+    let mac = Mac::with_avds(&["Pixel"]);
+    mac.install("bin/xcrun");
+    mac.add_simulator("iPhone", "iOS-26-0");
+    for options in ["--os 26", "--os 26.0", "--os 26.0.0", "--class android --os 35.0"] {
+        mac.release(&mac.claim(options));
+    }
+}
+
+#[test]
+fn a_declared_id_that_is_also_a_discovered_device_is_a_config_error() {
+    let (mac, udids) = Mac::with_iphones(1);
+    mac.install_sdk("Android/Sdk");
+    mac.add_avd("Pixel", 35);
+    for (class, id) in [("ios", udids[0].as_str()), ("android", "Pixel")] {
+        mac.config(json!({ "devices": { "rig": [id], "port": [8082] } }).to_string());
+        for command in [&format!("claim --class {class}"), "claim --class rig", "list"] {
+            assert_has(&mac.refused(command, "config"), &["config.json", id, "two classes", "rig", class]);
+        }
+        let doctor = mac.run("doctor");
+        assert_eq!((doctor.status, doctor.stdout.matches("two classes").count()), (1, 1), "{doctor:#?}");
+        mac.release(&mac.claim("--class port"));
+    }
+    fs::remove_file(mac.avd_home().join("Pixel.ini")).unwrap();
+    assert_eq!(mac.claim("--class rig").udid, "Pixel");
+}
+
+#[test]
+fn the_log_says_why_a_listing_is_trusted_or_not() {
+    let (mac, _) = Mac::with_iphones(1);
+    let log = || mac.sh("SIMBROKER_LOG=debug simbroker devices --class ios").stderr;
+    assert_has(&log(), &["no listing of ios yet", "`xcrun simctl list -j` ended (exit status: 0)", " ms="]);
+    let again = log();
+    assert!(
+        again.contains("the listing of ios is trusted: its files") && !again.contains("xcrun"),
+        "{again}"
+    );
+    mac.sql("UPDATE listings SET asked_at = asked_at - 600000");
+    mac.reply("list", 1, "", "Out of order");
+    assert_has(&log(), &["the listing of ios is not trusted: it is over 5m old", "failed", "Out of order"]);
+}
+
+#[test]
 fn simulators_that_the_json_loses_to_a_twin_runtime_are_found() {
     let mac = Mac::new();
     mac.add_runtime("iOS-26-0", "26.0.1");

@@ -55,7 +55,10 @@ fn idle_devices_of_either_class_are_stopped_to_make_room() {
     assert_eq!((running_avds(&mac), used(&mac)), (vec![], 9.0));
     let journal = mac.journal();
     let last = |line: String| journal.iter().rposition(|it| *it == line);
-    assert!(last("stopped Pixel".into()) < last(format!("booted {}", udids[1])), "room comes before the boot");
+    assert!(
+        last("stopped Pixel".into()) < last(format!("booted {}", udids[1])),
+        "room comes before the boot"
+    );
 }
 
 #[test]
@@ -119,8 +122,9 @@ fn simulators_cannot_starve_an_emulator() {
 fn a_crowd_of_both_classes_never_passes_the_budget() {
     let (mac, udids) = mac_with_budget(8.0);
     let class = |number| if number % 3 == 0 { "android" } else { "ios" };
-    let jobs: Vec<_> =
-        (0..12).map(|number| mac.spawn(&format!("run --class {} -- job {number} 20", class(number)))).collect();
+    let jobs: Vec<_> = (0..12)
+        .map(|number| mac.spawn(&format!("run --class {} -- job {number} 20", class(number))))
+        .collect();
     jobs.into_iter().for_each(|job| drop(job.finish().ok()));
     let cost = |device: &str| if udids.iter().any(|udid| udid == device) { 3 } else { 5 };
     let mut running = 0;

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::steps::{simctl, warm_up};
-use crate::support::{Mac, assert_has, column, until};
+use crate::support::{Mac, Screen, assert_has, column, until};
 
 fn provisioned(device_type: &str, os: &str, count: usize) -> String {
     json!({ "provision": [{ "name": "App", "type": device_type, "os": os, "count": count }] }).to_string()
@@ -67,6 +67,27 @@ fn prune_deletes_what_is_outdated_or_no_longer_listed_and_nothing_of_a_persons()
 }
 
 #[test]
+fn prune_asks_first_and_deletes_only_what_it_showed() {
+    let (mac, _) = provisioned_mac(2);
+    mac.config(provisioned("iPhone 16", "18", 1));
+    let ask = || {
+        let mut screen = Screen::start(mac.command("provision --prune"));
+        screen.line_with(&["Delete 1 simulator", "[y/N]"]);
+        assert_has(&screen.text(), &["Would delete App-2 (iOS 18.2)"]);
+        screen
+    };
+    for (answer, status) in [("\n", Some(0)), ("\x03", None)] {
+        let mut screen = ask();
+        screen.press(answer);
+        assert_eq!((screen.exit_status(), names(&mac).len()), (status, 2));
+    }
+    let mut screen = ask();
+    mac.config("{}");
+    screen.press("y\n");
+    assert_eq!((screen.exit_status(), names(&mac)), (Some(0), vec!["App-1".to_owned()]));
+}
+
+#[test]
 fn prune_keeps_what_is_held_or_running() {
     let (mac, udids) = provisioned_mac(4);
     mac.claim("--device App-1");
@@ -75,7 +96,7 @@ fn prune_keeps_what_is_held_or_running() {
     mac.config("{}");
     for options in ["--dry-run", "--yes"] {
         let report = mac.json(&format!("provision --prune {options}"));
-        assert_eq!(column(&report["kept"], "reason"), ["it is held", "it is running", "it is running"]);
+        assert_eq!(column(&report["kept"], "reason"), ["held", "running", "running"]);
         assert_eq!(column(&report["deleted"], "name"), ["App-4"]);
     }
     assert_eq!(names(&mac), ["App-1", "App-2", "App-3"]);

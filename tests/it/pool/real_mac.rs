@@ -1,6 +1,6 @@
 //! What a real Mac has that a test's has not: sandboxes, `xcode-select`, cron, and other users' processes.
 
-use super::steps::{EAGER, calls, install_script, running_avds, warm_up};
+use super::steps::{EAGER, calls, install_script, running_avds, simctl, warm_up};
 use crate::support::{Mac, assert_has, column, is_alive, signal, until};
 
 const NO_TOOLS: &str = "echo 'xcode-select: error: Unable to get active developer directory.' >&2; exit 2";
@@ -21,6 +21,56 @@ fn a_mac_for_android_alone_works_in_peace() {
         assert_has(&mac.refused("claim", "no_match"), &["no iOS simulators", "--class"]);
         assert_eq!(calls(&mac, "xcrun"), 0, "xcrun would open a dialog");
     }
+}
+
+#[test]
+fn xcrun_is_never_run_for_a_closed_class() {
+    let (mac, udids) = Mac::with_iphones(2);
+    mac.install_sdk("Android/Sdk");
+    mac.add_avd("Pixel", 35);
+    simctl(&mac, "boot", &udids[0]);
+    let closed = r#""capacity": {"ios": 0}, "memory": {"budget_gb": 12}"#;
+    mac.config(format!(r#"{{{closed}, "provision": [{{"name": "App", "type": "iPhone 16"}}]}}"#));
+    let before = calls(&mac, "xcrun");
+    for command in ["list", "devices", "doctor", "gc", "gc --dry-run", "disable Pixel", "enable Pixel"] {
+        let ran = mac.run(command);
+        assert_eq!((ran.status, ran.stderr.as_str()), (0, ""), "{command}: {ran:#?}");
+    }
+    mac.claim("--device Pixel");
+    mac.refused("disable Nokia", "no_match");
+    for command in ["claim", "claim --device 'iPhone 2'", "provision", "provision --prune --yes"] {
+        assert_has(&mac.refused(command, "no_match"), &["closed"]);
+    }
+    // The files still show what is there, and what takes memory.
+    assert_eq!(mac.json("list")["memory"]["used_gb"], 8.0);
+    assert_eq!(column(&mac.json("devices --class ios")["devices"], "state"), ["booted", "shutdown"]);
+    assert_eq!(calls(&mac, "xcrun"), before);
+
+    mac.config("{}");
+    mac.claim("");
+    assert_eq!(calls(&mac, "simctl list"), 1);
+}
+
+#[test]
+fn closing_the_class_leaves_no_simulator_of_ours_running_for_good() {
+    let (mac, udids) = Mac::with_iphones(1);
+    warm_up(&mac, &udids[0]);
+    mac.config(r#"{"capacity": 0, "idle_shutdown_seconds": 0.001}"#);
+    assert_eq!(mac.run("gc").ok(), "Stopped iPhone 1\n");
+    let before = calls(&mac, "xcrun");
+    mac.run("gc").ok();
+    assert_eq!(calls(&mac, "xcrun"), before);
+}
+
+#[test]
+fn provision_uses_and_remembers_developer_dir_too() {
+    let mac = Mac::new();
+    mac.set_quirk("needs-developer-dir");
+    install_script(&mac, "xcode-select", ONLY_COMMAND_LINE_TOOLS);
+    mac.config(r#"{"provision": [{"name": "App", "type": "iPhone 16"}]}"#);
+    mac.sh("mkdir xcode; DEVELOPER_DIR=$HOME/xcode simbroker provision").ok();
+    mac.config(r#"{"provision": [{"name": "New", "type": "iPhone 16"}]}"#);
+    assert_has(&mac.run("provision --prune --yes").ok(), &["Created New-1", "Deleted App-1"]);
 }
 
 #[test]

@@ -1,0 +1,21 @@
+//! The database: is it sound, and is there room to write to it?
+
+use super::finding::Checkup;
+use crate::error::Result;
+use crate::home::Home;
+use crate::store::{self, Store};
+
+impl Checkup {
+    pub(super) fn database(&mut self, home: &Home, store: Result<Store>) -> Option<Store> {
+        let checked = store.and_then(|store| {
+            store.read(|db| db.check_integrity())?;
+            store.write(|db| db.check_space()).map(|()| store)
+        });
+        let store = checked.map_err(|error| self.failure("database", error)).ok()?;
+        self.fine(
+            "database",
+            format!("{} is sound (SQLite {})", home.database().display(), store::sqlite_version()),
+        );
+        Some(store)
+    }
+}

@@ -1,0 +1,58 @@
+//! The order of the checks.
+
+use super::finding::Checkup;
+use crate::broker::base::Broker;
+use crate::broker::reporter::Silent;
+use crate::config::Config;
+use crate::home::Home;
+use crate::host::Interrupt;
+use crate::model::{Pause, counted};
+use crate::store::Store;
+
+pub fn examine(home: &Home, interrupt: Interrupt) -> Checkup {
+    let mut checkup = Checkup::default();
+    let store = Store::open(home);
+    checkup.state_folder(home);
+    let store = checkup.database(home, store);
+    let config = checkup.config(home);
+    if let Some((store, config)) = store.zip(config) {
+        let broker = Broker::new(home.clone(), store, Silent, interrupt);
+        let pauses = checkup.pauses(&broker);
+        checkup.classes(&broker, &config, &pauses);
+        checkup.deadlocks(&broker);
+    }
+    checkup
+}
+
+impl Checkup {
+    fn classes(&mut self, broker: &Broker, config: &Config, pauses: &[Pause]) {
+        let mut with_pool = Vec::new();
+        let mut is_idle_on_purpose = false;
+        for class in config.classes() {
+            let Some(devices) = self.devices(broker, config, &class) else { continue };
+            let (capacity, found) = (config.capacity(&class), counted(devices.len(), "device"));
+            let pooled = devices.iter().filter(|device| config.in_pool(device)).count();
+            self.fine(class.as_str(), format!("capacity {capacity}, {found} found, {pooled} in the pool"));
+            if !config.is_closed(&class) {
+                self.models(config, &class, &devices);
+                self.outdated(config, &class, &devices);
+                self.set_aside(&class, &devices, broker.now());
+            }
+            if config.is_closed(&class) || pauses.iter().any(|pause| pause.covers(&class)) {
+                is_idle_on_purpose |= !devices.is_empty();
+            } else {
+                self.could_grant(broker, config, &class, &devices);
+            }
+            self.running(&class, &devices);
+            if pooled > 0 {
+                with_pool.push(class);
+            }
+        }
+        if with_pool.is_empty() && !is_idle_on_purpose {
+            let fix =
+                "install Xcode or the Android SDK and make a device, or declare \"devices\" in config.json";
+            self.problem("pool", "no class has any device in its pool".to_owned(), fix);
+        }
+        self.memory(config, &with_pool);
+    }
+}
