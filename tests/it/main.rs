@@ -12,6 +12,8 @@ mod discovery;
 mod docs;
 mod doctor;
 mod faults;
+mod formats;
+mod grants;
 mod guard;
 mod history;
 mod holders;
