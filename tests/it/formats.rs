@@ -15,7 +15,9 @@ fn a_format_1_database_opens_whole() {
     let mac = Mac::with_phones(3);
     mac.database().execute_batch(FORMAT_1).unwrap();
     // The migration changes one thing: it has the tools asked again.
-    let columns = |table| format!("SELECT group_concat(name) FROM pragma_table_info('{table}') WHERE name <> 'asked_at'");
+    let columns = |table| {
+        format!("SELECT group_concat(name) FROM pragma_table_info('{table}') WHERE name <> 'asked_at'")
+    };
     let queries = TABLES.map(|table| format!("SELECT {} FROM {table}", mac.sql(&columns(table))[0]));
     let before = queries.each_ref().map(|query| mac.sql(query));
 
@@ -56,7 +58,8 @@ fn rows_that_only_a_newer_simbroker_understands_are_skipped() {
 }
 
 fn released(mac: &Mac, arguments: &str) -> Command {
-    let binary = std::env::var_os("SIMBROKER_TEST_RELEASED").expect("SIMBROKER_TEST_RELEASED names the binary");
+    let binary =
+        std::env::var_os("SIMBROKER_TEST_RELEASED").expect("SIMBROKER_TEST_RELEASED names the binary");
     let mut command = mac.program(binary);
     command.args(shlex::split(arguments).unwrap());
     command
@@ -87,7 +90,7 @@ fn the_last_release_keeps_working_beside_this_one() {
     let third = queued(released(&mac, "run --label last -- job last 0 {udid}"));
     assert_eq!(column(&old("list --json").json()["waiters"], "label"), ["old", "new", "last"]);
     let taken = Claim::from(&mac.json(&format!("take {}", by_server.udid)));
-    assert_has(&server.call("renew_claim", json!({ "claim_id": by_server.id })).to_string(), &["revoked"]);
+    assert_has(&server.call("renew_simulator", json!({ "claim_id": by_server.id })).to_string(), &["revoked"]);
     old(&format!("release {}", by_new.id)).ok();
     [first, second, third].into_iter().for_each(|run| drop(run.finish().ok()));
     assert_eq!(mac.logged("done "), ["old", "new", "last"]);

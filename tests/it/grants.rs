@@ -27,7 +27,8 @@ fn waiters_for_a_device_each_are_woken_only_when_they_can_move() {
     mac.config(json!({ "devices": { "phone": ids }, "capacity": { "phone": 1 } }).to_string());
     let held = mac.claim("--device p0");
     let enqueue = |id: &String| {
-        let waiter = Running::start(mac.command(&format!("run --device {id} -- true")).env("SIMBROKER_LOG", "debug"));
+        let waiter =
+            Running::start(mac.command(&format!("run --device {id} -- true")).env("SIMBROKER_LOG", "debug"));
         until("it queues", || waiter.stderr().contains("waiting at position"));
         waiter
     };
@@ -130,7 +131,8 @@ fn claims_and_refusals_record_their_request() {
 #[test]
 fn the_log_gives_each_decision_with_its_reason_and_is_off_by_default() {
     let mac = Mac::with_phones(1);
-    let logged = |arguments| Running::start(mac.command(arguments).env("SIMBROKER_LOG", "debug")).finish().stderr;
+    let logged =
+        |arguments| Running::start(mac.command(arguments).env("SIMBROKER_LOG", "debug")).finish().stderr;
     assert_has(&logged("claim --class phone --label 'first\x1b[2J'"), &["grant p1: the best that is free"]);
     let refusal = logged("claim --class phone");
     assert_has(&refusal, &["busy: too few phone slots; first"]);
