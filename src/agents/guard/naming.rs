@@ -45,10 +45,11 @@ pub fn takes_device(key: &str) -> bool {
 
 /// Whether it takes text for people, or text to search for. A device in such a text is only mentioned.
 pub fn takes_prose(key: &str) -> bool {
-    const NOUNS: [&str; 20] = [
+    const NOUNS: [&str; 22] = [
         "body",
         "comment",
         "content",
+        "contents",
         "description",
         "filter",
         "grep",
@@ -61,6 +62,7 @@ pub fn takes_prose(key: &str) -> bool {
         "prompt",
         "query",
         "reason",
+        "regex",
         "search",
         "subject",
         "summary",

@@ -56,6 +56,9 @@ impl<'a> ServerCall<'a> {
             return Vec::new();
         }
         let mut targets = self.named();
+        if self.arguments["all"] == true && self.says("sim sims simulator simulators") {
+            targets.push(Target::All(Devices::Simulators));
+        }
         if targets.is_empty() {
             // A server that runs shell commands is a shell, unless it runs them elsewhere.
             let command = self.arguments["command"].as_str().or(self.arguments["cmd"].as_str());

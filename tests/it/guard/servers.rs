@@ -25,6 +25,7 @@ fn a_servers_call_is_judged_by_its_tool_and_arguments_in_every_clients_naming() 
         ("XcodeBuildMCP", "session_set_defaults", json!({ "simulatorId": "THEIRS" })),
         ("xb", "session_set_defaults", json!({ "simulatorName": "iPhone 15" })),
         ("xb", "session_set_defaults", json!({ "deviceId": "R5CT10" })),
+        ("xb", "erase_sims", json!({ "all": true })),
         ("xb", "build_run_sim", json!({ "simulatorUuid": "THEIRS" })),
         ("mobile", "mobile_click_on_screen_at_coordinates", json!({ "device": "THEIR_SERIAL", "x": 1 })),
         ("mobile", "mobile_launch_app", json!({ "device": "Pixel_8" })),

@@ -7,6 +7,8 @@ use std::rc::Rc;
 pub const UNKNOWN: &str = "\u{fffd}";
 /// Stands for a serial that was picked from the list of all running emulators.
 pub const SOME_EMULATOR: &str = "\u{e000}";
+/// Stands for an id that was picked from the list of everybody's claims.
+pub const SOME_CLAIM: &str = "\u{e002}";
 /// Followed by a pattern, stands for the pids of the processes that match it.
 pub const PIDS_OF: &str = "\u{e001}";
 
@@ -19,7 +21,8 @@ pub struct Call {
     pub words: Vec<String>,
     /// What it reads on stdin, if the script shows that.
     pub input: Option<String>,
-    pub writes_file: bool,
+    /// The file that its output is redirected to.
+    pub output_file: Option<String>,
     pub environment: Environment,
 }
 

@@ -51,6 +51,7 @@ enum End {
     Brace {
         name: String,
         is_default: bool,
+        assigns: bool,
     },
     Document {
         document: Document,
@@ -249,14 +250,20 @@ impl<'a> Parser<'a> {
         } else if self.eat("{") {
             let name = self.take_while(is_name_character).to_owned();
             let is_whole_array = self.eat("[@]") || self.eat("[*]");
-            let is_default = !is_whole_array && [":-", ":=", "-", "="].iter().any(|sign| self.eat(sign));
-            return self.enter(outer, Inside::Text(Word::default(), End::Brace { name, is_default }));
+            let assigns = !is_whole_array && (self.eat(":=") || self.eat("="));
+            let is_default = assigns || (!is_whole_array && (self.eat(":-") || self.eat("-")));
+            return self
+                .enter(outer, Inside::Text(Word::default(), End::Brace { name, is_default, assigns }));
         } else if ["@", "*", "!", "?", "#", "$"].iter().any(|special| self.eat(special)) {
             outer.word().0.push(Part::Unknown);
         } else {
             match self.take_while(is_name_character) {
                 "" => outer.word().push_str("$"),
-                name => outer.word().0.push(Part::Variable { name: name.to_owned(), default: None }),
+                name => outer.word().0.push(Part::Variable {
+                    name: name.to_owned(),
+                    default: None,
+                    assigns: false,
+                }),
             }
         }
         outer
@@ -300,12 +307,12 @@ impl<'a> Parser<'a> {
         let character = self.take_character();
         match (next, end) {
             ('"', End::DoubleQuote) => self.leave(word.0),
-            ('}', End::Brace { name, is_default }) => {
+            ('}', End::Brace { name, is_default, assigns }) => {
                 let part = if is_default {
                     self.script.texts.push(word);
-                    Part::Variable { name, default: Some(self.script.texts.len() - 1) }
+                    Part::Variable { name, default: Some(self.script.texts.len() - 1), assigns }
                 } else if word.0.is_empty() {
-                    Part::Variable { name, default: None }
+                    Part::Variable { name, default: None, assigns }
                 } else {
                     Part::Unknown
                 };

@@ -101,8 +101,12 @@ impl Reader<'_> {
                     }
                 }
             }
-            "unset" => self.set_each(rest, ""),
-            "read" => self.set_each(rest, &input.and_then(|it| it.text()).unwrap_or(UNKNOWN.to_owned())),
+            "unset" => self.set_each(rest, &[""]),
+            "read" => {
+                // In a loop it takes each line in turn.
+                let text = input.and_then(|it| it.text()).unwrap_or(UNKNOWN.to_owned());
+                self.set_each(rest, &Vec::from_iter(text.split('\n').take(MAX_ROUNDS)));
+            }
             _ => self.start(assignments, words, input, command.output_file.as_ref()),
         }
     }
@@ -163,10 +167,10 @@ impl Reader<'_> {
         self.variables.set(name, values);
     }
 
-    fn set_each(&mut self, names: &[Word], value: &str) {
+    fn set_each(&mut self, names: &[Word], values: &[&str]) {
         for name in names.iter().filter_map(Word::literal).filter(|name| is_variable_name(name)) {
-            let value = self.budget.copy(value);
-            self.variables.set(name, vec![value]);
+            let values = values.iter().map(|value| self.budget.copy(value)).collect();
+            self.variables.set(name, values);
         }
     }
 
@@ -177,7 +181,7 @@ impl Reader<'_> {
             let mut call = Call {
                 words: self.fields(words, round, false),
                 input: input.as_ref().and_then(Output::text).map(|text| self.budget.copy(&text)),
-                writes_file: file.is_some(),
+                output_file: file.map(|file| self.expand(file, round, 0)),
                 environment: self.variables.environment(round),
             };
             for word in assignments {
@@ -187,7 +191,7 @@ impl Reader<'_> {
             }
             call.environment.variables.iter().for_each(|(_, value)| self.budget.spend(value.len() / 16));
             self.last_output = Output::of(&call, input.clone());
-            self.follow_files(&call, file);
+            self.follow_files(&call);
             if sets_variables(&call) {
                 self.variables.forget_all();
             }
@@ -197,15 +201,16 @@ impl Reader<'_> {
     }
 
     /// Remembers what is written to a file. A call that runs such a file becomes a shell that reads it.
-    fn follow_files(&mut self, call: &Call, output_file: Option<&Word>) {
+    fn follow_files(&mut self, call: &Call) {
         let is_shell = is_in("sh bash zsh source .", call.program());
         let path = if is_shell { operands(call.arguments()).next() } else { operands(&call.words).next() };
         if let Some(script) = path.and_then(|path| self.files.get(path.trim_start_matches("./"))) {
             let words = ["sh", "-c", &self.budget.copy(script)].map(String::from).into();
             self.calls.push(Call { words, environment: call.environment.clone(), ..Call::default() });
         }
-        if let Some((file, Output::Text(text))) = output_file.zip(self.last_output.clone()) {
-            let path = self.expand(file, 0, 0);
+        let teed = || operands(call.arguments()).next().filter(|_| call.program() == "tee");
+        let written = call.output_file.as_deref().or_else(teed);
+        if let Some((path, Output::Text(text))) = written.zip(self.last_output.clone()) {
             self.files.insert(path.trim_start_matches("./").to_owned(), text);
         }
     }
@@ -237,12 +242,16 @@ impl Reader<'_> {
                 Part::Substitution(number) => {
                     self.budget.copy(self.substitutions.get(number).map_or(UNKNOWN, String::as_str))
                 }
-                Part::Variable { name, default } if is_variable_name(name) => {
+                Part::Variable { name, default, assigns } if is_variable_name(name) => {
                     self.rounds = self.rounds.max(self.variables.count(name));
                     match (self.variables.get(name, round), default) {
                         (Some(value), _) => self.budget.copy(&value),
                         (None, Some(index)) if depth < MAX_DEFAULT_DEPTH => {
-                            self.expand(&self.texts[*index], round, depth + 1)
+                            let value = self.expand(&self.texts[*index], round, depth + 1);
+                            if *assigns {
+                                self.variables.set(name, vec![self.budget.copy(&value)]);
+                            }
+                            value
                         }
                         (None, _) => UNKNOWN.to_owned(),
                     }

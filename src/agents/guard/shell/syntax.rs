@@ -44,6 +44,8 @@ pub enum Part {
         name: String,
         /// For `${NAME:-default}`, an index into [`Script::texts`].
         default: Option<usize>,
+        /// With `${NAME:=default}`, the variable keeps the default.
+        assigns: bool,
     },
     Substitution(usize),
     /// Arithmetic, or an expansion that edits its value.

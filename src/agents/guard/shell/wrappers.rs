@@ -6,9 +6,6 @@ use super::programs::{self, Kind};
 use super::script;
 use super::syntax::is_variable_name;
 
-/// A program's source starts other programs only if it has one of these.
-const STARTS_PROGRAMS: [&str; 5] = ["subprocess", "system(", "popen", "exec", "spawn"];
-
 /// The calls that `call` would make in turn.
 pub fn started_by(call: &Call, budget: &mut Budget) -> Vec<Call> {
     if let Some(words) = wrapped_command(call) {
@@ -135,11 +132,9 @@ fn scripts(call: &Call) -> Vec<String> {
 
 /// The commands inside the arguments of `tmux`, `watch` or `python -c`, or inside a program on stdin.
 fn quoted_commands(call: &Call) -> Vec<String> {
-    let is_interpreter = call.program().starts_with("python") || is_in("node ruby perl", call.program());
-    let starts_programs = |source: &&String| STARTS_PROGRAMS.iter().any(|word| source.contains(word));
     let mut commands = Vec::new();
-    if is_interpreter {
-        for source in call.arguments().iter().chain(&call.input).filter(starts_programs) {
+    if programs::is_interpreter(call.program()) {
+        for source in call.arguments().iter().chain(&call.input).filter(|it| programs::starts_programs(it)) {
             // `["adb", "-s", "x"]` is read as `"adb -s x"`.
             let joined = ["\", \"", "\",\"", "', '", "','"]
                 .iter()

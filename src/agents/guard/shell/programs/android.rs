@@ -1,13 +1,16 @@
-//! adb, the emulator, avdmanager and Gradle. A verb that is not listed here drives nothing.
+//! adb, the emulator, avdmanager and Gradle.
 
 use super::inside::script_only_reads;
 use super::other;
 use crate::agents::guard::action::{Action, Devices, Effect, Target};
-use crate::agents::guard::shell::call::{Call, SOME_EMULATOR, has_any, is_in, split_options, values_of};
+use crate::agents::guard::shell::call::{
+    Call, SOME_EMULATOR, UNKNOWN, has_any, is_in, split_options, values_of,
+};
 
-const DRIVING_VERBS: &str = "\
-    backup disable-verity enable-verity exec-in install install-multi-package install-multiple push reboot \
-    reboot-bootloader reconnect remount restore root sideload sync tcpip uninstall unroot usb";
+/// adb's verbs that change no device. Any other drives it.
+const READING_VERBS: &str = "\
+    bugreport connect devices disconnect features get-devpath get-serialno get-state help host-features jdwp \
+    keygen ls mdns pair pull server-status start-server track-devices version";
 /// One of these is in each console command that only reads, such as `avd name` or `avd snapshot list`.
 const CONSOLE_QUERIES: &str = "discoverypath display get help id list name path ping status";
 
@@ -32,7 +35,9 @@ pub fn adb(call: &Call) -> Vec<Action> {
         "emu" => (!rest.iter().take(3).any(|word| is_in(CONSOLE_QUERIES, word))).then_some(Effect::Drive),
         "logcat" => has_any(rest, &["-c", "--clear"]).then_some(Effect::Drive),
         "forward" | "reverse" => (!has_any(rest, &["--list"])).then_some(Effect::Drive),
-        verb => is_in(DRIVING_VERBS, verb).then_some(Effect::Drive),
+        // In a shell function such as `phone() { adb -s X "$@"; }`, the serial is enough to go by.
+        UNKNOWN => has_any(options, &["-s"]).then_some(Effect::Drive),
+        verb => (!is_in(READING_VERBS, verb) && !verb.starts_with(UNKNOWN)).then_some(Effect::Drive),
     };
     let joined = || options.iter().find_map(|option| option.strip_prefix("-s").filter(|it| !it.is_empty()));
     let serial = match values_of(options, "-s").last().or_else(joined) {

@@ -1,13 +1,16 @@
-//! simctl and xcodebuild. A verb that is not listed here drives nothing.
+//! simctl and xcodebuild.
 
 use super::inside::only_reads;
 use super::other::destination;
 use crate::agents::guard::action::{Action, Devices, Effect, Target};
 use crate::agents::guard::shell::call::{Call, UNKNOWN, has_any, is_in, split_options, values_of};
 
-const DRIVING_VERBS: &str = "\
-    addmedia boot icloud_sync install install_app_data io keychain launch location logverbose notify_post \
-    openurl pbcopy privacy push rename spawn terminate uninstall upgrade";
+/// simctl's verbs that change no existing device. Any other, such as one that a later Xcode adds, drives it.
+const READING_VERBS: &str = "\
+    appinfo bootstatus clone create diagnose get_app_container getenv help list listapps pbpaste runtime \
+    status_bar ui";
+/// xcodebuild's options whose value may well be the word `test`.
+const NAMING_OPTIONS: &str = "-configuration -derivedDataPath -resultBundlePath -scheme -target -testPlan";
 const XCODEBUILD_QUERIES: &[&str] = &[
     "-dry-run",
     "-help",
@@ -21,12 +24,14 @@ const XCODEBUILD_QUERIES: &[&str] = &[
     "-version",
 ];
 
-/// With `--set` before the verb, the devices are not those of the pool, and no verb is found.
 pub fn simctl(call: &Call) -> Vec<Action> {
-    let Some((verb, rest)) = call.arguments().split_first() else { return Vec::new() };
-    let (_, operands) = split_options(rest, &["-a", "--arch"]);
+    let (options, command) = split_options(call.arguments(), &[]);
+    let Some((verb, rest)) = command.split_first() else { return Vec::new() };
+    let (_, operands) = split_options(rest, &["-a", "--arch", "--stdout", "--stderr"]);
     let after_device = operands.get(1..).unwrap_or_default();
     let (effect, devices) = match verb.as_str() {
+        // The devices of another set are not those of the pool.
+        _ if has_any(options, &["--set"]) => return Vec::new(),
         // The simulators of a runtime go down with it.
         "runtime" if has_any(rest, &["delete"]) && !has_any(rest, &["-n", "--dry-run"]) => {
             return vec![Effect::Stop.on(Target::All(Devices::Simulators))];
@@ -39,8 +44,8 @@ pub fn simctl(call: &Call) -> Vec<Action> {
         "status_bar" if !has_any(rest, &["list"]) => (Effect::Drive, 1),
         // With no new value, it prints the setting.
         "ui" if operands.len() > 2 => (Effect::Drive, 1),
-        verb if is_in(DRIVING_VERBS, verb) => (Effect::Drive, 1),
-        _ => return Vec::new(),
+        verb if is_in(READING_VERBS, verb) => return Vec::new(),
+        _ => (Effect::Drive, 1),
     };
     let target = |word: &String| match word.as_str() {
         "all" => Target::All(Devices::Simulators),
@@ -53,7 +58,9 @@ pub fn simctl(call: &Call) -> Vec<Action> {
 /// Only tests run on a device. A build just reads its destination's platform and architecture.
 pub fn xcodebuild(call: &Call) -> Vec<Action> {
     let arguments = call.arguments();
-    if !has_any(arguments, &["test", "test-without-building"]) || has_any(arguments, XCODEBUILD_QUERIES) {
+    let is_action = |at: usize| at == 0 || !is_in(NAMING_OPTIONS, &arguments[at - 1]);
+    let is_test = |(at, word): (usize, &String)| is_in("test test-without-building", word) && is_action(at);
+    if !arguments.iter().enumerate().any(is_test) || has_any(arguments, XCODEBUILD_QUERIES) {
         return Vec::new();
     }
     let destinations = Vec::from_iter(values_of(arguments, "-destination"));

@@ -6,12 +6,17 @@ use crate::agents::guard::naming::{is_id, takes_device};
 use crate::agents::guard::shell::call::{Call, UNKNOWN, has_any, is_in, operands, values_of};
 
 /// A tool, the subcommands with which it uses a device, and how to tell it which.
-const TOOLS: [(&str, &str, &str); 14] = [
+const TOOLS: [(&str, &str, &str); 15] = [
+    ("agent-device", "boot open", "add `--udid UDID` or `--serial SERIAL`"),
     ("cap", "run", "add `--target ID`"),
     ("cordova", "run emulate", "add `--target=ID`"),
     ("detox", "test", "run it under `simbroker run`, with SIMBROKER_UDID in its configuration"),
     ("expo", "run:ios run:android --ios --android", "use `expo run:ios` or `run:android` with `--device ID`"),
-    ("fastlane", "scan run_tests snapshot capture_screenshots screengrab", "add `--device NAME`"),
+    (
+        "fastlane",
+        "scan run_tests snapshot capture_screenshots screengrab reset_simulator_contents",
+        "add `--device NAME`",
+    ),
     ("flutter", "run install drive attach screenshot", "add `-d ID`"),
     ("idb", "install uninstall launch terminate open screenshot record ui xctest", "add `--udid UDID`"),
     ("ionic", "run emulate", "add `--target ID`"),
@@ -22,6 +27,8 @@ const TOOLS: [(&str, &str, &str); 14] = [
     ("react-native", "run-ios run-android", "add `--udid UDID` for iOS, or `--device SERIAL` for Android"),
     ("scrcpy", "", "add `-s SERIAL`"),
 ];
+/// With one of these, a tool only describes or prepares what its subcommand would do.
+const ASIDES: &[&str] = &["--list", "--list-devices", "--version", "-h", "action", "help", "init"];
 /// They take the device from a file of the project, which can read the variables that `run` sets.
 const CONFIGURED: &str = "detox fastlane";
 
@@ -35,6 +42,9 @@ pub fn actions(call: &Call) -> Vec<Action> {
         return actions;
     };
     let arguments = call.arguments();
+    if has_any(arguments, ASIDES) {
+        return actions;
+    }
     // `flutter pub run` runs a package.
     let mut leading = arguments.iter().take(4).take_while(|word| *word != "pub");
     let uses_device = verbs.is_empty()

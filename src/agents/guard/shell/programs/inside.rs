@@ -6,7 +6,7 @@ use crate::agents::guard::shell::script;
 
 const READERS: &str = "\
     [ [[ awk cat cd cut df du echo egrep exit false file free getenforce getprop grep head id ls lsof md5sum \
-    netstat pgrep pidof printenv printf ps pwd sha256sum sleep sort stat tail test top tr true uname uniq \
+    netstat nproc pgrep pidof printenv printf ps pwd sha256sum sleep sort stat tail test top tr true uname uniq \
     uptime wc which whoami";
 /// The subcommands with which other programs only read.
 const READING_VERBS: &str = "\
@@ -30,12 +30,16 @@ const DUMPSYS_CHANGES: &[&str] = &[
 /// Whether every command of a device's shell only reads. An empty text starts an interactive shell.
 pub fn script_only_reads(text: &str) -> bool {
     let calls = script::calls(text, Environment::default(), &mut Budget::for_text(text, 0));
-    !calls.is_empty() && calls.iter().all(|call| !call.writes_file && only_reads(&call.words))
+    !calls.is_empty() && calls.iter().all(|call| call.output_file.is_none() && only_reads(&call.words))
 }
 
 pub fn only_reads(command: &[String]) -> bool {
-    let is_as_app = command.first().is_some_and(|first| first == "run-as");
-    let command = command.get(if is_as_app { 2 } else { 0 }..).unwrap_or_default();
+    let wrapper_words = match command.first().map(String::as_str) {
+        Some("run-as" | "timeout") => 2,
+        Some("toybox") => 1,
+        _ => 0,
+    };
+    let command = command.get(wrapper_words..).unwrap_or_default();
     let Some((program, arguments)) = command.split_first() else { return false };
     let verb_at = |at: usize| arguments.get(at).is_some_and(|verb| is_in(READING_VERBS, verb));
     match program_name(program) {
@@ -45,6 +49,8 @@ pub fn only_reads(command: &[String]) -> bool {
         "sed" => !has_any(arguments, &["-i"]),
         // With a value, these set it.
         "wm" => arguments.len() == 1 && has_any(arguments, &["size", "density"]),
+        "env" | "ifconfig" | "mount" => arguments.is_empty(),
+        "ip" => !has_any(arguments, &["add", "change", "del", "delete", "flush", "replace", "set"]),
         "date" => arguments.iter().all(|word| word.starts_with('+')),
         "am" | "cmd" => verb_at(0) || verb_at(1),
         "appops" | "content" | "defaults" | "ime" | "launchctl" | "log" | "pm" | "service" | "settings" => {

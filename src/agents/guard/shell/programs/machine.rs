@@ -27,11 +27,12 @@ pub fn kill(call: &Call) -> Vec<Action> {
     if has_any(options, &["-0", "-l"]) {
         return Vec::new();
     }
+    let is_whole_name = call.program() == "killall" && !has_any(options, &["-m", "-r"]);
     let mut actions = Vec::new();
     for name in names {
         let pattern = if call.program() == "kill" { name.strip_prefix(PIDS_OF) } else { Some(name.as_str()) };
         for alternative in pattern.into_iter().flat_map(|pattern| pattern.split('|')) {
-            actions.extend(killed_by(alternative, call.program() == "killall"));
+            actions.extend(killed_by(alternative, is_whole_name));
         }
     }
     actions
@@ -39,16 +40,19 @@ pub fn kill(call: &Call) -> Vec<Action> {
 
 /// killall takes a program's whole name, and pkill any part of it.
 fn killed_by(pattern: &str, is_whole_name: bool) -> Vec<Action> {
-    let pattern = pattern.trim_matches(['^', '$', '(', ')', '*']).replace('\\', "");
-    let pieces = Vec::from_iter(pattern.split(".*").filter(|piece| !piece.is_empty()));
+    let pattern = pattern.trim_matches(['^', '$', '(', ')']).replace('\\', "");
+    let pieces = Vec::from_iter(
+        pattern.split(".*").map(|piece| piece.trim_matches('*')).filter(|piece| !piece.is_empty()),
+    );
     let matches = |line: &str| {
         if is_whole_name {
             let program = line.split(" -").next().and_then(|path| path.rsplit('/').next()).unwrap_or(line);
             let name = pattern.to_lowercase();
-            return name == program || name == program.trim_end_matches("-headless");
+            let short = program.trim_end_matches("-headless").rsplit('.').next();
+            return name == program || Some(name.as_str()) == short;
         }
         // `Xcode` is in the Simulator's path too, but whoever writes it means the IDE.
-        let is_telling = pattern.len() > 2 && !pattern.eq_ignore_ascii_case("xcode");
+        let is_telling = pieces.concat().len() > 2 && !pattern.eq_ignore_ascii_case("xcode");
         is_telling && pattern != "server" && pieces.iter().all(|piece| line.contains(&piece.to_lowercase()))
     };
     let shared = SHARED_PROCESSES.iter().filter(|(line, ..)| matches(line));
@@ -72,7 +76,8 @@ pub fn osascript(call: &Call) -> Vec<Action> {
     let script =
         Vec::from_iter(call.arguments().iter().chain(&call.input).map(|it| it.to_lowercase())).join("\n");
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| script.contains(phrase));
-    let is_to_simulator = says(&["\"simulator\"", "'simulator'", "com.apple.iphonesimulator"]);
+    let is_to_simulator =
+        says(&["\"simulator\"", "'simulator'", "simulator.app", "com.apple.iphonesimulator"]);
     if says(&["display notification", "display dialog", "display alert"]) && !says(&["tell "]) {
         Vec::new()
     } else if is_to_simulator && says(&["quit"]) {
@@ -106,6 +111,14 @@ pub fn change_files(call: &Call) -> Vec<Action> {
     }
 }
 
+/// Writing into a device's own folder with `>`, `tee` or `find -delete`.
+pub fn write_files(call: &Call) -> Vec<Action> {
+    let changes_operands =
+        call.program() == "tee" || (call.program() == "find" && has_any(call.arguments(), &["-delete"]));
+    let paths = operands(call.arguments()).filter(|_| changes_operands).chain(call.output_file.as_deref());
+    paths.filter_map(owner_of).map(|target| Effect::Drive.on(target)).collect()
+}
+
 /// The devices whose files are at `path`.
 fn owner_of(path: &str) -> Option<Target> {
     let below = |folder: &str| {
@@ -114,7 +127,11 @@ fn owner_of(path: &str) -> Option<Target> {
         is_whole_name.then(|| rest.split('/').find(|name| !name.is_empty()).unwrap_or("*"))
     };
     if let Some(name) = below("Developer/CoreSimulator/Devices") {
-        return Some(if name == "*" { Target::All(SIMULATORS) } else { Target::Simulator(name.to_owned()) });
+        return Some(match name {
+            "*" => Target::All(SIMULATORS),
+            "booted" => Target::Booted,
+            id => Target::Simulator(id.to_owned()),
+        });
     }
     if let Some(name) = below(".android/avd") {
         let avd = name.trim_end_matches(".avd").trim_end_matches(".ini").trim_end_matches(".*");

@@ -7,11 +7,13 @@
 mod android;
 mod apple;
 mod frameworks;
+mod inline;
 mod inside;
 mod machine;
 mod other;
 mod simbroker;
 
+pub use self::inline::{is_interpreter, starts_programs};
 pub use self::other::without_prose;
 use super::call::{Call, has_any, is_in, program_name};
 use crate::agents::guard::action::Action;
@@ -20,9 +22,9 @@ use crate::agents::guard::action::Action;
 const HARMLESS: &str = "\
     : [ [[ ack ag alias awk base64 basename bat brew cat cd chmod cmp code column comm cut date defaults df \
     diff dirname du echo egrep exit false fd fgrep file find gh git glab grep gzip head hg jj jq less ln log \
-    logger ls lsof man md5 mkdir more nano nl pbcopy pgrep pidof PlistBuddy plutil print printenv printf ps \
+    logger ls lsof man md5 mdfind mkdir more nano nl pbcopy pgrep pidof PlistBuddy plutil print printenv printf ps \
     pushd readlink realpath return rg say sed set shasum sips sleep sort sqlite3 stat strings svn tail tar tee \
-    test top touch tr tree true type uniq unzip vi vim wait wc whereis which xcbeautify xcpretty xcresulttool \
+    test tldr top touch tr tree true type uniq unzip vi vim wait wc whereis which xcbeautify xcpretty xcresulttool \
     xmllint xxd yq zip";
 /// Their devices are on another machine, or are a browser's imitations.
 const ELSEWHERE: &str = "docker gcloud kubectl lighthouse mosh playwright podman scp ssh";
@@ -58,9 +60,14 @@ pub fn kind(program: &str) -> Kind {
         "sh" | "bash" | "zsh" | "dash" | "ksh" | "fish" | "source" | "." => return Kind::Shell,
         _ if frameworks::is_known(program) => frameworks::actions,
         _ if is_in(WRAPPERS, program) => return Kind::Wrapper,
-        _ if is_in(HARMLESS, program) || is_in(ELSEWHERE, program) => return Kind::Harmless,
+        _ if is_harmless(program) || is_in(ELSEWHERE, program) => return Kind::Harmless,
         _ => return Kind::Other,
     })
+}
+
+/// Homebrew's GNU tools have a `g` in front, and those for compressed files a `z`.
+fn is_harmless(program: &str) -> bool {
+    is_in(HARMLESS, program) || program.strip_prefix(['g', 'z']).is_some_and(|plain| is_in(HARMLESS, plain))
 }
 
 /// What the call does itself, apart from any command that it starts.
@@ -68,23 +75,27 @@ pub fn actions(call: &Call) -> Vec<Action> {
     if has_any(call.arguments(), &["--help"]) {
         return Vec::new();
     }
-    match kind(call.program()) {
+    let mut actions = match kind(call.program()) {
         Kind::Harmless | Kind::Wrapper => Vec::new(),
         Kind::Tool(actions) => actions(call),
         // An inline script is read by itself. A script file is a program like any other.
         Kind::Shell => other::script_actions(call),
         Kind::Other if launched_by(call).is_some() => Vec::new(),
         Kind::Other => [other::actions(call), frameworks::package_script(call)].concat(),
-    }
+    };
+    actions.extend(machine::write_files(call));
+    actions
 }
 
 /// The command that an unknown program is told to start, as in `bundle exec fastlane scan`, `fvm flutter run`
 /// or `retry 3 adb install app.apk`. It is recognised by the name of a known tool.
 pub fn launched_by(call: &Call) -> Option<&[String]> {
-    if !matches!(kind(call.program()), Kind::Other) {
-        return None;
-    }
     let arguments = call.arguments();
+    match kind(call.program()) {
+        Kind::Other => {}
+        Kind::Shell if program_name(arguments.first()?) == "gradlew" => return Some(arguments),
+        _ => return None,
+    }
     if is_in(RUNNERS, call.program()) {
         return arguments.get(arguments.iter().position(|word| !word.starts_with('-'))?..);
     }

@@ -1,17 +1,18 @@
 //! A program that is not known. It is taken to drive any device that it is given.
 
+use super::inline;
 use crate::agents::guard::action::{Action, Devices, Effect, Target};
 use crate::agents::guard::naming::{self, is_id, takes_device, takes_prose, words_of};
 use crate::agents::guard::shell::call::{Call, SOME_EMULATOR, has_any, is_in, split_options};
 
 /// As a subcommand, or its first word, these only read.
-const READING_VERBS: &str = "describe devices doctor help info list log logs show status";
+const READING_VERBS: &str = "describe devices doctor help info list log logs ls show status";
 const STOPPING_VERBS: &[&str] = &["delete", "erase", "shutdown", "--erase", "--shutdown"];
 
 pub fn actions(call: &Call) -> Vec<Action> {
     let arguments = call.arguments();
     let only_opens = call.program() == "open" && !has_any(arguments, &["--args"]);
-    if only_opens || arguments.first().is_some_and(|verb| only_reads(verb)) {
+    if only_opens || only_reads(arguments) || inline::only_handles_text(call) {
         return Vec::new();
     }
     given(call, arguments)
@@ -42,14 +43,19 @@ pub fn given(call: &Call, arguments: &[String]) -> Vec<Action> {
     actions
 }
 
-fn only_reads(verb: &str) -> bool {
+/// Whether a subcommand says so, as in `idb list-apps` and `devicectl device info`.
+fn only_reads(arguments: &[String]) -> bool {
+    let is_subcommand = |word: &&String| {
+        word.starts_with(|c: char| c.is_ascii_lowercase())
+            && !word.contains(['.', '/', '=', ' '])
+            && !is_id(word)
+    };
+    let subcommands =
+        Vec::from_iter(arguments.iter().take(2).take_while(is_subcommand).map(|it| words_of(it)));
     // What is on a device's screen is its holder's, and looking at it gives the caller wrong answers.
-    let words = words_of(verb);
-    let is_of_screen = words.iter().any(|word| word == "ui");
-    !verb.contains(['.', '/', '='])
-        && !verb.starts_with('-')
-        && !is_of_screen
-        && words.first().is_some_and(|first| is_in(READING_VERBS, first))
+    let is_of_screen = subcommands.iter().flatten().any(|word| word == "ui");
+    !is_of_screen
+        && subcommands.iter().filter_map(|words| words.first()).any(|verb| is_in(READING_VERBS, verb))
 }
 
 pub fn targets(arguments: &[String]) -> Vec<Target> {

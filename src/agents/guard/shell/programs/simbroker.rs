@@ -1,7 +1,7 @@
 //! simbroker's own commands. Asking for a device is always fine, since the asker waits its turn.
 
-use crate::agents::guard::action::{Action, Effect, Target};
-use crate::agents::guard::shell::call::{Call, UNKNOWN, operands, values_of};
+use crate::agents::guard::action::{Action, Devices, Effect, Target};
+use crate::agents::guard::shell::call::{Call, SOME_CLAIM, UNKNOWN, operands, values_of};
 
 pub fn actions(call: &Call) -> Vec<Action> {
     let own_arguments = call.arguments().split(|word| word == "--").next().unwrap_or_default();
@@ -10,7 +10,10 @@ pub fn actions(call: &Call) -> Vec<Action> {
     let is_text = |word: &str| {
         ["--reason", "--label"].iter().any(|option| values_of(own_arguments, option).next() == Some(word))
     };
-    let claim = |id: &str| Target::Claim(id.to_owned());
+    let claim = |id: &str| match id {
+        SOME_CLAIM => Target::All(Devices::Both),
+        id => Target::Claim(id.to_owned()),
+    };
     let targets = match verb {
         Some("release") => {
             let mut ids = Vec::from_iter(operands.map(claim));
