@@ -22,7 +22,7 @@ pub fn setup_lets_it_claim(client: Client) {
         let mut agent = stage.start(&client.headless(), "main");
         assert_has(&agent.request.as_ref().unwrap().whole_text(), &["Claim a device before you boot it"]);
         let claim = agent.claim();
-        assert_eq!(stage.mac.end_reason(&claim), "");
+        assert!(stage.listed(&claim).is_object());
         agent.end_turn();
         stage.await_exit();
         stage.until("the claim is gone", || stage.listed(&claim).is_null());
@@ -53,7 +53,7 @@ fn claim_and_be_guarded(stage: &Stage) {
     agent.end_turn();
     stage.await_exit();
     stage.until("the claim is gone", || stage.listed(&claim).is_null());
-    assert_eq!(stage.mac.end_reason(&stage.taken), "");
+    assert!(stage.listed(&stage.taken).is_object());
 }
 
 pub fn another_servers_call_is_denied(client: Client) {
@@ -150,6 +150,6 @@ pub fn clearing_the_conversation_ends_its_claim(client: Client) {
     agent.end_turn();
     stage.until("the turn is over", || stage.listed(&claim)["idle_since"].is_string());
     stage.type_line("/clear");
-    stage.until("the claim ends", || !stage.mac.end_reason(&claim).is_empty());
+    stage.until("the claim ends", || stage.listed(&claim).is_null());
     assert_eq!(stage.mac.end_reason(&claim), "conversation_ended");
 }
