@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::context::Context;
-use super::output::{Page, cell};
+use super::output::{Page, cell, tail};
 use crate::broker::{DeviceView, ListingLimit};
 use crate::error::Result;
 use crate::host;
@@ -25,12 +25,15 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
             return Page::of("There are no devices. `simbroker doctor` says what is missing.");
         }
         let mut page = Page::default();
-        page.table(["CLASS", "NAME", "OS", "STATE", "POOL", "UDID", "NOTE"], devices.iter().map(row));
+        page.table(
+            ["CLASS", "NAME", "OS", "STATE", "POOL", "UDID", "WORKSPACE", "NOTE"],
+            devices.iter().map(row),
+        );
         page
     })
 }
 
-fn row(device: &DeviceView) -> [String; 7] {
+fn row(device: &DeviceView) -> [String; 8] {
     let pool = match (&device.claim_id, device.in_pool) {
         (Some(_), _) => "held",
         (None, true) => "yes",
@@ -43,6 +46,7 @@ fn row(device: &DeviceView) -> [String; 7] {
         cell((!device.class.is_declared()).then_some(device.state)),
         pool.to_owned(),
         cell(Some(&device.id).filter(|id| id.as_str() != device.name)),
+        cell(device.workspace.as_ref().map(|workspace| tail(workspace.as_str(), 30))),
         remarks(device),
     ]
 }
