@@ -9,6 +9,7 @@ use crate::support::{Mac, assert_has};
 const PAGES: [&str; 8] = [
     "README.md",
     "docs/usage.md",
+    "docs/jobs.md",
     "docs/configuration.md",
     "docs/housekeeping.md",
     "docs/android.md",
@@ -49,7 +50,7 @@ fn developers_mac() -> Mac {
     fs::write(mac.home.join("stand-in"), stand_in).unwrap();
     let tools = "ui-tests gradlew bin/xcodebuild bin/maestro bin/npx bin/adb bin/launchctl";
     mac.sh(&format!("for tool in {tools}; do cp stand-in $tool; chmod +x $tool; done; mkdir -p .cargo/bin; cp -P bin/simbroker .cargo/bin")).ok();
-    for tool in ["jq", "sqlite3", "id"] {
+    for tool in ["jq", "sqlite3", "id", "xargs"] {
         mac.sh(&format!("ln -s /usr/bin/{tool} bin/")).ok();
     }
     mac

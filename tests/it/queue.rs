@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::support::{Claim, Mac, Running, assert_has, column, until};
+use crate::support::{Claim, Client, Mac, Running, assert_has, column, until};
 
 fn waiter(mac: &Mac, label: &str, options: &str) -> Running {
     let class = if options.contains("--need") { "" } else { "--class phone" };
@@ -229,4 +229,27 @@ fn a_request_also_passes_those_whom_that_waiter_blocks() {
     let _waiters = [waiter(&mac, "first", "--need a --need b"), waiter(&mac, "second", "--need b --need c")];
     mac.refused("claim --class c", "busy");
     mac.claim(&format!("--class c --pid {}", holder.pid()));
+}
+
+#[test]
+fn a_holder_that_claims_its_next_device_before_it_releases_the_last_starves_nobody() {
+    let mac = Mac::with_phones(2);
+    let mut client = Client::connect(mac.command("mcp"));
+    let first = client.call("claim_simulator", json!({ "class": "phone" }));
+    let both = waiter(&mac, "both", "--need phone --need phone");
+    let second = client.call("claim_simulator", json!({ "class": "phone" }));
+    client.call("release_simulator", json!({ "claim_id": first["claim_id"] }));
+    assert_eq!(client.call("claim_simulator", json!({ "class": "phone" }))["error"]["code"], "busy");
+    client.call("release_simulator", json!({ "claim_id": second["claim_id"] }));
+    both.finish().ok();
+}
+
+#[test]
+fn max_hold_revokes_a_servers_forgotten_claim_for_its_own_later_call() {
+    let mac = Mac::bare();
+    mac.config(r#"{"devices": {"phone": ["p1"]}, "max_hold_seconds": 0.2}"#);
+    let mut client = Client::connect(mac.command("mcp"));
+    let forgotten = Claim::from(&client.call("claim_simulator", json!({ "class": "phone" })));
+    let later = client.call("claim_simulator", json!({ "class": "phone", "wait_seconds": 40 }));
+    assert_eq!((later["udid"].as_str(), mac.end_reason(&forgotten).as_str()), (Some("p1"), "revoked"));
 }

@@ -4,6 +4,7 @@ mod ending;
 mod guide;
 mod hang_up;
 mod namespace;
+mod no_id;
 mod own_claim;
 mod scene;
 mod signals;

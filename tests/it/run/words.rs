@@ -1,6 +1,6 @@
 //! What `run` fills in, and what it says.
 
-use crate::support::Mac;
+use crate::support::{Mac, assert_has};
 
 #[test]
 fn a_declared_class_that_was_asked_for_stands_for_its_device() {
@@ -23,4 +23,16 @@ fn it_names_its_devices_in_one_line_unless_it_is_quiet() {
     let quiet = mac.run("run -q -- sh -c 'echo own >&2'");
     assert_eq!((quiet.status, quiet.stderr.as_str()), (0, "own\n"));
     assert_eq!(mac.run("run -q --class port -- echo -q").ok(), "-q\n");
+}
+
+#[test]
+fn list_counts_down_only_the_claims_that_expire() {
+    let mac = Mac::with_phones(2);
+    mac.claim("--device p1 --ttl 3h");
+    let listed = mac.run("run --device p2 --ttl 3h -- simbroker list").ok();
+    let row = |device| listed.lines().find(|line| line.trim_start().starts_with(device)).unwrap();
+    assert_has(&listed, &["HELD"]);
+    let counts_down = |row: &str| row.contains(" in 2h") || row.contains(" in 3h");
+    assert!(counts_down(row("p1")), "{listed}");
+    assert!(row("p2").contains("with pid") && !counts_down(row("p2")), "{listed}");
 }

@@ -1,0 +1,7 @@
+//! A workspace gets its device back.
+
+mod erase;
+mod finding;
+mod order;
+mod same_device;
+mod scene;
