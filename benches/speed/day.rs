@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 
 use crate::measure::{note, scaled};
@@ -62,11 +62,11 @@ fn work_a_day(binary: &Path, place: Place) -> Tally {
     let mut tally = Tally { jobs: scaled(120).max(20), ..Tally::default() };
     let mut last_devices = HashMap::new();
     let mut running = Vec::new();
-    let finish = |(_, folder, mut job): (usize, _, Child)| {
+    let finish = |(_, folder, mut job): (usize, PathBuf, Child)| {
         drop(job.stdin.take());
         assert!(job.wait().unwrap().success());
         if place == Place::Throwaway {
-            std::fs::remove_dir_all::<std::path::PathBuf>(folder).unwrap();
+            std::fs::remove_dir_all(folder).unwrap();
         }
     };
     for number in 0..tally.jobs {
