@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::support::{Mac, assert_has};
 
 /// The pages whose examples need only the usual make-believe Mac.
-const PAGES: [&str; 8] = [
+const PAGES: &[&str] = &[
     "README.md",
     "docs/usage.md",
     "docs/jobs.md",
@@ -33,7 +33,7 @@ fn examples(language: &str) -> Vec<String> {
             .map(String::from)
             .collect::<Vec<_>>()
     };
-    let examples: Vec<_> = PAGES.into_iter().flat_map(in_page).collect();
+    let examples: Vec<_> = PAGES.iter().copied().flat_map(in_page).collect();
     assert!(!examples.is_empty(), "no {language} examples");
     examples
 }
