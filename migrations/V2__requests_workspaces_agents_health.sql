@@ -55,6 +55,9 @@ CREATE TABLE provisioned (udid TEXT PRIMARY KEY) WITHOUT ROWID;
 -- One row for each class that is paused. A null class is the whole machine.
 CREATE TABLE pauses (class TEXT, reason TEXT NOT NULL, earlier_claims TEXT NOT NULL);
 
+-- What the hooks have said of each agent's conversation that holds a claim or is asking for one.
+CREATE TABLE conversations (session TEXT PRIMARY KEY, state TEXT NOT NULL, heard_at INTEGER NOT NULL) WITHOUT ROWID;
+
 DROP VIEW claim_history;
 CREATE VIEW claim_history AS
 SELECT id AS claim_id, udid, device, class, label, json_extract(holder, '$.pid') AS pid, hostname,

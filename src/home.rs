@@ -83,6 +83,11 @@ impl Home {
         self.0.join("waiters")
     }
 
+    /// An empty file that is there while an agent's conversation has to do with claims.
+    pub fn conversation_marker(&self, session: &str) -> PathBuf {
+        self.0.join("conversations").join(session.replace(|c: char| !c.is_ascii_alphanumeric(), "-"))
+    }
+
     pub fn emulator_log(&self, avd: &DeviceId) -> PathBuf {
         self.0.join("logs").join(format!("{avd}.log"))
     }

@@ -21,6 +21,18 @@ pub enum Client {
 pub const SERVER: &str = "simbroker";
 
 impl Client {
+    /// Its name on the command line and in JSON.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Claude => "claude",
+            Self::Codex => "codex",
+            Self::Cursor => "cursor",
+            Self::Gemini => "gemini",
+            Self::Copilot => "copilot",
+            Self::Opencode => "opencode",
+        }
+    }
+
     /// The client that gives this name in the MCP handshake. Relatives such as Claude Desktop are not among them.
     pub fn from_mcp_name(name: &str) -> Option<Self> {
         match name {

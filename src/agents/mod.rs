@@ -2,6 +2,8 @@
 
 mod client;
 pub mod guard;
+pub mod hook;
+pub mod identity;
 pub mod setup;
 
 pub use client::{Client, SERVER};

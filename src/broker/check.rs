@@ -30,6 +30,36 @@ impl Broker {
         self.read_live(id).map(drop)
     }
 
+    /// The claim as it is now, live or ended, with a view of it after a quick look at its device.
+    pub fn look_up(&self, id: &ClaimId) -> Result<Option<(Claim, ClaimView)>> {
+        let Some(claim) = self.store.read(|db| db.claim(id))? else { return Ok(None) };
+        if claim.ending.is_none() {
+            self.look_at_held_devices(std::slice::from_ref(&claim));
+        }
+        let view = self.store.read(|db| ClaimView::load(&claim, db, &self.machine.now()))?;
+        Ok(Some((claim, view)))
+    }
+
+    /// Notices if a device has gone down or vanished. It asks a tool only where the files don't say.
+    pub(super) fn look_at_held_devices(&self, claims: &[Claim]) {
+        for claim in claims.iter().filter(|claim| claim.class.can_boot() && claim.unconfirmed_by.is_none()) {
+            if let Err(error) = self.look_at_held_device(claim) {
+                tracing::debug!("can't look at the device of claim {}: {error}", claim.id);
+            }
+        }
+    }
+
+    fn look_at_held_device(&self, claim: &Claim) -> Result<()> {
+        let Claim { class, device: id, .. } = claim;
+        let (device, platform) =
+            self.store.read(|db| Ok((db.device(class, id)?, self.platform(db, class)?)))?;
+        let Some(device) = device.filter(|device| !device.has_vanished) else { return Ok(()) };
+        if platform.status_from_files(&device).is_none_or(|status| status.state != device.status.state) {
+            self.refresh(&self.config()?, class, ListingLimit::Short, &PeriodicCheck::plain(self))?;
+        }
+        Ok(())
+    }
+
     pub(super) fn read_live(&self, id: &ClaimId) -> Result<Claim> {
         self.store.read(|db| live_claim(db, id, self.now()))?
     }

@@ -12,6 +12,7 @@
 mod base;
 mod check;
 mod claim;
+mod conversation;
 mod deadlocks;
 mod disable;
 mod discover;
@@ -47,6 +48,6 @@ pub use holdings::Holdings;
 pub use pause::Paused;
 pub use provision::{Provisioned, Prune};
 pub use release::Released;
-pub use reporter::{Progress, Reporter};
+pub use reporter::{Progress, Reporter, Silent};
 pub use stats::Stats;
 pub use view::{ClaimView, ClassView, DeviceView, Overview, WaiterView};

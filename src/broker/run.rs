@@ -161,6 +161,7 @@ impl Transaction<'_> {
         let Ok(mut claim) = self.live_claim(id)? else { return Ok(()) };
         if claim.borrower.is_some_and(|borrower| borrower.run.runner() == self.machine.me()) {
             self.db.set_borrower(id, None)?;
+            self.db.set_idle_since(id, claim.idle_since.map(|since| since.max(self.now.awake)))?;
             if !claim.is_deadline_far_off(self.now.awake) {
                 claim.renew(claim.ttl, &self.now);
                 self.db.save_deadline(&claim)?;

@@ -66,6 +66,16 @@ pub enum DeviceLoss {
 }
 
 impl ClaimView {
+    /// What to tell an agent whose device has been lost.
+    pub fn loss_notice(&self) -> Option<String> {
+        let (loss, Self { claim_id, device, .. }) = (self.device_lost?, self);
+        let advice = match loss {
+            DeviceLoss::Down => "boot it again if you need it, or release it",
+            DeviceLoss::Vanished => "release it, and claim another",
+        };
+        Some(format!("{device} {loss}. Your claim {claim_id} still stands: {advice}."))
+    }
+
     pub(super) fn load(claim: &Claim, db: &Tx, now: &Now) -> Result<Self> {
         Ok(Self::of(claim, db.device(&claim.class, &claim.device)?.as_ref(), now))
     }

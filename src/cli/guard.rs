@@ -1,31 +1,24 @@
-//! `simbroker guard`, a PreToolUse hook.
+//! `simbroker guard`, the hook for every event of a coding agent.
 //!
-//! It runs before every shell command of an agent, and exit status 2 would block that command. So it
-//! goes round clap, and answers every failure with silence.
+//! It runs before every tool call, and exit status 2 would block that call. So it goes round clap, and
+//! answers every failure with silence.
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read};
 use std::process::ExitCode;
 
-use serde::Deserialize;
-use serde_json::{Value, json};
-
 use super::output;
-use crate::agents::guard::{self, Caller};
+use crate::agents::hook;
 
 pub const HELP: &str = "\
-It reads a PreToolUse event on stdin, and prints a denial or nothing. It always exits 0.
-`simbroker setup --client claude` installs it.";
+A coding agent's client runs it for each event of a conversation, with the event as JSON on stdin.
+It denies a tool call that would drive somebody else's device, notes when the agent is idle, and
+tells the model what has happened to its claims. It always exits 0.
 
-const MAX_EVENT_BYTES: u64 = 1 << 20;
+`simbroker setup` installs it.";
 
-#[derive(Deserialize)]
-struct Event {
-    tool_name: String,
-    tool_input: Value,
-    session_id: Option<String>,
-    agent_id: Option<String>,
-}
+/// The result of a tool call is part of its event, and may hold a few screenshots.
+const MAX_EVENT_BYTES: u64 = 16 << 20;
 
 /// Other arguments are ignored, as they may be meant for another version.
 pub fn is_called(arguments: &[OsString]) -> bool {
@@ -35,23 +28,13 @@ pub fn is_called(arguments: &[OsString]) -> bool {
 }
 
 pub fn run() -> ExitCode {
+    let mut event = Vec::new();
     if io::stdin().is_terminal() {
-        output::eprint(&format!("This command is a hook for Claude Code.\n{HELP}\n"));
-    } else if let Some(reason) = examine_event() {
-        let denial = json!({ "hookSpecificOutput": {
-            "hookEventName": "PreToolUse",
-            "permissionDecision": "deny",
-            "permissionDecisionReason": reason,
-        }});
-        let _ = output::print(&format!("{denial}\n"));
+        output::eprint(&format!("This command is a hook for Claude Code and other agents.\n{HELP}\n"));
+    } else if io::stdin().take(MAX_EVENT_BYTES).read_to_end(&mut event).is_ok()
+        && let Some(answer) = hook::respond(&event)
+    {
+        let _ = output::print(&format!("{answer}\n"));
     }
     ExitCode::SUCCESS
-}
-
-fn examine_event() -> Option<String> {
-    let mut bytes = Vec::new();
-    io::stdin().take(MAX_EVENT_BYTES).read_to_end(&mut bytes).ok()?;
-    let event = serde_json::from_slice::<Event>(&bytes).ok()?;
-    let caller = Caller { session: event.session_id.as_deref(), subagent: event.agent_id.as_deref() };
-    guard::denial(&event.tool_name, &event.tool_input, caller)
 }

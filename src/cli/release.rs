@@ -5,6 +5,7 @@ use serde_json::json;
 use super::context::Context;
 use super::env;
 use super::output::{GOOD, Page};
+use crate::agents::identity;
 use crate::broker::Released;
 use crate::error::Result;
 use crate::model::{Claim, ClaimId};
@@ -25,6 +26,9 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let broker = context.interruptible_broker()?;
     let ids =
         if args.claim_ids.is_empty() { broker.with_siblings(env::claim_id(None)?)? } else { args.claim_ids };
+    if let Some(agent) = identity::of_shell() {
+        broker.expect_release(&agent.session, &ids)?;
+    }
     let released = broker.release(&ids)?;
     let each = |one: &Released| json!({ "claim_id": one.claim_id, "released": one.was_live });
     context.out.show(&json!({ "claims": released.iter().map(each).collect::<Vec<_>>() }), |_| {

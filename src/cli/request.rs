@@ -1,5 +1,6 @@
 //! The options that `claim`, `take` and `run` share.
 
+use crate::agents::identity;
 use crate::broker::{Broker, Choice};
 use crate::error::Result;
 use crate::model::{Class, DeviceId, Label, NameGlob, Need, OsRange, Priority, Request, Ttl, Workspace};
@@ -55,6 +56,7 @@ impl RequestArgs {
         let needs = broker.needs(Choice { class, device, name, os, needs, erase })?;
         Ok(Request {
             workspace: workspace::find(workspace)?,
+            agent: identity::of_shell().map(|agent| broker.with_subagent(agent)).transpose()?,
             agent_pid: host::agent_pid(),
             ttl,
             priority,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::spawn::detach;
 use super::system::wall_clock;
-use super::{job, os, process, wake};
+use super::{job, mentions, os, process, wake};
 use crate::model::{Awake, BootId, Job, Liveness, Now, Process, WaiterId};
 
 pub trait Machine {
@@ -19,7 +19,7 @@ pub trait Machine {
     fn is_stopped(&self, process: Process) -> bool;
     /// The process, its parent, and so on up.
     fn ancestry(&self, process: Process) -> Vec<Process>;
-    /// Whether the text is in the arguments of a program other than this one.
+    /// Whether a program has this name of a device in its arguments, other than the device itself or a request for it.
     fn is_named_by_a_program(&self, text: &str) -> bool;
     /// Ends the process and its descendants, with SIGTERM first if there is any `grace`. Tells whether all are gone.
     fn end(&self, process: Process, grace: Duration) -> bool;
@@ -58,10 +58,7 @@ impl Machine for ThisMachine {
     }
 
     fn is_named_by_a_program(&self, text: &str) -> bool {
-        let others = process::live_processes().into_iter().filter(|&other| other != self.me());
-        others
-            .filter_map(process::invocation)
-            .any(|it| it.arguments.iter().any(|argument| argument.contains(text)))
+        mentions::is_named_by_a_program(text)
     }
 
     fn end(&self, process: Process, grace: Duration) -> bool {

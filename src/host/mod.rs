@@ -5,6 +5,7 @@ mod hang_up;
 mod interrupt;
 mod job;
 mod machine;
+mod mentions;
 mod poll;
 mod process;
 mod signals;

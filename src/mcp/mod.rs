@@ -6,6 +6,7 @@
 
 mod arguments;
 mod call_limit;
+mod held;
 mod hints;
 mod notices;
 mod pending;

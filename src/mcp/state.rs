@@ -5,14 +5,16 @@ use std::sync::{Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use rmcp::model::RequestId;
+use rmcp::model::{JsonObject, RequestId};
 
+use super::held::Held;
 use super::notices::Notices;
+use crate::agents::identity;
 use crate::broker::{Broker, ClaimView, Reporter};
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::host::Interrupt;
-use crate::model::ClaimId;
+use crate::model::{Claim, ClaimId, EndReason};
 use crate::store::Pool;
 use crate::sync::lock;
 
@@ -26,14 +28,6 @@ pub struct ServerState {
     /// Wakes the thread that renews them.
     changed: Condvar,
     pub notices: Notices,
-}
-
-struct Held {
-    device: String,
-    call: RequestId,
-    delivered: Instant,
-    renew_every: Duration,
-    renewed: Instant,
 }
 
 impl ServerState {
@@ -68,15 +62,7 @@ impl ServerState {
     }
 
     pub fn hold(&self, claims: &[ClaimView], call: &RequestId) {
-        let now = Instant::now();
-        let held = |claim: &ClaimView| Held {
-            device: claim.device.clone(),
-            call: call.clone(),
-            delivered: now,
-            renew_every: (claim.ttl / 3).max(Duration::from_millis(200)),
-            renewed: now,
-        };
-        lock(&self.held).extend(claims.iter().map(|claim| (claim.claim_id.clone(), held(claim))));
+        lock(&self.held).extend(claims.iter().map(|claim| (claim.claim_id.clone(), Held::new(claim, call))));
         self.changed.notify_one();
     }
 
@@ -105,42 +91,75 @@ impl ServerState {
         }
     }
 
-    /// Everything that the agent should hear with this reply.
-    pub fn take_notices(&self) -> Vec<String> {
-        let ids: Vec<_> = lock(&self.held).keys().cloned().collect();
-        for id in ids {
-            self.act_on(&id, |broker| broker.peek(&id));
+    /// Everything that the caller should hear with this reply.
+    pub fn take_notices(&self, meta: &JsonObject) -> Vec<String> {
+        let has_claims = !lock(&self.held).is_empty();
+        if has_claims && let Ok(broker) = self.broker() {
+            let caller = identity::of_mcp_call(meta, &broker).unwrap_or_default();
+            let is_callers =
+                |(id, held): (&ClaimId, &Held)| held.concerns(caller.as_ref()).then(|| id.clone());
+            let ids: Vec<_> = lock(&self.held).iter().filter_map(is_callers).collect();
+            for id in &ids {
+                if let Some(notice) = self.news_of(id, &broker) {
+                    self.notices.warn(&notice);
+                }
+            }
         }
         self.notices.take()
     }
 
-    /// Does something to one of the server's claims, and notes it if the claim turns out to have ended.
-    fn act_on(&self, id: &ClaimId, action: impl FnOnce(&Broker) -> Result<()>) {
-        if let Err(error) = self.broker().and_then(|broker| action(&broker))
-            && error.code == Code::ClaimGone
-            && let Some(held) = lock(&self.held).remove(id)
-        {
-            self.notices.warn(&format!("stop using {}: {error}", held.device));
+    /// What has happened to one of the server's claims since the agent was last told.
+    fn news_of(&self, id: &ClaimId, broker: &Broker) -> Option<String> {
+        let found = broker.look_up(id).ok()?;
+        let mut all_held = lock(&self.held);
+        if let Some((Claim { ending: None, .. }, view)) = &found {
+            let loss = view.loss_notice();
+            let was_told = std::mem::replace(&mut all_held.get_mut(id)?.was_told_of_loss, loss.is_some());
+            return loss.filter(|_| !was_told);
         }
+        let ended = all_held.remove(id)?;
+        let Some((Claim { ending: Some(ending), device_name, .. }, _)) = found else {
+            return Some(format!("stop using {}: there is no claim {id}", ended.device));
+        };
+        // This call comes from a later conversation, which never had the claim.
+        if ending.reason == EndReason::ConversationEnded {
+            return None;
+        }
+        let news = format!("claim {id} on {device_name} ended at {}, because {ending}", ending.at);
+        let has_it_again = all_held.values().any(|newer| {
+            newer.device == ended.device
+                && newer.session == ended.session
+                && newer.delivered > ended.delivered
+        });
+        Some(if has_it_again { news } else { format!("stop using {device_name}: {news}") })
     }
 
     /// Renews claims as they fall due. It sleeps while there are none.
     pub fn renew_for_ever(&self) -> ! {
         loop {
             let mut all_held = lock(&self.held);
-            let next = all_held.iter_mut().min_by_key(|(_, held)| held.renewed + held.renew_every);
-            let left = match next {
-                Some((id, held)) if held.renewed.elapsed() >= held.renew_every => {
-                    held.renewed = Instant::now();
+            let live = all_held.iter_mut().filter_map(|(id, held)| Some((held.renew_at?, id, held)));
+            let left = match live.min_by_key(|(due, ..)| *due) {
+                Some((due, id, held)) if due <= Instant::now() => {
+                    held.note_renewal();
                     let id = id.clone();
                     drop(all_held);
-                    self.act_on(&id, |broker| broker.keep_alive(&id));
+                    self.renew(&id);
                     continue;
                 }
-                Some((_, held)) => held.renew_every.saturating_sub(held.renewed.elapsed()),
+                Some((due, ..)) => due.saturating_duration_since(Instant::now()),
                 None => Duration::from_hours(24),
             };
             drop(self.changed.wait_timeout(all_held, left));
+        }
+    }
+
+    fn renew(&self, id: &ClaimId) {
+        if let Err(error) = self.broker().and_then(|broker| broker.keep_alive(id))
+            && error.code == Code::ClaimGone
+            && let Some(held) = lock(&self.held).get_mut(id)
+        {
+            held.renew_at = None;
         }
     }
 

@@ -16,9 +16,10 @@ use super::hints;
 use super::pending::PendingClaim;
 use super::state::ServerState;
 use super::tickets::Tickets;
+use crate::agents::identity;
 use crate::broker::{Broker, ClaimView, ListingLimit, Overview};
 use crate::error::{Code, Error, Result};
-use crate::model::brief;
+use crate::model::{Request, brief};
 use crate::protocol::CALL_LIMIT;
 use crate::protocol::arguments::arguments;
 use crate::protocol::reply::{Refusal, reply};
@@ -71,7 +72,7 @@ impl Tools {
     )]
     async fn claim_simulator(&self, given: JsonObject, call: RequestContext<RoleServer>) -> CallToolResult {
         let claimed = async {
-            let pending = self.pending_claim_for(arguments(given)?)?;
+            let pending = self.pending_claim_for(arguments(given)?, meta(&call))?;
             let mut claims = self.tickets.wait_for(&pending, &call).await?;
             Ok(if pending.is_list {
                 Claimed::Several { claims }
@@ -81,7 +82,7 @@ impl Tools {
         };
         let claimed = claimed.await;
         // The reply to a cancelled call is dropped, and its notices would go with it.
-        if call.ct.is_cancelled() { reply(claimed, Vec::new()) } else { self.answer(claimed).await }
+        if call.ct.is_cancelled() { reply(claimed, Vec::new()) } else { self.answer(claimed, &call).await }
     }
 
     /// Move a claim's deadline. Claims made through this server renew themselves, so use this for one made
@@ -91,12 +92,12 @@ impl Tools {
         output_schema = output_schema::<ClaimView>(),
         annotations(title = "Renew a claim", read_only_hint = false, destructive_hint = false, idempotent_hint = true, open_world_hint = false)
     )]
-    async fn renew_simulator(&self, given: JsonObject) -> CallToolResult {
+    async fn renew_simulator(&self, given: JsonObject, call: RequestContext<RoleServer>) -> CallToolResult {
         let renewed = self.with_broker(move |broker| {
             let RenewArguments { claim_id, ttl_seconds } = arguments(given)?;
             broker.renew(&claim_id, ttl(ttl_seconds)?)
         });
-        self.answer(renewed.await).await
+        self.answer(renewed.await, &call).await
     }
 
     /// Give a device back, as soon as you are done with it. Others may be waiting.
@@ -105,18 +106,21 @@ impl Tools {
         output_schema = output_schema::<Released>(),
         annotations(title = "Release a claim", read_only_hint = false, destructive_hint = false, idempotent_hint = true, open_world_hint = false)
     )]
-    async fn release_simulator(&self, given: JsonObject) -> CallToolResult {
-        let state = Arc::clone(&self.state);
+    async fn release_simulator(&self, given: JsonObject, call: RequestContext<RoleServer>) -> CallToolResult {
+        let (state, meta) = (Arc::clone(&self.state), meta(&call));
         let released = self.with_broker(move |broker| {
             let ReleaseArguments { claim_id } = arguments(given)?;
-            let released =
-                broker.release(std::slice::from_ref(&claim_id))?.iter().any(|released| released.was_live);
+            let ids = std::slice::from_ref(&claim_id);
+            if let Some(agent) = identity::of_mcp_call(&meta, broker)? {
+                broker.expect_release(&agent.session, ids)?;
+            }
+            let released = broker.release(ids)?.iter().any(|released| released.was_live);
             if released {
                 state.forget(&claim_id);
             }
             Ok(Released { released })
         });
-        self.answer(released.await).await
+        self.answer(released.await, &call).await
     }
 
     /// Show what is free, who holds what, who is waiting, and every device. Seeing a device here does not
@@ -125,18 +129,20 @@ impl Tools {
         output_schema = output_schema::<Overview>(),
         annotations(title = "List devices and claims", read_only_hint = true, destructive_hint = false, idempotent_hint = true, open_world_hint = false)
     )]
-    async fn list_simulators(&self) -> CallToolResult {
-        self.answer(self.with_broker(|broker| broker.overview(None, ListingLimit::Short)).await).await
+    async fn list_simulators(&self, call: RequestContext<RoleServer>) -> CallToolResult {
+        self.answer(self.with_broker(|broker| broker.overview(None, ListingLimit::Short)).await, &call).await
     }
 }
 
 impl Tools {
-    fn pending_claim_for(&self, arguments: ClaimArguments) -> Result<Arc<PendingClaim>> {
+    fn pending_claim_for(&self, arguments: ClaimArguments, meta: JsonObject) -> Result<Arc<PendingClaim>> {
         if let Some(ticket) = &arguments.ticket {
             return self.tickets.find(ticket);
         }
         let is_list = arguments.is_list();
-        let request = move |broker: &Broker| arguments.into_request(broker);
+        let request = move |broker: &Broker| {
+            Ok(Request { agent: identity::of_mcp_call(&meta, broker)?, ..arguments.into_request(broker)? })
+        };
         Ok(self.tickets.add(PendingClaim::start(Arc::clone(&self.state), is_list, request)?))
     }
 
@@ -157,13 +163,25 @@ impl Tools {
         Ok(done.context("the call's thread failed").map_err(Error::from)??)
     }
 
-    async fn answer(&self, mut outcome: Result<impl Serialize, Refusal>) -> CallToolResult {
+    async fn answer(
+        &self,
+        mut outcome: Result<impl Serialize, Refusal>,
+        call: &RequestContext<RoleServer>,
+    ) -> CallToolResult {
         if let Err(Refusal { error: Error { hint: Some(hint), .. }, .. }) = &mut outcome {
             *hint = hints::for_tools(hint);
         }
-        let state = Arc::clone(&self.state);
-        reply(outcome, tokio::task::spawn_blocking(move || state.take_notices()).await.unwrap_or_default())
+        let (state, meta) = (Arc::clone(&self.state), meta(call));
+        reply(
+            outcome,
+            tokio::task::spawn_blocking(move || state.take_notices(&meta)).await.unwrap_or_default(),
+        )
     }
+}
+
+/// The call's `_meta`, in which a client says who is calling.
+fn meta(call: &RequestContext<RoleServer>) -> JsonObject {
+    JsonObject::clone(&call.meta)
 }
 
 #[tool_handler]

@@ -1,7 +1,7 @@
 //! Who is asking, and which of the live claims are its own.
 
+use super::agent::Agent;
 use super::claim::Claim;
-use super::conversation::Agent;
 use super::holder::{Holder, Run};
 use super::process::Process;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
-use super::conversation::Agent;
+use super::agent::Agent;
 use super::holder::{Borrower, Holder, Run};
 use super::ids::{BootId, ClaimId, Class, DeviceId, Label, WaiterId, Workspace};
 use super::process::Process;

@@ -1,23 +1,187 @@
-//! The conversation of a coding agent, to which its claims belong.
+//! What a client's hooks have said of one conversation, and when that makes its claims idle.
+//!
+//! Each event moves a claim's `idle_since`. The end of a turn sets it to now. Any sign of work sets it an
+//! hour ahead, because a turn that the user interrupts has no event for its end.
 
-use schemars::JsonSchema;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Agent {
-    /// Such as claude or codex.
-    pub client: String,
-    /// The client's id for the conversation.
-    pub session: String,
-    /// The client's id for the subagent, where it says which one is calling.
-    pub subagent: Option<String>,
+use super::agent::Agent;
+use super::claim::Claim;
+use super::ids::ClaimId;
+use super::time::Awake;
+
+/// A conversation or subagent that sends no event for this long is no longer working.
+const SILENCE: Duration = Duration::from_hours(1);
+/// A call that is denied or interrupted has no event for its end, so old calls must make way.
+const MAX_OPEN_CALLS: usize = 32;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Conversation {
+    /// The claims that are live, and those of whose end the model has yet to be told.
+    pub claims: BTreeMap<ClaimId, Followed>,
+    /// The tool calls that have begun and not ended, oldest first.
+    calls: Vec<ToolCall>,
+    /// The subagents that have not stopped, with the time of each one's last event.
+    subagents: BTreeMap<String, Awake>,
+    /// False while all events have come before a tool call, which is all that the first hooks sent.
+    reports_turns: bool,
+    is_between_turns: bool,
+    has_background_work: bool,
 }
 
-impl Agent {
-    /// Whether the two may use each other's claims. A parent and its subagent may, and two subagents may not.
-    pub fn shares_claims_with(&self, other: &Self) -> bool {
-        let are_siblings =
-            self.subagent.is_some() && other.subagent.is_some() && self.subagent != other.subagent;
-        self.session == other.session && !are_siblings
+/// What is remembered of one of the conversation's claims.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Followed {
+    user: User,
+    pub was_asked_to_release: bool,
+    /// A call of the conversation's has set out to release it, so its release is no news.
+    pub is_being_released: bool,
+    pub was_told_of_loss: bool,
+    pub was_told_of_deadline: bool,
+}
+
+/// Whose work keeps a claim from being idle.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum User {
+    /// The agent or subagent that made it.
+    #[default]
+    Maker,
+    /// A subagent made it, and the rest of the conversation has used it too.
+    Conversation,
+    /// The subagent that made it has ended.
+    Nobody,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ToolCall {
+    /// Gemini and Copilot give none.
+    pub id: Option<String>,
+    pub caller: Agent,
+    /// Whether its text asks simbroker for a device.
+    pub is_claiming: bool,
+    pub began: Awake,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Moment {
+    /// Of a conversation or a subagent.
+    Start,
+    Prompt,
+    BeforeTool,
+    AfterTool,
+    /// Of the conversation's turn, or of a subagent.
+    Stop,
+    End,
+}
+
+/// One event from a client's hook.
+#[derive(Clone, Debug)]
+pub struct Activity {
+    pub agent: Agent,
+    pub moment: Moment,
+    /// At a stop, whether work goes on in the background. `None` if the client doesn't say.
+    pub has_background_work: Option<bool>,
+    /// Before or after a tool call that runs a command or claims a device.
+    pub call: Option<CallActivity>,
+    /// The claims that the tool call names, or whose devices it may drive.
+    pub uses: Vec<ClaimId>,
+    /// The claims that the tool call sets out to release.
+    pub releases: Vec<ClaimId>,
+    /// The claims that a call for a device printed.
+    pub printed: Vec<ClaimId>,
+    /// Whether the hook's answer can carry a message to the model.
+    pub can_tell: bool,
+    /// Whether the hook's answer can give the model another turn.
+    pub can_ask: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct CallActivity {
+    pub id: Option<String>,
+    pub is_claiming: bool,
+    pub is_shell: bool,
+}
+
+impl Conversation {
+    /// Takes an event in. Gives the call that it ends, if the start of that was seen.
+    pub fn hear(&mut self, activity: &Activity, now: Awake) -> Option<ToolCall> {
+        let Activity { agent, moment, .. } = activity;
+        self.reports_turns |= *moment != Moment::BeforeTool;
+        self.has_background_work = activity.has_background_work.unwrap_or(self.has_background_work);
+        self.subagents.retain(|_, heard| now.is_within(SILENCE, *heard));
+        match (moment, &agent.subagent) {
+            (Moment::End, _) => *self = Self { claims: std::mem::take(&mut self.claims), ..Self::default() },
+            (Moment::Stop, Some(subagent)) => drop(self.subagents.remove(subagent)),
+            (_, Some(subagent)) => drop(self.subagents.insert(subagent.clone(), now)),
+            (_, None) => self.is_between_turns = *moment == Moment::Stop,
+        }
+        match (moment, &activity.call) {
+            (Moment::Stop, _) => self.calls.retain(|call| call.caller.subagent != agent.subagent),
+            (Moment::BeforeTool, Some(CallActivity { id, is_claiming, .. })) => {
+                if self.calls.len() >= MAX_OPEN_CALLS {
+                    self.calls.remove(0);
+                }
+                let (id, caller) = (id.clone(), agent.clone());
+                self.calls.push(ToolCall { id, caller, is_claiming: *is_claiming, began: now });
+            }
+            (Moment::AfterTool, Some(ended)) => {
+                let is_it = |call: &ToolCall| call.id == ended.id && call.is_claiming == ended.is_claiming;
+                return self.calls.iter().rposition(is_it).map(|at| self.calls.remove(at));
+            }
+            _ => {}
+        }
+        None
+    }
+
+    /// From when one of its claims is idle, after an event that has just been heard.
+    pub fn idle_since(&mut self, claim: &Claim, activity: &Activity, now: Awake) -> Option<Awake> {
+        let (while_working, has_background_work) = (self.idle_unless_heard(now), self.has_background_work);
+        let is_at_rest = self.is_between_turns && self.subagents.is_empty() && !has_background_work;
+        let maker = claim.agent.as_ref().and_then(|agent| agent.subagent.as_ref());
+        let is_makers_event = maker.is_some() && maker == activity.agent.subagent.as_ref();
+        let user = &mut self.claims.entry(claim.id.clone()).or_default().user;
+
+        if !is_makers_event && activity.uses.contains(&claim.id) {
+            *user = User::Conversation;
+        } else if is_makers_event && *user != User::Conversation {
+            *user = match activity.moment {
+                // The work may be this subagent's, and only the conversation's later stops will report on it.
+                Moment::Stop if has_background_work => User::Conversation,
+                Moment::Stop => User::Nobody,
+                _ => User::Maker,
+            };
+        }
+        match *user {
+            User::Nobody if is_makers_event => Some(now),
+            User::Nobody => claim.idle_since,
+            _ if is_at_rest => Some(now),
+            _ => while_working,
+        }
+    }
+
+    /// From when a claim that is in use now is idle, if no event follows.
+    pub fn idle_unless_heard(&self, now: Awake) -> Option<Awake> {
+        (self.reports_turns && !self.has_background_work).then(|| now + SILENCE)
+    }
+
+    /// Whether a later event could matter to any claim.
+    pub fn is_worth_following(&self) -> bool {
+        !self.claims.is_empty() || self.calls.iter().any(|call| call.is_claiming)
+    }
+
+    pub fn caller_of(&self, call_id: &str) -> Option<&Agent> {
+        self.calls.iter().find(|call| call.id.as_deref() == Some(call_id)).map(|call| &call.caller)
+    }
+
+    /// The subagent that is asking for a device right now, if no other part of the conversation could be.
+    pub fn claiming_subagent(&self) -> Option<String> {
+        let subagent = &self.calls.iter().find(|call| call.is_claiming)?.caller.subagent;
+        subagent.clone().filter(|_| self.calls.iter().all(|call| call.caller.subagent == *subagent))
     }
 }

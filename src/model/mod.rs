@@ -1,5 +1,6 @@
 //! Plain types. Nothing here touches the machine.
 
+mod agent;
 mod caller;
 mod chore;
 mod claim;
@@ -23,11 +24,12 @@ mod usage;
 mod version;
 mod waiter;
 
+pub use agent::Agent;
 pub use caller::Caller;
 pub use chore::{Chore, ChoreKind, ChoreState};
 pub use claim::{Claim, EndReason, Ending, Obstacle};
 pub use class::ClassKind;
-pub use conversation::Agent;
+pub use conversation::{Activity, CallActivity, Conversation, Followed, Moment, ToolCall};
 pub use device::{Device, Trouble};
 pub use event::{Event, EventKind};
 pub use holder::{Borrower, Holder, Run};

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
-use super::conversation::Agent;
+use super::agent::Agent;
 use super::holder::Holder;
 use super::ids::{Label, Workspace};
 use super::need::Need;

@@ -17,6 +17,7 @@ mod chores;
 mod claims;
 mod columns;
 mod connection;
+mod conversations;
 mod devices;
 mod events;
 mod failure;

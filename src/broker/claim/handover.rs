@@ -24,6 +24,9 @@ impl Handover {
 impl Broker {
     /// Lets the claims outlive this process. With a `job`, they last as long as that.
     pub fn confirm(&self, handover: &Handover, job: Option<Job>) -> Result<()> {
+        // A `run` looks after its own claims, so their conversation needn't be followed.
+        let agent = handover.views.first().and_then(|claim| claim.agent.as_ref());
+        let agent = agent.filter(|_| job.is_none() && !handover.is_borrowed);
         // No waiter can move because of this, so it needs neither the config nor the queue.
         self.store.write(|db| {
             for id in handover.ids() {
@@ -38,8 +41,12 @@ impl Broker {
                     live_claim(db, &id, self.now())??;
                 }
             }
+            if let Some(agent) = agent {
+                self.follow(db, agent, &handover.ids())?;
+            }
             Ok(())
-        })
+        })?;
+        agent.map_or(Ok(()), |agent| self.create_marker(&agent.session))
     }
 
     /// Gives back claims that could not be handed over. What can't be ended here ends with this process.

@@ -1,0 +1,87 @@
+//! From an event to its answer.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::Context;
+use serde_json::Value;
+
+use super::answer::Answer;
+use super::event::Event;
+use super::tool_call;
+use crate::agents::client::Client;
+use crate::agents::guard::{self, Caller};
+use crate::agents::identity;
+use crate::broker::{Broker, Silent};
+use crate::error::Result;
+use crate::home::Home;
+use crate::host::Interrupt;
+use crate::model::{Activity, Moment, printable};
+use crate::store::Store;
+
+/// A client drops the answer of a hook that takes 5 s, and a denial must not be lost to a locked database.
+const PATIENCE: Duration = Duration::from_millis(3500);
+
+/// What to print for this event, if anything.
+pub fn respond(event: &[u8]) -> Option<Value> {
+    let event: Event = serde_json::from_slice(event).ok()?;
+    let moment = event.moment()?;
+    let denial = match &event.tool_name {
+        Some(tool) if moment == Moment::BeforeTool => guard::denial(tool, &event.tool_input, caller(&event)),
+        _ => None,
+    };
+    let messages = report(&event, moment, denial.is_some()).unwrap_or_default();
+    let message = (!messages.is_empty()).then(|| format!("simbroker: {}", printable(&messages.join(" "))));
+    let answer = match (denial, message) {
+        (Some(denial), Some(message)) => Answer::Deny(format!("{denial}\n{message}")),
+        (Some(denial), None) => Answer::Deny(denial),
+        (None, Some(message)) if moment == Moment::Stop => Answer::Continue(message),
+        (None, message) => Answer::Tell(message?),
+    };
+    Some(answer.for_client(&event))
+}
+
+fn caller(event: &Event) -> Caller<'_> {
+    Caller { session: event.session(), subagent: event.subagent() }
+}
+
+/// Tells the broker of the event, if it could concern a claim. Gives the messages for the model.
+fn report(event: &Event, moment: Moment, is_denied: bool) -> Option<Vec<String>> {
+    let agent = identity::agent(event.client(), event.session()?, event.subagent())?;
+    let home = Home::locate().ok()?;
+    let call = tool_call::call(event).filter(|_| !is_denied);
+    // A shell's environment names the conversation in all clients but Gemini, though not always the subagent.
+    let needs_hook_to_name_caller = call.as_ref().is_some_and(|call| {
+        call.is_claiming && (!call.is_shell || agent.subagent.is_some() || event.client() == Client::Gemini)
+    });
+    if !needs_hook_to_name_caller && !home.conversation_marker(&agent.session).exists() {
+        return None;
+    }
+
+    let (mut uses, mut releases) = (Vec::new(), Vec::new());
+    if let Some(tool) = event.tool_name.as_ref().filter(|_| moment == Moment::BeforeTool && !is_denied) {
+        uses = guard::claims_in_use(tool, &event.tool_input, caller(event));
+        uses.extend(tool_call::named_claims(event));
+        releases = tool_call::released_claims(event);
+    }
+    let activity = Activity {
+        agent,
+        moment,
+        has_background_work: event.has_background_work(),
+        call,
+        uses,
+        releases,
+        printed: tool_call::printed_claims(event),
+        can_tell: is_denied || event.can_carry_news(),
+        can_ask: event.can_be_continued(),
+    };
+    let (sender, receiver) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || sender.send(tell_broker(home, &activity))).ok()?;
+    let heard = receiver.recv_timeout(PATIENCE).ok()?;
+    heard.inspect_err(|error| tracing::debug!("the hook can't record its event: {error}")).ok()
+}
+
+fn tell_broker(home: Home, activity: &Activity) -> Result<Vec<String>> {
+    let store = Store::open(&home)?;
+    Broker::new(home, store, Silent, Interrupt::new().context("can't make a pipe")?).hear(activity)
+}

@@ -1,0 +1,62 @@
+//! Which conversation a shell command or an MCP call comes from.
+
+use std::env;
+
+use serde_json::{Map, Value};
+
+use super::client::Client;
+use crate::broker::Broker;
+use crate::error::Result;
+use crate::host;
+use crate::model::Agent;
+
+/// The variable in which each client gives its shell the conversation's id.
+const SESSION_VARIABLES: [(Client, &str); 3] = [
+    (Client::Claude, "CLAUDE_CODE_SESSION_ID"),
+    (Client::Codex, "CODEX_SESSION_ID"),
+    (Client::Copilot, "COPILOT_AGENT_SESSION_ID"),
+];
+const MAX_ID_BYTES: usize = 200;
+
+/// `None` unless the session looks like an id. Codex calls the parent a thread too, with the session's own id.
+pub fn agent(client: Client, session: &str, subagent: Option<&str>) -> Option<Agent> {
+    let is_id = |id: &str| !id.is_empty() && id.len() <= MAX_ID_BYTES && !id.contains(char::is_control);
+    is_id(session).then(|| Agent {
+        client: client.key().to_owned(),
+        session: session.to_owned(),
+        subagent: subagent.filter(|id| is_id(id) && *id != session).map(str::to_owned),
+    })
+}
+
+/// The conversation whose shell runs this command. An MCP server must not ask, since it outlives `/clear`.
+pub fn of_shell() -> Option<Agent> {
+    let mut found = Vec::new();
+    for (client, variable) in SESSION_VARIABLES {
+        if let Some(session) = env::var(variable).ok().filter(|session| !session.is_empty()) {
+            found.push((client, variable, session));
+        }
+    }
+    let (client, _, session) = match &found[..] {
+        [] => return None,
+        [only] => only,
+        // One client was started by another. The nearest is the first ancestor that lacks its own variable.
+        several => {
+            host::ancestry(host::me()).into_iter().filter_map(host::invocation).find_map(|ancestor| {
+                let mut lacking = several.iter().filter(|(_, name, id)| ancestor.variable(name) != Some(id));
+                lacking.next().filter(|_| lacking.next().is_none())
+            })?
+        }
+    };
+    let thread = env::var("CODEX_THREAD_ID").ok().filter(|_| *client == Client::Codex);
+    agent(*client, session, thread.as_deref())
+}
+
+/// The conversation that makes an MCP call with this `_meta`.
+pub fn of_mcp_call(meta: &Map<String, Value>, broker: &Broker) -> Result<Option<Agent>> {
+    let text = |key| meta.get(key).and_then(Value::as_str);
+    if let Some(session) = text("sessionId") {
+        return Ok(agent(Client::Codex, session, text("threadId")));
+    }
+    // Claude Code gives only the call's id, which its hook has reported just before.
+    text("claudecode/toolUseId").map_or(Ok(None), |id| broker.caller_of(id))
+}

@@ -1,0 +1,65 @@
+//! Whether a running program is using a device, going by its command line.
+
+use std::collections::HashSet;
+
+use super::entry::Invocation;
+use super::process::{ancestry, invocation, live_processes, me};
+
+/// These are the device itself, or stay beside it whether or not anybody is using it.
+const DEVICE_PROGRAMS: [&str; 7] =
+    ["launchd_sim", "Simulator", "idb_companion", "emulator", "qemu-system-", "crashpad_handler", "netsimd"];
+
+pub fn is_named_by_a_program(name: &str) -> bool {
+    let name = name.to_lowercase();
+    let programs: Vec<_> =
+        live_processes().into_iter().filter_map(|process| Some((process, invocation(process)?))).collect();
+
+    // A request names the device that it waits for, and so may the shells that started it. An agent's client,
+    // which is above its MCP server, may have the name in its prompt.
+    let mut askers = HashSet::new();
+    for (process, program) in &programs {
+        let is_server = program.arguments.get(1).is_some_and(|command| command == "mcp");
+        if *process == me() || (file_name(program) == "simbroker" && (is_server || names(program, &name))) {
+            askers.extend(ancestry(*process).into_iter().map(|process| process.pid));
+        }
+    }
+
+    let mut naming =
+        programs.iter().filter(|(process, it)| !askers.contains(&process.pid) && names(it, &name));
+    naming.any(|(process, program)| {
+        // An app is run from the simulator's own folder, and its services descend from `launchd_sim`.
+        let is_installed_on_it = program
+            .arguments
+            .first()
+            .is_some_and(|path| path.to_lowercase().contains(&format!("/coresimulator/devices/{name}/")));
+        !is_installed_on_it && !ancestry(*process).into_iter().filter_map(invocation).any(|it| is_device(&it))
+    })
+}
+
+fn file_name(program: &Invocation) -> &str {
+    program.arguments.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default()
+}
+
+fn is_device(program: &Invocation) -> bool {
+    let name = file_name(program);
+    DEVICE_PROGRAMS.iter().any(|known| name == *known || (known.ends_with('-') && name.starts_with(known)))
+}
+
+/// `name` is in lower case.
+fn names(program: &Invocation, name: &str) -> bool {
+    // Gradle takes its device from this variable. The daemons of Gradle and adb inherit it, and stay for hours.
+    let is_daemon = program.arguments.iter().any(|word| word == "fork-server" || word.ends_with("Daemon"));
+    (program.variable("ANDROID_SERIAL") == Some(name) && !is_daemon)
+        || program.arguments.iter().any(|argument| has_whole(&argument.to_lowercase(), name))
+}
+
+/// Whether `name` stands in `text` other than as a part of a longer name, as "iPhone 16" does in "iPhone 16 Pro".
+fn has_whole(text: &str, name: &str) -> bool {
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    text.match_indices(name).any(|(at, _)| {
+        let after = &text[at + name.len()..];
+        // A name with a space is quoted in a script, so a space after it belongs to a longer name.
+        let goes_on = after.starts_with(is_word) || (name.contains(' ') && after.starts_with(' '));
+        !text[..at].ends_with(is_word) && !goes_on
+    })
+}
