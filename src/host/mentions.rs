@@ -24,8 +24,14 @@ pub fn is_named_by_a_program(name: &str) -> bool {
         }
     }
 
-    let mut naming =
-        programs.iter().filter(|(process, it)| !askers.contains(&process.pid) && names(it, &name));
+    // A shell's subshells have its command line.
+    let asking: Vec<_> = programs
+        .iter()
+        .filter(|(process, _)| askers.contains(&process.pid))
+        .map(|(_, it)| &it.arguments)
+        .collect();
+
+    let mut naming = programs.iter().filter(|(_, it)| names(it, &name) && !asking.contains(&&it.arguments));
     naming.any(|(process, program)| {
         // An app is run from the simulator's own folder, and its services descend from `launchd_sim`.
         let is_installed_on_it = program

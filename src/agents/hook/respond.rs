@@ -21,13 +21,18 @@ use crate::store::Store;
 
 /// A client drops the answer of a hook that takes 5 s, and a denial must not be lost to a locked database.
 const PATIENCE: Duration = Duration::from_millis(3500);
+/// A larger tool call is passed unread, so that the guard is always quick.
+const MAX_JUDGED_BYTES: usize = 1 << 20;
 
 /// What to print for this event, if anything.
 pub fn respond(event: &[u8]) -> Option<Value> {
+    let is_judged = event.len() <= MAX_JUDGED_BYTES;
     let event: Event = serde_json::from_slice(event).ok()?;
     let moment = event.moment()?;
     let denial = match &event.tool_name {
-        Some(tool) if moment == Moment::BeforeTool => guard::denial(tool, &event.tool_input, caller(&event)),
+        Some(tool) if moment == Moment::BeforeTool && is_judged => {
+            guard::denial(tool, &event.tool_input, caller(&event))
+        }
         _ => None,
     };
     let messages = report(&event, moment, denial.is_some()).unwrap_or_default();

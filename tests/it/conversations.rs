@@ -1,1 +1,0 @@
-//! Whose conversation a claim is, and when it is idle.

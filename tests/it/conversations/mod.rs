@@ -1,0 +1,8 @@
+//! An agent's conversation, played to the hook event by event.
+
+mod helpers;
+mod identity;
+mod idleness;
+mod messages;
+mod programs;
+mod subagents;

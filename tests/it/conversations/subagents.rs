@@ -1,0 +1,75 @@
+//! A subagent's claims, and a subagent at work on its parent's.
+
+use serde_json::json;
+
+use super::helpers::{Chat, is_idle, listed, mac_with_phones};
+use crate::support::{Mac, assert_has};
+
+#[test]
+fn a_subagents_claim_is_idle_from_its_end_until_the_conversation_uses_the_device() {
+    let (mac, _) = Mac::with_iphones(2);
+    let parent = Chat::begin(&mac, "a");
+    let subagent = parent.subagent("one");
+    let (parents, claim) = (parent.claim(""), subagent.claim(""));
+    assert_eq!(claim.json["agent"]["subagent"], "one");
+    subagent.stop();
+    parent.shell("echo other work");
+    parent.before_command(&format!("xcrun simctl launch {} app", parents.udid));
+    assert!(is_idle(&mac, &claim) && !is_idle(&mac, &parents));
+
+    let launch = format!("xcrun simctl launch {} app", claim.udid);
+    let by_sibling = parent.subagent("two");
+    assert_eq!(by_sibling.before_command(&launch)["hookSpecificOutput"]["permissionDecision"], "deny");
+    by_sibling.stop();
+    assert!(is_idle(&mac, &claim));
+
+    assert!(parent.before_command(&launch).is_null());
+    assert!(!is_idle(&mac, &claim));
+    parent.stop();
+    assert!(is_idle(&mac, &claim));
+    parent.prompt();
+    assert!(!is_idle(&mac, &claim));
+}
+
+#[test]
+fn a_subagent_that_works_on_after_the_turn_keeps_the_claims_in_use() {
+    let mac = mac_with_phones(1, 600);
+    let parent = Chat::begin(&mac, "a").with("turn_id", "1");
+    let claim = parent.claim("--class phone");
+    let subagent = parent.subagent("one");
+    parent.send("Stop", json!({}));
+    assert!(!is_idle(&mac, &claim));
+    subagent.send("SubagentStop", json!({}));
+    assert!(is_idle(&mac, &claim));
+}
+
+#[test]
+fn a_subagent_that_ends_in_mid_turn_leaves_its_parents_claim_in_use() {
+    let mac = mac_with_phones(1, 600);
+    let parent = Chat::begin(&mac, "a");
+    let claim = parent.claim("--class phone");
+    parent.subagent("compaction").stop();
+    parent.send("SubagentStop", json!({}));
+    assert!(!is_idle(&mac, &claim));
+}
+
+#[test]
+fn subagents_that_claim_at_once_each_get_their_own() {
+    let mac = mac_with_phones(2, 600);
+    let parent = Chat::begin(&mac, "a");
+    let (one, two) = (parent.subagent("one"), parent.subagent("two"));
+    one.before_command("simbroker claim --class phone --wait=1m");
+    let claim = two.claim("--class phone");
+    assert!(claim.json["agent"]["subagent"].is_null(), "either could have been asking");
+    assert_eq!(listed(&mac, &claim)["agent"]["subagent"], "two");
+}
+
+#[test]
+fn a_subagent_is_not_given_its_parents_news() {
+    let mac = mac_with_phones(1, 600);
+    let parent = Chat::begin(&mac, "a");
+    let claim = parent.claim("--class phone");
+    mac.run(&format!("revoke {}", claim.id)).ok();
+    assert!(parent.subagent("one").before_command("ls").is_null());
+    assert_has(&parent.prompt(), &[&claim.id, "revoked"]);
+}
