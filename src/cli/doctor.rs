@@ -4,17 +4,23 @@ use serde_json::json;
 
 use super::context::Context;
 use super::output::{BAD, GOOD, Page, WARNING};
+use crate::agents::setup::{Scope, Wiring, wiring};
 use crate::broker::{Checkup, Finding, Verdict, examine};
 use crate::error::{Code, Result};
 use crate::home::Home;
-use crate::model::counted;
+use crate::model::{counted, listed};
 
 #[derive(clap::Args)]
 #[command(after_help = "Each problem comes with its fix. It exits 1 if there is any.")]
 pub struct Args {}
 
 pub fn run(context: &Context) -> Result<()> {
-    let checkup = examine(&Home::locate()?, context.interrupt.clone());
+    let home = Home::locate()?;
+    let mut checkup = examine(&home, context.interrupt.clone());
+    match wiring(&home) {
+        Ok(clients) => clients.iter().for_each(|client| add_client(&mut checkup, client)),
+        Err(error) => checkup.warning("agents", error.message, "run `simbroker setup --dry-run` for more"),
+    }
     let problems = checkup.problems();
     context
         .out
@@ -25,6 +31,24 @@ pub fn run(context: &Context) -> Result<()> {
     Err(Code::Internal
         .because(format!("found {}", counted(problems, "problem")))
         .hint("the report gives a fix for each"))
+}
+
+/// A client that isn't set up is no problem, since it may never be used with devices.
+fn add_client(checkup: &mut Checkup, Wiring { client, scope, current, lacking }: &Wiring) {
+    let (place, flag) = match scope {
+        Some(Scope::Project) => ("in this project", ""),
+        Some(Scope::User) | None => ("for all projects", " --user"),
+    };
+    let fix = format!("run `simbroker setup{flag} --client {}`", client.key());
+    if scope.is_none() {
+        checkup.warning("agents", format!("{client} is not set up"), &fix);
+    } else if lacking.is_empty() {
+        checkup.fine("agents", format!("{client} is set up {place}: {}", listed(current)));
+    } else {
+        let message =
+            format!("{client} is partly set up {place}; missing or out of date: {}", listed(lacking));
+        checkup.warning("agents", message, &fix);
+    }
 }
 
 fn describe(checkup: &Checkup) -> Page {

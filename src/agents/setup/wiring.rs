@@ -6,7 +6,7 @@ use super::file::TextFile;
 use super::layout::{Scope, is_in_use, parts};
 use super::part::Part;
 use super::state::pinned_state;
-use crate::agents::Client;
+use crate::agents::client::Client;
 use crate::error::Result;
 use crate::home::Home;
 

@@ -24,6 +24,28 @@ fn guarded_events(settings: &Value) -> Vec<&str> {
 }
 
 #[test]
+fn doctor_shows_how_far_each_client_is_set_up() {
+    let project = Project::new();
+    project.set_up("--user --client claude");
+    project.set_up("--client gemini --client cursor");
+    project.write("GEMINI.md", "");
+    project.install("opencode", "");
+    let mut doctor = project.0.command("doctor");
+    doctor.current_dir(project.path("")).env("PATH", project.0.home.join("bin"));
+    assert_has(
+        &Running::start(&mut doctor).finish().ok(),
+        &[
+            "Claude Code is set up for all projects: server",
+            "Cursor is set up in this project",
+            "Gemini CLI is partly set up in this project; missing or out of date: rules",
+            "`simbroker setup --client gemini`",
+            "opencode is not set up",
+            "`simbroker setup --user --client opencode`",
+        ],
+    );
+}
+
+#[test]
 fn the_user_scope_touches_no_project_and_a_second_run_changes_nothing() {
     let project = Project::new();
     let changed = project.set_up(&format!("--user {ALL_SIX}")).join("\n");
