@@ -6,4 +6,4 @@ pub mod hook;
 pub mod identity;
 pub mod setup;
 
-pub use client::{Client, SERVER};
+pub use client::Client;

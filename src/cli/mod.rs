@@ -114,9 +114,9 @@ enum Command {
     /// Serve the Model Context Protocol on stdin and stdout
     #[command(after_help = "Example:\n  claude mcp add --scope user simbroker -- simbroker mcp")]
     Mcp,
-    /// Set up this project's coding agents to claim their devices
+    /// Set up coding agents to claim their devices
     Setup(setup::Args),
-    /// Claude Code's hook: deny a shell command that would drive somebody else's device
+    /// The agents' hook: keep them off other people's devices, and note when they are idle
     #[command(after_help = guard::HELP)]
     Guard,
     /// Run JavaScript against the live iOS or macOS SDK

@@ -1,9 +1,11 @@
-//! Whether a running program is using a device, going by its command line.
+//! Whether a running program may be using a device, going by its command line and its environment.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use super::entry::Invocation;
-use super::process::{ancestry, invocation, live_processes, me};
+use super::process::{ancestry, invocation, live_processes, me, started_at};
+use crate::model::Timestamp;
 
 /// These are the device itself, or stay beside it whether or not anybody is using it.
 const DEVICE_PROGRAMS: [&str; 7] =
@@ -42,6 +44,23 @@ pub fn is_named_by_a_program(name: &str) -> bool {
     })
 }
 
+/// Whether a program that was started since then has a conversation's id in its environment. Daemons don't count.
+pub fn has_program_since(session: &str, since: Timestamp) -> bool {
+    // The system keeps a start time less exactly than the clock does.
+    let since = since - Duration::from_millis(50);
+    let mut recent = live_processes();
+    recent.retain(|&process| process != me() && started_at(process).is_some_and(|start| start >= since));
+    recent.into_iter().filter_map(invocation).any(|program| {
+        let has_id = |pair: &String| pair.split_once('=').is_some_and(|(_, value)| value == session);
+        program.environment.iter().any(has_id) && !is_daemon(&program) && !is_device(&program)
+    })
+}
+
+/// The daemons of adb and Gradle keep the environment of the command that started them, and stay for hours.
+fn is_daemon(program: &Invocation) -> bool {
+    program.arguments.iter().any(|word| word == "fork-server" || word.ends_with("Daemon"))
+}
+
 fn file_name(program: &Invocation) -> &str {
     program.arguments.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default()
 }
@@ -53,9 +72,8 @@ fn is_device(program: &Invocation) -> bool {
 
 /// `name` is in lower case.
 fn names(program: &Invocation, name: &str) -> bool {
-    // Gradle takes its device from this variable. The daemons of Gradle and adb inherit it, and stay for hours.
-    let is_daemon = program.arguments.iter().any(|word| word == "fork-server" || word.ends_with("Daemon"));
-    (program.variable("ANDROID_SERIAL") == Some(name) && !is_daemon)
+    // Gradle takes its device from this variable.
+    (program.variable("ANDROID_SERIAL") == Some(name) && !is_daemon(program))
         || program.arguments.iter().any(|argument| has_whole(&argument.to_lowercase(), name))
 }
 

@@ -25,6 +25,7 @@ pub use hang_up::cancel_on_hang_up;
 pub use interrupt::Interrupt;
 pub use job::{JobEnd, RunningJob};
 pub use machine::{Machine, ThisMachine};
+pub use mentions::has_program_since;
 pub use nix::sys::signal::Signal;
 pub use os::is_network_disk;
 pub use process::{

@@ -16,7 +16,7 @@ pub struct Held {
     renew_every: Duration,
     /// `None` once the claim has ended, while the agent has yet to be told.
     pub renew_at: Option<Instant>,
-    pub was_told_of_loss: bool,
+    pub told_loss: Option<String>,
 }
 
 impl Held {
@@ -29,7 +29,7 @@ impl Held {
             delivered: now,
             renew_every,
             renew_at: Some(now + renew_every),
-            was_told_of_loss: false,
+            told_loss: None,
         }
     }
 

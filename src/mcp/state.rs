@@ -85,7 +85,7 @@ impl ServerState {
 
     fn release_unseen(&self, ids: &[ClaimId]) {
         if !ids.is_empty()
-            && let Err(error) = self.broker().and_then(|broker| broker.release(ids))
+            && let Err(error) = self.broker().and_then(|broker| broker.release_unseen(ids))
         {
             self.notices.warn(&format!("can't release a claim that was never delivered: {error}"));
         }
@@ -114,8 +114,8 @@ impl ServerState {
         let mut all_held = lock(&self.held);
         if let Some((Claim { ending: None, .. }, view)) = &found {
             let loss = view.loss_notice();
-            let was_told = std::mem::replace(&mut all_held.get_mut(id)?.was_told_of_loss, loss.is_some());
-            return loss.filter(|_| !was_told);
+            let told = std::mem::replace(&mut all_held.get_mut(id)?.told_loss, loss.clone());
+            return loss.filter(|loss| told.as_ref() != Some(loss));
         }
         let ended = all_held.remove(id)?;
         let Some((Claim { ending: Some(ending), device_name, .. }, _)) = found else {

@@ -41,7 +41,8 @@ pub struct Followed {
     pub was_asked_to_release: bool,
     /// A call of the conversation's has set out to release it, so its release is no news.
     pub is_being_released: bool,
-    pub was_told_of_loss: bool,
+    /// What the model was told when the device went down or vanished, while that is still so.
+    pub told_loss: Option<String>,
     pub was_told_of_deadline: bool,
 }
 
@@ -173,6 +174,12 @@ impl Conversation {
     /// Whether a later event could matter to any claim.
     pub fn is_worth_following(&self) -> bool {
         !self.claims.is_empty() || self.calls.iter().any(|call| call.is_claiming)
+    }
+
+    /// When the oldest call began that could be using this claim, and that has not been seen to end.
+    pub fn in_call_since(&self, claim: &ClaimId) -> Option<Awake> {
+        let is_in_use = self.claims.get(claim).is_some_and(|followed| followed.user != User::Nobody);
+        self.calls.first().map(|call| call.began).filter(|_| is_in_use)
     }
 
     pub fn caller_of(&self, call_id: &str) -> Option<&Agent> {

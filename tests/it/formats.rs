@@ -90,7 +90,10 @@ fn the_last_release_keeps_working_beside_this_one() {
     let third = queued(released(&mac, "run --label last -- job last 0 {udid}"));
     assert_eq!(column(&old("list --json").json()["waiters"], "label"), ["old", "new", "last"]);
     let taken = Claim::from(&mac.json(&format!("take {}", by_server.udid)));
-    assert_has(&server.call("renew_simulator", json!({ "claim_id": by_server.id })).to_string(), &["revoked"]);
+    assert_has(
+        &server.call("renew_simulator", json!({ "claim_id": by_server.id })).to_string(),
+        &["revoked"],
+    );
     old(&format!("release {}", by_new.id)).ok();
     [first, second, third].into_iter().for_each(|run| drop(run.finish().ok()));
     assert_eq!(mac.logged("done "), ["old", "new", "last"]);

@@ -4,7 +4,7 @@ use anyhow::Result;
 use jsonc_parser::cst::CstNode;
 
 use super::json::{self, array, object, pin_state, remove_elements, remove_within, string};
-use crate::agents::SERVER;
+use crate::agents::client::SERVER;
 
 /// Not `run`, which would approve any command at all, nor `take` and `revoke`, which end other
 /// people's claims, nor the sandbox.

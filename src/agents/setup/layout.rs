@@ -7,7 +7,7 @@ use super::hooks::HookFormat;
 use super::part::{Kind, Part};
 use super::server::ServerFormat;
 use super::state::STATE_VARIABLE;
-use crate::agents::{Client, SERVER};
+use crate::agents::client::{Client, SERVER};
 use crate::error::{Code, Result};
 use crate::host::{env_path, find_on_path, user_home};
 

@@ -7,7 +7,7 @@ use super::file::TextFile;
 use super::layout::{Scope, add_command, parts};
 use super::part::Part;
 use super::state::pinned_state;
-use crate::agents::Client;
+use crate::agents::client::Client;
 use crate::error::{Code, Result};
 use crate::home::Home;
 

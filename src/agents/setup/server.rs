@@ -5,7 +5,7 @@ use jsonc_parser::json;
 
 use super::json::{self, object, pin_state, property, remove_key, remove_within, string, string_at};
 use super::state::is_remote;
-use crate::agents::SERVER;
+use crate::agents::client::SERVER;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum ServerFormat {

@@ -8,7 +8,7 @@ use super::layout::{Scope, parts};
 use super::part::Kind;
 use super::rules;
 use super::state::pinned_state;
-use crate::agents::{Client, SERVER};
+use crate::agents::client::{Client, SERVER};
 use crate::error::Result;
 use crate::home::Home;
 use crate::host::{find_on_path, user_home};

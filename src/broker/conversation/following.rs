@@ -38,6 +38,15 @@ impl Broker {
         })
     }
 
+    /// Releases claims that never reached their agent, which therefore isn't told of their end.
+    pub fn release_unseen(&self, ids: &[ClaimId]) -> Result<()> {
+        let Some(first) = ids.first() else { return Ok(()) };
+        if let Some(agent) = self.store.read(|db| db.claim(first))?.and_then(|claim| claim.agent) {
+            self.expect_release(&agent.session, ids)?;
+        }
+        self.release(ids).map(drop)
+    }
+
     /// Adds new claims to their conversation. They count as in use, even if the turn ended during the wait.
     pub(in crate::broker) fn follow(&self, db: &Tx, agent: &Agent, ids: &[ClaimId]) -> Result<()> {
         let now = self.machine.now();

@@ -44,7 +44,8 @@ pub fn news_of(
 fn news_of_live(claim: &ClaimView, followed: &mut Followed) -> Vec<String> {
     let mut news = Vec::new();
     let (loss, is_overdue) = (claim.loss_notice(), claim.overdue && claim.expires);
-    if !std::mem::replace(&mut followed.was_told_of_loss, loss.is_some()) {
+    if followed.told_loss != loss {
+        followed.told_loss.clone_from(&loss);
         news.extend(loss);
     }
     if !std::mem::replace(&mut followed.was_told_of_deadline, is_overdue) && is_overdue {

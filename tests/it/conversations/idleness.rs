@@ -63,7 +63,7 @@ fn a_limit_of_zero_ends_nothing() {
 #[test]
 fn an_interrupted_turn_is_idle_after_an_hour() {
     let mac = mac_with_phones(1, 600);
-    let chat = Chat::begin(&mac, "a");
+    let chat = Chat::begin(&mac, "interrupted");
     let claim = chat.claim("--class phone");
     chat.before_command("make test");
     pass_minutes(&mac, 59);

@@ -45,6 +45,22 @@ fn a_program_that_names_the_simulator_keeps_it_until_it_exits() {
 }
 
 #[test]
+fn a_command_that_runs_for_over_an_hour_keeps_the_claim_until_it_exits() {
+    let mac = mac_with_a_simulator();
+    let chat = Chat::begin(&mac, &format!("session-{}", fastrand::u64(..)));
+    let claim = chat.claim("");
+    chat.before_command("make test");
+    let mut command = chat.in_shell(mac.program("/bin/sh"));
+    let make = Running::start(command.args(["-c", "echo up; read line"]).stdin(Stdio::piped()));
+    until("it runs", || make.stdout().contains("up"));
+    pass_minutes(&mac, 80);
+    mac.refused("claim", "busy");
+    make.kill();
+    mac.claim("");
+    assert_eq!(mac.end_reason(&claim), "idle");
+}
+
+#[test]
 fn the_simulators_own_processes_and_requests_for_it_do_not_count() {
     let mac = mac_with_a_simulator();
     let claim = long_idle_claim(&mac, "");

@@ -177,6 +177,19 @@ fn an_agent_learns_of_a_revocation_in_its_next_result_and_only_then() {
 }
 
 #[test]
+fn max_hold_revokes_a_servers_own_forgotten_claim_for_a_later_call() {
+    let mac = Mac::bare();
+    mac.config(r#"{"devices": {"phone": ["p1"]}, "max_hold_seconds": 1}"#);
+    let mut client = connect(&mac);
+    let forgotten = claim(&mut client, json!({ "class": "phone" }));
+    let later = claim(&mut client, json!({ "class": "phone", "wait_seconds": 600 }));
+    assert_eq!(mac.end_reason(&forgotten), "revoked");
+    let notices = later.json["notices"].to_string();
+    assert_has(&notices, &[&forgotten.id, "max_hold_seconds"]);
+    assert!(!notices.contains("stop using"), "it has just been given that device again: {notices}");
+}
+
+#[test]
 fn malformed_and_oversized_messages_do_not_end_the_server() {
     let mac = Mac::with_phones(1);
     let mut client = connect(&mac);

@@ -42,6 +42,31 @@ fn a_ticket_keeps_the_time_of_arrival_or_the_booting_device_and_blocks_nobody() 
 }
 
 #[test]
+#[ignore = "takes 65 s"]
+fn a_ticket_keeps_its_turn_between_two_calls_and_loses_it_if_no_call_comes() {
+    let mac = Mac::with_phones(2);
+    let held = ["p1", "p2"].map(|id| mac.claim(&format!("--class phone --device {id}")));
+    let mut client = connect(&mac);
+    let calls = ["p1", "p2"].map(|id| {
+        client.begin("claim_simulator", json!({ "class": "phone", "device": id, "wait_seconds": 600 }))
+    });
+    let [first_later, second_later] = ["p1", "p2"].map(|id| {
+        until("both calls wait", || mac.json("list")["waiters"].as_array().unwrap().len() >= 2);
+        mac.enqueue(&format!("claim --class phone --device {id} --wait=forever"))
+    });
+    let [prompt, _tardy] = calls.map(|call| pending_ticket(&client, call));
+
+    mac.run(&format!("release {} {}", held[0].id, held[1].id)).ok();
+    mac.refused("claim --class phone", "busy");
+    let claim = claim(&mut client, prompt);
+    assert_eq!(claim.udid, "p1");
+    assert_eq!(mac.sql("SELECT udid FROM active_claims"), ["p1"]);
+    second_later.finish().ok();
+    mac.release(&claim);
+    first_later.finish().ok();
+}
+
+#[test]
 #[ignore = "takes 165 s"]
 fn a_device_that_is_never_collected_is_released() {
     let (mac, _) = Mac::with_iphones(1);
