@@ -152,6 +152,21 @@ fn another_agents_claim_is_not_the_callers_own() {
 }
 
 #[test]
+fn a_subagents_claim_is_its_own_and_not_its_siblings() {
+    let mac = Mac::with_phones(1);
+    let mut client = Client::connect(mac.command("mcp"));
+    client.meta = json!({ "sessionId": "conversation", "threadId": "first" });
+    client.call("claim_simulator", json!({ "class": "phone" }));
+    let run_as = |subagent| {
+        let mut run = mac.command("run --class phone --wait=forever -- true");
+        Running::start(run.env("CODEX_SESSION_ID", "conversation").env("CODEX_THREAD_ID", subagent))
+    };
+    assert_waits_in_peace(&mac, &run_as("second"));
+    let own = run_as("first");
+    until("it is told", || own.stderr().contains(OWN_CLAIM));
+}
+
+#[test]
 fn a_run_says_so_when_it_takes_a_second_device_that_it_may_not_need() {
     let mac = Mac::with_iphones(2).0;
     mac.config(r#"{"devices": {"port": ["8082"]}}"#);
