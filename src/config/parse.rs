@@ -43,7 +43,7 @@ pub fn parse(text: &str) -> Parsed<Config> {
     }
     let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
     let document = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options)
-        .map_err(|fault| reader.at_offset(fault.range().start, &fault.kind().to_string()))?;
+        .map_err(|fault| reader.syntax_error(fault.range().start, &fault.kind().to_string()))?;
     if let Some(root) = &document.value {
         reader.read(root)?;
     }

@@ -101,6 +101,15 @@ impl Reader<'_> {
         self.at(found, &format!("expected {what}, but found {written}"))
     }
 
+    /// Quotes the rest of the line, since the parser says no more than "Unexpected token".
+    pub fn syntax_error(&self, offset: usize, cause: &str) -> String {
+        let rest = self.text[self.text.floor_char_boundary(offset)..].lines().next().unwrap_or_default();
+        match rest.trim().chars().take(40).collect::<String>().as_str() {
+            "" => self.at_offset(offset, cause),
+            written => self.at_offset(offset, &format!("{cause} at {written}")),
+        }
+    }
+
     pub fn at(&self, place: &impl Ranged, cause: &str) -> String {
         self.at_offset(place.start(), cause)
     }

@@ -57,6 +57,7 @@ fn a_bad_file_stops_claim_with_the_place_and_the_cause() {
         (&b"{\n  \"capacity\": 2\n  \"models\": []}"[..], ":2:16: Expected comma"),
         (b"{\n  \"model\": []}", ":2:3: unknown key \"model\"; did you mean \"models\"?"),
         (br#"{"Capacity": 1}"#, "did you mean \"capacity\""),
+        (b"```json\n{}\n```", ":1:1: Unexpected token at ```json"),
         (br#"{"capacity": {"iOS": 1}}"#, ":1:15: unknown class \"iOS\""),
         (br#"{"models": {"andriod": []}}"#, "did you mean \"android\""),
         (br#"{"devices": {"port": ["1"]}, "capacity": {"ports": 1}}"#, "did you mean \"port\""),

@@ -29,10 +29,8 @@ impl<'a> Log<'a> {
     pub fn hopeless_line(&self) -> Option<String> {
         let is_hopeless = |line: &&str| {
             // The guest's own log, which `-logcat` mixes in, has such words in the middle of its lines.
-            let message = line.trim_start_matches("emulator: ");
-            let message =
-                message.strip_prefix("INFO").map_or(message, |rest| rest.trim_start_matches([' ', '|']));
-            HOPELESS.iter().any(|start| message.starts_with(start))
+            let line = line.trim_start_matches("emulator: ");
+            HOPELESS.iter().any(|start| line.starts_with(start) || without_level(line).starts_with(start))
         };
         self.lines().find(is_hopeless).map(|line| self.quote(&[line]))
     }
@@ -56,4 +54,12 @@ impl<'a> Log<'a> {
         let quoted: String = words.join(" ").chars().take(MAX_QUOTED_CHARS).collect();
         format!("\"{quoted}\" (from {})", self.path.display())
     }
+}
+
+/// The message of a line such as `INFO    | message`. The levels and their padding differ between versions.
+fn without_level(line: &str) -> &str {
+    let is_level = |text: &str| text.trim_end().chars().all(|c| c.is_ascii_uppercase() || c == '_');
+    line.split_once('|')
+        .filter(|(level, _)| is_level(level))
+        .map_or(line, |(_, message)| message.trim_start())
 }

@@ -159,6 +159,12 @@ fn reached_service(output: Output) -> Result<Output> {
     if output.stderr.to_lowercase().contains("no developer tools were found") {
         bail!(xcode::missing("no developer tools are installed"));
     }
+    // After an update of Xcode, xcrun runs nothing until its licence has been accepted.
+    let unlicensed = ["not agreed to the Xcode", "Agreeing to the Xcode"];
+    if !output.status.success() && unlicensed.iter().any(|sign| output.mentions(sign)) {
+        let hint = "read and accept Xcode's licence: sudo xcodebuild -license";
+        bail!(NotInstalled(Code::Device.because(output.failure().to_string()).hint(hint)));
+    }
     let no_simctl = ["unable to find utility", "invalid active developer path", "missing DEVELOPER_DIR path"];
     if no_simctl.iter().any(|sign| output.stderr.contains(sign)) {
         bail!(NotInstalled(Code::Device.because(output.failure().to_string()).hint(xcode::HINT)));

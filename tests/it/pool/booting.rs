@@ -59,6 +59,7 @@ fn the_decisive_line_is_quoted_wherever_it_stands() {
     for line in [
         "FATAL | Not enough space to create userdata partition.",
         "ERROR | x86_64 emulation currently requires hardware acceleration!",
+        "USER_WARNING | Showing crashdialog to get consent.",
         "PANIC: Missing emulator engine program for 'arm' CPU.",
     ] {
         let mac = Mac::with_avds(&["Pixel"]);

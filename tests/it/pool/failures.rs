@@ -2,7 +2,7 @@
 
 use super::steps::{EAGER, calls, simctl, warm_up};
 use crate::support::world::{CREATING, Simulator};
-use crate::support::{Claim, Mac, Running, assert_has, column, until};
+use crate::support::{Claim, Mac, Running, assert_has, column, is_alive, signal, until};
 
 const LAUNCHD: &str = "Unable to boot the Simulator.\nlaunchd failed to respond.";
 
@@ -261,4 +261,17 @@ fn a_claimed_device_that_goes_down_or_vanishes_is_reported_and_its_claim_stays()
     simctl(&mac, "delete", &udids[0]);
     assert_eq!(says("has vanished"), [true; 2]);
     assert_eq!(mac.sql("SELECT claim_id FROM active_claims"), [id]);
+}
+
+#[test]
+fn a_claimed_emulator_that_crashes_is_reported_until_it_is_booted_again() {
+    let mac = Mac::with_avds(&["Pixel"]);
+    let Claim { id, .. } = mac.claim("--class android --boot");
+    let emulator = mac.consoles().remove(0).pid;
+    signal(emulator, nix::sys::signal::Signal::SIGKILL);
+    until("it has gone", || !is_alive(emulator));
+    assert_eq!(mac.json(&format!("check {id}"))["device_lost"], "down");
+    assert_eq!(column(&mac.json("list")["claims"], "device_lost"), ["down"]);
+    mac.run(&format!("run --claim {id} -- true")).ok();
+    assert_eq!(mac.json(&format!("check {id}")).get("device_lost"), None);
 }

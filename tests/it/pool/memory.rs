@@ -106,6 +106,25 @@ fn a_persons_devices_count_but_never_shut_everybody_out() {
 }
 
 #[test]
+fn a_failed_boot_gives_its_memory_back() {
+    let (mac, udids) = mac_with_budget(3.0);
+    udids[..2]
+        .iter()
+        .for_each(|udid| mac.reply(&format!("boot-{udid}"), 60, "", "launchd failed to respond"));
+    assert_eq!((mac.claim("--boot").udid, used(&mac)), (udids[2].clone(), 3.0));
+}
+
+#[test]
+fn a_waiter_moves_when_a_person_shuts_their_simulator_down() {
+    let (mac, udids) = mac_with_budget(8.0);
+    mac.claim(&format!("--device {}", udids[0]));
+    simctl(&mac, "boot", &udids[1]);
+    let waiter = mac.enqueue("claim --class android --wait 5m --json");
+    simctl(&mac, "shutdown", &udids[1]);
+    assert_eq!(waiter.finish().json()["udid"], "Pixel");
+}
+
+#[test]
 fn simulators_cannot_starve_an_emulator() {
     let (mac, _) = mac_with_budget(9.0);
     let held = [(); 3].map(|()| mac.claim("--boot"));

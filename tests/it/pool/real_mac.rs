@@ -93,6 +93,32 @@ fn a_mac_with_simulators_is_told_to_select_xcode() {
 }
 
 #[test]
+fn a_licence_that_has_not_been_accepted_is_no_devices_fault() {
+    for complaint in [
+        "You have not agreed to the Xcode license agreements.",
+        "Agreeing to the Xcode/iOS license requires admin privileges, please re-run as root via sudo.",
+    ] {
+        let (mac, _) = Mac::with_iphones(3);
+        mac.json("devices");
+        mac.reply("boot", 69, "", complaint);
+        assert_has(&mac.refused("claim --boot", "device"), &[complaint, "sudo xcodebuild -license"]);
+        assert_eq!(calls(&mac, "simctl boot "), 1);
+        assert_eq!(column(&mac.json("devices")["devices"], "trouble"), ["null"; 3]);
+    }
+}
+
+#[test]
+fn in_a_sandbox_a_listing_gives_way_to_the_cache() {
+    let (mac, udids) = Mac::with_iphones(1);
+    assert_has(&mac.sh("FAKE_SANDBOX=1 simbroker list --json").error("device"), &["sandbox"]);
+    mac.json("devices");
+    mac.add_simulator("New", "iOS-18-2");
+    let ran = mac.sh("FAKE_SANDBOX=1 simbroker claim --json");
+    assert_eq!(ran.json()["udid"], udids[0]);
+    assert_has(&ran.stderr, &["connection became invalid", "using the cached list"]);
+}
+
+#[test]
 fn developer_dir_is_remembered_for_cron() {
     let (mac, udids) = Mac::with_iphones(1);
     mac.set_quirk("needs-developer-dir");
