@@ -8,4 +8,4 @@ mod reader;
 mod settings;
 
 pub use pool::Exclusion;
-pub use settings::{Config, Provision};
+pub use settings::Config;

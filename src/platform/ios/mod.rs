@@ -14,7 +14,7 @@ mod trust;
 mod xcode;
 
 pub use catalog::Catalog;
-pub use files::{booted_on_disk, has_simulators_on_disk, is_up_on_disk, running_test_clones};
+pub use files::{booted_on_disk, is_up_on_disk, running_test_clones};
 #[cfg(feature = "sandbox")]
 pub use simctl::Simctl;
 pub use simulators::Ios;
