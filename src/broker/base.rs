@@ -2,7 +2,9 @@
 
 use std::cell::RefCell;
 use std::collections::HashSet;
+use std::rc::Rc;
 
+use super::patience::Patience;
 use super::reporter::Reporter;
 use super::transaction::Transaction;
 use crate::config::Config;
@@ -18,20 +20,24 @@ pub struct Broker {
     pub(super) store: Store,
     pub(super) machine: Box<dyn Machine>,
     pub(super) platforms: Box<dyn Platforms>,
-    pub(super) reporter: Box<dyn Reporter>,
+    pub(super) reporter: Rc<dyn Reporter>,
+    pub(super) patience: Rc<Patience>,
     pub(super) interrupt: Interrupt,
     pub(super) warned: RefCell<HashSet<String>>,
 }
 
 impl Broker {
     pub fn new(home: Home, store: Store, reporter: impl Reporter + 'static, interrupt: Interrupt) -> Self {
+        let reporter = Rc::new(reporter);
+        let patience = Rc::new(Patience::new(reporter.clone(), interrupt.clone()));
         Self {
             machine: Box::new(ThisMachine { wake_pipes: home.wake_pipes() }),
             platforms: Box::new(Installed(home.clone())),
-            reporter: Box::new(reporter),
+            store: store.observed_by(patience.clone()),
             warned: RefCell::default(),
             home,
-            store,
+            reporter,
+            patience,
             interrupt,
         }
     }
@@ -46,7 +52,7 @@ impl Broker {
 
     /// The config as it is now.
     pub(super) fn config(&self) -> Result<Config> {
-        let config = Config::load(&self.home.config())?;
+        let config = Config::load_settled(&self.home.config())?;
         for note in &config.unknown {
             self.warn(note);
         }
@@ -58,12 +64,19 @@ impl Broker {
         let config = self.config();
         let (value, to_wake) = self.store.write(|db| {
             let txn = Transaction::begin(db, &*self.machine, &config);
+            txn.hear_held_up_waiters(&self.home)?;
             Ok((change(&txn)?, txn.waiters_to_wake()?))
         })?;
         for waiter in &to_wake {
             self.machine.wake(waiter);
         }
         Ok(value)
+    }
+
+    /// Runs `look` on one snapshot, with no lock. It must write nothing.
+    pub(super) fn look_only<T>(&self, look: impl FnOnce(&Transaction) -> Result<T>) -> Result<T> {
+        let config = self.config();
+        self.store.read(|db| look(&Transaction::begin(db, &*self.machine, &config)))
     }
 
     /// Says it once, however long the wait in which it keeps coming up.

@@ -5,24 +5,46 @@ use super::discover::ListingLimit;
 use super::housekeeping::PeriodicCheck;
 use super::transaction::live_claim;
 use super::view::ClaimView;
-use crate::error::Result;
-use crate::model::{Claim, ClaimId};
+use crate::error::{Code, Result};
+use crate::model::{Claim, ClaimId, Class};
 
 impl Broker {
     pub fn check(&self, id: &ClaimId) -> Result<ClaimView> {
         let class = self.read_live(id)?.class;
-        // The answer is about the claim, so neither a bad config nor a failing tool may spoil it.
+        let fully = || {
+            self.look_at_devices(&class)?;
+            self.transact(|txn| {
+                txn.sweep()?;
+                Ok(txn.live_claim(id)?.and_then(|claim| ClaimView::load(&claim, txn.db, &txn.now)))
+            })?
+        };
+        let by_reading = || {
+            self.look_only(|txn| {
+                let claim = txn.live_claim(id)??;
+                if !txn.standing_claims()?.iter().any(|standing| standing.id == *id) {
+                    let cause = format!("claim {id} on {} has expired or lost its holder", claim.device_name);
+                    return Err(Code::ClaimGone
+                        .because(cause)
+                        .hint("stop using its device, and claim again"));
+                }
+                ClaimView::load(&claim, txn.db, &txn.now)
+            })
+        };
+        self.answer(fully, by_reading)
+    }
+
+    /// The answer is about the claim, so neither a bad config nor a failing tool may spoil it.
+    fn look_at_devices(&self, class: &Class) -> Result<()> {
         if class.can_boot()
             && let Ok(config) = self.config()
-            && let Err(error) =
-                self.refresh(&config, &class, ListingLimit::Short, &PeriodicCheck::plain(self))
+            && let Err(error) = self.refresh(&config, class, ListingLimit::Short, &PeriodicCheck::plain(self))
         {
-            tracing::debug!("can't look at the device of claim {id}: {error}");
+            if error.code == Code::Storage {
+                return Err(error);
+            }
+            tracing::debug!("can't look at the {class} devices: {error}");
         }
-        self.transact(|txn| {
-            txn.sweep()?;
-            Ok(txn.live_claim(id)?.and_then(|claim| ClaimView::load(&claim, txn.db, &txn.now)))
-        })?
+        Ok(())
     }
 
     /// Fails if the claim has been ended. It takes no lock, and so ends nothing itself.

@@ -8,7 +8,7 @@ use crate::model::{
     Agent, Claim, ClaimId, Class, DeviceId, EndReason, Label, Liveness, Obstacle, Timestamp, Waiter,
     Workspace, millis,
 };
-use crate::store::{Filter, GaveUp};
+use crate::store::{Bookmark, Filter, GaveUp, Tx};
 
 #[derive(Serialize)]
 pub struct History {
@@ -45,17 +45,47 @@ impl Broker {
     pub(super) fn record_dead_waiters(&self) -> Result<()> {
         let is_dead = |waiter: &Waiter| self.machine.liveness(waiter.process) == Liveness::Gone;
         if self.store.read(|db| db.waiters())?.iter().any(is_dead) {
-            self.transact(|txn| txn.drop_lost_waiters())
+            self.answer(|| self.transact(|txn| txn.drop_lost_waiters()), || Ok(()))
         } else {
             Ok(())
         }
     }
 
+    /// All that matches, at once.
     pub fn history(&self, filter: &Filter) -> Result<History> {
+        let claims = self.past_claims(filter)?.collect::<Result<_>>()?;
+        Ok(History { claims, gave_up: self.waits_given_up(filter).collect::<Result<_>>()? })
+    }
+
+    /// Newest first. They are read as they are asked for.
+    pub fn past_claims<'a>(
+        &'a self,
+        filter: &'a Filter,
+    ) -> Result<impl Iterator<Item = Result<PastClaim>> + 'a> {
         self.record_dead_waiters()?;
-        self.store.read(|db| {
-            let claims = db.claim_history(filter)?.into_iter().map(PastClaim::from).collect();
-            Ok(History { claims, gave_up: db.waits_given_up(filter)? })
+        let claims = self.paged(filter, |db, bookmark| db.claim_history(filter, bookmark));
+        Ok(claims.map(|claim| claim.map(PastClaim::from)))
+    }
+
+    /// Newest first. They are read as they are asked for.
+    pub fn waits_given_up<'a>(&'a self, filter: &'a Filter) -> impl Iterator<Item = Result<GaveUp>> + 'a {
+        self.paged(filter, |db, bookmark| db.waits_given_up(filter, bookmark))
+    }
+
+    fn paged<'a, T: 'a>(
+        &'a self,
+        filter: &Filter,
+        read_page: impl Fn(&Tx, &mut Bookmark) -> Result<Vec<T>> + 'a,
+    ) -> impl Iterator<Item = Result<T>> + 'a {
+        let (mut bookmark, mut page) = (Bookmark::at_start(filter), Vec::new().into_iter());
+        std::iter::from_fn(move || {
+            if page.len() == 0 && !bookmark.is_at_end() {
+                match self.store.read(|db| read_page(db, &mut bookmark)) {
+                    Ok(rows) => page = rows.into_iter(),
+                    Err(error) => return Some(Err(error)),
+                }
+            }
+            page.next().map(Ok)
         })
     }
 }

@@ -8,8 +8,9 @@ use super::discover::{Freshness, ListingLimit};
 use super::housekeeping::PeriodicCheck;
 use super::transaction::Transaction;
 use super::view::{ClaimView, ClassView, DeviceView, MemoryView, Overview, WaiterView};
+use crate::config::Config;
 use crate::error::{Code, Result};
-use crate::model::{Class, Waiter, Workspace};
+use crate::model::{Claim, Class, Workspace};
 use crate::platform::ios;
 use crate::rule::{Load, Queue, Snapshot};
 use crate::workspace;
@@ -22,38 +23,54 @@ impl Broker {
             return Err(unknown_class(&config, unknown));
         }
         let is_shown = |class: &Class| only.is_none_or(|only| only == class);
-        for class in config.classes().iter().filter(|class| is_shown(class)) {
-            match self.refresh(&config, class, limit, &PeriodicCheck::plain(self))? {
-                Freshness::NotInstalled(error)
-                    if error.code == Code::Device && config.capacity(class) > 0 =>
-                {
-                    self.warn(&format!("can't list the {class} devices: {error}; see `simbroker doctor`"));
-                }
-                _ => {}
-            }
-        }
         let mut lapsed = self.store.read(|db| db.workspaces_with_devices())?;
         lapsed.retain(workspace::has_lapsed);
-        let mut overview = self.transact(|txn| txn.overview(is_shown, &lapsed))?;
+        let fully = || {
+            for class in config.classes().iter().filter(|class| is_shown(class)) {
+                self.refresh_to_show(&config, class, limit)?;
+            }
+            self.transact(|txn| txn.overview(txn.tidy_up()?, is_shown, &lapsed))
+        };
+        let by_reading = || self.look_only(|txn| txn.overview(txn.standing_claims()?, is_shown, &lapsed));
+        let mut overview = self.answer(fully, by_reading)?;
         if is_shown(&Class::IOS) {
             overview.test_clones = ios::running_test_clones();
         }
         Ok(overview)
     }
+
+    fn refresh_to_show(&self, config: &Config, class: &Class, limit: ListingLimit) -> Result<()> {
+        if let Freshness::NotInstalled(error) =
+            self.refresh(config, class, limit, &PeriodicCheck::plain(self))?
+            && error.code == Code::Device
+            && config.capacity(class) > 0
+        {
+            self.warn(&format!("can't list the {class} devices: {error}; see `simbroker doctor`"));
+        }
+        Ok(())
+    }
 }
 
 impl Transaction<'_> {
-    fn overview(
-        &self,
-        is_shown: impl Fn(&Class) -> bool,
-        lapsed_workspaces: &[Workspace],
-    ) -> Result<Overview> {
+    /// Removes what is over or gone, and gives the claims that are left.
+    fn tidy_up(&self) -> Result<Vec<Claim>> {
         let config = self.config()?;
         let live = self.sweep()?.live;
         self.drop_lost_waiters()?;
         for class in self.db.listed_classes()?.iter().filter(|class| !config.has_class(class)) {
             self.db.forget_class(class)?;
         }
+        Ok(live)
+    }
+
+    /// It changes nothing, so it serves a reader with no lock too.
+    fn overview(
+        &self,
+        live: Vec<Claim>,
+        is_shown: impl Fn(&Class) -> bool,
+        lapsed_workspaces: &[Workspace],
+    ) -> Result<Overview> {
+        let config = self.config()?;
         // A claim outlives its class's place in the config.
         let mut classes = config.classes();
         for claim in &live {
@@ -63,9 +80,11 @@ impl Transaction<'_> {
         }
         let facts = self.facts(live, classes.clone())?;
         let snapshot = Snapshot { lapsed_workspaces, ..facts.snapshot() };
+        let mut waiters = self.db.waiters()?;
+        waiters.retain(|waiter| waiter.is_attentive(self.now.awake) && !self.is_gone(waiter.process));
         // What is free is what a request could get now, and that would go ahead of low-priority waiters.
-        let is_ahead = |waiter: &Waiter| waiter.rank <= self.now.awake;
-        let queue = self.read_queue(None, |waiters| Queue::of(&snapshot, waiters.take_while(is_ahead)))?;
+        let ahead = waiters.iter().take_while(|waiter| waiter.rank <= self.now.awake);
+        let queue = Queue::of(&snapshot, ahead.cloned());
         classes.retain(&is_shown);
 
         let mut devices = Vec::new();
@@ -79,9 +98,10 @@ impl Transaction<'_> {
             budget_gb: budget.as_gb(),
             used_gb: Load::present(&snapshot).memory().as_gb(),
         });
-        let waiters = self.db.waiters()?.into_iter().filter(|waiter| waiter.is_attentive(self.now.awake));
-        let waiters =
-            waiters.zip(1..).filter(|(waiter, _)| waiter.needs.iter().any(|need| is_shown(&need.class)));
+        let waiters = waiters
+            .into_iter()
+            .zip(1..)
+            .filter(|(waiter, _)| waiter.needs.iter().any(|need| is_shown(&need.class)));
         let summary = |class: Class| ClassView {
             capacity: config.capacity(&class),
             held: snapshot.held(&class),

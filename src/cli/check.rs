@@ -17,6 +17,6 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let id = env::claim_id(args.claim_id)?;
-    let claim = context.broker()?.check(&id)?;
+    let claim = context.reading_broker()?.check(&id)?;
     context.out.show(&claim, |claim| claim::describe("Holding", claim))
 }

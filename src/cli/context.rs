@@ -14,10 +14,19 @@ pub struct Context {
 }
 
 impl Context {
-    /// It is never dropped: the command's exit closes the database sooner than SQLite would.
     pub fn broker(&self) -> Result<&'static Broker> {
+        self.broker_on(Store::open)
+    }
+
+    /// For a command that has something to show even if the database can only be read.
+    pub fn reading_broker(&self) -> Result<&'static Broker> {
+        self.broker_on(Store::open_at_least_to_read)
+    }
+
+    /// It is never dropped: the command's exit closes the database sooner than SQLite would.
+    fn broker_on(&self, open: fn(&Home) -> Result<Store>) -> Result<&'static Broker> {
         let home = Home::locate()?;
-        let store = Store::open(&home)?;
+        let store = open(&home)?;
         Ok(Box::leak(Box::new(Broker::new(home, store, Terminal::default(), self.interrupt.clone()))))
     }
 

@@ -18,8 +18,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
-    let devices =
-        context.interruptible_broker()?.overview(args.class.as_ref(), ListingLimit::Normal)?.devices;
+    let broker = context.reading_broker()?;
+    context.interrupt.cancel_on_signals();
+    let devices = broker.overview(args.class.as_ref(), ListingLimit::Normal)?.devices;
     context.out.show(&json!({ "devices": devices }), |_| {
         if devices.is_empty() {
             return Page::of("There are no devices. `simbroker doctor` says what is missing.");

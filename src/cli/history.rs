@@ -1,10 +1,13 @@
 //! `simbroker history`
 
+use std::io;
 use std::time::Duration;
 
+use serde::Serialize;
+
 use super::context::Context;
-use super::output::{BOLD, Page, cell, tail};
-use crate::broker::History;
+use super::output::{self, BOLD, Output, Page, cell, tail};
+use crate::broker::{Broker, History};
 use crate::error::Result;
 use crate::host;
 use crate::model::{Class, DeviceId, NameGlob, Obstacle, Timestamp, brief, listed, parse_duration};
@@ -36,11 +39,14 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Result<()> {
     let Args { device, class, label, since, limit } = args;
-    let broker = context.broker()?;
+    let broker = context.reading_broker()?;
     let now = broker.now();
     let screenful = (limit.is_none() && since.is_none() && !context.out.json).then_some(SCREENFUL);
     let filter =
         Filter { device, class, label, since: since.map(|since| now - since), limit: limit.or(screenful) };
+    if context.out.json {
+        return stream(broker, &filter, context.out);
+    }
     context.out.show(&broker.history(&filter)?, |history| {
         let mut page = describe(history, now);
         if screenful.is_some_and(|rows| history.claims.len().max(history.gave_up.len()) == rows as usize) {
@@ -49,6 +55,52 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         }
         page
     })
+}
+
+/// Prints the JSON of a [`History`] while it is being read, since there may be millions of claims.
+fn stream(broker: &Broker, filter: &Filter, out: Output) -> Result<()> {
+    let mut stream = JsonStream { out, unwritten: String::new(), has_reader: true };
+    stream.list(r#"{"claims":"#, broker.past_claims(filter)?)?;
+    stream.list(r#","gave_up":"#, broker.waits_given_up(filter))?;
+    stream.unwritten += "}\n";
+    stream.flush()
+}
+
+struct JsonStream {
+    out: Output,
+    unwritten: String,
+    has_reader: bool,
+}
+
+impl JsonStream {
+    fn list(&mut self, before: &str, items: impl Iterator<Item = Result<impl Serialize>>) -> Result<()> {
+        self.unwritten += before;
+        self.unwritten.push('[');
+        for (index, item) in items.enumerate() {
+            if !self.has_reader {
+                break;
+            }
+            if index > 0 {
+                self.unwritten.push(',');
+            }
+            self.unwritten += self.out.render(&item?, |_| Page::default())?.trim_end();
+            if self.unwritten.len() > 64 << 10 {
+                self.flush()?;
+            }
+        }
+        self.unwritten.push(']');
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        match output::print(&std::mem::take(&mut self.unwritten)) {
+            Ok(()) => {}
+            // A reader that has seen enough, such as `head`, is no error.
+            Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => self.has_reader = false,
+            Err(cause) => return Err(output::unwritable(&cause)),
+        }
+        Ok(())
+    }
 }
 
 fn describe(history: &History, now: Timestamp) -> Page {

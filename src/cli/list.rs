@@ -16,9 +16,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
-    context
-        .out
-        .show(&context.interruptible_broker()?.overview(args.class.as_ref(), ListingLimit::Short)?, describe)
+    let broker = context.reading_broker()?;
+    context.interrupt.cancel_on_signals();
+    context.out.show(&broker.overview(args.class.as_ref(), ListingLimit::Short)?, describe)
 }
 
 fn describe(overview: &Overview) -> Page {

@@ -7,5 +7,6 @@ mod pool;
 mod reader;
 mod settings;
 
+pub use file::is_being_saved;
 pub use pool::Exclusion;
 pub use settings::Config;

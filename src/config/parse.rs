@@ -36,7 +36,8 @@ const PROVISION_KEYS: &[&str] = &["name", "type", "os", "count"];
 const OWN_EMULATOR_OPTIONS: &[&str] = &["-avd", "-port", "-ports"];
 const BUILT_IN_CLASSES: &[&str] = &["ios", "android"];
 
-pub fn parse(text: &str) -> Parsed<Config> {
+/// Gives nothing for a text that has only white space and comments.
+pub fn parse(text: &str) -> Parsed<Option<Config>> {
     let mut reader = Reader { text, config: Config::default() };
     if let Some(at) = text.find(char::REPLACEMENT_CHARACTER) {
         return Err(reader.at_offset(at, "this character is not UTF-8; save the file as UTF-8"));
@@ -44,10 +45,9 @@ pub fn parse(text: &str) -> Parsed<Config> {
     let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
     let document = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options)
         .map_err(|fault| reader.syntax_error(fault.range().start, &fault.kind().to_string()))?;
-    if let Some(root) = &document.value {
-        reader.read(root)?;
-    }
-    Ok(reader.config)
+    let Some(root) = &document.value else { return Ok(None) };
+    reader.read(root)?;
+    Ok(Some(reader.config))
 }
 
 impl Reader<'_> {

@@ -1,6 +1,7 @@
 //! This machine: its clocks, its processes, and child programs. All OS-specific and unsafe code is here.
 
 mod entry;
+mod file_lock;
 mod hang_up;
 mod interrupt;
 mod job;
@@ -10,6 +11,7 @@ mod poll;
 mod process;
 mod signals;
 mod spawn;
+mod suspend;
 mod system;
 mod tool;
 mod wake;
@@ -21,6 +23,7 @@ mod os;
 #[path = "macos.rs"]
 mod os;
 
+pub use file_lock::lock_holder;
 pub use hang_up::cancel_on_hang_up;
 pub use interrupt::Interrupt;
 pub use job::{JobEnd, RunningJob};
@@ -33,6 +36,7 @@ pub use process::{
 };
 pub use signals::die_of_ctrl_c;
 pub use spawn::{detach, spawn_gated};
+pub use suspend::NoSuspension;
 pub use system::*;
 pub use tool::{CancelCheck, Output, Tool, find_on_path, path_candidates};
 pub use wake::WakePipe;

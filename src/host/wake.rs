@@ -5,10 +5,12 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use nix::fcntl::AT_FDCWD;
 use nix::libc::O_NONBLOCK;
-use nix::sys::stat::Mode;
+use nix::sys::stat::{Mode, UtimensatFlags, utimensat};
+use nix::sys::time::TimeSpec;
 
 use super::interrupt::Interrupt;
 use super::os;
@@ -47,6 +49,17 @@ impl WakePipe {
         let _ = (&self.pipe).read(&mut [0; 4096]);
         interrupt.acknowledge();
         woken
+    }
+
+    /// Shows for the next few seconds that the pipe's waiter is alive, though it can't write to the
+    /// database. The mark is an access time in the future: it needs no disk space, and nothing else sets one.
+    pub fn mark_held_up(path: &Path) {
+        let until = TimeSpec::from(UNIX_EPOCH.elapsed().unwrap_or_default() + Duration::from_secs(5));
+        let _ = utimensat(AT_FDCWD, path, &until, &TimeSpec::UTIME_OMIT, UtimensatFlags::NoFollowSymlink);
+    }
+
+    pub fn is_held_up(path: &Path) -> bool {
+        path.metadata().and_then(|pipe| pipe.accessed()).is_ok_and(|until| until > SystemTime::now())
     }
 
     /// Removes the pipes in `folder` that killed waiters left.

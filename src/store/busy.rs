@@ -2,14 +2,32 @@
 //! overtake those who have waited.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::fs::File;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
+
+use super::failure;
+use super::files::{self, FileId};
+use crate::error::Result;
+use crate::home::Home;
+use crate::host;
+use crate::sync::lock;
 
 /// A transaction takes under a millisecond, so this is for one whose process is stopped.
 pub const BUSY_LIMIT: Duration = Duration::from_secs(10);
 
+/// How often a wait asks whether to go on.
+const ASK_EVERY: Duration = Duration::from_millis(200);
+/// The byte of the index that SQLite locks in order to write.
+const WRITE_LOCK_BYTE: i64 = 120;
+
 thread_local! {
-    /// When the present wait for the lock began.
+    /// When SQLite's present wait began.
     static SINCE: Cell<Instant> = Cell::new(Instant::now());
+    /// When the [`LockWait`] began that SQLite's wait is a part of, if it is.
+    static OUTER_WAIT: Cell<Option<Instant>> = const { Cell::new(None) };
     static URGENCY: Cell<Urgency> = const { Cell::new(Urgency::Prompt) };
 }
 
@@ -33,22 +51,95 @@ impl Urgency {
         value
     }
 
-    /// How long to sleep before the next try, if there is to be one.
-    fn pause(self, waited: Duration) -> Option<Duration> {
+    /// Sleeps until the next try. The jitter keeps those who wait from trying in step.
+    fn sleep(self, waited: Duration) {
         let pause = match self {
+            // On a machine this slow, a crowd that tried often would leave the holder no processor.
+            Self::Prompt if waited > Duration::from_secs(1) => Duration::from_millis(50),
             Self::Prompt => (waited / 4).clamp(Duration::from_micros(100), Duration::from_millis(10)),
             Self::Routine => waited.clamp(Duration::from_millis(5), Duration::from_millis(200)),
-            Self::Optional => return None,
+            Self::Optional => return,
         };
-        (waited < BUSY_LIMIT).then_some(pause)
+        std::thread::sleep(pause.mul_f64(0.5 + f64::from(waited.subsec_nanos() % 1000) / 1000.0));
     }
 }
 
+/// SQLite's busy handler. Tells whether to try again.
 pub fn wait_for_lock(tries: i32) -> bool {
     if tries == 0 {
         SINCE.set(Instant::now());
     }
-    let waited = SINCE.get().elapsed();
-    let jitter = 0.5 + f64::from(waited.subsec_nanos() % 1000) / 1000.0;
-    URGENCY.get().pause(waited).map(|pause| std::thread::sleep(pause.mul_f64(jitter))).is_some()
+    let (began, limit) = OUTER_WAIT.get().map_or((SINCE.get(), BUSY_LIMIT), |began| (began, ASK_EVERY));
+    let goes_on = SINCE.get().elapsed() < limit && !matches!(URGENCY.get(), Urgency::Optional);
+    if goes_on {
+        URGENCY.get().sleep(began.elapsed());
+    }
+    goes_on
+}
+
+/// Whoever a store is working for. It is called outside transactions only.
+pub trait Observer {
+    /// It is asked a few times a second while a lock is taken.
+    fn keeps_waiting(&self, wait: &LockWait) -> Result<bool>;
+
+    fn warn(&self, text: &str);
+}
+
+/// A wait for the write lock.
+pub struct LockWait<'a> {
+    home: &'a Home,
+    began: Instant,
+    asked: Instant,
+}
+
+impl<'a> LockWait<'a> {
+    pub(super) fn begin(home: &'a Home) -> Self {
+        let now = Instant::now();
+        Self { home, began: now, asked: now }
+    }
+
+    /// Lets SQLite wait in `begin`, but only until it is time to ask whether to go on.
+    pub(super) fn for_a_while<T>(&self, begin: impl FnOnce() -> T) -> T {
+        OUTER_WAIT.set(Some(self.began));
+        let value = begin();
+        OUTER_WAIT.set(None);
+        value
+    }
+
+    /// Sleeps until the next try, or fails if there is to be none.
+    pub(super) fn pause(&mut self, observer: Option<&dyn Observer>) -> Result<()> {
+        if self.asked.elapsed() >= ASK_EVERY {
+            self.asked = Instant::now();
+            let goes_on = match observer {
+                Some(observer) => observer.keeps_waiting(self)?,
+                None => self.stalled() < BUSY_LIMIT,
+            };
+            if !goes_on {
+                return Err(failure::locked(self.holder(), self.stalled()));
+            }
+        }
+        URGENCY.get().sleep(self.began.elapsed());
+        Ok(())
+    }
+
+    /// For how much of this wait nobody has committed. While others commit, nobody is keeping the lock,
+    /// and the machine is only very busy.
+    pub fn stalled(&self) -> Duration {
+        let written = files::log_path(&self.home.database()).metadata().and_then(|log| log.modified());
+        let quiet = written.ok().and_then(|written| written.elapsed().ok());
+        self.began.elapsed().min(quiet.unwrap_or(Duration::MAX))
+    }
+
+    /// The process that has the lock, if it can be seen.
+    pub fn holder(&self) -> Option<String> {
+        // These are never closed, since that would drop the locks that SQLite has on the same file.
+        static INDEXES: Mutex<BTreeMap<FileId, File>> = Mutex::new(BTreeMap::new());
+        let path = files::index_path(&self.home.database());
+        let mut indexes = lock(&INDEXES);
+        let index = match indexes.entry(files::look_at(&path).0) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(File::open(&path).ok()?),
+        };
+        host::lock_holder(index, WRITE_LOCK_BYTE)
+    }
 }

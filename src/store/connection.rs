@@ -1,135 +1,194 @@
-//! Connections to the database, and the transactions on them.
+//! The database as the broker holds it, and the transactions on it.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::cell::{OnceCell, RefCell};
+use std::fs::File;
+use std::rc::Rc;
 
-use r2d2_sqlite::SqliteConnectionManager;
 use rusqlite::Connection;
 
+use super::busy::{LockWait, Observer};
+use super::files::{self, FolderLock};
+use super::source::{Lent, SharedPool, Source};
 use super::tx::{Tx, transact};
-use super::{busy, failure, open};
-use crate::error::{Code, Result};
+use super::{failure, open};
+use crate::error::{Error, Result};
 use crate::home::Home;
+use crate::host::NoSuspension;
+use crate::sync::lock;
 
 /// A command's own connection, or a server's share of its pool.
 pub struct Store {
-    file: DatabaseFile,
+    home: Home,
     source: Source,
-}
-
-enum Source {
-    Direct(Connection),
-    Pooled(r2d2::Pool<SqliteConnectionManager>),
+    /// It stands in for the source when that could not be opened, and has the reason.
+    read_only: Option<(Connection, Error)>,
+    folder: OnceCell<File>,
+    observer: Option<Rc<dyn Observer>>,
 }
 
 /// A long-lived server's connections.
 #[derive(Clone)]
 pub struct Pool {
-    file: DatabaseFile,
-    connections: r2d2::Pool<SqliteConnectionManager>,
+    home: Home,
+    connections: SharedPool,
 }
 
-#[derive(Clone)]
-struct DatabaseFile {
-    path: PathBuf,
-    identity: Option<(u64, u64)>,
+/// A write transaction that has begun. The fields are dropped in this order.
+struct Writer<'a> {
+    connection: Lent,
+    log_bytes: u64,
+    _folder: FolderLock<'a>,
+    _no_suspension: NoSuspension,
 }
 
 impl Store {
     pub fn open(home: &Home) -> Result<Self> {
-        home.create()?;
-        let path = home.database();
-        let connection = open::open(home).map_err(|error| failure::locate(error, &path))?;
-        Ok(Self {
-            file: DatabaseFile { identity: identity(&path), path },
-            source: Source::Direct(connection),
+        Self::on(home, Source::Direct(RefCell::default())).connected()
+    }
+
+    /// For a command that has something to show even if the database can only be read.
+    pub fn open_at_least_to_read(home: &Home) -> Result<Self> {
+        Self::open(home).or_else(|fault| {
+            let connection = failure::leaves_readable(&fault).then(|| open::open_read_only(home)).flatten();
+            let Some(connection) = connection else { return Err(fault) };
+            let store = Self::on(home, Source::Direct(RefCell::default()));
+            Ok(Self { read_only: Some((connection, fault)), ..store })
         })
+    }
+
+    fn on(home: &Home, source: Source) -> Self {
+        Self { home: home.clone(), source, read_only: None, folder: OnceCell::new(), observer: None }
+    }
+
+    fn connected(self) -> Result<Self> {
+        self.home.create()?;
+        self.located(self.lend().map(drop))?;
+        Ok(self)
+    }
+
+    pub fn observed_by(self, observer: Rc<dyn Observer>) -> Self {
+        Self { observer: Some(observer), ..self }
+    }
+
+    /// What an observer would have been told, for a caller that has none.
+    pub fn take_warning(&self) -> Option<String> {
+        self.lend().ok()?.files.take_warning()
     }
 
     /// Commits if `change` succeeds, and otherwise leaves no trace of it.
     pub fn write<T>(&self, change: impl FnOnce(&Tx) -> Result<T>) -> Result<T> {
-        self.connected(|connection| {
-            let tx = self.lock(connection)?;
-            let value = change(&tx)?;
-            tx.execute("COMMIT", [])?;
-            open::trim_log(connection, &self.file.path);
-            Ok(value)
-        })
+        let writer = self.begin_writing()?;
+        let tx = Tx(&writer.connection);
+        let value = self.located(change(&tx))?;
+        self.located(tx.execute("COMMIT", []))?;
+        open::trim_log(&writer.connection, writer.log_bytes);
+        Ok(value)
     }
 
     /// Runs `change` and undoes it, to see what it would do.
     pub fn rehearse<T>(&self, change: impl FnOnce(&Tx) -> Result<T>) -> Result<T> {
-        self.connected(|connection| change(&self.lock(connection)?))
+        let writer = self.begin_writing()?;
+        self.located(change(&Tx(&writer.connection)))
     }
 
     /// Reads one snapshot, and holds nobody up.
     pub fn read<T>(&self, look: impl FnOnce(&Tx) -> Result<T>) -> Result<T> {
-        self.connected(|connection| transact(connection, "BEGIN", look))
+        let lent;
+        let (connection, files) = match &self.read_only {
+            Some((connection, _)) => (connection, None),
+            None => {
+                lent = self.located(self.lend())?;
+                (&*lent, Some(&lent.files))
+            }
+        };
+        let outcome = transact(connection, "BEGIN", look);
+        self.located(
+            outcome.map_err(|error| failure::of_read(error, || files.is_some_and(|it| it.check().is_none()))),
+        )
     }
 
-    /// Begins a write transaction.
-    fn lock<'c>(&self, connection: &'c Connection) -> Result<Tx<'c>> {
-        let tx = Tx(connection);
+    fn lend(&self) -> Result<Lent> {
+        let mut wait = LockWait::begin(&self.home);
         loop {
-            match connection.prepare_cached("BEGIN IMMEDIATE")?.execute([]) {
-                Ok(_) => return self.file.check_unmoved().map(|()| tx),
-                // While others commit, nobody is keeping the lock: the machine is only very busy.
-                Err(cause) if failure::is_busy(&cause) && open::was_just_written(&self.file.path) => {}
-                Err(cause) => return Err(cause.into()),
+            match self.try_lend()? {
+                Some(connection) => return Ok(connection),
+                None => wait.pause(self.observer.as_deref())?,
             }
         }
     }
 
-    fn connected<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        let result = match &self.source {
-            Source::Direct(connection) => work(connection),
-            Source::Pooled(pool) => self.file.check_unmoved().and_then(|()| work(&*pool.get()?)),
+    fn try_lend(&self) -> Result<Option<Lent>> {
+        let lent = self.source.try_lend(&self.home)?;
+        if let (Some(lent), Some(observer)) = (&lent, &self.observer)
+            && let Some(warning) = lent.files.take_warning()
+        {
+            observer.warn(&warning);
+        }
+        Ok(lent)
+    }
+
+    fn begin_writing(&self) -> Result<Writer<'_>> {
+        if let Some((_, fault)) = &self.read_only {
+            return Err(fault.clone());
+        }
+        let mut wait = LockWait::begin(&self.home);
+        loop {
+            match self.located(self.try_writing(&wait))? {
+                Some(writer) => return Ok(writer),
+                None => self.located(wait.pause(self.observer.as_deref()))?,
+            }
+        }
+    }
+
+    /// Gives nothing if a lock is taken, or if the connection must be replaced first.
+    fn try_writing(&self, wait: &LockWait) -> Result<Option<Writer<'_>>> {
+        let Some(connection) = self.try_lend()? else { return Ok(None) };
+        let folder = match self.folder.get() {
+            Some(folder) => folder,
+            None => {
+                let folder = files::open_folder(&self.home)?;
+                self.folder.get_or_init(|| folder)
+            }
         };
-        result.map_err(|error| failure::locate(error, &self.file.path))
+        let no_suspension = NoSuspension::begin();
+        let begin = || connection.prepare_cached("BEGIN IMMEDIATE")?.execute([]);
+        match wait.for_a_while(begin) {
+            Ok(_) => {}
+            Err(cause) if failure::is_busy(&cause) || connection.files.check().is_none() => return Ok(None),
+            Err(cause) => return Err(cause.into()),
+        }
+        // Dropping it rolls the transaction back.
+        let unless_checked = Tx(&connection);
+        let Some(folder) = FolderLock::for_writing(folder, &self.home)? else { return Ok(None) };
+        let Some(on_disk) = connection.files.check() else { return Ok(None) };
+        std::mem::forget(unless_checked);
+        Ok(Some(Writer {
+            connection,
+            log_bytes: on_disk.log_bytes,
+            _folder: folder,
+            _no_suspension: no_suspension,
+        }))
+    }
+
+    fn located<T>(&self, result: Result<T>) -> Result<T> {
+        result.map_err(|error| failure::locate(error, &self.home.database()))
     }
 }
 
 impl Pool {
     pub fn open(home: &Home) -> Result<Self> {
-        // The pool would retry a failing open until its timeout. This one fails promptly, and migrates.
-        let first = Store::open(home)?;
-        let manager = SqliteConnectionManager::file(&first.file.path)
-            .with_flags(open::EXISTING)
-            .with_init(open::configure);
-        let connections = r2d2::Pool::builder()
-            .max_size(4)
-            .min_idle(Some(0))
-            .connection_timeout(busy::BUSY_LIMIT * 2)
-            .build_unchecked(manager);
-        // While one is open, no other file can be given the database's inode.
-        drop(connections.get()?);
-        Ok(Self { file: first.file.clone(), connections })
+        let pool = Self { home: home.clone(), connections: SharedPool::default() };
+        pool.store().connected().map(|_| pool)
     }
 
     /// Whether the state folder has been deleted or replaced since this was opened.
     pub fn is_stale(&self) -> bool {
-        self.file.check_unmoved().is_err()
+        lock(&self.connections).is_stale(&self.home)
     }
 
     pub fn store(&self) -> Store {
-        Store { file: self.file.clone(), source: Source::Pooled(self.connections.clone()) }
+        Store::on(&self.home, Source::Pooled(self.connections.clone()))
     }
-}
-
-impl DatabaseFile {
-    /// Going on with a deleted file would make a second database.
-    fn check_unmoved(&self) -> Result<()> {
-        if identity(&self.path) == self.identity {
-            return Ok(());
-        }
-        Err(Code::Storage
-            .because("the database was deleted or replaced while it was in use")
-            .hint("try again; claims that were in the old database no longer count"))
-    }
-}
-
-fn identity(path: &Path) -> Option<(u64, u64)> {
-    path.metadata().ok().map(|file| (file.dev(), file.ino()))
 }
 
 pub fn sqlite_version() -> &'static str {

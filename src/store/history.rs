@@ -11,6 +11,7 @@ use super::tx::Tx;
 use crate::error::Result;
 use crate::model::{Claim, Class, DeviceId, Label, NameGlob, Obstacle, Timestamp};
 
+const PAGE: u32 = 1000;
 const PRUNE_BATCH: u32 = 500;
 /// An estimate is made from the last claims, and only if at least `ENOUGH` of them are of the class.
 const RECENT: u32 = 200;
@@ -45,19 +46,46 @@ pub struct FailedWait {
     pub in_the_way: Vec<Obstacle>,
 }
 
-impl Filter {
-    fn sql_limit(&self) -> i64 {
-        self.limit.map_or(-1, i64::from)
+/// How far a reader has come in one of the history's two lists. They are read a page at a time, so
+/// that neither memory nor a slow reader's hold on the log grows with them.
+pub struct Bookmark {
+    /// The time and number of the last row that was read.
+    last: (Timestamp, i64),
+    /// The oldest claim that may match, once that has been looked up.
+    oldest: Option<i64>,
+    rows_left: u32,
+}
+
+impl Bookmark {
+    pub fn at_start(filter: &Filter) -> Self {
+        Self {
+            last: (Timestamp(i64::MAX), i64::MAX),
+            oldest: None,
+            rows_left: filter.limit.unwrap_or(u32::MAX),
+        }
+    }
+
+    pub fn is_at_end(&self) -> bool {
+        self.rows_left == 0
+    }
+
+    fn turn<T>(&mut self, page: Vec<T>) -> Vec<T> {
+        self.rows_left = if page.len() < PAGE as usize { 0 } else { self.rows_left - PAGE };
+        page
     }
 }
 
 impl Tx<'_> {
-    /// Newest first.
-    pub fn claim_history(&self, filter: &Filter) -> Result<Vec<Claim>> {
-        let first = filter.since.map_or(Ok(0), |since| self.first_claim_live_since(since))?;
+    /// The next page, newest first.
+    pub fn claim_history(&self, filter: &Filter, bookmark: &mut Bookmark) -> Result<Vec<Claim>> {
+        if let (None, Some(since)) = (bookmark.oldest, filter.since) {
+            bookmark.oldest = Some(self.first_claim_live_since(since)?);
+        }
+        let (first, last, limit) =
+            (bookmark.oldest.unwrap_or(0), bookmark.last.1, bookmark.rows_left.min(PAGE));
         let sql = format!(
-            "SELECT {COLUMNS} FROM claims
-             WHERE seq >= :first AND coalesce(ended_at >= :since, true)
+            "SELECT {COLUMNS}, seq FROM claims
+             WHERE seq >= :first AND seq < :last AND coalesce(ended_at >= :since, true)
                AND (:device IS NULL OR same_name(udid, :device) OR same_name(device, :device))
                AND (:class IS NULL OR class = :class)
                AND (:label IS NULL OR matches_glob(label, :label))
@@ -65,13 +93,18 @@ impl Tx<'_> {
         );
         let values = named_params! {
             ":first": first,
+            ":last": last,
             ":since": filter.since,
             ":device": filter.device,
             ":class": filter.class,
             ":label": filter.label.as_ref().map(NameGlob::to_string),
-            ":limit": filter.sql_limit(),
+            ":limit": limit,
         };
-        self.rows(&sql, values, claims::read)
+        let page = self.rows(&sql, values, |row| {
+            bookmark.last.1 = row.get(row.as_ref().column_count() - 1)?;
+            claims::read(row)
+        })?;
+        Ok(bookmark.turn(page))
     }
 
     /// The row before which every claim had ended by `since`.
@@ -82,10 +115,11 @@ impl Tx<'_> {
         Ok(self.first(sql, named_params! { ":time": since }, |row| row.get(0))?.flatten().unwrap_or(i64::MAX))
     }
 
-    /// Newest first. A device matches the waits that found it held.
-    pub fn waits_given_up(&self, filter: &Filter) -> Result<Vec<GaveUp>> {
-        let sql = "SELECT at, detail FROM events
-                   WHERE kind = 'gave_up' AND at >= :since
+    /// The next page, newest first. A device matches the waits that found it held.
+    pub fn waits_given_up(&self, filter: &Filter, bookmark: &mut Bookmark) -> Result<Vec<GaveUp>> {
+        let ((last_at, last), limit) = (bookmark.last, bookmark.rows_left.min(PAGE));
+        let sql = "SELECT at, detail, seq FROM events
+                   WHERE kind = 'gave_up' AND at BETWEEN :since AND :last_at AND (at < :last_at OR seq < :last)
                      AND (:device IS NULL OR EXISTS (
                           SELECT 1 FROM json_each(detail, '$.in_the_way') AS obstacle
                           JOIN claims ON claims.id = obstacle.value ->> 'claim_id'
@@ -93,15 +127,21 @@ impl Tx<'_> {
                      AND (:class IS NULL OR EXISTS (
                           SELECT 1 FROM json_each(detail, '$.needs') WHERE instr(value || ',', :class || ',') = 1))
                      AND (:label IS NULL OR matches_glob(detail ->> 'label', :label))
-                   ORDER BY at DESC LIMIT :limit";
+                   ORDER BY at DESC, seq DESC LIMIT :limit";
         let values = named_params! {
+            ":last_at": last_at,
+            ":last": last,
             ":since": filter.since.unwrap_or(Timestamp(i64::MIN)),
             ":device": filter.device,
             ":class": filter.class,
             ":label": filter.label.as_ref().map(NameGlob::to_string),
-            ":limit": filter.sql_limit(),
+            ":limit": limit,
         };
-        self.rows(sql, values, |row| Ok(GaveUp { at: row.get(0)?, wait: row.get::<_, Json<_>>(1)?.0 }))
+        let page = self.rows(sql, values, |row| {
+            bookmark.last = (row.get("at")?, row.get("seq")?);
+            Ok(GaveUp { at: bookmark.last.0, wait: row.get::<_, Json<_>>("detail")?.0 })
+        })?;
+        Ok(bookmark.turn(page))
     }
 
     /// The median length of recent claims in the class, if there are enough.
@@ -137,11 +177,13 @@ impl Tx<'_> {
         Ok(self.first(sql, named_params! { ":time": time, ":now": now }, |row| row.get(0))?.unwrap_or(0))
     }
 
-    /// Deletes a few of the events before `first_kept`, and gives how many. A claim that stays keeps its own.
+    /// Deletes a few of the events before `first_kept`, and gives how many. A claim that stays keeps
+    /// its own, but for its renewals, which a long-lived claim would pile up for ever.
     pub fn prune_events(&self, first_kept: i64) -> Result<usize> {
         let sql = "DELETE FROM events WHERE seq IN (
                        SELECT seq FROM events
-                       WHERE seq < :first_kept AND NOT EXISTS (SELECT 1 FROM claims WHERE id = claim_id)
+                       WHERE seq < :first_kept
+                         AND (kind = 'renewed' OR NOT EXISTS (SELECT 1 FROM claims WHERE id = claim_id))
                        LIMIT :batch)";
         self.execute(sql, named_params! { ":first_kept": first_kept, ":batch": PRUNE_BATCH })
     }

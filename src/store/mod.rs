@@ -5,8 +5,8 @@
 //! - Every change is one `BEGIN IMMEDIATE` transaction. A deferred one would fail at once, with no
 //!   wait, when it turned from reading to writing.
 //! - No outside program, file scan, port probe or terminal write happens inside a transaction.
-//! - The database files are opened through SQLite alone. Closing any other descriptor on them
-//!   would drop this process's locks without a word. `stat` is safe.
+//! - Nothing but SQLite ever closes a descriptor on the database files, since that would drop this
+//!   process's locks without a word. `stat` is safe.
 //!
 //! A binary of another version may be using the same database. So a row is updated and never
 //! replaced, which would wipe columns that only a newer binary knows, and a row that this binary
@@ -21,21 +21,24 @@ mod conversations;
 mod devices;
 mod events;
 mod failure;
+mod files;
 mod history;
 mod listings;
 mod open;
 mod pauses;
 mod peek;
 mod provisioned;
+mod source;
 mod stats;
 mod tx;
 mod waiters;
 mod workspaces;
 
-pub use busy::Urgency;
+pub use busy::{BUSY_LIMIT, LockWait, Observer, Urgency};
 pub use claims::{LiveClaim, NewClaim};
 pub use connection::{Pool, Store, sqlite_version};
-pub use history::{Filter, GaveUp};
+pub use failure::{is_passing, leaves_readable};
+pub use history::{Bookmark, Filter, GaveUp};
 pub use listings::Listed;
 pub use peek::peek;
 pub use stats::Usage;

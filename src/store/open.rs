@@ -1,12 +1,13 @@
 //! Opening and migrating the database, when many processes may be doing the same.
 
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
 
 use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
 use rusqlite::{Connection, OpenFlags};
 
 use super::busy::{BUSY_LIMIT, Urgency, wait_for_lock};
+use super::files;
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::model::{NameGlob, same_name};
@@ -23,10 +24,6 @@ const PAGE_BYTES: u32 = 1024;
 pub const EXISTING: OpenFlags = OpenFlags::SQLITE_OPEN_READ_WRITE.union(OpenFlags::SQLITE_OPEN_NO_MUTEX);
 
 pub fn open(home: &Home) -> Result<Connection> {
-    // SQLite would start afresh, and throw away the log with the live claims in it.
-    if log_size(&home.database()) > 0 && size(&home.database()) == 0 {
-        return Err(super::failure::damaged(&"it is empty or missing, but its -wal file is not"));
-    }
     let mut connection =
         Connection::open_with_flags(home.database(), EXISTING | OpenFlags::SQLITE_OPEN_CREATE)?;
     configure(&mut connection)?;
@@ -37,6 +34,20 @@ pub fn open(home: &Home) -> Result<Connection> {
     Ok(connection)
 }
 
+/// A connection that writes to no file, not even to the index. Gives nothing if there is no database
+/// that this version can read.
+pub fn open_read_only(home: &Home) -> Option<Connection> {
+    let database = home.database();
+    // SQLite would insist on making a log. But while there is none, nobody is writing.
+    let option = if files::log_path(&database).exists() { "readonly_shm" } else { "immutable" };
+    let escaped: String = database.as_os_str().as_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
+    let flags =
+        OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let mut connection = Connection::open_with_flags(format!("file:{escaped}?{option}=1"), flags).ok()?;
+    configure(&mut connection).ok()?;
+    (format(&connection).ok()? >= FORMAT).then_some(connection)
+}
+
 pub fn configure(connection: &mut Connection) -> rusqlite::Result<()> {
     connection.busy_handler(Some(wait_for_lock))?;
     define_name_functions(connection)?;
@@ -45,7 +56,9 @@ pub fn configure(connection: &mut Connection) -> rusqlite::Result<()> {
     // lets Apple's sqlite3 open the database with -readonly.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     // Commits then survive any crash of a process. A power cut may lose the last few, and their holders.
-    connection.execute_batch("PRAGMA synchronous = NORMAL")
+    // On macOS a plain sync leaves the data in the drive's cache, and a power cut just after a
+    // checkpoint could then damage the database.
+    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA checkpoint_fullfsync = ON")
 }
 
 /// Lets SQL compare names as the rest of simbroker does, which SQLite can do only for ASCII.
@@ -108,24 +121,10 @@ fn switch_to_wal(connection: &Connection) -> Result<()> {
 
 /// Empties the log once it is long. SQLite would not: it forgets what was checkpointed whenever
 /// the last connection closes.
-pub fn trim_log(connection: &Connection, database: &Path) {
-    if log_size(database) > MAX_LOG_BYTES {
+pub fn trim_log(connection: &Connection, log_bytes: u64) {
+    if log_bytes > MAX_LOG_BYTES {
         checkpoint(connection);
     }
-}
-
-/// Whether somebody has committed in the last few seconds.
-pub fn was_just_written(database: &Path) -> bool {
-    let written = database.with_extension("db-wal").metadata().and_then(|log| log.modified());
-    written.is_ok_and(|written| written.elapsed().is_ok_and(|age| age < BUSY_LIMIT / 2))
-}
-
-fn log_size(database: &Path) -> u64 {
-    size(&database.with_extension("db-wal"))
-}
-
-fn size(file: &Path) -> u64 {
-    file.metadata().map_or(0, |file| file.len())
 }
 
 /// Gives way at once to a reader or writer. The next commit tries again.
@@ -151,6 +150,13 @@ mod tests {
             runner.get_migrations().iter().find(|it| it.version() == version).map(|it| it.checksum())
         };
         assert_eq!(checksum(1), Some(4_564_374_911_224_609_339));
+    }
+
+    #[test]
+    fn a_checkpoint_flushes_the_drive() {
+        let folder = tempfile::tempdir().unwrap();
+        let connection = open(&Home::at(folder.path())).unwrap();
+        assert_eq!(connection.query_row("PRAGMA checkpoint_fullfsync", [], |row| row.get(0)), Ok(true));
     }
 
     /// Before 3.51.3, a checkpoint that raced a restart of the log could lose commits.

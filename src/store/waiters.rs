@@ -44,6 +44,16 @@ impl Tx<'_> {
         Ok(self.first("SELECT 1 FROM waiters LIMIT 1", [], |_| Ok(()))?.is_some())
     }
 
+    /// The last sign of life of the first waiter, attentive or not.
+    pub fn first_waiter_heard(&self) -> Result<Option<Awake>> {
+        self.first("SELECT heard FROM waiters ORDER BY rank, id LIMIT 1", [], |row| row.get("heard"))
+    }
+
+    /// Those that will be silent at `time` unless they are heard again.
+    pub fn waiters_silent_by(&self, time: Awake) -> Result<Vec<Waiter>> {
+        self.select_waiters("WHERE silent_from <= :time", named_params! { ":time": time })
+    }
+
     /// The first attentive waiter behind `previous`, or in the whole queue.
     pub fn next_waiter(&self, previous: Option<&Waiter>, now: Awake) -> Result<Option<Waiter>> {
         let (rank, id) = previous.map_or((Awake(i64::MIN), ""), |waiter| (waiter.rank, waiter.id.as_str()));

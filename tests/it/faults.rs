@@ -1,11 +1,55 @@
 //! When the disk, the database or another process misbehaves.
 
+mod deleted_files;
+mod reading;
+mod size;
+mod suspension;
+mod waiters;
+
 use std::fs;
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::support::{Claim, Client, Mac, Running, assert_has, column, is_alive, until};
+use crate::support::{Claim, Client, Mac, Running, assert_has, column, is_stopped, until};
+
+/// Takes the write lock, as a sqlite3 shell might, until the connection is dropped.
+fn lock_database(mac: &Mac) -> rusqlite::Connection {
+    let lock = mac.database();
+    lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+    lock
+}
+
+fn is_locked(mac: &Mac) -> bool {
+    let probe = mac.database();
+    probe.busy_timeout(Duration::ZERO).unwrap();
+    probe.execute_batch("BEGIN IMMEDIATE").is_err()
+}
+
+/// Starts a `list` that has a thousand new ports to record, and returns when it has the lock or is over.
+fn start_long_transaction(mac: &Mac) -> Running {
+    mac.config(r#"{"devices": {"phone": ["p1", "p2"]}}"#);
+    mac.json("list --class phone");
+    mac.config(r#"{"devices": {"phone": ["p1", "p2"], "port": {"from": 1, "to": 1000}}}"#);
+    let mut writer = mac.spawn("list --class port");
+    until("it takes the lock", || writer.has_exited() || is_locked(mac));
+    writer
+}
+
+fn stop_inside_a_transaction(mac: &Mac) -> Running {
+    let mut caught = None;
+    until("a writer is stopped with the lock", || {
+        let mut writer = start_long_transaction(mac);
+        if !writer.has_exited() {
+            writer.signal(Signal::SIGSTOP);
+            until("it stops", || writer.has_exited() || is_stopped(writer.pid()));
+            caught = is_locked(mac).then_some(writer);
+        }
+        caught.is_some()
+    });
+    caught.unwrap()
+}
 
 #[test]
 fn a_write_that_fails_changes_nothing() {
@@ -122,7 +166,10 @@ fn a_writer_stopped_in_its_transaction_makes_others_give_up_and_say_so() {
     let others = [mac.spawn("claim --class phone --json"), mac.spawn(&format!("release {} --json", held.id))];
     assert_eq!(column(&mac.json("history")["claims"], "udid"), ["p1"]);
     for other in others {
-        assert_has(&other.finish().error("storage"), &["locked for 10s", "stopped simbroker"]);
+        assert_has(
+            &other.finish().error("storage"),
+            &["has kept the database locked for", "stopped simbroker"],
+        );
     }
     drop(writer);
     assert_eq!(mac.claim("--class phone").udid, "p2");
@@ -142,11 +189,11 @@ fn a_waiters_heartbeat_seldom_tries_a_lock_that_is_taken() {
         count.unwrap().trim().parse().unwrap()
     };
     let before = sleeps();
-    until("it gives up", || !is_alive(follower.pid()));
+    until("it finds the lock taken", || follower.stderr().contains("waiting for the database"));
+    mac.refused("claim --class phone", "storage");
     // A prompt caller tries a thousand times.
     let tries = sleeps() - before;
     assert!(tries < 200, "{tries} tries");
-    assert_has(&follower.finish().error("storage"), &["locked for 10s"]);
 }
 
 #[test]

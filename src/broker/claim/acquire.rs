@@ -10,17 +10,20 @@ use super::handover::Handover;
 use super::plan::WaitPlan;
 use super::refusal;
 use crate::broker::base::Broker;
-use crate::broker::discover::{Freshness, ListingLimit};
+use crate::broker::discover::{Freshness, LIMIT_WITH_CACHE, ListingLimit};
 use crate::broker::housekeeping::PeriodicCheck;
 use crate::broker::transaction::LeaveReason;
 use crate::error::{Code, Error, Result};
-use crate::model::{Chore, Class, Request, Waiter};
-use crate::workspace;
+use crate::model::{Chore, Class, EndReason, Request, Waiter};
+use crate::{store, workspace};
 
 impl Broker {
     pub fn claim(&self, request: &Request) -> Result<Handover> {
         let mut applicant = Applicant::arrive(request, &*self.machine);
+        self.patience
+            .begin_request(request.wait.0, self.home.wake_pipes().join(applicant.waiter.id.as_str()));
         self.pursue(&mut applicant).inspect_err(|error| {
+            self.patience.end_request();
             // A row that can't be removed goes silent, and so holds nobody up.
             if applicant.is_queued && error.code != Code::Storage {
                 let why = if error.code == Code::Interrupted {
@@ -35,15 +38,46 @@ impl Broker {
 
     fn pursue(&self, applicant: &mut Applicant) -> Result<Handover> {
         loop {
+            // A caller that has named a limit is not kept past it by a locked database.
+            let waited = if applicant.request.wait.0.is_zero() {
+                self.wait_for_grant(applicant)
+            } else {
+                self.patience.briefly(|| self.wait_for_grant(applicant))
+            };
+            match waited.and_then(|granted| self.make_ready_or_requeue(granted, applicant)) {
+                Ok(Some(handover)) => return Ok(handover),
+                Ok(None) => {}
+                Err(fault) => self.sit_out(fault, applicant)?,
+            }
+        }
+    }
+
+    fn wait_for_grant(&self, applicant: &mut Applicant) -> Result<Granted> {
+        loop {
             match self.advance(applicant)? {
                 Continue(_) if self.interrupt.is_away() => self.stand_aside(applicant)?,
                 Continue(plan) => self.sleep(applicant, plan)?,
-                Break(granted) => {
-                    if let Some(handover) = self.make_ready(granted, applicant)? {
-                        return Ok(handover);
-                    }
-                }
+                Break(granted) => return Ok(granted),
             }
+        }
+    }
+
+    /// If the disk fills during a boot, the claims can't be given back at once. When they can, the
+    /// request takes its old place in the same transaction.
+    fn make_ready_or_requeue(&self, granted: Granted, applicant: &mut Applicant) -> Result<Option<Handover>> {
+        let ids: Vec<_> = granted.claims.iter().map(|claim| claim.id.clone()).collect();
+        match self.make_ready(granted, applicant) {
+            Err(fault) if store::is_passing(&fault) && !self.patience.left().is_zero() => {
+                self.outlast(|| {
+                    self.end_claims_after(
+                        |txn| applicant.stay(txn, Waiter::HEARTBEAT),
+                        &ids,
+                        EndReason::Released,
+                    )
+                })?;
+                Ok(None)
+            }
+            outcome => outcome,
         }
     }
 
@@ -55,10 +89,16 @@ impl Broker {
         applicant.idle_checks.clear();
         loop {
             self.check_interrupt()?;
-            let outcome = match self.look_unless_paused(applicant)? {
-                Some(refusal) => self.transact(|txn| applicant.refuse(txn, refusal))?,
-                None => self.attempt(applicant)?,
+            let refusal = self.look_unless_paused(applicant)?;
+            let before = (applicant.is_queued, applicant.waiter.announced, applicant.failures.clone());
+            let outcome = match refusal {
+                Some(refusal) => self.transact(|txn| applicant.refuse(txn, refusal)),
+                None => self.attempt(applicant),
             };
+            // A transaction that fails leaves no trace in the database, so it must leave none here.
+            let outcome = outcome.inspect_err(|_| {
+                (applicant.is_queued, applicant.waiter.announced, applicant.failures) = before
+            })?;
             for failure in &applicant.failures {
                 self.warn(&failure.message);
             }
@@ -130,7 +170,9 @@ impl Broker {
         for class in &classes {
             // A tool that has hung once must not hold up every later try by as long.
             let has_hung = applicant.stale_classes.contains(class);
-            let limit = if has_hung { ListingLimit::Short } else { ListingLimit::Normal };
+            let wait = applicant.request.wait.0;
+            let is_in_a_hurry = !wait.is_zero() && wait < LIMIT_WITH_CACHE;
+            let limit = if has_hung || is_in_a_hurry { ListingLimit::Short } else { ListingLimit::Normal };
             match self.refresh(config, class, limit, &self.keeping_place(applicant))? {
                 Freshness::Fresh => {}
                 Freshness::Cached => stale_classes.push(class.clone()),

@@ -24,6 +24,12 @@ impl Handover {
 impl Broker {
     /// Lets the claims outlive this process. With a `job`, they last as long as that.
     pub fn confirm(&self, handover: &Handover, job: Option<Job>) -> Result<()> {
+        let confirmed = self.outlast(|| self.record_handover(handover, job));
+        self.patience.end_request();
+        confirmed
+    }
+
+    fn record_handover(&self, handover: &Handover, job: Option<Job>) -> Result<()> {
         // A `run` looks after its own claims, so their conversation needn't be followed.
         let agent = handover.views.first().and_then(|claim| claim.agent.as_ref());
         let agent = agent.filter(|_| job.is_none() && !handover.is_borrowed);

@@ -5,13 +5,16 @@ use std::time::Duration;
 use super::applicant::Applicant;
 use super::plan::WaitPlan;
 use crate::broker::base::Broker;
+use crate::broker::faults;
 use crate::config::Config;
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
 use crate::model::{Process, Waiter};
 use crate::store::Urgency;
 
 /// How long an MCP ticket keeps its turn between two calls.
 const TICKET_TURN: Duration = Duration::from_secs(20);
+/// How often a request that waits for housekeeping looks whether its worker has been suspended.
+const WORKER_CHECK: Duration = Duration::from_secs(1);
 
 impl Broker {
     /// Sleeps until another attempt is worth making.
@@ -27,7 +30,14 @@ impl Broker {
             let now = self.machine.now().awake;
             let heartbeat = applicant.heartbeat();
             let mut limit = plan.retry_at.map_or(heartbeat, |time| time.since(now).min(heartbeat));
-            if !plan.is_nearly_granted {
+            if plan.is_nearly_granted {
+                limit = limit.min(WORKER_CHECK);
+                if !applicant.request.wait.0.is_zero() && applicant.patience(now).is_zero() {
+                    self.warn(
+                        "the time to wait is up, but the device is yours as soon as its housekeeping is done",
+                    );
+                }
+            } else {
                 limit = limit.min(applicant.patience(now));
             }
             plan.watched.extend(applicant.request.holder.process());
@@ -40,6 +50,19 @@ impl Broker {
                 None => return Ok(()),
             }
         }
+    }
+
+    /// Sleeps a moment if the fault may pass and the request is willing to wait. Otherwise it gives the fault back.
+    pub(super) fn sit_out(&self, fault: Error, applicant: &mut Applicant) -> Result<()> {
+        if !faults::is_worth_waiting_out(&fault, applicant.is_queued) {
+            return Err(fault);
+        }
+        let is_due = !self.machine.now().awake.is_within(Waiter::HEARTBEAT, applicant.waiter.heard);
+        if applicant.is_queued && is_due && fault.code == Code::Config {
+            // If this fails too, the next attempt will say why.
+            let _ = self.transact(|txn| applicant.stay(txn, applicant.heartbeat()));
+        }
+        self.wait_out(fault, faults::RETRY * (1 + applicant.position as u32 / 100))
     }
 
     fn sleep_on_pipe(&self, applicant: &Applicant, watched: &[Process], limit: Duration) -> bool {

@@ -12,6 +12,9 @@ impl Checkup {
             store.write(|db| db.check_space()).map(|()| store)
         });
         let store = checked.map_err(|error| self.failure("database", error)).ok()?;
+        if let Some(loss) = store.take_warning() {
+            self.warning("database", loss, "never delete the -wal file");
+        }
         self.fine(
             "database",
             format!("{} is sound (SQLite {})", home.database().display(), store::sqlite_version()),

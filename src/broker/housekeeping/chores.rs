@@ -15,6 +15,7 @@ use crate::model::{
     Chore, ChoreKind, Class, Device, DeviceId, EventKind, Liveness, State, Status, Trouble, millis,
 };
 use crate::platform::Platform;
+use crate::store;
 
 /// How long until a program that would not die is tried again.
 const STALL: Duration = Duration::from_secs(30);
@@ -86,6 +87,10 @@ impl Broker {
             let _ = work.put_off(Duration::ZERO);
             self.leave_chores_to_gc();
             return outcome;
+        }
+        // This process will live on, so nobody else would know that it has dropped the chore.
+        if outcome.as_ref().is_err_and(store::is_passing) && !self.patience.left().is_zero() {
+            let _ = self.outlast(|| work.put_off(Duration::ZERO));
         }
         if work.is_lost.get() { Ok(None) } else { outcome }
     }

@@ -6,6 +6,7 @@ use crate::model::{Chore, ChoreKind, ChoreState, ChoreToken};
 
 impl Transaction<'_> {
     /// Oldest first. One whose worker has died is owed again, and so is one whose stuck tool has.
+    /// So is a stop or an eviction whose worker is suspended: its token shuts it out when it resumes.
     pub fn chores(&self) -> Result<Vec<Chore>> {
         let mut chores = self.db.chores(self.now.awake)?;
         for chore in &mut chores {
@@ -15,7 +16,9 @@ impl Transaction<'_> {
                 ChoreState::Stalled { .. } if chore.job.is_none() => chore.tool,
                 ChoreState::Stalled { .. } | ChoreState::Owed => None,
             };
-            if awaited.is_some_and(|process| self.is_gone(process)) {
+            let is_suspended = matches!(chore.kind, ChoreKind::Stop | ChoreKind::Evict)
+                && chore.worker().is_some_and(|worker| self.machine.is_stopped(worker));
+            if is_suspended || awaited.is_some_and(|process| self.is_gone(process)) {
                 chore.state = ChoreState::Owed;
             }
         }

@@ -35,6 +35,13 @@ impl Transaction<'_> {
         self.db.claims(&self.now)
     }
 
+    /// The claims that a sweep would leave. It ends none, so it needs no lock.
+    pub fn standing_claims(&self) -> Result<Vec<Claim>> {
+        let mut claims = self.unended_claims()?;
+        claims.retain(|live| due(live, self.machine, self.now.awake).is_none());
+        Ok(claims.into_iter().map(|live| live.claim).collect())
+    }
+
     /// The outer error is the database's. The inner one says why the claim is gone.
     pub fn live_claim(&self, id: &ClaimId) -> Result<Result<Claim>> {
         live_claim(self.db, id, self.now.wall)

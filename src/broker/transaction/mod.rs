@@ -5,6 +5,7 @@ mod chores;
 mod devices;
 mod ending;
 mod facts;
+mod held_up;
 mod liveness;
 mod queue;
 

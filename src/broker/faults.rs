@@ -1,0 +1,63 @@
+//! Passing faults: a locked database, a full disk, and a config that is being edited.
+
+use std::time::Duration;
+
+use super::base::Broker;
+use super::reporter::Progress;
+use crate::error::{Code, Error, Result};
+use crate::model::Waiter;
+use crate::store;
+
+/// Well under the second for which a request lets an earlier waiter go first.
+pub const RETRY: Duration = Duration::from_millis(250);
+
+impl Broker {
+    /// Tries `work` until the database takes it, for as long as the present request is willing to wait.
+    pub(super) fn outlast<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
+        loop {
+            match work() {
+                Err(fault) if store::is_passing(&fault) => self.wait_out(fault, RETRY)?,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Sleeps for about `pause`. If the request's time is up, it gives the fault back instead.
+    pub(super) fn wait_out(&self, fault: Error, pause: Duration) -> Result<()> {
+        self.check_interrupt()?;
+        if self.patience.left().is_zero() {
+            return Err(fault);
+        }
+        self.reporter.progress(&Progress::of(format!("waiting until this is put right: {fault}")));
+        for _ in 0..pause.min(Waiter::HEARTBEAT).div_duration_f32(RETRY).ceil() as u32 {
+            self.patience.mark_held_up();
+            std::thread::sleep(RETRY.min(self.patience.left()));
+        }
+        Ok(())
+    }
+
+    /// Answers with `fully`, which also brings the database up to date. If that can't be written, it
+    /// warns, and answers with `by_reading`.
+    pub(super) fn answer<T>(
+        &self,
+        fully: impl FnOnce() -> Result<T>,
+        by_reading: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        match self.patience.briefly(fully) {
+            Err(fault) if store::leaves_readable(&fault) => {
+                self.warn(&format!(
+                    "{fault}; this is what can be read, and the devices' states may be out of date"
+                ));
+                by_reading()
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+/// Whether a request waits for the fault to pass. A new command fails at once on a mistake in the
+/// config, since whoever started it is the likeliest to have made it.
+pub fn is_worth_waiting_out(fault: &Error, is_queued: bool) -> bool {
+    store::is_passing(fault)
+        || (fault.code == Code::Config && (is_queued || crate::config::is_being_saved(fault)))
+}

@@ -1,0 +1,103 @@
+//! Somebody deletes `-shm` or `-wal`, as folk advice for "database is locked" has it.
+
+use std::fs;
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use super::stop_inside_a_transaction;
+use crate::support::{Claim, Client, Mac, assert_has, until};
+
+fn delete(mac: &Mac, suffixes: &[&str]) {
+    for suffix in suffixes {
+        fs::remove_file(mac.state().join(format!("simbroker.db-{suffix}"))).unwrap();
+    }
+}
+
+fn claim_phone(client: &mut Client) -> serde_json::Value {
+    client.call("claim_simulator", json!({ "class": "phone", "wait_seconds": 0 }))
+}
+
+#[test]
+fn a_server_and_the_cli_keep_one_view_when_the_index_is_deleted() {
+    let mac = Mac::with_phones(7);
+    let mut client = Client::connect(mac.command("mcp"));
+    let mut udids = vec![Claim::from(&claim_phone(&mut client)).udid];
+    for _ in 0..3 {
+        delete(&mac, &["shm"]);
+        udids.push(mac.claim("--class phone").udid);
+        let answer = claim_phone(&mut client);
+        assert!(!answer.to_string().contains("deleted"), "nothing is lost: {answer}");
+        udids.push(Claim::from(&answer).udid);
+    }
+    assert_eq!(udids, ["p1", "p2", "p3", "p4", "p5", "p6", "p7"]);
+    mac.assert_history_adds_up(7);
+}
+
+#[test]
+fn a_run_and_a_waiter_keep_one_view_when_the_index_is_deleted() {
+    let mac = Mac::with_phones(2);
+    mac.hold("job");
+    let run = mac.spawn("run --class phone -- job first 0");
+    mac.await_held("job");
+    let waiter = mac.enqueue("claim --device p1 --wait=forever --json");
+    delete(&mac, &["shm"]);
+    let later = mac.claim("--class phone");
+    mac.mend("job");
+    run.finish().ok();
+    let served = Claim::from(&waiter.finish().json());
+    assert_eq!(mac.sql("SELECT claim_id FROM active_claims ORDER BY udid"), [served.id, later.id]);
+    mac.assert_history_adds_up(2);
+}
+
+#[test]
+fn deleting_the_index_does_not_break_the_lock_of_a_stopped_writer() {
+    let mac = Mac::with_phones(2);
+    let writer = stop_inside_a_transaction(&mac);
+    delete(&mac, &["shm"]);
+    // Only once it has checked its files does it have a lock that the deletion can't break.
+    let is_past_its_check = fs::File::open(mac.state()).unwrap().try_lock().is_err();
+    let newcomer = mac.run("claim --class phone --label newcomer --json");
+    writer.signal(Signal::SIGCONT);
+    if is_past_its_check {
+        assert_has(&newcomer.error("storage"), &["locked", "Don't delete"]);
+    } else {
+        newcomer.ok();
+    }
+    writer.finish().ok();
+    mac.assert_history_adds_up(2);
+}
+
+#[test]
+fn a_deleted_log_is_named_and_everybody_goes_on_from_the_last_checkpoint() {
+    for (suffixes, is_cli_first) in [(&["wal"][..], true), (&["wal"], false), (&["wal", "shm"], true)] {
+        let mac = Mac::with_phones(3);
+        let kept = mac.claim("--class phone");
+        mac.sql("PRAGMA wal_checkpoint(TRUNCATE)");
+        let mut client = Client::connect(mac.command("mcp"));
+        let lost = Claim::from(&claim_phone(&mut client));
+        delete(&mac, suffixes);
+        if is_cli_first {
+            let ran = mac.run("claim --class phone");
+            ran.ok();
+            assert_eq!(ran.stderr.contains("simbroker.db-wal was deleted"), suffixes.len() == 1, "{ran:#?}");
+        }
+        let mut heard = String::new();
+        until("the agent is told", || {
+            heard += &client.call("list_simulators", json!({})).to_string();
+            heard.contains(&format!("stop using {}", lost.device))
+        });
+        assert_has(&heard, &["simbroker.db-wal was deleted"]);
+        assert_eq!(claim_phone(&mut client)["udid"], if is_cli_first { "p3" } else { "p2" });
+        mac.json(&format!("check {}", kept.id));
+        mac.assert_history_adds_up(3);
+    }
+}
+
+#[test]
+fn doctor_reports_a_deleted_log() {
+    let mac = Mac::with_phones(1);
+    mac.claim("--class phone");
+    delete(&mac, &["wal"]);
+    assert_has(&mac.run("doctor").stdout, &["simbroker.db-wal was deleted"]);
+}

@@ -1,0 +1,183 @@
+//! The queue outlasts a locked database, a full disk and a config that is being edited.
+
+use std::fs::{self, File};
+use std::time::{Duration, Instant, SystemTime};
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use super::lock_database;
+use crate::support::{Claim, Client, Mac, Running, assert_has, column, until};
+
+const LOCKED: &str = "waiting for the database";
+const FAULT: &str = "waiting until this is put right";
+
+fn queue_three(mac: &Mac, options: &str) -> [Running; 3] {
+    ["a", "b", "c"]
+        .map(|label| mac.enqueue(&format!("run --class phone --label {label} {options} -- job {label} 0")))
+}
+
+fn await_news(waiters: &[Running], news: &str) {
+    until(&format!("each says {news}"), || waiters.iter().all(|waiter| waiter.stderr().contains(news)));
+}
+
+/// The length of the fault is what these tests are about.
+fn keep_up(since: Instant, seconds: u64) {
+    std::thread::sleep(Duration::from_secs(seconds).saturating_sub(since.elapsed()));
+}
+
+fn backdate_config(mac: &Mac, seconds: u64) {
+    let config = File::open(mac.state().join("config.json")).unwrap();
+    config.set_modified(SystemTime::now() - Duration::from_secs(seconds)).unwrap();
+}
+
+#[test]
+fn waiters_outlast_a_long_lock_and_are_served_in_order() {
+    let mac = Mac::with_phones(1);
+    let held = mac.claim("--class phone --label first");
+    let waiters = queue_three(&mac, "");
+    let (lock, locked) = (lock_database(&mac), Instant::now());
+    await_news(&waiters, &format!("{LOCKED}, which process {} ", std::process::id()));
+    keep_up(locked, 14);
+    drop(lock);
+    mac.release(&held);
+    waiters.into_iter().for_each(|waiter| drop(waiter.finish().ok()));
+    assert_eq!(column(&mac.json("history")["claims"], "label"), ["c", "b", "a", "first"]);
+}
+
+#[test]
+fn a_newcomer_passes_nobody_whom_a_lock_has_kept_silent() {
+    let mac = Mac::with_phones(3);
+    let holder = mac.holder();
+    for _ in 0..3 {
+        mac.claim(&format!("--class phone --pid {}", holder.pid()));
+    }
+    let waiters = [(); 3].map(|()| mac.enqueue("claim --class phone --wait=forever"));
+    let (lock, locked) = (lock_database(&mac), Instant::now());
+    holder.kill();
+    await_news(&waiters, LOCKED);
+    keep_up(locked, 11);
+    // They are stopped only so that the newcomer is sure to be the first to get the lock.
+    waiters.iter().for_each(|waiter| waiter.signal(Signal::SIGSTOP));
+    drop(lock);
+    let newcomer = mac.run("claim --class phone --json");
+    waiters.iter().for_each(|waiter| waiter.signal(Signal::SIGCONT));
+    newcomer.error("busy");
+    waiters.into_iter().for_each(|waiter| drop(waiter.finish().ok()));
+}
+
+#[test]
+fn a_wait_for_the_lock_ends_with_the_callers_own_limit_or_a_signal() {
+    let mac = Mac::with_phones(1);
+    mac.claim("--class phone");
+    let queued = mac.enqueue("claim --class phone --wait=forever");
+    let _lock = lock_database(&mac);
+    let waiters = [queued, mac.spawn("run --class phone -- true"), mac.spawn("claim --class phone")];
+    let limited = mac.spawn("claim --class phone --wait=2s --json");
+    await_news(&waiters[1..], LOCKED);
+    let [queued, run, impatient] = waiters;
+    // Had it sat out its 10 s, it would exit 1.
+    impatient.signal(Signal::SIGINT);
+    assert_eq!(impatient.finish().status, 130);
+    for waiter in [queued, run] {
+        await_news(std::slice::from_ref(&waiter), LOCKED);
+        waiter.signal(Signal::SIGINT);
+        assert_eq!(waiter.finish().status, 130);
+    }
+    let refusal = limited.finish().error("storage");
+    assert_has(&refusal, &[&format!("process {} (it", std::process::id()), "locked for"]);
+    assert!(!refusal.contains("for 10s"), "{refusal}");
+}
+
+#[test]
+#[ignore = "needs Linux, and the right to mount"]
+fn waiters_outlast_a_full_disk_and_are_served_in_order() {
+    let script = r#"
+        await() { until grep -qs "$1" $2; do sleep 0.05; done; }
+        mount -t tmpfs -o size=1m small .simbroker
+        echo "{\"devices\": {\"phone\": [\"p1\"]}}" > .simbroker/config.json
+        sleep 600 & holder=$!
+        simbroker claim --class phone --label first --pid $holder > /dev/null
+        for label in a b c; do
+            simbroker run --class phone --label $label -- true 2> $label.log &
+            await position $label.log
+        done
+        cat /dev/zero > .simbroker/filler
+        simbroker list --json > list.json
+        kill $holder
+        for label in a b c; do await full $label.log; done
+        sleep 11
+        rm .simbroker/filler
+        simbroker claim --class phone --label newcomer --wait=forever > /dev/null
+        wait
+        simbroker history --json"#;
+    let mac = Mac::with_phones(1);
+    let ran = mac.sh(&format!("unshare --mount sh -c '{script}'"));
+    assert_eq!(column(&ran.json()["claims"], "label"), ["newcomer", "c", "b", "a", "first"]);
+    assert_has(&fs::read_to_string(mac.home.join("list.json")).unwrap(), &[r#""position":3"#]);
+}
+
+#[test]
+fn waiters_outlast_a_typo_in_the_config_but_a_new_command_does_not_wait() {
+    let mac = Mac::with_phones(1);
+    let held = mac.claim("--class phone --label first");
+    let waiters = queue_three(&mac, "");
+    let limited = mac.enqueue("claim --class phone --wait=5s --json");
+    mac.config(r#"{"devices": {"phone": ["p1"]}"#);
+    mac.release(&held);
+    await_news(&waiters, FAULT);
+    assert_has(&waiters[0].stderr(), &["config.json:1:"]);
+    mac.refused("claim --class phone --wait=forever", "config");
+    limited.finish().error("config");
+    assert_eq!(mac.sql("SELECT count(*) FROM claim_history"), ["1"]);
+
+    mac.config(r#"{"devices": {"phone": ["p1"]}}"#);
+    waiters.into_iter().for_each(|waiter| drop(waiter.finish().ok()));
+    assert_eq!(column(&mac.json("history")["claims"], "label"), ["c", "b", "a", "first"]);
+}
+
+#[test]
+fn a_config_that_is_being_saved_erases_nothing_outside_the_pool() {
+    const SETTINGS: &str = r#"{"capacity": 1, "models": ["iPhone 1"]}"#;
+    for (save, state) in [(": >", "empty"), ("echo '// {' >", "empty"), ("rm", "missing")] {
+        let (mac, udids) = Mac::with_iphones(3);
+        mac.config(SETTINGS);
+        let mut client = Client::connect(mac.command("mcp"));
+        let held = Claim::from(&client.call("claim_simulator", json!({})));
+        let waiter = mac.enqueue("claim --erase --wait=forever --json");
+        mac.sh(&format!("{save} .simbroker/config.json")).ok();
+        let refusal = client.call("claim_simulator", json!({ "wait_seconds": 0 }));
+        assert_eq!(refusal["error"]["code"], "config", "{refusal}");
+        await_news(std::slice::from_ref(&waiter), &format!("has just become {state}"));
+
+        mac.config(SETTINGS);
+        mac.release(&held);
+        assert_eq!(waiter.finish().json()["udid"], udids[0]);
+        assert_eq!(mac.logged("erased"), [udids[0].clone()]);
+    }
+}
+
+#[test]
+fn a_config_that_stays_empty_means_the_defaults() {
+    let (mac, _) = Mac::with_iphones(2);
+    mac.config(r#"{"capacity": 1}"#);
+    mac.claim("");
+    let waiter = mac.enqueue("claim --wait=forever");
+    mac.config("");
+    await_news(std::slice::from_ref(&waiter), FAULT);
+    backdate_config(&mac, 10);
+    waiter.finish().ok();
+}
+
+#[test]
+fn a_new_command_waits_for_a_config_that_has_just_been_emptied() {
+    let (mac, _) = Mac::with_iphones(2);
+    mac.config(r#"{"capacity": 1}"#);
+    mac.claim("");
+    mac.config("");
+    let emptied = mac.state().join("config.json").metadata().unwrap().modified().unwrap();
+    mac.claim("");
+    let granted = &mac.sql("SELECT max(created_at) FROM claims")[0];
+    let granted = SystemTime::UNIX_EPOCH + Duration::from_millis(granted.parse::<u64>().unwrap() + 1);
+    assert!(granted >= emptied + Duration::from_secs(1));
+}
