@@ -32,6 +32,7 @@ const FAKE_TOOL: &str = env!("CARGO_BIN_EXE_fake-tool");
 pub struct Mac {
     world: World,
     folder: TempDir,
+    binary: PathBuf,
 }
 
 impl Deref for Mac {
@@ -47,7 +48,11 @@ impl Mac {
     pub fn bare() -> Self {
         process::stop_ignoring_signals();
         let folder = TempDir::with_prefix("simbroker-test-").unwrap();
-        let mac = Self { world: World::at(folder.path().canonicalize().unwrap()), folder };
+        let mac = Self {
+            world: World::at(folder.path().canonicalize().unwrap()),
+            folder,
+            binary: SIMBROKER.into(),
+        };
         mac.link(SIMBROKER, &mac.home.join("bin/simbroker"));
         mac.install("bin/job");
         mac
@@ -84,6 +89,13 @@ impl Mac {
         mac
     }
 
+    /// Tests another build of simbroker than the one that cargo made.
+    pub fn use_binary(&mut self, binary: PathBuf) {
+        let link = self.home.join("bin/simbroker");
+        fs::remove_file(&link).and_then(|()| symlink(&binary, &link)).unwrap();
+        self.binary = binary;
+    }
+
     pub fn install_sdk(&self, root: &str) {
         self.install(&format!("{root}/platform-tools/adb"));
         self.install(&format!("{root}/emulator/emulator"));
@@ -118,7 +130,7 @@ impl Mac {
 
     /// simbroker, with arguments that are split as a shell would.
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = self.program(SIMBROKER);
+        let mut command = self.program(&self.binary);
         command.args(shlex::split(arguments).expect("balanced quotes"));
         command
     }

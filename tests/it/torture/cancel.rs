@@ -1,13 +1,15 @@
 //! Promise 8: a job is cancelled while another waits for its device. The job's innermost tool holds a
 //! lock on the device, and takes a while to exit.
 
-use std::time::Duration;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
 
 use nix::sys::signal::Signal;
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::Pid;
 
+use super::part::LIMIT;
 use crate::support::{Mac, Running, signal, until_within};
-
-const LIMIT: Duration = Duration::from_mins(5);
 
 /// Scripts in which `TOOL` is not the command itself.
 const SHAPES: [&str; 6] = [
@@ -42,14 +44,15 @@ const WAYS: [Way; 8] = [
 ];
 
 /// Tells whether the tool got as far as its device.
-pub fn cancel_a_job(mac: &Mac, number: usize, random: &mut fastrand::Rng) -> bool {
+pub fn cancel_a_job(mac: &Mac, number: u64, random: &mut fastrand::Rng) -> bool {
     let (shape, way) = (random.choice(SHAPES).unwrap(), random.choice(WAYS).unwrap());
     let label = format!("cancelled-{number}");
     let tool = format!("tool {label} {} {{udid}}", random.u8(..80));
     let script = format!("echo $$ $SIMBROKER_CLAIM_ID {{udid}}; {}", shape.replace("TOOL", &tool));
     let timeout = if way == Way::Timeout { "--timeout 200ms" } else { "" };
+    let mut journal = Journal::from_now(mac);
     let mut run = Running::start(mac.command(&format!("run --no-boot {timeout} -- sh -c")).arg(script));
-    let has_started = || !mac.logged(&format!("started {label} ")).is_empty();
+    let mut has_started = || journal.has(&format!("started {label} "));
     until_within(LIMIT, "the tool is at work", || has_started() || run.has_exited());
     if !has_started() {
         assert_eq!((way, run.finish().status), (Way::Timeout, 124));
@@ -69,17 +72,49 @@ pub fn cancel_a_job(mac: &Mac, number: usize, random: &mut fastrand::Rng) -> boo
             [run.pid(), command.parse().unwrap()].into_iter().for_each(|pid| signal(pid, Signal::SIGKILL))
         }
         Way::Timeout => {}
-        Way::Revoke => drop(mac.run(&format!("revoke {claim}")).ok()),
+        Way::Revoke => revoke(mac, claim),
         Way::RevokeWhileStopped => {
-            mac.stop_between_transactions(run.pid());
-            mac.run(&format!("revoke {claim}")).ok();
+            let lock = mac.database();
+            lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+            run.signal(Signal::SIGSTOP);
+            waitpid(Pid::from_raw(run.pid() as i32), Some(WaitPidFlag::WUNTRACED)).unwrap();
+            drop(lock);
+            revoke(mac, claim);
             run.signal(Signal::SIGCONT);
         }
     }
     until_within(LIMIT, "the next job is done", || next.has_exited());
     next.finish().ok();
-    let shared = mac.logged(&format!("VIOLATION shared {udid} "));
-    assert!(shared.is_empty(), "promise 8: after {way:?}, `{shape}` was still on its device with {shared:?}");
+    let was_shared = journal.has(&format!("VIOLATION shared {udid} "));
+    assert!(!was_shared, "promise 8: after {way:?}, `{shape}` was still on its device");
     run.finish();
     true
+}
+
+/// Another caller's process may be stopped with the write lock for longer than `revoke` waits.
+fn revoke(mac: &Mac, claim: &str) {
+    until_within(LIMIT, "the claim is revoked", || {
+        let ran = mac.run(&format!("revoke {claim}"));
+        assert!(ran.status == 0 || ran.stderr.contains("locked"), "{ran:#?}");
+        ran.status == 0
+    });
+}
+
+/// The end of the fakes' journal. Reading all of it at each look would take most of a long run's time.
+struct Journal {
+    file: File,
+    text: String,
+}
+
+impl Journal {
+    fn from_now(mac: &Mac) -> Self {
+        let mut file = File::open(mac.file("journal")).unwrap();
+        file.seek(SeekFrom::End(0)).unwrap();
+        Self { file, text: String::new() }
+    }
+
+    fn has(&mut self, words: &str) -> bool {
+        self.file.read_to_string(&mut self.text).unwrap();
+        self.text.contains(words)
+    }
 }

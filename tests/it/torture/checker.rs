@@ -1,31 +1,20 @@
 //! Holds what the clients saw, and what the fake tools saw, against the promises.
 
 use std::collections::HashMap;
-use std::time::Instant;
 
-use crate::support::{Claim, Mac, until};
-
-#[derive(Default)]
-pub struct Seen {
-    pub visits: Vec<Visit>,
-}
-
-/// A time during which a client had every right to think a device its own.
-pub struct Visit {
-    pub claim: Claim,
-    pub asked: Instant,
-    /// When it was seen to be waiting for any iOS device, if it was.
-    pub queued: Option<Instant>,
-    pub from: Instant,
-    pub to: Instant,
-}
+use super::part::{Count, Part, Visit};
+use crate::support::world::Chaos;
+use crate::support::{Mac, until};
 
 fn capacity(class: &str) -> usize {
-    if class == "ios" { 3 } else { 1 }
+    if class == "android" { 1 } else { 3 }
 }
 
-pub fn check(mac: &Mac, seen: &Seen, outsiders_device: &str) {
-    let mut visits: Vec<_> = seen.visits.iter().collect();
+pub fn check(part: &Part) {
+    let (mac, outsiders_device) = (&part.mac, part.udids[0].as_str());
+    mac.set_chaos(&Chaos { seed: 0, fail: 0, hang: 0, hang_for: Default::default() });
+    let visits = part.visits.lock().unwrap();
+    let mut visits: Vec<_> = visits.iter().collect();
     visits.sort_by_key(|visit| visit.from);
     assert!(visits.len() > 20, "too little happened to tell anything");
     nobody_shared(&visits);
@@ -59,6 +48,17 @@ pub fn check(mac: &Mac, seen: &Seen, outsiders_device: &str) {
     let touched = |verb| mac.logged(verb).iter().any(|udid| udid == outsiders_device);
     assert!(!touched("stopping") && !touched("erased"), "promise 6: somebody's own device was disturbed");
     nobody_was_passed(&visits, &grants);
+    if part.count(Count::SlowSaves) == 0 {
+        let left_the_pool = grants.values().any(|grant| grant.udid == part.outside_the_pool);
+        assert!(!left_the_pool, "a config that was being saved widened the pool");
+        // A device that runs already needs no more memory.
+        assert!(grants.values().all(|grant| grant.held_gb <= 13 || !grant.needs_memory), "promise 2: memory");
+    }
+
+    part.add(Count::Claims, grants.len() as u64);
+    part.add(Count::Visits, visits.len() as u64);
+    part.add(Count::ToolFailures, mac.logged("chaos fail").len() as u64);
+    part.add(Count::ToolHangs, mac.logged("chaos hang").len() as u64);
 }
 
 /// Promises 1 and 2, by the clients' own clocks.
@@ -82,39 +82,58 @@ fn nobody_shared(visits: &[&Visit]) {
 
 struct Grant {
     order: usize,
+    /// That of its request's first grant. A request is granted again after a boot that fails.
+    first_order: usize,
     udid: String,
     /// The live claims of its class, itself included.
     held: usize,
+    /// What all live claims cost.
+    held_gb: usize,
+    needs_memory: bool,
 }
 
 fn grants(mac: &Mac) -> HashMap<String, Grant> {
-    let (mut grants, mut held) = (HashMap::new(), HashMap::<String, usize>::new());
+    let (mut grants, mut first_orders) = (HashMap::new(), HashMap::new());
+    let mut held = HashMap::from([("ios", 0), ("android", 0), ("port", 0)]);
     let events = mac.sql(
-        "SELECT kind, claim_id, udid, class FROM event_log WHERE kind IN ('claimed', 'ended') ORDER BY seq",
+        "SELECT kind, id, claims.udid, claims.class, request_id, warm FROM event_log JOIN claims ON id = claim_id
+         WHERE kind IN ('claimed', 'ended') ORDER BY event_log.seq",
     );
     for (order, event) in events.iter().enumerate() {
-        let [kind, id, udid, class] = event.split('|').collect::<Vec<_>>()[..] else { panic!("{event}") };
-        let held = held.entry(class.to_owned()).or_default();
+        let [kind, id, udid, class, request, warm] = event.split('|').collect::<Vec<_>>()[..] else {
+            panic!("{event}")
+        };
         if kind == "ended" {
-            *held -= 1;
-        } else {
-            *held += 1;
-            assert!(*held <= capacity(class), "promise 2: {event}");
-            grants.insert(id.to_owned(), Grant { order, udid: udid.to_owned(), held: *held });
+            *held.get_mut(class).unwrap() -= 1;
+            continue;
         }
+        *held.get_mut(class).unwrap() += 1;
+        assert!(held[class] <= capacity(class), "promise 2: {event}");
+        let grant = Grant {
+            order,
+            first_order: *first_orders.entry(request).or_insert(order),
+            udid: udid.to_owned(),
+            held: held[class],
+            held_gb: held["ios"] * 3 + held["android"] * 5,
+            needs_memory: class != "port" && warm == "0",
+        };
+        grants.insert(id.to_owned(), grant);
     }
     grants
 }
 
-/// Promise 7: a request may be granted before one that was already waiting only if a slot is left for that one.
+/// Promise 7: a request may be granted before one like it that was already waiting only if a slot is left
+/// for that one.
 fn nobody_was_passed(visits: &[&Visit], grants: &HashMap<String, Grant>) {
     let waiters: Vec<_> = visits.iter().filter(|visit| visit.queued.is_some()).collect();
     assert!(!waiters.is_empty(), "nobody was seen waiting");
-    for visit in visits.iter().filter(|visit| visit.claim.json["class"] == "ios") {
+    for visit in visits.iter().filter(|visit| visit.is_plain && visit.claim.json["class"] == "ios") {
         let grant = &grants[&visit.claim.id];
         let came_first = |waiter: &&&&Visit| waiter.queued < Some(visit.asked) && waiter.from > visit.asked;
-        let passed =
-            waiters.iter().filter(came_first).filter(|waiter| grants[&waiter.claim.id].order > grant.order);
+        let passed = waiters
+            .iter()
+            .filter(came_first)
+            .filter(|waiter| grants[&waiter.claim.id].first_order > grant.order);
         assert!(
             grant.held + passed.count() <= capacity("ios"),
             "promise 7: {:?} jumped the queue",
