@@ -16,6 +16,7 @@ const PAGES: &[&str] = &[
     "docs/guard.md",
     "docs/history.md",
     "docs/recipes.md",
+    "docs/troubleshooting.md",
 ];
 
 fn path(page: &str) -> PathBuf {

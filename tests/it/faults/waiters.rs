@@ -85,7 +85,7 @@ fn a_wait_for_the_lock_ends_with_the_callers_own_limit_or_a_signal() {
         assert_eq!(waiter.finish().status, 130);
     }
     let refusal = limited.finish().error("storage");
-    assert_has(&refusal, &[&format!("process {} (it", std::process::id()), "locked for"]);
+    assert_has(&refusal, &[&format!("process {} (", std::process::id()), "locked for"]);
     assert!(!refusal.contains("for 10s"), "{refusal}");
 }
 
