@@ -21,7 +21,7 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 enum Lending {
     Lent(Box<Claim>),
     Refused(Error),
-    DoChore(Chore),
+    DoChore(Box<Chore>),
     Wait { process: Option<Process>, news: String },
 }
 
@@ -57,7 +57,7 @@ impl Broker {
             match self.transact(|txn| txn.lend(id, &request.needs))? {
                 Lending::Lent(claim) => return Ok(*claim),
                 Lending::Refused(refusal) => return Err(refusal),
-                Lending::DoChore(chore) => drop(self.perform(chore, &PeriodicCheck::plain(self))?),
+                Lending::DoChore(chore) => drop(self.perform(*chore, &PeriodicCheck::plain(self))?),
                 Lending::Wait { process, news } => {
                     let patience = gives_up_at.since(self.machine.now().awake);
                     if patience.is_zero() {
@@ -144,7 +144,7 @@ impl Transaction<'_> {
         let chores = self.chores()?;
         if let Some(chore) = chores.iter().find(|chore| chore.device == claim.device) {
             if chore.can_start(&chores) {
-                return self.take_chore(chore).map(Lending::DoChore);
+                return Ok(Lending::DoChore(Box::new(self.take_chore(chore)?)));
             }
             return Ok(Lending::Wait {
                 process: chore.worker(),
