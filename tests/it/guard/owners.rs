@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::helpers::{Agent, BOOT_TAKEN, answer, mac_with_a_taken_simulator, tool_event};
 use crate::support::world::{BOOTED, Simulator};
-use crate::support::{Mac, assert_has};
+use crate::support::{Claim, Mac, Running, assert_has};
 
 /// As Codex and Copilot call the hook: with no `CLAUDE_PID`.
 fn is_denied(mac: &Mac, caller: Value, command: &str) -> bool {
@@ -47,4 +47,63 @@ fn a_simulator_that_a_person_started_is_not_stopped() {
     // A claim on it lets the agent drive it, but it is still the person's boot.
     agent.claim("--device 'iPhone 2'");
     agent.assert_denied(&["xcrun simctl erase 'iPhone 2'"]);
+}
+
+/// A claim that a Codex conversation makes in its shell. Its main thread has the conversation's own id.
+fn claim_taken_as(mac: &Mac, session: &str, thread: &str) -> Claim {
+    let mut claim = mac.command("claim --json --device Taken");
+    claim.env("CODEX_SESSION_ID", session).env("CODEX_THREAD_ID", thread);
+    Claim::from(&Running::start(&mut claim).finish().json())
+}
+
+#[test]
+fn a_claim_is_shared_between_a_parent_and_its_subagent_and_with_nobody_else() {
+    let (mac, taken) = mac_with_a_taken_simulator();
+    mac.release(&taken);
+    let callers = [
+        json!({ "session_id": "s" }),
+        json!({ "session_id": "s", "agent_id": "first" }),
+        json!({ "session_id": "s", "agent_id": "second" }),
+        json!({ "session_id": "other", "agent_id": "first" }),
+    ];
+    for (maker, expected) in [("s", [false, false, false, true]), ("first", [false, false, true, true])] {
+        let claim = claim_taken_as(&mac, "s", maker);
+        let id = &claim.id;
+        for command in [
+            BOOT_TAKEN,
+            "simbroker take Taken",
+            &format!("simbroker release {id}"),
+            &format!("simbroker run --claim {id} -- make"),
+            &format!("SIMBROKER_USE_CLAIM={id} simbroker run -- make"),
+        ] {
+            let denied = callers.clone().map(|caller| is_denied(&mac, caller, command));
+            assert_eq!(denied, expected, "{command}, on a claim of {maker}");
+        }
+        mac.release(&claim);
+    }
+}
+
+#[test]
+fn a_claim_goes_with_its_conversation_and_not_with_the_clients_process() {
+    let (mac, taken) = mac_with_a_taken_simulator();
+    mac.release(&taken);
+    let (first, resumed) = (Agent::on(&mac), Agent::on(&mac));
+    let claim_in_first = |options: &str| {
+        let mut claim = first.command(&format!("claim --json --device Taken {options}"));
+        Claim::from(&Running::start(claim.env("CLAUDE_CODE_SESSION_ID", "s")).finish().json())
+    };
+    let is_denied = |process: &Agent, caller: Value| {
+        let event = tool_event(caller, "Bash", json!({ "command": BOOT_TAKEN }));
+        answer(&mut process.command("guard"), &event).is_some()
+    };
+    let claim = claim_in_first("");
+    assert!(!is_denied(&resumed, json!({ "session_id": "s" })));
+    assert!(is_denied(&first, json!({ "session_id": "after-clear" })));
+    // An event that names no conversation is judged by the process.
+    assert!(!is_denied(&first, json!({})) && is_denied(&resumed, json!({})));
+    mac.release(&claim);
+
+    claim_in_first(&format!("--pid {}", first.process.pid()));
+    assert!(!is_denied(&first, json!({ "session_id": "after-clear" })));
+    assert!(is_denied(&resumed, json!({ "session_id": "other" })));
 }
