@@ -16,6 +16,7 @@ use super::hints;
 use super::pending::PendingClaim;
 use super::state::ServerState;
 use super::tickets::Tickets;
+use crate::agents::Client;
 use crate::agents::identity;
 use crate::broker::{Broker, ClaimView, ListingLimit, Overview};
 use crate::error::{Code, Error, Result};
@@ -192,7 +193,16 @@ impl ServerHandler for Tools {
             .with_instructions(INSTRUCTIONS)
     }
 
-    async fn on_cancelled(&self, cancelled: CancelledNotificationParam, _: NotificationContext<RoleServer>) {
+    async fn on_cancelled(
+        &self,
+        cancelled: CancelledNotificationParam,
+        from: NotificationContext<RoleServer>,
+    ) {
+        // opencode cancels every call once it has used the reply. Its model has the claim all the same.
+        let client = from.peer.peer_info().and_then(|peer| Client::from_mcp_name(&peer.client_info.name));
+        if client == Some(Client::Opencode) {
+            return;
+        }
         let state = Arc::clone(&self.state);
         tokio::task::spawn_blocking(move || cancelled.request_id.map(|call| state.take_back(&call)));
     }

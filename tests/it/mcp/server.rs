@@ -164,6 +164,24 @@ fn a_cancelled_call_leaves_no_claim_whenever_it_is_cancelled() {
 }
 
 #[test]
+fn opencode_keeps_its_claims_though_it_cancels_each_call_after_the_reply() {
+    let mac = Mac::with_phones(3);
+    let mut client = Client::silent(mac.command("mcp"));
+    let opencode = json!({ "name": "opencode", "version": "1" });
+    client.request(
+        "initialize",
+        json!({ "protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": opencode }),
+    );
+    client.notify("notifications/initialized", json!({}));
+    for _ in 0..3 {
+        let call = client.begin("claim_simulator", json!({ "class": "phone" }));
+        client.content(call);
+        client.notify("notifications/cancelled", json!({ "requestId": call }));
+    }
+    assert_eq!(mac.sql("SELECT count(*) FROM active_claims"), ["3"]);
+}
+
+#[test]
 fn an_agent_learns_of_a_revocation_in_its_next_result_and_only_then() {
     let mac = Mac::with_phones(1);
     let mut client = connect(&mac);
