@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use super::client::Client;
-use super::stage::{Conversation, Stage};
+use super::stage::{Conversation, Stage, finish};
 use crate::support::{Claim, Running, assert_has};
 
 const DENIED: &str = "somebody else holds";
@@ -22,7 +22,8 @@ pub fn setup_lets_it_claim(client: Client) {
         let mut agent = stage.start(&client.headless(), "main");
         assert_has(&agent.request.as_ref().unwrap().whole_text(), &["Claim a device before you boot it"]);
         let claim = agent.claim();
-        assert!(stage.listed(&claim).is_object());
+        agent.launch(&claim).unwrap();
+        assert!(stage.listed(&claim).is_object(), "the claim did not outlast the call that made it");
         agent.end_turn();
         stage.await_exit();
         stage.until("the claim is gone", || stage.listed(&claim).is_null());
@@ -45,10 +46,14 @@ fn claim_and_be_guarded(stage: &Stage) {
     assert_has(&agent.request.as_ref().unwrap().whole_text(), &["Claim a device before you boot it"]);
     let claim = agent.claim();
     agent.launch(&claim).unwrap();
+    let by_shell = agent.claim_in_shell();
+    agent.launch(&by_shell).unwrap();
     assert_denied(&mut agent, &stage.taken);
     let release = agent.call("simbroker", "release_simulator", json!({ "claim_id": stage.taken.id }));
     assert_has(&release, &["claim is somebody else's", "nightly"]);
-    assert_eq!(stage.listed(&claim)["agent"]["client"], stage.client.to_string());
+    for own in [&claim, &by_shell] {
+        assert_eq!(stage.listed(own)["agent"]["client"], stage.client.to_string());
+    }
 
     agent.end_turn();
     stage.await_exit();
@@ -59,7 +64,7 @@ fn claim_and_be_guarded(stage: &Stage) {
 pub fn another_servers_call_is_denied(client: Client) {
     let stage = Stage::new(client, "");
     let mut add = stage.program(&client.to_string());
-    Running::start(add.args(client.adding_server("ios-simulator-mcp"))).finish().ok();
+    finish(Running::start(add.args(client.adding_server("ios-simulator-mcp"))));
     if client == Client::Codex {
         let settings = stage.mac.home.join(".codex/config.toml");
         let approved = "[mcp_servers.phone]\ndefault_tools_approval_mode = 'approve'";

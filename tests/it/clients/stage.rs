@@ -43,7 +43,7 @@ impl Stage {
         let stage = Self { mac, client, taken, folder, model, variables, headless, terminal };
         let mut setup = stage.program("simbroker");
         setup.args(format!("setup --yes --client {client} {setup_options}").split_whitespace());
-        Running::start(&mut setup).finish().ok();
+        finish(Running::start(&mut setup));
         stage
     }
 
@@ -91,7 +91,7 @@ impl Stage {
     }
 
     pub fn await_exit(&self) {
-        self.headless.take().unwrap().finish().ok();
+        finish(self.headless.take().unwrap());
     }
 
     /// A client in a terminal stops unless what it prints is read.
@@ -128,6 +128,13 @@ impl Drop for Stage {
             println!("The terminal shows:\n{}", screen.text());
         }
     }
+}
+
+/// Waits for a client, or a program that starts one, to succeed.
+#[track_caller]
+pub fn finish(mut program: Running) {
+    until_within(PATIENCE, "the program exits", || program.has_exited());
+    program.finish().ok();
 }
 
 /// The same command, with its stdin left for the terminal to be.
