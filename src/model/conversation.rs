@@ -117,7 +117,13 @@ impl Conversation {
         self.has_background_work = activity.has_background_work.unwrap_or(self.has_background_work);
         self.subagents.retain(|_, heard| now.is_within(SILENCE, *heard));
         match (moment, &agent.subagent) {
-            (Moment::End, _) => *self = Self { claims: std::mem::take(&mut self.claims), ..Self::default() },
+            (Moment::End, _) => {
+                *self = Self {
+                    claims: std::mem::take(&mut self.claims),
+                    is_between_turns: true,
+                    ..Self::default()
+                }
+            }
             (Moment::Stop, Some(subagent)) => drop(self.subagents.remove(subagent)),
             (_, Some(subagent)) => drop(self.subagents.insert(subagent.clone(), now)),
             (_, None) => self.is_between_turns = *moment == Moment::Stop,

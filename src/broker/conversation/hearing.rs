@@ -117,12 +117,8 @@ fn attribute_printed_claims(txn: &Transaction, activity: &Activity, call: Option
         let is_callers = match &claim.agent {
             None if is_shell => is_from_this_call == Some(true),
             None => matches!(claim.holder, Holder::Server(_)),
-            Some(known) => {
-                known.session == activity.agent.session
-                    && known.subagent.is_none()
-                    && activity.agent.subagent.is_some()
-                    && is_from_this_call != Some(false)
-            }
+            // Its subagent was at best a guess when it was granted.
+            Some(known) => known.session == activity.agent.session && is_from_this_call != Some(false),
         };
         if is_callers {
             txn.db.set_agent(id, &activity.agent)?;

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::helpers::{Chat, is_idle, listed, mac_with_phones};
-use crate::support::{Mac, assert_has};
+use crate::support::{Claim, Mac, Running, assert_has};
 
 #[test]
 fn a_subagents_claim_is_idle_from_its_end_until_the_conversation_uses_the_device() {
@@ -62,6 +62,24 @@ fn subagents_that_claim_at_once_each_get_their_own() {
     let claim = two.claim("--class phone");
     assert!(claim.json["agent"]["subagent"].is_null(), "either could have been asking");
     assert_eq!(listed(&mac, &claim)["agent"]["subagent"], "two");
+}
+
+#[test]
+fn a_parents_claim_that_was_taken_for_its_subagents_is_put_right() {
+    let mac = mac_with_phones(1, 600);
+    let parent = Chat::begin(&mac, "a");
+    let script = "simbroker claim --class phone --json";
+    parent.before_command(script);
+    let subagent = parent.subagent("one");
+    subagent.before_command("simbroker claim --class phone --wait=1m");
+    let printed =
+        Running::start(&mut parent.in_shell(mac.command("claim --class phone --json"))).finish().json();
+    parent.send(
+        "PostToolUse",
+        json!({ "tool_name": "Bash", "tool_input": { "command": script }, "tool_response": printed }),
+    );
+    subagent.stop();
+    assert!(!is_idle(&mac, &Claim::from(&printed)));
 }
 
 #[test]
