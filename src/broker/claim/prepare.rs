@@ -93,7 +93,9 @@ impl Broker {
         on_failure: impl FnOnce(&Transaction, Failed) -> Result<()>,
     ) -> Result<()> {
         let &Preparation { kind, claim, granted, headless } = preparation;
-        let (chore, device, platform) = self.transact(|txn| {
+        // Making a platform looks for its tools on disk, so that is done with no lock.
+        let platform = self.store.read(|db| self.platform(db, &claim.class))?;
+        let (chore, device) = self.transact(|txn| {
             if claim.borrower.is_some() {
                 txn.live_claim(&claim.id)??;
             } else {
@@ -104,7 +106,7 @@ impl Broker {
             })?;
             let chore = Chore { state: txn.underway(kind), ..Chore::for_claim(kind, claim) };
             txn.db.insert_chore(&chore)?;
-            Ok((chore, device, self.platform(txn.db, &claim.class)?))
+            Ok((chore, device))
         })?;
 
         let began = self.machine.now().awake;

@@ -118,6 +118,28 @@ fn waiters_outlast_a_full_disk_and_are_served_in_order() {
 }
 
 #[test]
+#[ignore = "needs Linux, and the right to mount"]
+fn a_request_outlasts_a_disk_that_fills_during_its_boot() {
+    let script = r#"
+        await() { until grep -qs "$1" $2; do sleep 0.05; done; }
+        mkdir .simbroker && mount -t tmpfs -o size=1m small .simbroker
+        simbroker run --label booting -- true 2> booting.log & booting=$!
+        await "held migration" .fake/journal
+        simbroker run --label later -- true 2> later.log & later=$!
+        await position later.log
+        cat /dev/zero > .simbroker/filler
+        await full later.log
+        rm .fake/hold-migration
+        await full booting.log
+        rm .simbroker/filler
+        wait $booting && wait $later && simbroker history --json"#;
+    let (mac, _) = Mac::with_iphones(1);
+    mac.hold("migration");
+    let ran = mac.sh(&format!("unshare --mount sh -c '{script}'"));
+    assert_eq!(column(&ran.json()["claims"], "label"), ["later", "booting", "booting"]);
+}
+
+#[test]
 fn waiters_outlast_a_typo_in_the_config_but_a_new_command_does_not_wait() {
     let mac = Mac::with_phones(1);
     let held = mac.claim("--class phone --label first");
@@ -167,6 +189,22 @@ fn a_config_that_stays_empty_means_the_defaults() {
     await_news(std::slice::from_ref(&waiter), FAULT);
     backdate_config(&mac, 10);
     waiter.finish().ok();
+}
+
+#[test]
+fn a_short_wait_is_not_spent_on_a_tool_that_hangs() {
+    let (mac, _) = Mac::with_iphones(1);
+    mac.json("devices");
+    mac.sql("UPDATE listings SET asked_at = 0");
+    mac.hold("list");
+    let ran = mac.run("claim --wait=3s");
+    ran.ok();
+    // With no --wait, the tool gets 10 s.
+    assert_has(&ran.stderr, &["using the cached list"]);
+    assert!(
+        ran.stderr.contains(" 1s") || ran.stderr.contains(" 2s") || ran.stderr.contains("ms"),
+        "{ran:#?}"
+    );
 }
 
 #[test]
