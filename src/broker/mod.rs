@@ -51,5 +51,5 @@ pub use pause::Paused;
 pub use provision::{Provisioned, Prune};
 pub use release::Released;
 pub use reporter::{Progress, Reporter, Silent};
-pub use stats::Stats;
+pub use stats::{ClassStats, Stats};
 pub use view::{ClaimView, ClassView, DeviceView, Overview, WaiterView};

@@ -122,6 +122,11 @@ impl Config {
         !(class.has_intrusive_tool() && self.is_closed(class))
     }
 
+    /// For asking what would happen with another capacity.
+    pub fn set_capacity(&mut self, class: Class, capacity: usize) {
+        self.capacity.insert(class, capacity);
+    }
+
     /// The names and globs of the pool, best first. An empty list means everything.
     pub fn models(&self, class: &Class) -> &[String] {
         self.models.get(class).map_or(&[], Vec::as_slice)

@@ -29,10 +29,14 @@ pub fn cancel_on_hang_up(interrupt: &Interrupt) -> io::Result<()> {
 
 /// A caller that ignores SIGHUP, as under `nohup`, wants the work to go on.
 pub(super) fn cancel_if_hung_up(interrupt: &Interrupt) {
-    if has_hung_up(io::stdout().as_fd()) && has_hung_up(io::stderr().as_fd()) && !is_ignored(Signal::SIGHUP) {
+    if has_stdout_hung_up() && has_hung_up(io::stderr().as_fd()) && !is_ignored(Signal::SIGHUP) {
         tracing::debug!("stdout and stderr have both hung up");
         interrupt.cancel_by(Signal::SIGHUP as i32);
     }
+}
+
+pub fn has_stdout_hung_up() -> bool {
+    has_hung_up(io::stdout().as_fd())
 }
 
 fn has_hung_up(output: BorrowedFd) -> bool {

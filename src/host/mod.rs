@@ -24,7 +24,7 @@ mod os;
 mod os;
 
 pub use file_lock::lock_holder;
-pub use hang_up::cancel_on_hang_up;
+pub use hang_up::{cancel_on_hang_up, has_stdout_hung_up};
 pub use interrupt::Interrupt;
 pub use job::{JobEnd, RunningJob};
 pub use machine::{Machine, ThisMachine};

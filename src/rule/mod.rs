@@ -35,6 +35,7 @@
 //! `decide` is the rule as a whole, and gives a `decision`. `capacity` has the one sum for "does it fit", `order` says which
 //! device suits a request best, `matching` seats requests on devices, and `queue` does that for the
 //! waiters in order. `room` is step 4, `reclaim` step 5, and `deadlock` finds waits that can't end.
+//! `replay` puts the requests of the history through the rule again, for `stats`.
 
 mod capacity;
 mod deadlock;
@@ -44,6 +45,7 @@ mod matching;
 mod order;
 mod queue;
 mod reclaim;
+mod replay;
 mod room;
 mod snapshot;
 
@@ -57,4 +59,5 @@ pub use decision::{Decision, Grant, Never, Obstacles};
 pub use order::{Refusal, is_personal};
 pub use queue::Queue;
 pub use reclaim::next_reclaim;
+pub use replay::{Demand, Record, WhatIf, replay};
 pub use snapshot::{Activity, Snapshot};

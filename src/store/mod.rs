@@ -25,6 +25,7 @@ mod files;
 mod history;
 mod listings;
 mod open;
+mod past;
 mod pauses;
 mod peek;
 mod provisioned;

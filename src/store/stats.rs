@@ -6,6 +6,7 @@ use rusqlite::named_params;
 use serde::{Deserialize, Serialize};
 
 use super::columns::Json;
+use super::past::HELD_MS;
 use super::tx::Tx;
 use crate::error::{Code, Result};
 use crate::model::{Class, Label, Timestamp};
@@ -20,6 +21,7 @@ pub struct Usage {
     pub wait_median_ms: Option<u64>,
     pub wait_p95_ms: Option<u64>,
     pub wait_worst_ms: Option<u64>,
+    pub waited_total_ms: u64,
     pub refused: u64,
     pub gave_up: u64,
     /// Of the grants, the share whose device was running already.
@@ -54,11 +56,10 @@ impl Tx<'_> {
 
     pub fn usage(&self, class: &Class, since: Timestamp, now: Timestamp) -> Result<Usage> {
         // Percentiles are by nearest rank.
-        let sql = "
+        let sql = format!("
             WITH period AS MATERIALIZED (
                 SELECT label, end_reason, waited_ms, warm, created_at >= :since AS is_new,
-                       max(0, coalesce(created_at + held_ms, iif(holder IS NULL, min(expires_at, :now), :now))
-                              - max(created_at, :since)) AS held
+                       max(0, created_at + {HELD_MS} - max(created_at, :since)) AS held
                 FROM claims WHERE seq >= :first AND class = :class AND coalesce(ended_at >= :since, true)),
             waits AS MATERIALIZED (
                 SELECT waited_ms, cume_dist() OVER (ORDER BY waited_ms) AS share FROM period WHERE is_new)
@@ -68,6 +69,7 @@ impl Tx<'_> {
                 'wait_median_ms', (SELECT min(waited_ms) FROM waits WHERE share >= 0.5),
                 'wait_p95_ms', (SELECT min(waited_ms) FROM waits WHERE share >= 0.95),
                 'wait_worst_ms', (SELECT max(waited_ms) FROM waits),
+                'waited_total_ms', (SELECT coalesce(sum(waited_ms), 0) FROM waits),
                 'refused', (SELECT count(*) FROM events WHERE kind = 'refused' AND at >= :since AND class = :class),
                 'gave_up', (SELECT count(*) FROM events WHERE kind = 'gave_up' AND at >= :since AND class = :class),
                 'warm_share', (SELECT avg(warm) FROM period WHERE is_new AND :can_boot),
@@ -75,7 +77,7 @@ impl Tx<'_> {
                     SELECT end_reason, count(*) AS claims FROM period WHERE end_reason IS NOT NULL GROUP BY 1))),
                 'top_labels', json((SELECT json_group_array(json_object('label', label, 'claims', claims, 'held_ms', held))
                     FROM (SELECT label, count(*) AS claims, sum(held) AS held FROM period
-                          GROUP BY label ORDER BY held DESC, label LIMIT 5))))";
+                          GROUP BY label ORDER BY held DESC, label LIMIT 5))))");
         let values = named_params! {
             ":first": self.first_claim_live_since(since)?,
             ":class": class,
@@ -83,7 +85,7 @@ impl Tx<'_> {
             ":now": now,
             ":can_boot": class.can_boot(),
         };
-        let usage = self.first(sql, values, |row| row.get::<_, Json<_>>(0))?;
+        let usage = self.first(&sql, values, |row| row.get::<_, Json<_>>(0))?;
         usage.map(|usage| usage.0).ok_or_else(|| Code::Internal.because("the sums gave no row"))
     }
 }

@@ -30,6 +30,7 @@ mod sandbox;
 mod setup;
 mod simulators;
 mod ssh;
+mod stats;
 mod take;
 mod torture;
 mod watch;

@@ -125,8 +125,8 @@ fn a_hung_tool_neither_freezes_the_keys_nor_outlives_the_view() {
 #[test]
 fn off_a_terminal_it_points_to_list() {
     let mac = Mac::bare();
-    assert_has(&mac.refused("watch", "usage"), &["terminal", "simbroker list"]);
     let ran = mac.run("watch");
+    assert_has(&ran.stderr, &["terminal", "simbroker list", "watch --json"]);
     assert_eq!((ran.status, ran.stdout.as_str()), (2, ""));
 }
 
@@ -138,4 +138,60 @@ fn a_long_name_keeps_its_version_and_a_wide_label_its_end() {
     }
     mac.claim("--os 18 --label 日本語のとても長いプロジェクト名の終わり");
     watch(&mac).line_with(&["(M4) 18.2", "終わり"]);
+}
+
+#[test]
+fn held_devices_and_waiters_come_before_any_that_are_free() {
+    let (mac, _) = Mac::with_iphones(25);
+    mac.config(r#"{"devices": {"port": ["8082", "8083"]}}"#);
+    for label in ["web", "api"] {
+        mac.claim(&format!("--class port --label {label}"));
+    }
+    mac.sql("UPDATE claims SET granted = granted - 3600e6");
+    let _waiter = mac.enqueue("claim --class port --label docs --wait=forever");
+    let mut screen = watch(&mac);
+    screen.line_with(&["8082", "web", "1h"]);
+    screen.line_with(&["q quits"]);
+    let text = screen.text();
+    let places = ["8082", "8083", "docs", "iPhone"].map(|word| text.find(word).expect(word));
+    assert!(places.is_sorted(), "{text}");
+}
+
+#[test]
+fn the_queue_stays_in_sight_however_many_devices_are_held() {
+    let mac = Mac::with_phones(30);
+    mac.run(&format!("claim{}", " --need phone".repeat(30))).ok();
+    let _waiter = mac.enqueue("claim --class phone --label last --wait=forever");
+    watch(&mac).line_with(&["1 phone", "last", "waiting"]);
+}
+
+#[test]
+fn json_gives_a_line_at_the_start_and_after_each_change() {
+    let mac = Mac::with_phones(1);
+    let stream = mac.spawn("watch --json");
+    let expect_line = |count: usize| {
+        until("the line comes", || stream.stdout().matches('\n').count() >= count);
+        assert_eq!(
+            stream.stdout().lines().skip(count - 1).collect::<Vec<_>>(),
+            [mac.run("list --json").ok().trim()]
+        );
+    };
+    expect_line(1);
+    let holder = mac.holder();
+    mac.claim(&format!("--class phone --pid {}", holder.pid()));
+    expect_line(2);
+    // Nobody else is there to notice that the holder has died.
+    holder.kill();
+    expect_line(3);
+    mac.run("pause").ok();
+    expect_line(4);
+
+    mac.config("{ broken");
+    assert_eq!(stream.finish().status, 6);
+}
+
+#[test]
+fn json_ends_with_its_reader() {
+    let ran = Mac::with_phones(1).sh("simbroker watch --json | { read -r line; echo \"$line\"; }");
+    assert_eq!(ran.json()["classes"][2]["free"], 1);
 }

@@ -3,23 +3,14 @@
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
-use super::News;
-use super::timeline::SPAN;
-use crate::broker::{Broker, History, ListingLimit, Overview, Progress, Reporter};
+use super::news::{News, SPAN, Snapshot};
+use crate::broker::{Broker, ListingLimit, Progress, Reporter};
 use crate::error::Result;
 use crate::home::Home;
 use crate::host::Interrupt;
-use crate::model::Timestamp;
 use crate::store::{Filter, Store};
 
 const PERIOD: Duration = Duration::from_secs(1);
-
-pub struct Snapshot {
-    pub overview: Overview,
-    pub history: History,
-    pub now: Timestamp,
-    pub taken: Instant,
-}
 
 pub fn run(home: &Home, interrupt: &Interrupt, sender: &Sender<News>) {
     while !interrupt.is_cancelled() {

@@ -4,6 +4,8 @@
 //! terminal that has gone away can hold up the one that draws and quits.
 
 mod feed;
+mod json;
+mod news;
 mod screen;
 mod timeline;
 
@@ -15,16 +17,19 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
 use ratatui::DefaultTerminal;
-use ratatui::crossterm::event::{self, KeyCode, KeyEvent, KeyModifiers};
+use ratatui::crossterm::event::{self, KeyCode, KeyModifiers};
 
-use self::feed::Snapshot;
+use self::news::News;
 use self::screen::Screen;
-use super::Context;
+use super::context::Context;
 use crate::error::{Code, Error, Result};
 use crate::home::Home;
 use crate::host::Interrupt;
 
-pub const HELP: &str = "Keys: q quits; the arrows, Page Up and Page Down scroll.";
+pub const HELP: &str = "Keys: q quits; the arrows, Page Up and Page Down scroll.
+
+With --json it needs no terminal. It prints one line with the object of `list --json` at the start,
+and another after each change.";
 
 /// How soon a signal or a new window size is noticed.
 const TICK: Duration = Duration::from_millis(100);
@@ -32,19 +37,15 @@ const TICK: Duration = Duration::from_millis(100);
 const PARTING: Duration = Duration::from_millis(500);
 const PAGE_ROWS: isize = 10;
 
-enum News {
-    Key(KeyEvent),
-    Snapshot(Box<Snapshot>),
-    Warning(String),
-    Failure(Error),
-}
-
 pub fn run(context: &Context) -> Result<()> {
+    if context.out.json {
+        return json::run(context);
+    }
     let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-    if context.out.json || is_dumb || !io::stdin().is_terminal() || !io::stdout().is_terminal() {
+    if is_dumb || !io::stdin().is_terminal() || !io::stdout().is_terminal() {
         return Err(Code::Usage
-            .because("watch draws on a terminal, and has no other output")
-            .hint("use `simbroker list` or `simbroker history`, with --json for a script"));
+            .because("watch draws on a terminal, and this is none")
+            .hint("use `simbroker list`, or `simbroker watch --json` for a script"));
     }
     let (home, interrupt) = (Home::locate()?, context.interrupt.clone());
     interrupt.cancel_on_signals();

@@ -1,4 +1,4 @@
-//! The layout: the devices by class, the queue, and a footer.
+//! The layout: the held devices by class, the queue, the other devices, and a footer.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Cell, Paragraph, Row, Table, Wrap};
 
-use super::feed::Snapshot;
+use super::news::Snapshot;
 use super::timeline;
 use crate::broker::{ClaimView, ClassView, DeviceView, WaiterView};
 use crate::cli::list::class_summary;
@@ -50,19 +50,28 @@ impl Screen {
             return frame.render_widget("Looking for devices… q quits", area);
         };
         let grid = Grid::fitting(area.width);
-        let (devices, queue) = (grid.devices(snapshot), grid.queue(&snapshot.overview.waiters));
+        let (mut rows, mut queue) = (grid.held_devices(snapshot), grid.queue(&snapshot.overview.waiters));
         let warning = self.warning.as_ref().filter(|(_, at)| at.elapsed() < FRESH);
-        let queue_height = queue.len().min(usize::from(area.height) / 3) as u16;
+        // The queue follows the held devices, unless so many are held that it would be out of sight.
+        let queue_limit = usize::from(area.height) / 3;
+        if rows.len() + queue.len().min(queue_limit) + 2 <= usize::from(area.height) {
+            rows.append(&mut queue);
+        }
+        rows.extend(grid.other_devices(snapshot));
+        if rows.is_empty() {
+            rows.push(heading("No devices.", "`simbroker doctor` says what is missing.".to_owned()));
+        }
+        let queue_height = queue.len().min(queue_limit) as u16;
         let heights =
             [Fill(1), Length(queue_height), Length(if warning.is_some() { 2 } else { 0 }), Length(1)];
         let [top, middle, notice, bottom] = Layout::vertical(heights).areas(area);
 
         let room = usize::from(top.height.saturating_sub(1));
-        self.first_row = self.first_row.min(devices.len().saturating_sub(room));
-        let below = devices.len().saturating_sub(self.first_row + room);
+        self.first_row = self.first_row.min(rows.len().saturating_sub(room));
+        let below = rows.len().saturating_sub(self.first_row + room);
         let header =
             Row::new(["DEVICE", "HOLDER", "HELD", &timeline::axis(grid.timeline.into())].map(String::from));
-        frame.render_widget(grid.table(devices.into_iter().skip(self.first_row)).header(header.dim()), top);
+        frame.render_widget(grid.table(rows.into_iter().skip(self.first_row)).header(header.dim()), top);
         frame.render_widget(grid.table(queue), middle);
         if let Some((text, _)) = warning {
             frame.render_widget(Paragraph::new(printable(text)).yellow().wrap(Wrap { trim: true }), notice);
@@ -106,27 +115,36 @@ impl Grid {
         Table::new(rows, [self.name, self.holder, TIME_WIDTH, self.timeline])
     }
 
-    fn devices(&self, snapshot: &Snapshot) -> Vec<Row<'static>> {
+    fn held_devices(&self, snapshot: &Snapshot) -> Vec<Row<'static>> {
+        let mut rows = Vec::new();
+        for summary in snapshot.overview.classes.iter().filter(|summary| summary.held > 0) {
+            rows.push(class_heading(summary));
+            let claims = snapshot.overview.claims.iter().filter(|claim| claim.class == summary.class);
+            rows.extend(claims.map(|claim| self.held(claim, snapshot)));
+        }
+        rows
+    }
+
+    fn other_devices(&self, snapshot: &Snapshot) -> Vec<Row<'static>> {
         let Snapshot { overview, history, .. } = snapshot;
         let was_used = |id: &DeviceId| history.claims.iter().any(|claim| claim.udid == *id);
         let mut rows = Vec::new();
         for summary @ ClassView { class, held, .. } in &overview.classes {
             let devices = overview.devices.iter().filter(|device| device.class == *class);
-            let claims = overview.claims.iter().filter(|claim| claim.class == *class);
             let mut unheld: Vec<_> = devices.filter(|device| device.claim_id.is_none()).collect();
             unheld.retain(|device| {
                 device.in_pool || device.disabled.is_some() || is_running(device) || was_used(&device.id)
             });
             unheld.sort_by_key(|device| (!is_running(device), !was_used(&device.id)));
-            if unheld.is_empty() && *held == 0 {
+            if unheld.is_empty() {
                 continue;
             }
-            rows.push(heading(class.as_str(), printable(&class_summary(summary))));
-            rows.extend(claims.map(|claim| self.held(claim, snapshot)));
+            rows.push(if *held == 0 {
+                class_heading(summary)
+            } else {
+                heading(class.as_str(), "not held".to_owned())
+            });
             rows.extend(unheld.into_iter().map(|device| self.unheld(device, snapshot)));
-        }
-        if rows.is_empty() {
-            rows.push(heading("No devices.", "`simbroker doctor` says what is missing.".to_owned()));
         }
         rows
     }
@@ -177,6 +195,10 @@ impl Grid {
     fn label(&self, label: &Label) -> Line<'static> {
         tail(printable(label.as_str()), self.holder.into()).fg(timeline::colour(label)).into()
     }
+}
+
+fn class_heading(summary: &ClassView) -> Row<'static> {
+    heading(summary.class.as_str(), printable(&class_summary(summary)))
 }
 
 fn heading(title: &str, summary: String) -> Row<'static> {

@@ -1,15 +1,12 @@
 //! The last hour of one device, as a row of cells.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::time::Duration;
 
 use ratatui::style::{Color, Stylize};
 use ratatui::text::{Line, Span};
 
-use super::feed::Snapshot;
+use super::news::{SPAN, Snapshot};
 use crate::model::{DeviceId, Label, Timestamp};
-
-pub const SPAN: Duration = Duration::from_hours(1);
 
 pub fn axis(cells: usize) -> String {
     let half = cells / 2;

@@ -2,5 +2,6 @@
 
 mod devices;
 mod limits;
+mod pause;
 mod queue;
 mod scene;

@@ -12,6 +12,7 @@
 //! | `stopping`, `stalled` | has a stop that is owed, or that is stalled |
 //! | `in:web`, `used:5` | was last claimed by the workspace web, 5 minutes ago |
 //! | `personal`, `dirty`, `aside` | has been used by a person or by claims, or is set aside |
+//! | `paused`, `late` | is in a class that is paused, or was granted during that pause |
 //!
 //! A request is a name and its needs, with any of `in:web`, `erase`, `now` (it won't wait) and `take`.
 
@@ -20,8 +21,8 @@ use std::time::Duration;
 use crate::config::Config;
 use crate::model::{
     Awake, Boot, Chore, ChoreKind, ChoreState, Claim, ClaimId, Class, Device, DeviceId, Form, Hardware,
-    Holder, Label, LastClaim, ListedDevice, Now, Os, Owner, PidSpace, Process, Request, SetAside, State,
-    Status, Timestamp, Ttl, UsedBy, Waiter, Workspace,
+    Holder, Label, LastClaim, ListedDevice, Now, Os, Owner, Pause, PidSpace, Process, Request, SetAside,
+    State, Status, Timestamp, Ttl, UsedBy, Waiter, Workspace,
 };
 use crate::rule::{Ask, Snapshot, decide};
 
@@ -32,6 +33,7 @@ pub struct Scene {
     devices: Vec<Device>,
     claims: Vec<Claim>,
     chores: Vec<Chore>,
+    pauses: Vec<Pause>,
 }
 
 /// Checks rows of: the devices, the earlier waiters, the request, and how the decision begins.
@@ -62,7 +64,9 @@ impl Scene {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, config).unwrap();
         let config = Config::load(file.path()).unwrap();
-        let mut scene = Self { config, devices: Vec::new(), claims: Vec::new(), chores: Vec::new() };
+        let mut scene =
+            Self { config, devices: Vec::new(), claims: Vec::new(), chores: Vec::new(), pauses: Vec::new() };
+        let mut late = Vec::new();
         for description in devices.split(',') {
             let words: Vec<_> = description.split_whitespace().collect();
             let device = device(&words);
@@ -73,7 +77,23 @@ impl Scene {
             } else if words.contains(&"stalled") {
                 scene.chores.push(Chore { state: ChoreState::Stalled { until: Awake(i64::MAX) }, ..stop });
             }
+            if words.contains(&"paused") {
+                let class = Some(device.class.clone());
+                scene.pauses.push(Pause {
+                    class,
+                    reason: Label::trusted("upgrade"),
+                    earlier_claims: Vec::new(),
+                });
+            }
+            if words.contains(&"late") {
+                late.push(device.id.clone());
+            }
             scene.devices.push(device);
+        }
+        for pause in &mut scene.pauses {
+            let earlier =
+                scene.claims.iter().filter(|it| pause.covers(&it.class) && !late.contains(&it.device));
+            pause.earlier_claims = earlier.map(|claim| claim.id.clone()).collect();
         }
         scene
     }
@@ -92,7 +112,7 @@ impl Scene {
             waiting_holders: &holders,
             lapsed_workspaces: &[Workspace::trusted("deleted")],
             not_idle: &[],
-            pauses: &[],
+            pauses: &self.pauses,
         };
         let waiter = waiters.pop().unwrap();
         let may_wait = !request.split_whitespace().any(|word| word == "now");
