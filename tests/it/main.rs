@@ -20,6 +20,8 @@ mod history;
 mod holders;
 mod manual;
 mod mcp;
+#[cfg(target_os = "linux")]
+mod nomad;
 mod pause;
 mod pool;
 mod queue;
