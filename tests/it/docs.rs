@@ -17,6 +17,7 @@ const PAGES: &[&str] = &[
     "docs/history.md",
     "docs/recipes.md",
     "docs/troubleshooting.md",
+    "docs/ci.md",
 ];
 
 fn path(page: &str) -> PathBuf {

@@ -3,6 +3,7 @@
 mod support;
 
 mod android;
+mod ci_guide;
 mod claims;
 mod clients;
 mod config;
