@@ -33,12 +33,15 @@ pub struct Args {
 
 pub fn run(args: &Args, context: &Context) -> Result<()> {
     if !args.prometheus {
-        return context.out.show(&context.broker()?.stats(args.since, &args.capacity)?, text::describe);
+        return context
+            .out
+            .show(&context.reading_broker()?.stats(args.since, &args.capacity)?, text::describe);
     }
     if context.out.json {
         return Err(Code::Usage.because("--prometheus and --json are two formats").hint("give only one"));
     }
-    let broker = context.interruptible_broker()?;
+    let broker = context.reading_broker()?;
+    context.interrupt.cancel_on_signals();
     let overview = broker.overview(None, ListingLimit::Short)?;
     context.out.show(&broker.stats(args.since, &[])?, |stats| Page(prometheus::metrics(&overview, stats)))
 }
