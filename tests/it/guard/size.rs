@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use super::helpers::{Agent, BOOT_TAKEN, mac_with_a_taken_simulator};
 use crate::support::until;
 
-/// Each is near the limit of an event. With work that grew faster than the text, it would outlast the test's deadline.
+/// With work that grew faster than the text, it would outlast the test's deadline.
 #[test]
 fn a_huge_command_is_read_to_its_end() {
     let (mac, _) = mac_with_a_taken_simulator();

@@ -109,7 +109,7 @@ impl<'a> Parser<'a> {
         outer
     }
 
-    fn leave_list(&mut self, mut list: Box<List>) -> Inside {
+    fn leave_list(&mut self, mut list: List) -> Inside {
         list.end_command(&mut self.script);
         let number = self.script.steps.len();
         let (step, parts) = match list.kind {
@@ -155,10 +155,10 @@ impl<'a> Parser<'a> {
             ')' => {
                 list.end_command(&mut self.script);
                 if !take(&mut list.in_pattern) && !matches!(list.kind, Kind::Script | Kind::Backticks) {
-                    return self.leave_list(list);
+                    return self.leave_list(*list);
                 }
             }
-            '`' if list.kind == Kind::Backticks => return self.leave_list(list),
+            '`' if list.kind == Kind::Backticks => return self.leave_list(*list),
             '`' => return self.enter_list(Inside::List(list), Kind::Backticks),
             '$' if self.eat("'") => list.word.push_str(&self.escaped_string()),
             '$' => return self.expansion(Inside::List(list)),
