@@ -176,6 +176,9 @@ fn a_script_whose_mac_is_lost_is_not_run_again(cluster: &mut Cluster) {
     cluster.until("they are gone", || !family.iter().any(|&pid| is_alive(pid)));
     cluster.nodes.iter().for_each(|node| node.mac.mend("job"));
     cluster.nodes[number].start_client();
-    cluster.until("the job fails", || cluster.placements(&job)[placed - 1]["ClientStatus"] == "failed");
+    cluster.until("the job fails or starts again", || {
+        cluster.placements(&job)[placed - 1]["ClientStatus"] == "failed"
+            || cluster.starts_of("orphan").len() > 1
+    });
     assert_eq!((cluster.placements(&job).len(), cluster.starts_of("orphan")), (placed, vec![number]));
 }
