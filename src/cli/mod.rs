@@ -168,7 +168,7 @@ fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
         Command::Run(args) => return run::run(args, context),
         Command::Guard => return Ok(guard::run()),
         #[cfg(feature = "sandbox")]
-        Command::Sandbox(command) => return sandbox::run(command, context),
+        Command::Sandbox(command) => return sandbox::dispatch(command, context),
         Command::Claim(args) => claim::run(args, context),
         Command::Renew(args) => renew::run(args, context),
         Command::Release(args) => release::run(args, context),

@@ -1,14 +1,16 @@
-//! The static check, as the gate before a run.
+//! The static check, as the commands and the servers use it.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::outcome::Ending;
-use super::verify::{Checker, Finding, Package};
-use super::{Report, Sdk, Severity, Snippet, Source, cache_folder, prepared};
+use super::blocking;
+use super::download::cache_folder;
+use super::package::Package;
+use super::sdk::Sdk;
+use super::snippet::Source;
+use super::verify::{Checker, OsVersion, Report};
 use crate::error::{Code, Result};
 use crate::home::Home;
-use crate::model::Version;
 
 #[derive(Clone)]
 pub struct Check(Arc<Checker>);
@@ -20,9 +22,9 @@ impl Check {
         Self(Arc::new(Checker::new(Package::from_env(sdk), cache_folder(home))))
     }
 
-    /// Blocks, and for some seconds if the index has yet to be built.
-    pub fn report(&self, code: &Source, target: Option<Version>) -> Result<Report> {
-        self.0.check(code.as_str(), target.map(Into::into)).map_err(|cause| {
+    /// Blocks for some seconds if the index has yet to be built.
+    pub fn report(&self, code: &Source, target: Option<OsVersion>) -> Result<Report> {
+        self.0.check(code.as_str(), target).map_err(|cause| {
             Code::Usage
                 .because(format!("{cause:#}"))
                 .hint("simplify the snippet, or run it with the check off")
@@ -34,19 +36,12 @@ impl Check {
         &self,
         deadline: Instant,
         code: &Source,
-        target: Option<Version>,
+        target: Option<OsVersion>,
     ) -> Result<Report> {
-        if let Some(report) = self.0.check_at_once(code.as_str(), target.map(Into::into)) {
+        if let Some(report) = self.0.check_at_once(code.as_str(), target) {
             return Ok(report);
         }
         let (check, code) = (self.clone(), code.clone());
-        prepared(deadline, move || check.report(&code, target)).await
+        blocking::prepare(deadline, move || check.report(&code, target)).await
     }
-}
-
-/// Why a snippet with this report must not run, if it must not.
-pub fn objection(snippet: &Snippet, report: Option<&Report>) -> Option<Ending> {
-    let error = report?.findings.iter().find(|finding| finding.severity == Severity::Error);
-    let Finding { line, message, .. } = error.filter(|_| !snippet.force)?;
-    Some(Ending::failure(format!("not run without force, because of line {line}: {message}"), Duration::ZERO))
 }

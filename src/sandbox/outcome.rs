@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Report;
+use super::snippet::Snippet;
+use super::verify::{OsVersion, Report, Severity};
 use crate::model::{DeviceId, millis};
 
 /// A result, its logs and its error together, as JSON.
@@ -38,7 +39,7 @@ pub struct Ending {
     pub timed_out: bool,
     /// How long it ran.
     pub ms: i64,
-    /// What befell the host app since the last snippet.
+    /// Says that the host app was relaunched since the last snippet.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
 }
@@ -48,7 +49,8 @@ pub struct Ending {
 pub enum Details {
     Ios {
         logs: Vec<String>,
-        simulator: Simulator,
+        /// Null if the check stopped the snippet before a simulator was claimed.
+        simulator: Option<Simulator>,
         /// Where to watch the simulator in a browser.
         #[serde(skip_serializing_if = "Option::is_none")]
         simdeck_url: Option<String>,
@@ -84,13 +86,36 @@ pub struct Answer {
 /// How a snippet ended, and what it logged.
 pub type Finished = (Ending, Vec<String>);
 
+impl Outcome {
+    /// The outcome of an iOS snippet that this report stops, for when no simulator has been claimed yet.
+    pub fn blocked(snippet: &Snippet, report: Report) -> Option<Self> {
+        let details = Details::Ios { logs: Vec::new(), simulator: None, simdeck_url: None };
+        Some(Self { ending: Ending::blocked(snippet, &report)?, details, verify: Some(report) })
+    }
+}
+
+impl Simulator {
+    pub fn os_version(&self) -> Option<OsVersion> {
+        self.runtime.parse().ok()
+    }
+}
+
 impl Ending {
+    /// The failure of a snippet that this report keeps from running, if it does.
+    pub fn blocked(snippet: &Snippet, report: &Report) -> Option<Self> {
+        let error =
+            report.findings.iter().find(|finding| finding.severity == Severity::Error && !snippet.force)?;
+        let message = format!("not run without force, because of line {}: {}", error.line, error.message);
+        Some(Self::failure(message, Duration::ZERO))
+    }
+
     pub fn failure(error: impl Into<String>, ran: Duration) -> Self {
         Self { error: Some(error.into()), ms: millis(ran), ..Self::default() }
     }
 
-    pub fn timeout(limit: Duration, sequel: &str) -> Self {
-        let error = format!("the snippet timed out after {}; {sequel}", humantime::format_duration(limit));
+    pub fn timeout(limit: Duration, consequence: &str) -> Self {
+        let error =
+            format!("the snippet timed out after {}; {consequence}", humantime::format_duration(limit));
         Self { timed_out: true, ..Self::failure(error, limit) }
     }
 
@@ -107,7 +132,7 @@ impl Answer {
         let failure =
             |cause: String| Ending::failure(format!("the snippet ran, but its result {cause}"), ran);
         let too_deep = || failure(format!("is nested over the limit of {MAX_RESULT_DEPTH} levels"));
-        match serde_json::from_slice(&mend_surrogates(json)) {
+        match serde_json::from_slice(&replace_lone_surrogates(json)) {
             Ok(Self { result, logs, .. }) if depth(&result) > MAX_RESULT_DEPTH => {
                 (too_deep(), clip_logs(logs))
             }
@@ -130,8 +155,8 @@ fn depth(value: &Value) -> usize {
 }
 
 /// JavaScript writes half an emoji as an escape such as `\ud83d`, which no Rust string can hold.
-fn mend_surrogates(json: &[u8]) -> Vec<u8> {
-    let mut mended = json.to_vec();
+fn replace_lone_surrogates(json: &[u8]) -> Vec<u8> {
+    let mut replaced = json.to_vec();
     let unit_at = |at: usize| {
         let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;
         u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
@@ -141,14 +166,14 @@ fn mend_surrogates(json: &[u8]) -> Vec<u8> {
         at += match unit_at(at) {
             Some(0xd800..0xdc00) if matches!(unit_at(at + 6), Some(0xdc00..0xe000)) => 12,
             Some(0xd800..0xe000) => {
-                mended[at..at + 6].copy_from_slice(b"\\ufffd");
+                replaced[at..at + 6].copy_from_slice(b"\\ufffd");
                 6
             }
             _ if byte == b'\\' => 2,
             _ => 1,
         };
     }
-    mended
+    replaced
 }
 
 fn clip_logs(logs: Vec<String>) -> Vec<String> {

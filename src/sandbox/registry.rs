@@ -6,11 +6,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Simulator;
+use super::outcome::Simulator;
 use crate::error::Result;
 use crate::home::{self, Home};
 use crate::host::{self, Signal};
-use crate::model::{ClaimId, DeviceId, Label, Liveness, Process};
+use crate::model::{ClaimId, Label, Liveness, Process};
+
+/// Tells the host app which port to poll.
+pub(super) const PORT_ARGUMENT: &str = "--sdkrun-port";
 
 /// The command that started a sandbox.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, strum::Display)]
@@ -33,6 +36,9 @@ pub struct Listing {
     pub started_by: Starter,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub simdeck_url: Option<String>,
+    /// What the host app gave as its version, once it has connected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_version: Option<String>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -68,7 +74,7 @@ impl Registry {
     }
 
     /// Records a sandbox of this process.
-    pub(super) fn enter(&self, listing: &Listing, host_app: HostApp) -> Result<()> {
+    pub(super) fn record(&self, listing: &Listing, host_app: HostApp) -> Result<()> {
         home::create_private(&self.0)?;
         let record = Record { listing: listing.clone(), owner: host::me(), host_app };
         let path = self.file(listing);
@@ -85,16 +91,19 @@ impl Registry {
 
     /// The host app of a killed sandbox polls its port for ever, and nothing in a poll says which simulator
     /// it is from. It would take the snippets of the next sandbox on that port.
-    pub(super) fn stop_orphans(&self, terminate_on: impl Fn(&DeviceId)) {
+    pub(super) fn stop_orphans(&self) {
         for record in self.records().filter(|record| host::liveness(record.owner) == Liveness::Gone) {
             match record.host_app {
                 HostApp::Running(app) => kill(app),
                 HostApp::Launching { simctl } => {
                     kill(simctl);
-                    let udid = &record.listing.simulator.udid;
-                    // A live sandbox there has replaced it.
-                    if !self.running().iter().any(|live| live.simulator.udid == *udid) {
-                        terminate_on(udid);
+                    // If a live sandbox has that simulator, its own host app has replaced the orphan.
+                    if !self.running().iter().any(|live| live.simulator.udid == record.listing.simulator.udid)
+                    {
+                        host::live_processes()
+                            .into_iter()
+                            .filter(|it| is_host_app_of(&record.listing, *it))
+                            .for_each(kill);
                     }
                 }
             }
@@ -112,6 +121,15 @@ impl Registry {
             .filter(|file| file.extension().is_some_and(|ending| ending == "json"))
             .filter_map(|file| serde_json::from_slice(&fs::read(file).ok()?).ok())
     }
+}
+
+/// An app's first argument is its path, which is inside its simulator's folder and so has the UDID.
+fn is_host_app_of(listing: &Listing, process: Process) -> bool {
+    host::invocation(process).is_some_and(|invocation| {
+        let arguments = invocation.arguments;
+        arguments.ends_with(&[PORT_ARGUMENT.to_owned(), listing.port.to_string()])
+            && arguments.iter().any(|argument| argument.contains(listing.simulator.udid.as_str()))
+    })
 }
 
 /// An app in a simulator is an ordinary process of this user's. Unlike `simctl terminate`, a signal

@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Sdk;
+use super::sdk::Sdk;
 use crate::error::{Code, Result};
 use crate::model::{brief, parse_duration};
 
@@ -37,6 +37,9 @@ pub struct Snippet {
     /// Run it whatever the check finds.
     #[serde(default)]
     pub force: bool,
+    /// For ios: how long to queue if a simulator must be claimed and none is free.
+    #[serde(default, skip_serializing)]
+    pub wait_seconds: f64,
 }
 
 fn yes() -> bool {

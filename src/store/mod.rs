@@ -29,6 +29,8 @@ mod past;
 mod pauses;
 mod peek;
 mod provisioned;
+#[cfg(feature = "sandbox")]
+mod sdk_index;
 mod source;
 mod stats;
 mod tx;
@@ -42,5 +44,7 @@ pub use failure::{is_passing, leaves_readable};
 pub use history::{Bookmark, Filter, GaveUp};
 pub use listings::Listed;
 pub use peek::peek;
+#[cfg(feature = "sandbox")]
+pub use sdk_index::SdkIndex;
 pub use stats::Usage;
 pub use tx::Tx;

@@ -1,12 +1,14 @@
 //! `simbroker sandbox ios`
 
-use crate::cli::Context;
+use crate::cli::context::Context;
 use crate::cli::output::{GOOD, Page};
 use crate::cli::terminal::Terminal;
 use crate::error::{Code, Result};
 use crate::home::Home;
-use crate::sandbox::ios::{Keeper, Settings};
+use crate::model::Wait;
+use crate::sandbox::ios::{Settings, Supervisor};
 use crate::sandbox::registry::{Listing, Starter};
+use crate::sandbox::{Check, Sdk};
 
 #[derive(clap::Args)]
 #[command(
@@ -16,17 +18,24 @@ pub struct Args {
     /// The port on 127.0.0.1, or 0 for any [default: $SDKRUN_IOS_PORT, else 7331, or any if that is taken]
     #[arg(long)]
     port: Option<u16>,
+    /// Queue for a simulator: for 30s, for a duration, or "forever"
+    #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = "30s")]
+    wait: Option<Wait>,
     /// Leave SimDeck alone, even if it is installed
     #[arg(long)]
     no_simdeck: bool,
 }
 
 pub fn run(args: &Args, home: &Home, context: &Context) -> Result<()> {
-    let settings = Settings { simdeck: !args.no_simdeck, ..Settings::from_env(Starter::Ios, args.port)? };
+    let settings = Settings {
+        simdeck: !args.no_simdeck,
+        ..Settings::from_env(Starter::Ios, args.port, args.wait.unwrap_or(Wait::NO))?
+    };
     let broker = context.interruptible_broker()?;
-    let mut keeper = Keeper::start(broker, home, &settings, &Terminal::default())?;
-    context.out.show(&keeper.sandbox.listing, describe)?;
-    match keeper.tend(|| false) {
+    let mut supervisor =
+        Supervisor::start(broker, home, &settings, Check::new(home, Sdk::Ios), &Terminal::default())?;
+    context.out.show(&supervisor.sandbox.listing(), describe)?;
+    match supervisor.supervise(|| false) {
         // A signal is how it is meant to be stopped.
         Err(error) if error.code == Code::Interrupted => Ok(()),
         ended => ended,

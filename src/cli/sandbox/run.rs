@@ -2,15 +2,16 @@
 
 use serde_json::{Value, json};
 
-use super::SnippetArgs;
-use crate::cli::Context;
+use super::input::SnippetArgs;
+use crate::cli::context::Context;
 use crate::cli::output::{Output, Page};
 use crate::cli::terminal::Terminal;
 use crate::error::Result;
 use crate::home::Home;
-use crate::sandbox::ios::{Keeper, Settings};
+use crate::model::Wait;
+use crate::sandbox::ios::{Settings, Supervisor};
 use crate::sandbox::registry::{Registry, Starter};
-use crate::sandbox::{Check, Sdk, Snippet, Timeout, client, macos};
+use crate::sandbox::{Check, Outcome, Sdk, Snippet, Timeout, client, macos};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -20,6 +21,9 @@ pub struct Args {
     /// The port of the sandbox to use or to start [default: $SDKRUN_IOS_PORT, else the running one's]
     #[arg(long)]
     port: Option<u16>,
+    /// Queue for a simulator: for 30s, for a duration, or "forever"
+    #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = "30s")]
+    wait: Option<Wait>,
     /// For ios: first dismiss what is presented, and empty the stage
     #[arg(long)]
     reset: bool,
@@ -48,9 +52,18 @@ Examples:
 pub fn run(args: &Args, home: &Home, context: &Context) -> Result<bool> {
     let &Args { reset, timeout, pump_events_ms, force, .. } = args;
     let (platform, code) = (args.snippet.platform, args.snippet.read()?);
-    let snippet = Snippet { platform, code, reset, timeout, pump_events_ms, verify: !args.no_verify, force };
+    let snippet = Snippet {
+        platform,
+        code,
+        reset,
+        timeout,
+        pump_events_ms,
+        verify: !args.no_verify,
+        force,
+        wait_seconds: 0.0,
+    };
     let outcome = match platform {
-        Sdk::Ios => on_ios(snippet, args.port, home, context)?,
+        Sdk::Ios => on_ios(snippet, args, home, context)?,
         Sdk::Macos => {
             let interrupts = [&context.interrupt];
             let run = macos::Run::prepare(snippet, &Check::new(home, platform), home, &interrupts)?;
@@ -62,17 +75,23 @@ pub fn run(args: &Args, home: &Home, context: &Context) -> Result<bool> {
     Ok(outcome["ok"] == true)
 }
 
-fn on_ios(snippet: Snippet, port: Option<u16>, home: &Home, context: &Context) -> Result<Value> {
-    let settings = Settings::from_env(Starter::Run, port)?;
+fn on_ios(snippet: Snippet, args: &Args, home: &Home, context: &Context) -> Result<Value> {
+    let settings = Settings::from_env(Starter::Run, args.port, args.wait.unwrap_or(Wait::NO))?;
     if let Some(running) = settings.find_running(&Registry::of(home))? {
-        return client::run(running.port, &snippet);
+        return client::run(running.port, &snippet, None);
+    }
+    let check = Check::new(home, Sdk::Ios);
+    if snippet.verify
+        && let Some(blocked) = Outcome::blocked(&snippet, check.report(&snippet.code, None)?)
+    {
+        return Ok(json!(blocked));
     }
     // Nobody else needs to find this one, so it leaves the default port free.
     let settings = Settings { port: settings.port.or(Some(0)), ..settings };
     let broker = context.interruptible_broker()?;
-    let mut keeper = Keeper::start(broker, home, &settings, &Terminal::default())?;
-    let port = keeper.sandbox.listing.port;
-    let call = std::thread::spawn(move || client::run(port, &snippet));
-    keeper.tend(|| call.is_finished())?;
+    let mut supervisor = Supervisor::start(broker, home, &settings, check, &Terminal::default())?;
+    let port = supervisor.sandbox.listing().port;
+    let call = std::thread::spawn(move || client::run(port, &snippet, None));
+    supervisor.supervise(|| call.is_finished())?;
     call.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

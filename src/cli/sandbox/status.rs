@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::cli::Context;
+use crate::cli::context::Context;
 use crate::cli::output::{Page, tail};
 use crate::error::Result;
 use crate::home::Home;

@@ -1,12 +1,11 @@
 //! `simbroker sandbox verify`
 
-use super::SnippetArgs;
-use crate::cli::Context;
+use super::input::SnippetArgs;
+use crate::cli::context::Context;
 use crate::cli::output::{BAD, DIM, GOOD, Page, WARNING};
 use crate::error::Result;
 use crate::home::Home;
-use crate::model::Version;
-use crate::sandbox::{Check, Report, Severity};
+use crate::sandbox::{Check, OsVersion, Report, Severity};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -15,7 +14,7 @@ pub struct Args {
     snippet: SnippetArgs,
     /// Also find APIs that are newer than this iOS version
     #[arg(long, value_name = "VERSION")]
-    os_version: Option<Version>,
+    os_version: Option<OsVersion>,
 }
 
 const EXAMPLES: &str = "\

@@ -10,7 +10,8 @@ use crate::error::{Code, Error, Result};
 use crate::host::{self, CancelCheck};
 use crate::model::{DeviceId, Process};
 use crate::platform::ios::Simctl;
-use crate::sandbox::tool_failure;
+use crate::sandbox::download::tool_failure;
+use crate::sandbox::registry::PORT_ARGUMENT;
 
 const BUNDLE_ID: &str = "run.sdk.host";
 const INSTALL_LIMIT: Duration = Duration::from_mins(3);
@@ -34,7 +35,7 @@ impl App {
             .map(drop)
     }
 
-    /// Replaces the app's process, if it has one. `record` records simctl's before that starts.
+    /// Replaces the app's process, if it has one. `record` is given simctl's own process before that starts.
     pub fn launch(
         &self,
         port: u16,
@@ -42,10 +43,10 @@ impl App {
         record: impl FnOnce(Process) -> anyhow::Result<()>,
     ) -> Result<Process> {
         let (udid, port) = (self.udid.as_str(), port.to_string());
-        let arguments = ["launch", "--terminate-running-process", udid, BUNDLE_ID, "--sdkrun-port", &port];
+        let arguments = ["launch", "--terminate-running-process", udid, BUNDLE_ID, PORT_ARGUMENT, &port];
         let output = self.simctl.command(&arguments).run_recorded(LAUNCH_LIMIT, cancel, record);
-        let said = output.and_then(host::Output::checked).map_err(tool_failure(HINT))?;
-        let pid = said
+        let printed = output.and_then(host::Output::checked).map_err(tool_failure(HINT))?;
+        let pid = printed
             .lines()
             .find_map(|line| line.strip_prefix(BUNDLE_ID)?.strip_prefix(':')?.trim().parse().ok());
         let pid = pid.ok_or_else(|| Code::Device.because("`simctl launch` printed no pid").hint(HINT))?;

@@ -8,7 +8,7 @@ use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use super::http::refusal;
+use super::refusal::refusal;
 use super::settings::text_variable;
 use crate::error::{Code, Result};
 
@@ -27,7 +27,7 @@ impl Guard {
         Self { origins: origins.filter(|origin| !origin.is_empty()).map(String::from).collect() }
     }
 
-    fn record(&self, path: &str, headers: &HeaderMap) -> Result<()> {
+    fn check(&self, path: &str, headers: &HeaderMap) -> Result<()> {
         let text = |name| headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default());
         // A page whose own name has been pointed at 127.0.0.1 sends no foreign origin, but it sends that name.
         if !text(header::HOST).is_some_and(is_loopback) {
@@ -62,8 +62,8 @@ fn is_loopback(authority: &str) -> bool {
 }
 
 /// Wraps every route.
-pub async fn screen(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
-    if let Err(error) = guard.record(request.uri().path(), request.headers()) {
+pub async fn protect(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
+    if let Err(error) = guard.check(request.uri().path(), request.headers()) {
         return refusal(StatusCode::FORBIDDEN, &error);
     }
     let origin = request.headers().get(header::ORIGIN).cloned();

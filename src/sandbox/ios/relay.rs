@@ -9,8 +9,9 @@ use tokio::sync::{Notify, oneshot};
 use uuid::Uuid;
 
 use crate::error::{Code, Error, Result};
+use crate::sandbox::blocking::not_ready;
 use crate::sandbox::outcome::{Answer, Ending, Finished};
-use crate::sandbox::{Snippet, Source, not_yet};
+use crate::sandbox::snippet::{Snippet, Source};
 use crate::sync::lock;
 
 const MAX_WAITING: usize = 64;
@@ -33,6 +34,7 @@ struct State {
     running: Option<Running>,
     /// A relaunch that no caller has been told of.
     warning: Option<String>,
+    host_version: Option<String>,
 }
 
 #[derive(Default)]
@@ -83,7 +85,7 @@ impl Relay {
         let finished = match tokio::time::timeout_at(start_by.into(), &mut finished).await {
             Ok(finished) => finished,
             Err(_) if self.withdraw(&id) => {
-                return Err(not_yet("the host app is busy, or is being launched"));
+                return Err(not_ready("the host app is busy, or is being launched"));
             }
             Err(_) => finished.await,
         };
@@ -99,6 +101,10 @@ impl Relay {
         matches!(lock(&self.state).phase, Phase::Connected { .. })
     }
 
+    pub fn host_version(&self) -> Option<String> {
+        lock(&self.state).host_version.clone()
+    }
+
     pub fn has_closed(&self) -> bool {
         matches!(lock(&self.state).phase, Phase::Closed(_))
     }
@@ -111,11 +117,12 @@ impl Relay {
 /// The host app's side.
 impl Relay {
     /// Waits for a job. Gives `None` when this poll can never have one.
-    pub async fn next_job(&self) -> Option<Job> {
+    pub async fn next_job(&self, host_version: Option<String>) -> Option<Job> {
         let launch = {
             let mut state = lock(&self.state);
             if matches!(state.phase, Phase::Launched | Phase::Connected { .. }) {
                 state.phase = Phase::Connected { last_heard: Instant::now() };
+                state.host_version = host_version;
             }
             state.launch
         };
@@ -148,7 +155,7 @@ impl Relay {
         let running = self.change(|state| {
             let running = state.running.take_if(is_meant)?;
             state.phase = Phase::Connected { last_heard: Instant::now() };
-            // A caller that has left can't be told.
+            // Keep the warning for the next caller if this one has left.
             let warning = state.warning.take_if(|_| !running.caller.is_closed());
             Some((running, warning))
         });
@@ -159,7 +166,7 @@ impl Relay {
     }
 }
 
-/// The keeper's side.
+/// The supervisor's side.
 impl Relay {
     pub fn note_launch(&self) {
         self.change(|state| {
@@ -183,9 +190,9 @@ impl Relay {
                 if has_died { Ending { crashed: true, ..crash } } else { Ending::timeout(limit, RELAUNCH) };
             caller.send(Ok((ending, Vec::new()))).is_ok()
         });
-        let liveness = if has_died { "exited" } else { "stopped answering" };
+        let what = if has_died { "exited" } else { "stopped answering" };
         state.warning = (!is_told)
-            .then(|| format!("the host app {liveness} before this snippet, so earlier globals are gone"));
+            .then(|| format!("the host app {what} before this snippet, so earlier globals are gone"));
         true
     }
 
@@ -212,7 +219,7 @@ impl Relay {
 
     async fn wait_for<T>(&self, attempt: impl Fn(&mut State) -> Option<T>) -> T {
         loop {
-            // Made first, so that no change after the attempt is missed.
+            // Subscribe before the attempt. Otherwise a change just after it could be missed.
             let changed = self.changed.notified();
             if let Some(value) = attempt(&mut lock(&self.state)) {
                 return value;

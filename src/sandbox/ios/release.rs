@@ -12,8 +12,7 @@ use super::settings::text_variable;
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::host::{CancelCheck, Tool, env_path};
-use crate::sandbox::verify::sha256_hex;
-use crate::sandbox::{download, tool_failure};
+use crate::sandbox::download::{self, sha256_hex, tool_failure};
 
 const VERSION: &str = "v0.1.0";
 const RELEASES: &str = "https://github.com/sdkrun/host/releases/download";

@@ -6,8 +6,8 @@ use std::str::FromStr;
 
 use crate::error::{Code, Result};
 use crate::host::env_path;
-use crate::model::{DeviceId, listed, same_name};
-use crate::sandbox::Simulator;
+use crate::model::{DeviceId, Wait, listed, same_name};
+use crate::sandbox::outcome::Simulator;
 use crate::sandbox::registry::{Listing, Registry, Starter};
 
 const DEFAULT_PORT: u16 = 7331;
@@ -18,26 +18,36 @@ pub struct Settings {
     pub port: Option<u16>,
     pub device: Option<DeviceId>,
     pub simdeck: bool,
+    /// How long to queue for a simulator.
+    pub wait: Wait,
 }
 
 impl Settings {
-    /// `port` goes before the environment's.
-    pub fn from_env(started_by: Starter, port: Option<u16>) -> Result<Self> {
+    /// `port` overrides the environment's.
+    pub fn from_env(started_by: Starter, port: Option<u16>, wait: Wait) -> Result<Self> {
         let port = if port.is_some() { port } else { variable("SDKRUN_IOS_PORT", "a port from 0 to 65535")? };
-        Ok(Self { started_by, port, device: variable("SDKRUN_IOS_UDID", "a UDID or a name")?, simdeck: true })
+        Ok(Self {
+            started_by,
+            port,
+            device: variable("SDKRUN_IOS_UDID", "a UDID or a name")?,
+            simdeck: true,
+            wait,
+        })
     }
 
     /// The running sandbox that these settings mean. One that an agent or a single run started is
-    /// theirs, and is only ever chosen by its port.
+    /// theirs, so only `sandbox run` can choose it, and only by its port.
     pub fn find_running(&self, registry: &Registry) -> Result<Option<Listing>> {
         let is_on_device = |Simulator { udid, name, .. }: &Simulator| {
             let called = [udid.as_str(), name];
             self.device.as_ref().is_none_or(|device| called.iter().any(|it| same_name(it, device.as_str())))
         };
         let mut found = registry.running();
-        found.retain(|listing| match self.port {
-            Some(port) => listing.port == port,
-            None => listing.started_by == Starter::Ios && is_on_device(&listing.simulator),
+        found.retain(|listing| match (self.started_by, self.port) {
+            (Starter::Run, Some(port)) => listing.port == port,
+            _ if listing.started_by != Starter::Ios => false,
+            (_, None | Some(0)) => is_on_device(&listing.simulator),
+            (_, Some(port)) => listing.port == port,
         });
         if found.len() > 1 {
             let ports = listed(found.iter().map(|it| format!("{} ({})", it.port, it.simulator.name)));

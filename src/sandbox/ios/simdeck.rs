@@ -15,7 +15,8 @@ const LIMIT: Duration = Duration::from_secs(15);
 pub fn url(udid: &DeviceId, cancel: &dyn CancelCheck) -> Result<Option<String>> {
     let Some(simdeck) = find_on_path("simdeck") else { return Ok(None) };
     let status = service(&simdeck, "status", cancel)?;
-    let address = if status["running"] == true {
+    // `running` is false for a service that is unhealthy, but starting another would replace it.
+    let address = if status["running"] == true || status["processRunning"] == true {
         ensure!(status["healthy"] != false, "its service is not healthy");
         status["service"]["httpUrl"].clone()
     } else {

@@ -8,8 +8,9 @@ use anyhow::Context;
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::host::CancelCheck;
-use crate::sandbox::verify::{Package, Pin};
-use crate::sandbox::{Sdk, download, tool_failure};
+use crate::sandbox::download::{self, tool_failure};
+use crate::sandbox::package::{Package, Pin};
+use crate::sandbox::sdk::Sdk;
 
 pub const NAME: &str = "@nativescript/macos-node-api";
 const BINARIES: &str = "build/RelWithDebInfo/NativeScript.apple.node";
@@ -39,6 +40,7 @@ fn install(pin: &Pin, draft: &Path, cancel: &dyn CancelCheck) -> anyhow::Result<
     pin.fetch(draft, cancel)?;
     let package = draft.join("package");
     // The loader of 0.4.0 looks for its library under two folder names that the tarball does not have.
+    // Our runner corrects the path itself, but simbroker 0.1.0 shares this folder and needs the links.
     let binaries = package.join(BINARIES);
     symlink("macos-arm64", binaries.join("macos-arm64_x86_64"))?;
     symlink("0.1.0", binaries.join("macos-arm64/NativeScript.framework/Versions/A"))?;

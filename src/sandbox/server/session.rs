@@ -4,16 +4,22 @@ use std::sync::{Arc, Mutex, RwLock};
 use std::time::Instant;
 
 use anyhow::Context;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use crate::broker::{Broker, Progress, Reporter};
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::host::Interrupt;
-use crate::sandbox::ios::{Keeper, Sandbox, Settings};
+use crate::model::Wait;
+use crate::sandbox::blocking::{self, not_ready};
+use crate::sandbox::check::Check;
+use crate::sandbox::ios::{Sandbox, Settings, Supervisor};
 use crate::sandbox::outcome::Outcome;
-use crate::sandbox::registry::Starter;
-use crate::sandbox::{Check, Sdk, Snippet, macos, not_yet, prepared, unblocked};
+use crate::sandbox::registry::{Listing, Registry, Starter};
+use crate::sandbox::sdk::Sdk;
+use crate::sandbox::snippet::Snippet;
+use crate::sandbox::{client, macos};
 use crate::store::Store;
 use crate::sync::lock;
 
@@ -26,20 +32,20 @@ pub struct Session {
     macos_check: Check,
     start: Mutex<Option<watch::Receiver<Start>>>,
     /// Cancelled as the server exits.
-    leaving: Interrupt,
+    exiting: Interrupt,
     /// Read-locked by each thread that has something to stop before the server exits.
     at_work: RwLock<()>,
-    news: News,
+    reports: Reports,
 }
 
 /// What the agent has yet to be told.
 #[derive(Clone, Default)]
-struct News {
+struct Reports {
     notices: Arc<Mutex<Vec<String>>>,
     progress: Arc<Mutex<Option<String>>>,
 }
 
-impl Reporter for News {
+impl Reporter for Reports {
     fn warn(&self, text: &str) {
         lock(&self.notices).push(text.to_owned());
     }
@@ -64,9 +70,9 @@ impl Session {
             ios_check: Check::new(&home, Sdk::Ios),
             macos_check: Check::new(&home, Sdk::Macos),
             start: Mutex::default(),
-            leaving: Interrupt::new().context("can't make a pipe")?,
+            exiting: Interrupt::new().context("can't make a pipe")?,
             at_work: RwLock::default(),
-            news: News::default(),
+            reports: Reports::default(),
             home,
         })
     }
@@ -78,26 +84,51 @@ impl Session {
         }
     }
 
-    pub async fn run(self: &Arc<Self>, snippet: Snippet, start_by: Instant) -> Result<Outcome> {
-        match snippet.platform {
-            Sdk::Ios => self.started(start_by).await?.run(snippet, start_by).await,
-            Sdk::Macos => self.run_on_macos(snippet, start_by).await,
+    /// Gives the outcome, as JSON. `wait` is how long to queue for a simulator.
+    pub async fn run(self: &Arc<Self>, snippet: Snippet, wait: Wait, start_by: Instant) -> Result<Value> {
+        if snippet.platform == Sdk::Macos {
+            return Ok(json!(self.run_on_macos(snippet, start_by).await?));
         }
+        if let Some(Listing { port, .. }) = self.shared_sandbox() {
+            let queue_limit = start_by.saturating_duration_since(Instant::now());
+            return blocking::run(move || client::run(port, &snippet, Some(queue_limit))).await;
+        }
+        if snippet.verify && self.own_sandbox().is_none() {
+            let report = self.ios_check.report_by(start_by, &snippet.code, None).await?;
+            if let Some(blocked) = Outcome::blocked(&snippet, report) {
+                return Ok(json!(blocked));
+            }
+        }
+        Ok(json!(self.started(wait, start_by).await?.run(snippet, start_by).await?))
     }
 
-    /// The sandbox, if it is up.
-    pub fn sandbox(&self) -> Option<Arc<Sandbox>> {
+    /// The sandbox that an iOS snippet would run in, if it is up.
+    pub fn listing(&self) -> Option<Listing> {
+        self.own_sandbox().map(|sandbox| sandbox.listing()).or_else(|| self.shared_sandbox())
+    }
+
+    fn own_sandbox(&self) -> Option<Arc<Sandbox>> {
         let start = lock(&self.start).as_ref()?.borrow().clone();
         start?.ok().filter(|sandbox| !sandbox.has_closed())
     }
 
+    /// A running `sandbox ios`, unless this server has its own sandbox. An agent can't choose between
+    /// several, so then it gets its own too.
+    fn shared_sandbox(&self) -> Option<Listing> {
+        if lock(&self.start).as_ref().is_some_and(is_usable) {
+            return None;
+        }
+        let settings = Settings::from_env(Starter::Serve, None, Wait::NO).ok()?;
+        settings.find_running(&Registry::of(&self.home)).ok()?
+    }
+
     pub fn take_notices(&self) -> Vec<String> {
-        std::mem::take(&mut lock(&self.news.notices))
+        std::mem::take(&mut lock(&self.reports.notices))
     }
 
     /// Stops the host app and any Node child, and ends the claim.
     pub fn retire(&self) {
-        self.leaving.cancel();
+        self.exiting.cancel();
         drop(self.at_work.write());
     }
 
@@ -105,69 +136,76 @@ impl Session {
         let session = Arc::clone(self);
         let prepare = move || {
             let _at_work = session.at_work.read();
-            macos::Run::prepare(snippet, &session.macos_check, &session.home, &[&session.leaving])
+            macos::Run::prepare(snippet, &session.macos_check, &session.home, &[&session.exiting])
         };
-        let run = prepared(start_by, prepare).await?;
+        let run = blocking::prepare(start_by, prepare).await?;
         let call = CancelOnDrop(Interrupt::new().context("can't make a pipe")?);
         let (session, cancelled) = (Arc::clone(self), call.0.clone());
-        unblocked(move || {
+        blocking::run(move || {
             let _at_work = session.at_work.read();
-            run.execute(&[&session.leaving, &cancelled])
+            run.execute(&[&session.exiting, &cancelled])
         })
         .await
     }
 
     /// A start that outlasts the call goes on, and the next call finds it.
-    async fn started(self: &Arc<Self>, deadline: Instant) -> Result<Arc<Sandbox>> {
-        let mut start = self.start_if_needed()?;
+    async fn started(self: &Arc<Self>, wait: Wait, deadline: Instant) -> Result<Arc<Sandbox>> {
+        let mut start = self.start_if_needed(wait)?;
         match tokio::time::timeout_at(deadline.into(), start.wait_for(Option::is_some)).await {
             Ok(started) => {
                 started.ok().and_then(|start| start.clone()).context("the sandbox's thread failed")?
             }
-            Err(_) => Err(not_yet(lock(&self.news.progress).as_deref().unwrap_or("looking for a simulator"))),
+            Err(_) => {
+                Err(not_ready(lock(&self.reports.progress).as_deref().unwrap_or("looking for a simulator")))
+            }
         }
     }
 
-    fn start_if_needed(self: &Arc<Self>) -> Result<watch::Receiver<Start>> {
-        let is_usable = |start: &watch::Receiver<Start>| match &*start.borrow() {
-            None => true,
-            Some(started) => started.as_ref().is_ok_and(|sandbox| !sandbox.has_closed()),
-        };
+    fn start_if_needed(self: &Arc<Self>, wait: Wait) -> Result<watch::Receiver<Start>> {
         let mut slot = lock(&self.start);
         if let Some(start) = slot.clone().filter(is_usable) {
             return Ok(start);
         }
         let (announce, start) = watch::channel(None);
         let session = Arc::clone(self);
-        let keep = move || {
+        let work = move || {
             let _at_work = session.at_work.read();
-            if let Err(error) = session.keep_sandbox(&announce) {
-                // With no call left to fail, the next one would start afresh and never hear of it.
+            if let Err(error) = session.run_sandbox(wait, &announce) {
+                // No call is waiting for this start, so leave a notice of its failure for the next one.
                 if announce.receiver_count() == 1 {
-                    session.news.warn(&format!("an earlier start of the sandbox failed: {error}"));
+                    session.reports.warn(&format!("an earlier start of the sandbox failed: {error}"));
                 }
                 announce.send_replace(Some(Err(error)));
             }
         };
-        std::thread::Builder::new().spawn(keep).context("can't start a thread")?;
+        std::thread::Builder::new().spawn(work).context("can't start a thread")?;
         Ok(slot.insert(start).clone())
     }
 
     /// Lasts as long as the sandbox, and fails only if that never starts.
-    fn keep_sandbox(&self, announce: &watch::Sender<Start>) -> Result<()> {
-        let settings = Settings::from_env(Starter::Serve, None)?;
+    fn run_sandbox(&self, wait: Wait, announce: &watch::Sender<Start>) -> Result<()> {
+        let settings = Settings::from_env(Starter::Serve, None, wait)?;
         let store = Store::open(&self.home)?;
-        let broker = Broker::new(self.home.clone(), store, self.news.clone(), self.leaving.clone());
-        let mut keeper = Keeper::start(&broker, &self.home, &settings, &self.news)?;
-        announce.send_replace(Some(Ok(Arc::clone(&keeper.sandbox))));
-        match keeper.tend(|| false) {
+        let broker = Broker::new(self.home.clone(), store, self.reports.clone(), self.exiting.clone());
+        let mut supervisor =
+            Supervisor::start(&broker, &self.home, &settings, self.ios_check.clone(), &self.reports)?;
+        announce.send_replace(Some(Ok(Arc::clone(&supervisor.sandbox))));
+        match supervisor.supervise(|| false) {
             Err(error) if error.code != Code::Interrupted => {
-                let name = &keeper.sandbox.listing.simulator.name;
-                self.news
+                let name = supervisor.sandbox.listing().simulator.name;
+                self.reports
                     .warn(&format!("stop using {name}: {error}. An iOS snippet claims a simulator afresh"));
             }
-            _ => keeper.retire(),
+            _ => supervisor.retire(),
         }
         Ok(())
+    }
+}
+
+/// Whether the sandbox is starting or up.
+fn is_usable(start: &watch::Receiver<Start>) -> bool {
+    match &*start.borrow() {
+        None => true,
+        Some(started) => started.as_ref().is_ok_and(|sandbox| !sandbox.has_closed()),
     }
 }

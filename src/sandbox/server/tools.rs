@@ -13,15 +13,22 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::session::Session;
+use super::shorten::shorten;
 use crate::error::{Code, Result};
+use crate::home::Home;
 use crate::host::find_on_path;
-use crate::model::{Version, brief};
+use crate::model::{Wait, brief};
 use crate::protocol::CALL_LIMIT;
-use crate::protocol::arguments::arguments;
+use crate::protocol::arguments::{arguments, bad_arguments};
 use crate::protocol::reply::{Refusal, reply};
 use crate::protocol::schema::{input_schema, output_schema};
-use crate::sandbox::outcome::Outcome;
-use crate::sandbox::{Report, Sdk, Simulator, Snippet, Source, unblocked};
+use crate::protocol::stdio;
+use crate::sandbox::ios::App;
+use crate::sandbox::outcome::{Outcome, Simulator};
+use crate::sandbox::sdk::Sdk;
+use crate::sandbox::snippet::{MAX_MESSAGE_BYTES, Snippet, Source};
+use crate::sandbox::verify::{OsVersion, Report};
+use crate::sandbox::{blocking, client};
 
 /// Leaves part of a call for the check and the queue.
 const LONGEST_RUN: Duration = Duration::from_secs(40);
@@ -30,11 +37,16 @@ const LONGEST_RUN: Duration = Duration::from_secs(40);
 const INSTRUCTIONS: &str = "\
 Learn how an iOS or macOS API really behaves by running JavaScript against it, with no Xcode project. \
 Names are NativeScript's: a selector's parts are joined in camel case, as in \
-rootVC.presentViewControllerAnimatedCompletion(vc, true, null). The first iOS snippet claims and boots a \
-simulator, which is yours until this server exits; don't claim another for it. If the answer is `pending`, \
+rootVC.presentViewControllerAnimatedCompletion(vc, true, null). iOS snippets get a simulator by themselves, \
+so don't claim one for them. If the answer is `pending`, \
 nothing has run: make the same call again. Read `notices` in any result.";
 
-pub struct Tools {
+pub fn serve(home: Home) -> Result<()> {
+    let session = Arc::new(Session::new(home)?);
+    stdio::serve(Tools { session: Arc::clone(&session) }, MAX_MESSAGE_BYTES, move || session.retire())
+}
+
+struct Tools {
     session: Arc<Session>,
 }
 
@@ -46,14 +58,17 @@ struct VerifyArguments {
     #[schemars(with = "String")]
     code: Source,
     /// The iOS version to check against, such as "18.2". The default is that of your simulator, if you have one.
-    os_version: Option<Version>,
+    #[schemars(with = "Option<String>")]
+    os_version: Option<OsVersion>,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct RuntimeInfo {
-    /// Null until the first iOS snippet.
+    /// Null until there is a sandbox.
     simulator: Option<Simulator>,
     host_connected: bool,
+    /// The version of the app that runs iOS snippets.
+    host_version: Option<String>,
     /// The sandbox's HTTP port on 127.0.0.1.
     port: Option<u16>,
     /// Where to watch the simulator in a browser.
@@ -64,14 +79,12 @@ struct RuntimeInfo {
 
 #[tool_router]
 impl Tools {
-    pub fn new(session: Arc<Session>) -> Self {
-        Self { session }
-    }
-
-    /// Run JavaScript against the live SDK. On ios it runs in an app on your own simulator, with `rootVC`
-    /// (a UIViewController), `page`, `stage` and `frame` in scope, and globals last from one snippet to the
-    /// next. On macos it runs in a new Node process, with all the rights of the user. It is checked first,
-    /// as by verify_snippet. timeout_ms and pump_events_ms together are at most 40000.
+    /// Run JavaScript against the live SDK. On ios it runs in an app on a simulator, and globals last from one
+    /// snippet to the next. In scope are `rootVC`, a UIViewController, and the NativeScript views `page` and
+    /// `stage`; add a UIView to `stage.ios`. There a struct comes back as {}, so return NSStringFromCGRect(rect)
+    /// or its fields. On macos it runs in a new Node process, with all the rights of the user. It is checked
+    /// first, as by verify_snippet. timeout_ms and pump_events_ms together are at most 40000. A result over
+    /// 16 KiB is cut.
     #[tool(
         input_schema = input_schema::<Snippet>(),
         output_schema = output_schema::<Outcome>(),
@@ -90,17 +103,22 @@ impl Tools {
                     .hint("lower timeout_ms, or use `simbroker sandbox run --timeout`"));
             }
             let start_by = Instant::now() + (CALL_LIMIT - snippet.time_limit());
-            self.session.run(snippet, start_by).await
+            let wait = Duration::try_from_secs_f64(snippet.wait_seconds)
+                .map_err(|_| bad_arguments("wait_seconds: expected a number of seconds, 0 or more"))?;
+            self.session.run(snippet, Wait(wait), start_by).await
         };
         match call.ct.run_until_cancelled(run).await {
-            Some(outcome) => self.answer(outcome),
+            Some(mut outcome) => {
+                let cuts = outcome.as_mut().map(shorten).unwrap_or_default();
+                reply(outcome.map_err(Refusal::from), [self.session.take_notices(), cuts].concat())
+            }
             // The reply to a cancelled call is dropped, and notices would go with it.
             None => CallToolResult::error(Vec::new()),
         }
     }
 
     /// Check a snippet against the SDK's declarations, without running it and without a simulator. It finds
-    /// syntax errors, names that don't exist, and APIs that are too new or deprecated.
+    /// syntax errors, names that don't exist, wrong argument counts, and APIs that are too new or deprecated.
     #[tool(
         input_schema = input_schema::<VerifyArguments>(),
         output_schema = output_schema::<Report>(),
@@ -109,7 +127,11 @@ impl Tools {
     async fn verify_snippet(&self, given: JsonObject) -> CallToolResult {
         let report = async {
             let VerifyArguments { platform, code, os_version } = arguments(given)?;
-            let own = self.session.sandbox().filter(|_| platform == Sdk::Ios).and_then(|it| it.os_version);
+            let own = self
+                .session
+                .listing()
+                .filter(|_| platform == Sdk::Ios)
+                .and_then(|it| it.simulator.os_version());
             self.session
                 .check(platform)
                 .report_by(Instant::now() + CALL_LIMIT, &code, os_version.or(own))
@@ -124,15 +146,19 @@ impl Tools {
         annotations(title = "Describe the runtime", read_only_hint = true, destructive_hint = false, idempotent_hint = true, open_world_hint = false)
     )]
     async fn runtime_info(&self) -> CallToolResult {
-        let sandbox = self.session.sandbox();
-        let listing = sandbox.as_ref().map(|sandbox| &sandbox.listing);
-        self.answer(Ok(RuntimeInfo {
-            simulator: listing.map(|listing| listing.simulator.clone()),
-            host_connected: sandbox.as_ref().is_some_and(|sandbox| sandbox.is_host_connected()),
-            port: listing.map(|listing| listing.port),
-            simdeck_url: listing.and_then(|listing| listing.simdeck_url.clone()),
-            node: find_on_path("node").map(|node| node.display().to_string()),
-        }))
+        let listing = self.session.listing();
+        let info = blocking::run(move || {
+            let listing = listing.as_ref();
+            Ok(RuntimeInfo {
+                simulator: listing.map(|listing| listing.simulator.clone()),
+                host_connected: listing.is_some_and(|listing| client::is_host_connected(listing.port)),
+                host_version: listing.and_then(|listing| listing.host_version.clone()),
+                port: listing.map(|listing| listing.port),
+                simdeck_url: listing.and_then(|listing| listing.simdeck_url.clone()),
+                node: find_on_path("node").map(|node| node.display().to_string()),
+            })
+        });
+        self.answer(info.await)
     }
 
     /// See the screen of the simulator that your iOS snippets run on.
@@ -146,8 +172,8 @@ impl Tools {
     async fn screenshot(&self) -> CallToolResult {
         let png = async {
             let none = Code::Usage.because("you have no simulator").hint("run an iOS snippet first");
-            let sandbox = self.session.sandbox().ok_or(none)?;
-            unblocked(move || sandbox.screenshot()).await
+            let listing = self.session.listing().ok_or(none)?;
+            blocking::run(move || App::on(listing.simulator.udid)?.screenshot()).await
         };
         match png.await {
             Ok(png) => {
@@ -173,12 +199,11 @@ impl ServerHandler for Tools {
     }
 }
 
-/// Over HTTP a snippet may come with fields for other servers. Here an unknown one is a slip.
+/// Over HTTP a snippet may come with fields for other servers. Here an unknown one is a mistake.
 fn refuse_unknown(given: &JsonObject) -> Result<()> {
     let schema = input_schema::<Snippet>();
-    given.keys().find(|name| schema["properties"].get(name).is_none()).map_or(Ok(()), |name| {
-        Err(Code::Usage
-            .because(format!("bad arguments: unknown field `{name}`"))
-            .hint("see the tool's input schema"))
-    })
+    match given.keys().find(|name| schema["properties"].get(name).is_none()) {
+        Some(name) => Err(bad_arguments(format!("unknown field `{name}`"))),
+        None => Ok(()),
+    }
 }

@@ -1,44 +1,37 @@
 //! Builds a package's index once, and finds it again.
 
-use std::{
-    fs::{self, File},
-    hash::{DefaultHasher, Hash, Hasher},
-    os::unix::fs::MetadataExt,
-    path::{self, Path, PathBuf},
-};
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
+use std::path::{self, Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
-use super::{
-    declarations::Declarations,
-    index::{self, FORMAT, Index},
-    package::{Package, Pin, declaration_files, sha256_hex},
-    table::Table,
-};
-use crate::sandbox::download::draft_of;
+use super::declarations::Declarations;
+use super::index::{FORMAT, Index};
+use crate::sandbox::download::{draft_of, sha256_hex};
+use crate::sandbox::package::{Package, Pin, declaration_files};
 
-impl Index {
-    /// The cached index of `package`. It is built first if it is absent, stale or unreadable.
-    pub fn open(package: &Package, cache: &Path) -> Result<Self> {
-        let slot = Slot::of(package, cache)?;
-        if let Ok(index) = slot.open() {
-            return Ok(index);
-        }
-        let _turn = slot.wait_for_turn()?;
-        // Whoever held the lock has probably just built it.
-        slot.open().or_else(|_| slot.build())
+/// The cached index of `package`. It is built first if it is absent, stale or unreadable.
+pub fn open(package: &Package, cache: &Path) -> Result<Index> {
+    let entry = Entry::of(package, cache)?;
+    if let Ok(index) = entry.open() {
+        return Ok(index);
     }
+    let _lock = entry.lock()?;
+    // Whoever held the lock has probably just built it.
+    entry.open().or_else(|_| entry.build())
+}
 
-    /// For damage in a part of the file that `open` does not read.
-    pub(super) fn rebuild(package: &Package, cache: &Path) -> Result<Self> {
-        let slot = Slot::of(package, cache)?;
-        let _turn = slot.wait_for_turn()?;
-        slot.build()
-    }
+/// Replaces an index that opened, but then turned out to be damaged.
+pub fn rebuild(package: &Package, cache: &Path) -> Result<Index> {
+    let entry = Entry::of(package, cache)?;
+    let _lock = entry.lock()?;
+    entry.build()
 }
 
 /// A package's place in the cache.
-struct Slot<'a> {
+struct Entry<'a> {
     package: &'a Package,
     cache: &'a Path,
     path: PathBuf,
@@ -46,7 +39,7 @@ struct Slot<'a> {
     stamp: String,
 }
 
-impl<'a> Slot<'a> {
+impl<'a> Entry<'a> {
     fn of(package: &'a Package, cache: &'a Path) -> Result<Self> {
         let (identity, stamp) = match &package.folder {
             Some(folder) => {
@@ -62,11 +55,11 @@ impl<'a> Slot<'a> {
     }
 
     fn open(&self) -> Result<Index> {
-        Ok(Index { sdk: self.package.sdk, table: Table::open(&self.path, &self.stamp)? })
+        Index::open(&self.path, &self.stamp, self.package.sdk)
     }
 
     /// The lock only saves repeated downloads. Readers take none, since the file is replaced in one step.
-    fn wait_for_turn(&self) -> Result<File> {
+    fn lock(&self) -> Result<File> {
         let unwritable = || format!("cannot write to {}", self.cache.display());
         fs::create_dir_all(self.cache).with_context(unwritable)?;
         let lock = File::create(self.path.with_extension("lock")).with_context(unwritable)?;
@@ -75,16 +68,14 @@ impl<'a> Slot<'a> {
     }
 
     fn build(&self) -> Result<Index> {
-        let declarations = match &self.package.folder {
-            Some(folder) => Declarations::read(&declaration_files(folder)?)?,
-            None => {
-                let download = draft_of(&self.path)?;
-                Pin::of(self.package.sdk).fetch(download.path(), &|| Ok(()))?;
-                Declarations::read(&declaration_files(download.path())?)?
-            }
-        };
-        ensure!(!declarations.globals.is_empty(), "the package declares nothing");
-        Table::write(&self.path, &self.stamp, &index::rows(&declarations)?)?;
+        let draft = draft_of(&self.path)?;
+        if self.package.folder.is_none() {
+            Pin::of(self.package.sdk).fetch(draft.path(), &|| Ok(()))?;
+        }
+        let files = declaration_files(self.package.folder.as_deref().unwrap_or(draft.path()))?;
+        let file = draft.path().join("index");
+        Index::write(&file, &self.stamp, &Declarations::read(&files, self.package.sdk)?)?;
+        fs::rename(file, &self.path)?;
         self.open()
     }
 }

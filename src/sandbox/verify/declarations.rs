@@ -1,25 +1,26 @@
 //! Reads a package's `.d.ts` files into globals and types.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    fs,
-    path::PathBuf,
-};
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use oxc_allocator::Allocator;
 use oxc_ast::ast::{
-    Class, ClassElement, Expression, MethodDefinitionKind, Program, PropertyKey, Statement, TSSignature,
-    TSType, TSTypeAnnotation, TSTypeName, VariableDeclarator,
+    Class, ClassElement, Expression, FormalParameters, MethodDefinitionKind, Program, PropertyKey, Statement,
+    TSSignature, TSType, TSTypeAnnotation, TSTypeName, VariableDeclarator,
 };
 use oxc_parser::Parser;
 use oxc_span::{GetSpan, SourceType, Span};
 
-use super::{
-    model::{Declaration, Kind, Meaning, Side, TypeRef},
-    repair::repair,
-    version::Availability,
-};
+use super::model::{Arity, Declaration, Kind, Meaning, Side, Signature, TypeRef};
+use super::repair::repair;
+use super::runtime::IOS_DECLARATIONS;
+use super::version::Availability;
+use crate::sandbox::sdk::Sdk;
+
+/// The root class of the macOS bridge. It is declared in another package, and adds no SDK members.
+const BRIDGE_ROOT: &str = "NativeObject";
 
 #[derive(Default)]
 pub struct Declarations {
@@ -36,7 +37,7 @@ pub struct DeclaredType {
 
 impl Declarations {
     /// A file that does not parse fails the whole: its names would otherwise be reported as missing.
-    pub fn read(files: &[PathBuf]) -> Result<Self> {
+    pub fn read(files: &[PathBuf], sdk: Sdk) -> Result<Self> {
         let mut all = Self::default();
         for file in files {
             let text = fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
@@ -44,7 +45,26 @@ impl Declarations {
                 all.add(&repair(&text)).with_context(|| format!("cannot parse {}", file.display()))?;
             }
         }
+        ensure!(!all.globals.is_empty(), "the package declares nothing");
+        if sdk == Sdk::Ios {
+            all.add(IOS_DECLARATIONS)?;
+        }
         Ok(all)
+    }
+
+    /// The type itself, then what it extends and implements, nearest first.
+    pub fn ancestry(&self, name: &str) -> Vec<String> {
+        let mut ancestry = vec![name.to_owned()];
+        let mut next = 0;
+        while let Some(current) = ancestry.get(next) {
+            for parent in self.types.get(current).into_iter().flat_map(|declared| &declared.parents) {
+                if parent != BRIDGE_ROOT && !ancestry.contains(parent) {
+                    ancestry.push(parent.clone());
+                }
+            }
+            next += 1;
+        }
+        ancestry
     }
 
     fn add(&mut self, text: &str) -> Result<()> {
@@ -59,7 +79,7 @@ impl Declarations {
                 error.message
             );
         }
-        let mut reader = FileReader { all: self, tags: tags_by_offset(&parsed.program) };
+        let mut reader = FileReader { all: self, source: text, tags: tags_by_offset(&parsed.program) };
         parsed.program.body.iter().for_each(|statement| reader.statement(statement));
         Ok(())
     }
@@ -75,6 +95,7 @@ fn tags_by_offset(program: &Program) -> HashMap<u32, Availability> {
 
 struct FileReader<'d> {
     all: &'d mut Declarations,
+    source: &'d str,
     tags: HashMap<u32, Availability>,
 }
 
@@ -94,13 +115,17 @@ impl FileReader<'_> {
                 self.declare_type(name, Kind::Enum);
                 self.global(name, Meaning::Type, at);
                 for case in &declared.body.members {
-                    let meaning = Meaning::Value(TypeRef::Unknown);
+                    let meaning = Meaning::Value(TypeRef::Named("number".into()));
                     self.member(name, Side::Static, &case.id.static_name(), meaning, case.span);
                 }
             }
-            Statement::FunctionDeclaration(function) => {
-                if let Some(id) = &function.id {
-                    self.global(&id.name, Meaning::Callable(type_of(function.return_type.as_deref())), at);
+            Statement::FunctionDeclaration(declared) => {
+                if let Some(id) = &declared.id {
+                    self.global(
+                        &id.name,
+                        function(&declared.params, declared.return_type.as_deref(), self.source),
+                        at,
+                    );
                 }
             }
             Statement::VariableDeclaration(variables) => {
@@ -125,10 +150,12 @@ impl FileReader<'_> {
                     (&property.key, Meaning::Value(type_of(property.type_annotation.as_deref())))
                 }
                 ClassElement::MethodDefinition(method) => {
-                    let result = type_of(method.value.return_type.as_deref());
+                    let result = method.value.return_type.as_deref();
                     match method.kind {
-                        MethodDefinitionKind::Method => (&method.key, Meaning::Callable(result)),
-                        MethodDefinitionKind::Get => (&method.key, Meaning::Value(result)),
+                        MethodDefinitionKind::Method => {
+                            (&method.key, function(&method.value.params, result, self.source))
+                        }
+                        MethodDefinitionKind::Get => (&method.key, Meaning::Value(type_of(result))),
                         // A setter is always declared beside its getter, which has the type that is read.
                         MethodDefinitionKind::Set | MethodDefinitionKind::Constructor => continue,
                     }
@@ -171,7 +198,7 @@ impl FileReader<'_> {
                     (&property.key, Meaning::Value(type_of(property.type_annotation.as_deref())))
                 }
                 TSSignature::TSMethodSignature(method) => {
-                    (&method.key, Meaning::Callable(type_of(method.return_type.as_deref())))
+                    (&method.key, function(&method.params, method.return_type.as_deref(), self.source))
                 }
                 _ => continue,
             };
@@ -187,12 +214,9 @@ impl FileReader<'_> {
     }
 
     fn member(&mut self, owner: &str, side: Side, name: &str, meaning: Meaning, at: Span) {
-        // A quoted name can hold the index's separators. No dot reaches such a member.
-        if !name.contains(char::is_whitespace) {
-            let declaration = self.tagged(meaning, at);
-            let members = &mut self.declare_type(owner, Kind::default()).members;
-            insert_or_merge(members, (side, name.to_owned()), declaration);
-        }
+        let declaration = self.tagged(meaning, at);
+        let members = &mut self.declare_type(owner, Kind::default()).members;
+        insert_or_merge(members, (side, name.to_owned()), declaration);
     }
 
     fn global(&mut self, name: &str, meaning: Meaning, at: Span) {
@@ -225,25 +249,69 @@ fn plain_name(name: &TSTypeName) -> Option<String> {
     }
 }
 
+fn function(parameters: &FormalParameters, result: Option<&TSTypeAnnotation>, source: &str) -> Meaning {
+    let all = &parameters.items;
+    let mut arity = Arity(all.iter().filter(|parameter| !parameter.optional).count(), Some(all.len()));
+    let last = all.last().map_or("", |parameter| parameter.span.source_text(source));
+    // The runtimes supply a last `NSError**` that is left out, and throw the error.
+    if last.contains("Reference<NSError")
+        || last.to_lowercase().ends_with("error: interop.pointerconvertible")
+    {
+        arity.0 = arity.0.min(all.len() - 1);
+    }
+    // The declarations don't mark variadic functions, but their last parameter has a typical name.
+    let last_name = last.split(':').next().unwrap_or_default().to_lowercase();
+    let is_variadic = last_name.starts_with("first")
+        || ["format", "fmt", "buttontitles"].iter().any(|ending| last_name.ends_with(ending));
+    if is_variadic || parameters.rest.is_some() {
+        arity.1 = None;
+    }
+    let callback = all.iter().enumerate().rev().find_map(|(position, parameter)| {
+        let TSType::TSFunctionType(callback) = non_null(&parameter.type_annotation.as_ref()?.type_annotation)
+        else {
+            return None;
+        };
+        Some((
+            position,
+            callback.params.items.iter().map(|it| type_of(it.type_annotation.as_deref())).collect(),
+        ))
+    });
+    Meaning::Function(Signature { arity, result: type_of(result), callback })
+}
+
 fn type_of(annotation: Option<&TSTypeAnnotation>) -> TypeRef {
     annotation.map_or(TypeRef::Unknown, |annotation| type_ref(&annotation.type_annotation))
 }
 
 fn type_ref(declared: &TSType) -> TypeRef {
-    match declared {
+    match non_null(declared) {
         TSType::TSThisType(_) => TypeRef::Receiver,
-        TSType::TSTypeReference(reference) => match plain_name(&reference.type_name) {
-            Some(name) if name == "InstanceType" => TypeRef::Receiver,
-            Some(name) => TypeRef::Named(name),
-            None => TypeRef::Unknown,
-        },
-        TSType::TSUnionType(union) => {
-            let mut present = union.types.iter().filter(|option| !matches!(option, TSType::TSNullKeyword(_)));
-            match (present.next(), present.next()) {
-                (Some(only), None) => type_ref(only),
-                _ => TypeRef::Unknown,
+        TSType::TSStringKeyword(_) => TypeRef::Named("string".into()),
+        TSType::TSNumberKeyword(_) => TypeRef::Named("number".into()),
+        TSType::TSBooleanKeyword(_) => TypeRef::Named("boolean".into()),
+        TSType::TSTypeReference(reference) => {
+            let argument = reference.type_arguments.as_ref().and_then(|arguments| arguments.params.first());
+            match (plain_name(&reference.type_name), argument.map(type_ref)) {
+                (Some(name), _) if name == "InstanceType" => TypeRef::Receiver,
+                (Some(name), Some(TypeRef::Named(element)))
+                    if name.ends_with("Array") || name.ends_with("Set") =>
+                {
+                    TypeRef::Collection(name, element)
+                }
+                (Some(name), _) => TypeRef::Named(name),
+                (None, _) => TypeRef::Unknown,
             }
         }
         _ => TypeRef::Unknown,
+    }
+}
+
+/// `T`, for `T | null`.
+fn non_null<'t, 'a>(declared: &'t TSType<'a>) -> &'t TSType<'a> {
+    match declared {
+        TSType::TSUnionType(union) if matches!(union.types[..], [_, TSType::TSNullKeyword(_)]) => {
+            &union.types[0]
+        }
+        _ => declared,
     }
 }

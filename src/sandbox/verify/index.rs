@@ -1,144 +1,93 @@
-//! The SDK's names, laid out as table rows for the questions that the check asks.
-//!
-//! | Key | Value |
-//! |---|---|
-//! | `g NAME` | a global's `Declaration` |
-//! | `t TYPE` | its `Shape` |
-//! | `i MEMBER TYPE`, `s MEMBER TYPE` | an instance or static member's `Declaration` |
-//! | `I TYPE`, `S TYPE` | the names of those members, for suggestions |
-//! | `d TYPE` | the types whose members a subclass adds |
-//!
-//! A member's name comes before its owner's, so that a walk up the ancestors stays in one block.
+//! The SDK's declarations, as the check looks them up.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use anyhow::{Context, Result};
-use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::to_string;
 
-use super::{
-    Sdk,
-    declarations::Declarations,
-    model::{Declaration, Shape, Side},
-    table::{Damaged, Table},
-};
+use super::declarations::Declarations;
+use super::model::{Declaration, Side, Type};
+use crate::sandbox::sdk::Sdk;
+use crate::store::SdkIndex;
 
-/// Raise this with any change to the table's layout, the rows or how declarations are read.
-pub const FORMAT: u32 = 1;
+/// Raise this with any change to the tables, to their contents or to how declarations are read.
+pub const FORMAT: u32 = 2;
 
-/// The macOS bridge's root, declared in another package. It adds no SDK members.
-const BRIDGE_ROOT: &str = "NativeObject";
+/// Marks an error that building the index again would cure.
+#[derive(Debug)]
+pub struct Damaged;
+
+impl std::fmt::Display for Damaged {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the cached index is damaged")
+    }
+}
 
 pub struct Index {
-    pub(super) sdk: Sdk,
-    pub(super) table: Table,
+    pub sdk: Sdk,
+    file: SdkIndex,
 }
 
 impl Index {
-    pub(super) fn global(&self, name: &str) -> Result<Option<Declaration>> {
-        self.row(&format!("g {name}"))
-    }
-
-    pub(super) fn globals_starting(&self, start: &str) -> Result<Vec<String>> {
-        Ok(self.table.under(&format!("g {start}"))?.iter().map(|(rest, _)| [start, rest].concat()).collect())
-    }
-
-    pub(super) fn shape(&self, name: &str) -> Result<Option<Shape>> {
-        self.row(&format!("t {name}"))
-    }
-
-    /// Every declaration of a member along the lineage, nearest first.
-    pub(super) fn inherited(&self, shape: &Shape, side: Side, name: &str) -> Result<Vec<Declaration>> {
-        shape.ancestry.iter().filter_map(|owner| self.member(owner, side, name).transpose()).collect()
-    }
-
-    pub(super) fn member(&self, owner: &str, side: Side, name: &str) -> Result<Option<Declaration>> {
-        self.row(&member_key(side, name, owner))
-    }
-
-    /// The types that themselves declare a member of this name.
-    pub(super) fn owners(&self, side: Side, name: &str) -> Result<Vec<&str>> {
-        Ok(self.table.under(&member_key(side, name, ""))?.into_iter().map(|(owner, _)| owner).collect())
-    }
-
-    pub(super) fn member_names(&self, shape: &Shape, side: Side) -> Result<Vec<String>> {
-        let mut names = Vec::new();
-        for owner in &shape.ancestry {
-            names.extend(self.row::<Vec<String>>(&names_key(side, owner))?.unwrap_or_default());
-        }
-        Ok(names)
-    }
-
-    /// The subclasses of a type, and the protocols that only they adopt.
-    pub(super) fn downcasts(&self, name: &str) -> Result<BTreeSet<&str>> {
-        Ok(self.row(&format!("d {name}"))?.unwrap_or_default())
-    }
-
-    fn row<'i, T: Deserialize<'i>>(&'i self, key: &str) -> Result<Option<T>> {
-        self.table.get(key)?.map(serde_json::from_str).transpose().context(Damaged)
-    }
-}
-
-fn member_key(side: Side, name: &str, owner: &str) -> String {
-    format!("{} {name} {owner}", if side == Side::Static { 's' } else { 'i' })
-}
-
-fn names_key(side: Side, owner: &str) -> String {
-    format!("{} {owner}", if side == Side::Static { 'S' } else { 'I' })
-}
-
-pub fn rows(declarations: &Declarations) -> Result<BTreeMap<String, String>> {
-    let mut rows = Vec::new();
-    for (name, global) in &declarations.globals {
-        rows.push((format!("g {name}"), to_string(global)?));
-    }
-
-    let lineages: BTreeMap<&str, Vec<&str>> =
-        declarations.types.keys().map(|name| (name.as_str(), ancestry(declarations, name))).collect();
-    let mut downcasts = BTreeMap::<&str, BTreeSet<&str>>::new();
-    for (name, declared) in &declarations.types {
-        let ancestry = &lineages[name.as_str()];
-        for ancestor in &ancestry[1..] {
-            if let Some(inherited) = lineages.get(ancestor) {
-                downcasts
-                    .entry(ancestor)
-                    .or_default()
-                    .extend(ancestry.iter().filter(|t| !inherited.contains(t)));
+    pub fn write(path: &Path, stamp: &str, declarations: &Declarations) -> Result<()> {
+        SdkIndex::create(path, stamp, |file| {
+            for (name, global) in &declarations.globals {
+                file.add_global(name, &to_string(global)?)?;
             }
-        }
-        let shape = Shape {
-            name: name.clone(),
-            kind: declared.kind,
-            ancestry: ancestry.iter().map(|name| name.to_string()).collect(),
-            complete: ancestry.iter().all(|ancestor| lineages.contains_key(ancestor)),
-        };
-        rows.push((format!("t {name}"), to_string(&shape)?));
+            for (name, declared) in &declarations.types {
+                let ancestry = declarations.ancestry(name);
+                let is_complete = ancestry.iter().all(|ancestor| declarations.types.contains_key(ancestor));
+                let described = Type { name: name.clone(), kind: declared.kind, ancestry, is_complete };
+                file.add_type(name, &to_string(&described)?, &described.ancestry)?;
+                for ((side, member), declaration) in &declared.members {
+                    file.add_member(name, *side == Side::Static, member, &to_string(declaration)?)?;
+                }
+            }
+            Ok(())
+        })
+    }
 
-        let mut names = BTreeMap::<Side, Vec<&str>>::new();
-        for ((side, member), declaration) in &declared.members {
-            rows.push((member_key(*side, member, name), to_string(declaration)?));
-            names.entry(*side).or_default().push(member);
-        }
-        for (side, names) in names {
-            rows.push((names_key(side, name), to_string(&names)?));
-        }
+    pub fn open(path: &Path, stamp: &str, sdk: Sdk) -> Result<Self> {
+        Ok(Self { sdk, file: SdkIndex::open(path, stamp)?.context("the index is out of date")? })
     }
-    for (name, types) in downcasts {
-        rows.push((format!("d {name}"), to_string(&types)?));
+
+    pub fn global(&self, name: &str) -> Result<Option<Declaration>> {
+        self.file.global(name).context(Damaged)?.map(parse).transpose()
     }
-    Ok(rows.into_iter().collect())
+
+    pub fn global_names_starting(&self, start: &str) -> Result<Vec<String>> {
+        self.file.global_names_starting(start).context(Damaged)
+    }
+
+    pub fn type_named(&self, name: &str) -> Result<Option<Type>> {
+        self.file.type_description(name).context(Damaged)?.map(parse).transpose()
+    }
+
+    /// The declarations of a member in a type and its ancestors, nearest first.
+    pub fn member(&self, of_type: &str, side: Side, name: &str) -> Result<Vec<Declaration>> {
+        self.file
+            .member(of_type, side == Side::Static, name)
+            .context(Damaged)?
+            .into_iter()
+            .map(parse)
+            .collect()
+    }
+
+    pub fn has_member(&self, of_type: &str, side: Side, name: &str) -> Result<bool> {
+        Ok(!self.member(of_type, side, name)?.is_empty())
+    }
+
+    pub fn member_names(&self, of_type: &str, side: Side) -> Result<Vec<String>> {
+        self.file.member_names(of_type, side == Side::Static).context(Damaged)
+    }
+
+    /// The types that declare a member of this name. `below` keeps those that a value of that type may have.
+    pub fn owners(&self, side: Side, name: &str, below: Option<&str>) -> Result<Vec<String>> {
+        self.file.owners(side == Side::Static, name, below).context(Damaged)
+    }
 }
 
-fn ancestry<'d>(declarations: &'d Declarations, name: &'d str) -> Vec<&'d str> {
-    let mut ancestry = vec![name];
-    let mut next = 0;
-    while let Some(current) = ancestry.get(next) {
-        for parent in declarations.types.get(*current).into_iter().flat_map(|declared| &declared.parents) {
-            if parent != BRIDGE_ROOT && !ancestry.contains(&parent.as_str()) {
-                ancestry.push(parent);
-            }
-        }
-        next += 1;
-    }
-    ancestry
+fn parse<T: DeserializeOwned>(json: String) -> Result<T> {
+    serde_json::from_str(&json).context(Damaged)
 }

@@ -22,7 +22,8 @@ const BASE_STACK_BYTES: usize = 32 << 20;
 /// Covers the parser's deepest recursion for one token, in an unoptimised build too.
 const STACK_BYTES_PER_TOKEN: usize = 4 << 10;
 
-pub fn record(code: &str) -> Result<()> {
+/// Refuses code that would be too costly to parse.
+pub fn check_text(code: &str) -> Result<()> {
     ensure!(code.len() <= MAX_CODE_BYTES, "the snippet has {} bytes; the limit is 1 MiB", code.len());
     let nesting = Nesting::of(code);
     ensure!(
@@ -41,8 +42,7 @@ pub fn record(code: &str) -> Result<()> {
 ///
 /// The parser has no depth limit, and `!!!x` nests with no brackets. But each level uses up a token,
 /// so the stack is sized by their number. Only the part that is reached takes up memory.
-pub fn within<T: Send>(code: &str, job: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    record(code)?;
+pub fn with_enough_stack<T: Send>(code: &str, job: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     if is_short(code) {
         return job();
     }
@@ -65,7 +65,7 @@ fn tokens_at_most(code: &str) -> usize {
     words + code.bytes().filter(u8::is_ascii_punctuation).count()
 }
 
-pub fn admit_tree(program: &Program) -> Result<()> {
+pub fn check_depth(program: &Program) -> Result<()> {
     let mut gauge = DepthGauge::default();
     gauge.visit_program(program);
     ensure!(

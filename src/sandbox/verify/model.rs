@@ -4,21 +4,49 @@ use serde::{Deserialize, Serialize};
 
 use super::version::Availability;
 
-/// The type of a constant or property, or of a call's result.
+/// The type of a constant, a property or a call's result, as it is declared.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum TypeRef {
     Unknown,
     /// An instance of whichever class the member is reached through.
     Receiver,
+    /// A type of the SDK, or one of `string`, `number`, `boolean` and `Date`.
     Named(String),
+    /// An array or a set, and the type of its elements.
+    Collection(String, String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Meaning {
-    /// A class, protocol or enum, which has a `Shape` of the same name.
+    /// A class, protocol, struct or enum, which has a `Type` of the same name.
     Type,
     Value(TypeRef),
-    Callable(TypeRef),
+    Function(Signature),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Signature {
+    pub arity: Arity,
+    pub result: TypeRef,
+    /// The position of the last parameter that is a function, and the types that it is called with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub callback: Option<(usize, Vec<TypeRef>)>,
+}
+
+/// The least and the most arguments that a function takes. A variadic one has no most.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Arity(pub usize, pub Option<usize>);
+
+impl Arity {
+    pub const ANY: Self = Self(0, None);
+
+    pub fn allows(self, count: usize) -> bool {
+        count >= self.0 && self.1.is_none_or(|most| count <= most)
+    }
+
+    pub fn widest(self, other: Self) -> Self {
+        Self(self.0.min(other.0), self.1.zip(other.1).map(|(a, b)| a.max(b)))
+    }
 }
 
 /// A global, or a member of a type.
@@ -28,12 +56,11 @@ pub struct Declaration(pub Meaning, pub Availability);
 impl Declaration {
     /// Takes in an overload or a repeat, keeping only what both agree on.
     pub fn merge(&mut self, other: Self) {
-        const UNKNOWN: Meaning = Meaning::Value(TypeRef::Unknown);
         self.0 = match (&self.0, other.0) {
             (mine, theirs) if *mine == theirs => theirs,
-            // Some macOS classes share their name with a number, which has no members to confuse.
-            (&Meaning::Type, UNKNOWN) | (&UNKNOWN, Meaning::Type) => Meaning::Type,
-            _ => UNKNOWN,
+            // Some macOS classes share their name with a number.
+            (Meaning::Type, Meaning::Value(_)) | (Meaning::Value(_), Meaning::Type) => Meaning::Type,
+            _ => Meaning::Value(TypeRef::Unknown),
         };
         self.1 = self.1.widest(other.1);
     }
@@ -71,12 +98,18 @@ pub enum Kind {
     Enum,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Shape {
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Type {
     pub name: String,
     pub kind: Kind,
     /// The type itself, then what it extends and implements, nearest first.
     pub ancestry: Vec<String>,
     /// False when an ancestor is not declared, so that any member may exist.
-    pub complete: bool,
+    pub is_complete: bool,
+}
+
+impl Type {
+    pub fn is_a(&self, ancestor: &str) -> bool {
+        self.ancestry.iter().any(|name| name == ancestor)
+    }
 }

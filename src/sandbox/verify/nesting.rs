@@ -26,7 +26,7 @@ const OPERATOR_WORDS: [&[u8]; 16] = [
 /// A statement follows the parentheses after these.
 const HEADING_WORDS: [&[u8]; 4] = [b"for", b"if", b"while", b"with"];
 /// These may be keywords or variables.
-const DOUBTFUL_WORDS: [&[u8]; 3] = [b"await", b"of", b"yield"];
+const AMBIGUOUS_WORDS: [&[u8]; 3] = [b"await", b"of", b"yield"];
 const LINE_ENDS: [&[u8]; 4] = [b"\n", b"\r", "\u{2028}".as_bytes(), "\u{2029}".as_bytes()];
 
 #[derive(Default)]
@@ -59,7 +59,7 @@ enum After {
     Dot,
     /// Outside ASCII: a letter, or perhaps a space.
     Foreign,
-    Doubt,
+    Ambiguous,
 }
 
 impl Nesting {
@@ -85,7 +85,7 @@ impl Nesting {
         }
     }
 
-    /// Reads one token, and gives the text after it. Gives `None` at the end, and in doubt.
+    /// Reads one token, and gives the text after it. Gives `None` at the end, and where the meaning is ambiguous.
     fn token<'t>(&mut self, text: &'t [u8], after: After) -> Option<(&'t [u8], After)> {
         let after_line_end = if after == After::Value { After::ValueAndLineEnd } else { after };
         Some(match text {
@@ -104,7 +104,7 @@ impl Nesting {
             [b'(', rest @ ..] => {
                 let once_closed = match after {
                     After::Heading => After::Operator,
-                    After::Doubt | After::Foreign => After::Doubt,
+                    After::Ambiguous | After::Foreign => After::Ambiguous,
                     _ => After::Value,
                 };
                 self.open.push(Open::Parenthesis { once_closed });
@@ -121,10 +121,10 @@ impl Nesting {
                     (rest, once_closed)
                 }
                 Open::Substitution => self.template_text(rest)?,
-                Open::Bracket => (rest, if *closer == b']' { After::Value } else { After::Doubt }),
+                Open::Bracket => (rest, if *closer == b']' { After::Value } else { After::Ambiguous }),
             },
             [b'.' | b'#', rest @ ..] => (rest, After::Dot),
-            [b'+', b'+', rest @ ..] | [b'-', b'-', rest @ ..] => (rest, After::Doubt),
+            [b'+', b'+', rest @ ..] | [b'-', b'-', rest @ ..] => (rest, After::Ambiguous),
             [0x80..=0xff, rest @ ..] => (rest, After::Foreign),
             [byte, rest @ ..] if !is_in_word(*byte) => (rest, After::Operator),
             _ => {
@@ -152,10 +152,10 @@ fn after_word(word: &[u8], before: After) -> After {
     let as_keyword = match word {
         _ if OPERATOR_WORDS.contains(&word) => After::Operator,
         _ if HEADING_WORDS.contains(&word) => After::Heading,
-        _ if DOUBTFUL_WORDS.contains(&word) => After::Doubt,
+        _ if AMBIGUOUS_WORDS.contains(&word) => After::Ambiguous,
         _ => return After::Value,
     };
-    if matches!(before, After::Dot | After::Foreign) { After::Doubt } else { as_keyword }
+    if matches!(before, After::Dot | After::Foreign) { After::Ambiguous } else { as_keyword }
 }
 
 fn past_first<'t>(text: &'t [u8], ends: &[&[u8]]) -> Option<&'t [u8]> {

@@ -1,4 +1,4 @@
-//! Mends the generated declarations that are not valid TypeScript. They have one declaration a line.
+//! Repairs the generated declarations that are not valid TypeScript. They have one declaration a line.
 
 use oxc_syntax::keyword::is_reserved_keyword;
 
@@ -28,12 +28,12 @@ fn repair_line(line: &str) -> String {
     {
         return format!("{field}: any;");
     }
-    // Parameters may be named with reserved words, and the index has no use for them.
+    // Parameters may be named with reserved words. Without them, any number of arguments must pass.
     if let Some((head, _)) = line.split_once('(')
         && !head.contains([':', '<'])
         && let Some((_, result)) = line.rsplit_once("): ")
     {
-        return format!("{head}(): {result}");
+        return format!("{head}(...any): {result}");
     }
     line.to_owned()
 }

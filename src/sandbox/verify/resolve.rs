@@ -1,275 +1,365 @@
-//! Works out what a name or a member stands for, and what is wrong with using it.
+//! Works out what a global or a member stands for, and what is wrong with using it.
 
-use std::{collections::HashMap, rc::Rc};
+use std::collections::hash_map::{Entry, HashMap};
+use std::rc::Rc;
 
 use anyhow::Result;
 
-use super::{
-    Index, OsVersion, Sdk,
-    model::{Declaration, Kind, Meaning, Shape, Side, TypeRef},
-    runtime::{self, HostView},
-    version::Availability,
-};
+use super::index::Index;
+use super::model::{Arity, Declaration, Kind, Meaning, Side, Type, TypeRef};
+use super::runtime::{self, HostView, SWIFT_HOMONYMS};
+use super::suggest;
+use super::value::{Function, Instance, Problem, Resolved, Value};
+use super::version::{Availability, OsVersion};
+use crate::sandbox::sdk::Sdk;
 
-/// What is known of an expression's value.
-#[derive(Clone, Debug, Default)]
-pub enum Value {
-    #[default]
-    Unknown,
-    GlobalObject,
-    HostView(HostView),
-    Type(Rc<Shape>),
-    Instance(Rc<Shape>, Class),
-    /// A function, with its result.
-    Callable(Rc<Value>),
-}
+/// The methods of a JavaScript array that call their first argument with each element.
+const ITERATING_METHODS: [&str; 7] = ["every", "filter", "find", "flatMap", "forEach", "map", "some"];
 
-/// How well an instance's class is known.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Class {
-    Exact,
-    OrSubclass,
-}
-
-impl Value {
-    /// A new instance of a type.
-    pub fn created(shape: &Rc<Shape>) -> Self {
-        if runtime::is_bridged(&shape.name) && shape.name != ROOT_CLASS {
-            return Self::Unknown;
-        }
-        Self::Instance(shape.clone(), Class::Exact)
-    }
-}
-
-#[derive(Clone, Debug)]
-pub enum Problem {
-    MissingGlobal,
-    MissingMember(Rc<Shape>, Side),
-    /// An enum case under its full C name, which the iOS runtime may know. Holds `Enum.Case`.
-    FullEnumName(String),
-    /// Declared only further down, by the type named here.
-    NeedsDowncast(String),
-    TooNew {
-        since: OsVersion,
-        target: OsVersion,
-    },
-    Deprecated(OsVersion),
-    /// A property that holds an object, used as a method.
-    NotCallable,
-}
-
-#[derive(Clone, Default)]
-pub struct Resolved {
-    pub value: Value,
-    pub problem: Option<Problem>,
-}
-
-impl From<Value> for Resolved {
-    fn from(value: Value) -> Self {
-        Self { value, problem: None }
-    }
-}
-
-impl From<Problem> for Resolved {
-    fn from(problem: Problem) -> Self {
-        Self { value: Value::Unknown, problem: Some(problem) }
-    }
-}
-
-const ROOT_CLASS: &str = "NSObject";
-
+/// It remembers what it has looked up, for the length of one check.
 pub struct Resolver<'a> {
     index: &'a Index,
-    target: Option<OsVersion>,
-    shapes: HashMap<String, Option<Rc<Shape>>>,
-    members: HashMap<(String, Side, Class, &'a str), Resolved>,
+    pub target: Option<OsVersion>,
+    types: HashMap<String, Option<Rc<Type>>>,
+    lookups: HashMap<Lookup<'a>, Resolved>,
+    member_names: HashMap<(String, Side), Vec<String>>,
+    /// Whether no class has a member of this name on the target, although some class has it later.
+    new_members: HashMap<&'a str, bool>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Lookup<'a> {
+    Global { name: &'a str, is_receiver: bool },
+    Member { class: String, side: Side, is_exact: bool, name: &'a str, is_assigned: bool },
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(index: &'a Index, target: Option<OsVersion>) -> Self {
-        Self { index, target, shapes: HashMap::new(), members: HashMap::new() }
+        let (types, lookups, member_names, new_members) = Default::default();
+        Self { index, target, types, lookups, member_names, new_members }
     }
 
-    pub fn global(&mut self, name: &str) -> Result<Resolved> {
+    fn once(
+        &mut self,
+        key: Lookup<'a>,
+        look_up: impl FnOnce(&mut Self) -> Result<Resolved>,
+    ) -> Result<Resolved> {
+        if let Some(known) = self.lookups.get(&key) {
+            return Ok(known.clone());
+        }
+        let resolved = look_up(self)?;
+        Ok(self.lookups.entry(key).or_insert(resolved).clone())
+    }
+
+    /// `is_receiver` tells that the code goes on to use a member of it.
+    pub fn global(&mut self, name: &'a str, is_receiver: bool) -> Result<Resolved> {
+        self.once(Lookup::Global { name, is_receiver }, |resolver| resolver.look_up_global(name, is_receiver))
+    }
+
+    fn look_up_global(&mut self, name: &str, is_receiver: bool) -> Result<Resolved> {
         let sdk = self.index.sdk;
-        match (sdk, name, HostView::named(name)) {
+        if let Some(class) = SWIFT_HOMONYMS.iter().find(|class| **class == name) {
+            return Ok(Value::JsClass(class).into());
+        }
+        match (sdk, name, name.parse()) {
             (_, "globalThis" | "global", _) => return Ok(Value::GlobalObject.into()),
+            (_, "undefined", _) => return Ok(Value::Nothing.into()),
             (Sdk::Ios, "rootVC", _) => return Ok(self.declared_as("UIViewController")?.into()),
-            (Sdk::Ios, _, Some(view)) => return Ok(Value::HostView(view).into()),
+            (Sdk::Ios, _, Ok(view)) => return Ok(Value::HostView(view).into()),
             _ if runtime::has_global(sdk, name) => return Ok(Resolved::default()),
             _ => {}
         }
         let Some(Declaration(meaning, availability)) = self.index.global(name)? else {
-            return Ok(self
-                .enum_case_for(name, None)?
-                .map_or(Problem::MissingGlobal, Problem::FullEnumName)
-                .into());
+            // `UIAlert.new()` is meant for a class, although the name could also be read as an enum's case.
+            let is_case = !is_receiver && self.is_enum_case(name, None)?;
+            return Ok(if is_case { Value::Primitive.into() } else { Problem::MissingGlobal.into() });
         };
         let value = match meaning {
-            Meaning::Type => self.shape(name)?.map(Value::Type).unwrap_or_default(),
+            Meaning::Type => self.type_named(name)?.map(Value::Type).unwrap_or_default(),
             meaning => self.value_of(&meaning, None)?,
         };
-        Ok(self.dated(value, availability))
+        Ok(Resolved { value, problem: self.version_problem(availability) })
     }
 
-    pub fn member(&mut self, receiver: &Value, name: &'a str) -> Result<Resolved> {
-        let (shape, side, class) = match receiver {
-            Value::Type(shape) if name == "prototype" => {
-                return Ok(Value::Instance(shape.clone(), Class::OrSubclass).into());
+    pub fn member(&mut self, receiver: &Value, name: &'a str, is_assigned: bool) -> Result<Resolved> {
+        let (class, side, is_exact) = match receiver {
+            Value::Type(class) if name == "prototype" => return Ok(Value::instance(class, false).into()),
+            Value::Type(class) => (class, Side::Static, true),
+            Value::Instance(Instance { element: Some(element), .. })
+                if matches!(name, "firstObject" | "lastObject" | "anyObject" | "objectAtIndex") =>
+            {
+                let element = Value::clone(element);
+                let getter = || function(Arity(1, Some(1)), element.clone(), None);
+                return Ok(if name == "objectAtIndex" { getter() } else { element }.into());
             }
-            Value::Type(shape) => (shape, Side::Static, Class::Exact),
-            Value::Instance(shape, class) => (shape, Side::Instance, *class),
-            Value::HostView(view) => {
-                let native = view.native_type(name).map(|native| self.declared_as(native)).transpose()?;
-                return Ok(native.unwrap_or_default().into());
+            Value::Instance(instance) => (&instance.class, Side::Instance, instance.is_exact),
+            Value::Array(element) if ITERATING_METHODS.contains(&name) => {
+                return Ok(
+                    function(Arity::ANY, Value::Unknown, Some((0, vec![Value::clone(element)]))).into()
+                );
             }
-            Value::Unknown | Value::GlobalObject | Value::Callable(_) => return Ok(Resolved::default()),
+            Value::HostView(view) => return self.host_view_member(*view, name),
+            Value::JsClass(class) => return self.js_class_member(class, name),
+            Value::Nothing => return Ok(Value::Nothing.into()),
+            _ => return Ok(Resolved::default()),
         };
-        let key = (shape.name.clone(), side, class, name);
-        if let Some(known) = self.members.get(&key) {
-            return Ok(known.clone());
-        }
-        let resolved = self.look_up(shape, side, class, name)?;
-        self.members.insert(key, resolved.clone());
-        Ok(resolved)
+        let key = Lookup::Member { class: class.name.clone(), side, is_exact, name, is_assigned };
+        self.once(key, |resolver| match resolver.look_up_member(class, side, is_exact, name)? {
+            Resolved { problem: Some(Problem::MissingMember(..)), .. } if is_assigned => {
+                resolver.missing_assigned_member(class, side, name)
+            }
+            resolved => Ok(resolved),
+        })
     }
 
-    fn look_up(&mut self, shape: &Rc<Shape>, side: Side, class: Class, name: &str) -> Result<Resolved> {
-        let found = self.index.inherited(shape, side, name)?;
-        let Some(Declaration(meaning, nearest)) = found.first() else {
-            return self.undeclared(shape, side, class, name);
+    /// Assigning to a missing member is a problem only if it looks like a mistake.
+    fn missing_assigned_member(&mut self, class: &Type, side: Side, name: &str) -> Result<Resolved> {
+        let names = match self.member_names.entry((class.name.clone(), side)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(self.index.member_names(&class.name, side)?),
         };
-        let value = match (side, meaning) {
-            (Side::Static, Meaning::Callable(_)) if name == "alloc" => {
-                Value::Callable(Value::Instance(shape.clone(), Class::Exact).into())
-            }
-            (Side::Static, Meaning::Callable(_)) if name == "new" => {
-                Value::Callable(Value::created(shape).into())
-            }
-            // An initialiser that a protocol declares is typed as the protocol.
-            (Side::Instance, Meaning::Callable(_)) if class == Class::Exact && is_initialiser(name) => {
-                Value::Callable(Value::created(shape).into())
-            }
-            _ => self.value_of(meaning, Some(shape))?,
-        };
-        // A subclass may repeat an older member with a newer tag.
-        let mut availability = *nearest;
-        availability.since = found.iter().map(|declaration| declaration.1.since).min().flatten();
-        if class == Class::OrSubclass
-            && availability.arrives_after(self.target).is_some()
-            && let Some(subclass) = self.downcast_with(shape, name, self.target)?
+        let mut meant = suggest::assigned_member(name, names);
+        if let (None, Some(flag)) = (&meant, suggest::without_is(name))
+            && self.subclass_with(class, &flag, None)?.is_some()
         {
-            return Ok(Problem::NeedsDowncast(subclass).into());
+            meant = Some(flag);
         }
-        Ok(self.dated(value, availability))
+        Ok(match meant {
+            Some(meant) => Problem::MisspeltAssignment(meant).into(),
+            None if self.index.owners(Side::Instance, name, None)?.is_empty() => Resolved::default(),
+            None => Problem::ForeignAssignment.into(),
+        })
     }
 
-    fn undeclared(&mut self, shape: &Rc<Shape>, side: Side, class: Class, name: &str) -> Result<Resolved> {
-        // A struct's constructor has helpers that come from the bridge.
-        let open = !shape.complete || (side == Side::Static && shape.kind == Kind::Struct);
-        if open || runtime::has_member(side, name) {
+    fn look_up_member(
+        &mut self,
+        class: &Rc<Type>,
+        side: Side,
+        is_exact: bool,
+        name: &str,
+    ) -> Result<Resolved> {
+        if runtime::has_member(class, side, name) {
             return Ok(Resolved::default());
         }
-        if shape.kind == Kind::Enum {
-            if self.enum_case_for(name, Some(shape))?.is_some() {
-                return Ok(Resolved::default());
+        let found = self.index.member(&class.name, side, name)?;
+        let Some(Declaration(mut meaning, mut availability)) = found.first().cloned() else {
+            return self.undeclared_member(class, side, is_exact, name);
+        };
+        // Two selectors can have one name here, as `copy` and `copy:` do, and either may be meant.
+        for Declaration(inherited, inherited_availability) in &found[1..] {
+            match (&mut meaning, inherited) {
+                (Meaning::Function(own), Meaning::Function(other)) => {
+                    own.arity = own.arity.widest(other.arity)
+                }
+                (Meaning::Value(_), Meaning::Value(_)) => {}
+                _ => meaning = Meaning::Value(TypeRef::Unknown),
             }
-        } else if side == Side::Static {
-            // A class is an object too, and answers the root class's instance methods.
-            if let Some(root) = self.shape(ROOT_CLASS)?
-                && !self.index.inherited(&root, Side::Instance, name)?.is_empty()
-            {
-                return Ok(Resolved::default());
-            }
-        } else if class == Class::OrSubclass
-            && let Some(subclass) = self.downcast_with(shape, name, None)?
+            // A subclass may repeat an older member with a newer tag.
+            availability.since = availability.since.min(inherited_availability.since);
+        }
+        let mut value = self.value_of(&meaning, Some(class))?;
+        // These may be declared to return an ancestor or a protocol, but they make the receiver's own class.
+        let makes_instance = match side {
+            Side::Static => name == "alloc" || name == "new",
+            Side::Instance => is_exact && (name == "init" || suggest::adds_words(name, "init")),
+        };
+        if let Value::Function(function) = &mut value
+            && makes_instance
         {
-            return Ok(Problem::NeedsDowncast(subclass).into());
+            Rc::make_mut(function).result = Value::instance(class, true);
         }
-        Ok(Problem::MissingMember(shape.clone(), side).into())
-    }
-
-    /// A type that a value declared as `shape` may really have, and that has the member on `target`.
-    fn downcast_with(&self, shape: &Shape, name: &str, target: Option<OsVersion>) -> Result<Option<String>> {
-        let owners = self.index.owners(Side::Instance, name)?;
-        if owners.is_empty() {
-            return Ok(None);
-        }
-        let downcasts = self.index.downcasts(&shape.name)?;
-        // Any class can adopt a protocol, and a private one does so unseen.
-        let any_class = shape.kind == Kind::Protocol && target.is_none();
-        let mut usable = Vec::new();
-        for owner in owners.into_iter().filter(|owner| any_class || downcasts.contains(owner)) {
-            let declared = [self.index.member(owner, Side::Instance, name)?, self.index.global(owner)?];
-            if declared.iter().flatten().all(|declaration| declaration.1.arrives_after(target).is_none()) {
-                usable.push(owner);
+        let mut problem = self.version_problem(availability);
+        if let Some(Problem::TooNew { since, .. }) = problem {
+            if self.index.global(&class.name)?.is_some_and(|declared| declared.1.since >= Some(since)) {
+                // The class is as new as its member, and one cause should give one finding.
+                problem = problem.filter(|_| !is_exact);
+            } else if !is_exact && let Some(subclass) = self.subclass_with(class, name, self.target)? {
+                return Ok(Problem::NeedsSubclass(subclass).into());
             }
         }
-        // The shortest name tends to be the best-known class.
-        Ok(usable.into_iter().min_by_key(|owner| owner.len()).map(str::to_owned))
+        Ok(Resolved { value, problem })
     }
 
-    /// The declarations cut from each case the start that it shares with its enum's name. The iOS
-    /// runtime keeps the full name as well.
-    fn enum_case_for(&mut self, full_name: &str, within: Option<&Shape>) -> Result<Option<String>> {
-        const LONGEST_NAME: usize = 200;
-        if self.index.sdk != Sdk::Ios || full_name.len() > LONGEST_NAME {
-            return Ok(None);
+    fn undeclared_member(
+        &mut self,
+        class: &Rc<Type>,
+        side: Side,
+        is_exact: bool,
+        name: &str,
+    ) -> Result<Resolved> {
+        let exists = match (class.kind, side) {
+            _ if !class.is_complete => true,
+            (Kind::Enum, _) => self.is_enum_case(name, Some(class))?,
+            // A struct's constructor has helpers that come from the runtime.
+            (Kind::Struct, Side::Static) => true,
+            // A class is an object too, and answers the root class's instance methods.
+            (_, Side::Static) => self.index.has_member("NSObject", Side::Instance, name)?,
+            (_, Side::Instance) => false,
+        };
+        if exists {
+            return Ok(Resolved::default());
+        }
+        let is_swift_name = match suggest::without_is(name) {
+            Some(flag) => self.index.has_member(&class.name, side, &flag)?,
+            None => false,
+        };
+        if !is_exact
+            && !is_swift_name
+            && let Some(subclass) = self.subclass_with(class, name, None)?
+        {
+            return Ok(Problem::NeedsSubclass(subclass).into());
+        }
+        Ok(Problem::MissingMember(class.clone(), side).into())
+    }
+
+    /// The members of NativeScript's views are not known, so only those of UIKit count as mistakes.
+    fn host_view_member(&mut self, view: HostView, name: &str) -> Result<Resolved> {
+        if let Some((_, class)) = view.native_members().find(|(member, _)| *member == name) {
+            return Ok(self.declared_as(class)?.into());
+        }
+        for (member, class) in view.native_members() {
+            if !view.shares(name) && self.index.has_member(class, Side::Instance, name)? {
+                return Ok(Problem::NotUiKit(format!("{view}.{member}.{name}")).into());
+            }
+        }
+        Ok(Resolved::default())
+    }
+
+    fn js_class_member(&self, class: &str, name: &str) -> Result<Resolved> {
+        let foundation = format!("NS{class}");
+        // `Date.now` is the only static member that both have.
+        let is_swift = name != "now" && self.index.has_member(&foundation, Side::Static, name)?;
+        Ok(if is_swift { Problem::SwiftClass(foundation).into() } else { Resolved::default() })
+    }
+
+    /// A type that a value declared as `class` may really have, and that has the member on `target`.
+    fn subclass_with(&self, class: &Type, name: &str, target: Option<OsVersion>) -> Result<Option<String>> {
+        // Any class can adopt a protocol, and a private one does so without a declaration.
+        let any_class = class.kind == Kind::Protocol && target.is_none();
+        self.first_owner(name, (!any_class).then_some(&class.name), target)
+    }
+
+    fn first_owner(
+        &self,
+        name: &str,
+        below: Option<&str>,
+        target: Option<OsVersion>,
+    ) -> Result<Option<String>> {
+        for owner in self.index.owners(Side::Instance, name, below)? {
+            let member = self.index.member(&owner, Side::Instance, name)?;
+            let class = self.index.global(&owner)?;
+            if member.iter().take(1).chain(&class).all(|declared| declared.1.arrives_after(target).is_none())
+            {
+                return Ok(Some(owner));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether a member tells the target from newer systems, although the lookup found no problem with it.
+    /// Its receiver may be unknown, or its declaration may lack the tag that its type has.
+    pub fn is_new_member(&mut self, receiver: &Value, name: &'a str, value: &Value) -> Result<bool> {
+        if let Some(class) = value.sdk_type() {
+            let declared = self.index.global(&class.name)?;
+            return Ok(declared.is_some_and(|declared| declared.1.arrives_after(self.target).is_some()));
+        }
+        if *receiver == Value::Unknown && !self.new_members.contains_key(name) {
+            let is_old = self.first_owner(name, None, self.target)?.is_some();
+            self.new_members.insert(name, !is_old && self.first_owner(name, None, None)?.is_some());
+        }
+        Ok(*receiver == Value::Unknown && self.new_members[name])
+    }
+
+    /// Whether this is the C name of an enum's case, such as `NSOrderedAscending`. The declarations cut
+    /// off the start that a case shares with its enum, but the iOS runtime knows the full name too.
+    fn is_enum_case(&mut self, full_name: &str, within: Option<&Type>) -> Result<bool> {
+        if self.index.sdk != Sdk::Ios || full_name.len() > suggest::LONGEST_NAME {
+            return Ok(false);
         }
         let name = full_name.strip_prefix('k').unwrap_or(full_name);
         let cuts = name.char_indices().skip(2).filter(|(_, c)| !c.is_lowercase());
         // A plain C enum's cases are declared whole.
         let whole = (within.is_none() && name != full_name).then_some(("", full_name));
         for (start, case) in cuts.map(|(cut, _)| name.split_at(cut)).chain(whole) {
-            for owner in self.index.owners(Side::Static, case)? {
-                let fits = match within {
-                    Some(shape) => shape.name == owner && start.chars().take(2).eq(owner.chars().take(2)),
-                    None => owner.starts_with(start.trim_end_matches('_')),
-                };
-                if fits && self.shape(owner)?.is_some_and(|shape| shape.kind == Kind::Enum) {
-                    return Ok(Some(format!("{owner}.{case}")));
+            for owner in self.index.owners(Side::Static, case, None)? {
+                let fits = owner.starts_with(start.trim_end_matches('_'))
+                    && within.is_none_or(|wanted| wanted.name == owner);
+                if fits && self.type_named(&owner)?.is_some_and(|owner| owner.kind == Kind::Enum) {
+                    return Ok(true);
                 }
             }
         }
-        Ok(None)
+        Ok(false)
     }
 
-    fn dated(&self, value: Value, availability: Availability) -> Resolved {
-        match availability.arrives_after(self.target).zip(self.target) {
-            // The rest of the chain is dropped, so that one cause gives one finding.
-            Some((since, target)) => Problem::TooNew { since, target }.into(),
-            None => {
-                Resolved { value, problem: availability.deprecated_by(self.target).map(Problem::Deprecated) }
+    /// What is known of a value that is one of these two.
+    pub fn either(&mut self, a: &Value, b: &Value) -> Result<Value> {
+        match (a, b) {
+            (Value::Nothing, other) | (other, Value::Nothing) => return Ok(other.clone()),
+            _ if a == b => return Ok(a.clone()),
+            (Value::Instance(a), Value::Instance(b)) => {
+                for ancestor in a.class.ancestry.iter().filter(|ancestor| b.class.is_a(ancestor)) {
+                    if self.type_named(ancestor)?.is_some_and(|it| it.kind == Kind::Class || it == a.class) {
+                        return self.declared_as(ancestor);
+                    }
+                }
             }
+            _ => {}
+        }
+        Ok(Value::Unknown)
+    }
+
+    fn version_problem(&self, availability: Availability) -> Option<Problem> {
+        match availability.arrives_after(self.target).zip(self.target) {
+            Some((since, target)) => Some(Problem::TooNew { since, target }),
+            None => availability.deprecated_by(self.target).map(Problem::Deprecated),
         }
     }
 
-    fn value_of(&mut self, meaning: &Meaning, receiver: Option<&Rc<Shape>>) -> Result<Value> {
-        let mut instance = |declared: &TypeRef| match (declared, receiver) {
+    fn value_of(&mut self, meaning: &Meaning, receiver: Option<&Type>) -> Result<Value> {
+        let mut value = |declared: &TypeRef| match (declared, receiver) {
             (TypeRef::Named(name), _) => self.declared_as(name),
             (TypeRef::Receiver, Some(receiver)) => self.declared_as(&receiver.name),
+            (TypeRef::Collection(name, element), _) => {
+                let mut collection = self.declared_as(name)?;
+                if let Value::Instance(instance) = &mut collection {
+                    instance.element = Some(self.declared_as(element)?.into());
+                }
+                Ok(collection)
+            }
             _ => Ok(Value::Unknown),
         };
         match meaning {
-            Meaning::Value(declared) => instance(declared),
-            Meaning::Callable(result) => Ok(Value::Callable(instance(result)?.into())),
+            Meaning::Value(declared) => value(declared),
+            Meaning::Function(signature) => {
+                let mut callback = None;
+                if let Some((position, parameters)) = &signature.callback {
+                    callback = Some((*position, parameters.iter().map(&mut value).collect::<Result<_>>()?));
+                }
+                Ok(function(signature.arity, value(&signature.result)?, callback))
+            }
             Meaning::Type => Ok(Value::Unknown),
         }
     }
 
     fn declared_as(&mut self, name: &str) -> Result<Value> {
-        let shape = self.shape(name)?.filter(|shape| shape.kind != Kind::Enum && !runtime::is_bridged(name));
-        Ok(shape.map(|shape| Value::Instance(shape, Class::OrSubclass)).unwrap_or_default())
+        let converted = runtime::class_for(name);
+        Ok(match self.type_named(converted.unwrap_or(name))? {
+            Some(class) if class.kind == Kind::Enum => Value::Primitive,
+            Some(class) if !runtime::is_vague(name) => Value::instance(&class, false),
+            None if converted.is_some() || name == "boolean" => Value::Primitive,
+            _ => Value::Unknown,
+        })
     }
 
-    fn shape(&mut self, name: &str) -> Result<Option<Rc<Shape>>> {
-        if !self.shapes.contains_key(name) {
-            self.shapes.insert(name.to_owned(), self.index.shape(name)?.map(Rc::new));
+    fn type_named(&mut self, name: &str) -> Result<Option<Rc<Type>>> {
+        if !self.types.contains_key(name) {
+            self.types.insert(name.to_owned(), self.index.type_named(name)?.map(Rc::new));
         }
-        Ok(self.shapes[name].clone())
+        Ok(self.types[name].clone())
     }
 }
 
-fn is_initialiser(name: &str) -> bool {
-    name.strip_prefix("init").is_some_and(|rest| !rest.starts_with(char::is_lowercase))
+fn function(arity: Arity, result: Value, callback: Option<(usize, Vec<Value>)>) -> Value {
+    Value::Function(Rc::new(Function { arity, result, callback }))
 }

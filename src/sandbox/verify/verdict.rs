@@ -1,61 +1,100 @@
-//! Decides which doubts are errors, and words them.
+//! Decides which problems are errors, and words them.
+
+use std::collections::HashSet;
 
 use anyhow::Result;
 
-use super::{
-    Finding, Index, Severity,
-    resolve::Problem,
-    snippet::Snippet,
-    suggest,
-    walk::{Access, Doubt, Survey},
-};
+use super::index::Index;
+use super::model::Arity;
+use super::parse::Parsed;
+use super::report::{Finding, Severity};
+use super::suggest;
+use super::value::Problem;
+use super::walk::{Access, Survey, Use};
 
-/// The findings, and how many more there would be without the limit. Errors are the last to go.
-pub fn findings(snippet: &Snippet, survey: Survey, index: &Index) -> Result<(Vec<Finding>, usize)> {
-    let mut doubts: Vec<_> = survey.doubts.iter().filter(|doubt| !is_settled(doubt, &survey)).collect();
-    doubts.sort_by_key(|doubt| severity(doubt, &survey, None));
-    let left_out = doubts.len().saturating_sub(Finding::LIMIT);
-    let kept = doubts.into_iter().take(Finding::LIMIT);
-    Ok((kept.map(|doubt| finding(doubt, &survey, snippet, index)).collect::<Result<_>>()?, left_out))
+/// The findings, and how many more there would be without the limit. Warnings are left out before errors.
+pub fn findings(parsed: &Parsed, survey: &Survey, index: &Index) -> Result<(Vec<Finding>, usize)> {
+    let tested = tested_names(survey);
+    let mut judged = Vec::new();
+    for used in survey.uses.iter().filter(|used| !is_excused(used, survey)) {
+        let may_work = match &used.problem {
+            Problem::MissingGlobal => {
+                let may_search = judged.len() < Finding::LIMIT;
+                tested.contains(used.name)
+                    || survey.has_computed_globals
+                    || !is_meant_for_the_sdk(used.name, index, may_search)?
+            }
+            Problem::MissingMember(class, _) => {
+                let is_extended =
+                    survey.extended_types.iter().any(|it| it.is_a(&class.name) || class.is_a(&it.name));
+                tested.contains(used.name) || is_extended
+            }
+            Problem::MisspeltAssignment(_) | Problem::NotUiKit(_) | Problem::SwiftClass(_) => {
+                tested.contains(used.name)
+            }
+            Problem::TooNew { .. } | Problem::NotCallable | Problem::WrongArgumentCount { .. } => false,
+            Problem::ForeignAssignment | Problem::NeedsSubclass(_) | Problem::Deprecated(_) => true,
+        };
+        judged.push((if may_work { Severity::Warning } else { Severity::Error }, used));
+    }
+    judged.sort_by_key(|(severity, _)| *severity);
+    let left_out = judged.len().saturating_sub(Finding::LIMIT);
+    let kept = judged.into_iter().take(Finding::LIMIT);
+    Ok((
+        kept.map(|(severity, used)| finding(severity, used, parsed, index)).collect::<Result<_>>()?,
+        left_out,
+    ))
 }
 
-/// Whether the snippet reads a name that it defines itself, or has checked the class that it relies on.
-fn is_settled(doubt: &Doubt, survey: &Survey) -> bool {
-    match doubt.problem {
-        _ if doubt.owner.is_none() => survey.defined_globals.contains(doubt.name),
-        Problem::NeedsDowncast(_) if doubt.guarded => true,
-        Problem::MissingMember(..) | Problem::NeedsDowncast(_) => {
-            doubt.access != Access::Write && survey.defined_members.contains(doubt.name)
+/// The names that the snippet expects may be missing.
+fn tested_names<'s>(survey: &'s Survey) -> HashSet<&'s str> {
+    let used_for =
+        |access| survey.uses.iter().filter(move |used| used.access == access).map(|used| used.name);
+    // `if (view.isHidden)` reads a flag, but `if (view.glow) view.glow()` tests for a method.
+    let called: HashSet<_> = used_for(Access::Call).collect();
+    let methods = used_for(Access::Condition).filter(|name| called.contains(name));
+    used_for(Access::PresenceTest)
+        .chain(methods)
+        .chain(survey.tested_names.iter().map(String::as_str))
+        .collect()
+}
+
+/// Whether the snippet itself makes the use sound, so that there is nothing to report.
+fn is_excused(used: &Use, survey: &Survey) -> bool {
+    let is_defined = survey.defined_members.contains(used.name);
+    let is_own_member =
+        is_defined || (used.access != Access::Write && survey.assigned_members.contains(used.name));
+    match used.problem {
+        _ if used.owner.is_none() && survey.defined_globals.contains(used.name) => true,
+        Problem::TooNew { .. } => {
+            used.is_guarded || used.access.is_test() || (used.is_in_function && survey.guards_functions)
         }
-        _ => false,
+        Problem::NeedsSubclass(_) => {
+            is_own_member || survey.tests_classes || used.is_guarded || used.access.is_test()
+        }
+        Problem::MissingMember(..)
+        | Problem::MisspeltAssignment(_)
+        | Problem::ForeignAssignment
+        | Problem::NotUiKit(_)
+        | Problem::SwiftClass(_) => is_own_member,
+        Problem::MissingGlobal
+        | Problem::Deprecated(_)
+        | Problem::NotCallable
+        | Problem::WrongArgumentCount { .. } => false,
     }
 }
 
-fn is_guarded(doubt: &Doubt, survey: &Survey) -> bool {
-    doubt.guarded || (doubt.in_function && survey.functions_guarded)
-}
-
-fn severity(doubt: &Doubt, survey: &Survey, suggestion: Option<&str>) -> Severity {
-    let certain = match doubt.problem {
-        Problem::MissingGlobal => !survey.dynamic_globals && is_meant_for_the_sdk(doubt.name, suggestion),
-        Problem::MissingMember(..) => !survey.dynamic_members && doubt.access != Access::Write,
-        Problem::TooNew { .. } => true,
-        Problem::FullEnumName(_)
-        | Problem::NeedsDowncast(_)
-        | Problem::Deprecated(_)
-        | Problem::NotCallable => false,
+/// An earlier snippet or an import can leave a global behind. So an unknown one is a certain mistake only
+/// if it is written like Apple's, is Swift's name for a class, or is one letter from a distinctive name.
+/// The search for the last is too slow to make for thousands of names, so it needs `may_search`.
+fn is_meant_for_the_sdk(name: &str, index: &Index, may_search: bool) -> Result<bool> {
+    let is_typo_of = |known: String| {
+        let is_distinctive = has_framework_prefix(&known) || (known.len() >= 8 && known.contains('_'));
+        is_distinctive && strsim::osa_distance(&known.to_lowercase(), &name.to_lowercase()) <= 1
     };
-    if certain && !is_guarded(doubt, survey) { Severity::Error } else { Severity::Warning }
-}
-
-/// An earlier snippet or an import can leave a global behind, so an unknown one is a certain miss only
-/// if it is written like Apple's, or is one slip away from a distinctive name (`dispatch_asnyc`).
-fn is_meant_for_the_sdk(name: &str, suggestion: Option<&str>) -> bool {
-    let is_slip_of = |known: &str| {
-        let distinctive = has_framework_prefix(known) || (known.len() >= 8 && known.contains('_'));
-        distinctive && strsim::osa_distance(&known.to_lowercase(), &name.to_lowercase()) <= 1
-    };
-    has_framework_prefix(name) || suggestion.is_some_and(is_slip_of)
+    Ok(has_framework_prefix(name)
+        || suggest::for_swift_class(index, name)?.is_some()
+        || (may_search && suggest::global(index, name)?.is_some_and(is_typo_of)))
 }
 
 /// As in `UIThing` and `kCFThing`, but not `Thing` or `MY_THING`.
@@ -64,45 +103,60 @@ fn has_framework_prefix(name: &str) -> bool {
     name.bytes().take_while(u8::is_ascii_uppercase).count() >= 3 && name.contains(char::is_lowercase)
 }
 
-fn finding(doubt: &Doubt, survey: &Survey, snippet: &Snippet, index: &Index) -> Result<Finding> {
-    let Doubt { name, .. } = *doubt;
-    let symbol = doubt.owner.as_ref().map_or(name.to_owned(), |owner| format!("{owner}.{name}"));
-    let suggestion = match &doubt.problem {
-        Problem::MissingGlobal => suggest::global(index, name)?,
-        Problem::MissingMember(shape, side) => {
-            suggest::member(name, doubt.access == Access::Call, &index.member_names(shape, *side)?)
-        }
-        Problem::FullEnumName(case) => Some(case.clone()),
-        _ => None,
-    };
-    let severity = severity(doubt, survey, suggestion.as_deref());
-    let mut since = None;
-    let mut message = match &doubt.problem {
-        Problem::MissingGlobal | Problem::FullEnumName(_) => {
+fn finding(severity: Severity, used: &Use, parsed: &Parsed, index: &Index) -> Result<Finding> {
+    let (name, owner) = (used.name, used.owner.as_deref().unwrap_or_default());
+    let symbol = if owner.is_empty() { name.to_owned() } else { format!("{owner}.{name}") };
+    let (mut since, mut suggestion) = (None, None);
+    let mut message = match &used.problem {
+        Problem::MissingGlobal => {
+            suggestion = suggest::global(index, name)?;
             format!("{name} is not declared in the snippet or the SDK.")
         }
-        Problem::MissingMember(shape, _) if doubt.access == Access::Write => {
-            format!("{} has no member {name}, so this sets a JavaScript property only.", shape.name)
+        Problem::MissingMember(_, side) => {
+            suggestion =
+                suggest::member(name, used.access == Access::Call, &index.member_names(owner, *side)?);
+            if index.has_member(owner, side.other(), name)? {
+                format!("{name} is {} member of {owner}.", side.other().with_article())
+            } else {
+                format!("{owner} has no member {name}.")
+            }
         }
-        Problem::MissingMember(shape, side) if !index.inherited(shape, side.other(), name)?.is_empty() => {
-            format!("{name} is {} member of {}.", side.other().with_article(), shape.name)
+        Problem::MisspeltAssignment(meant) => {
+            suggestion = Some(meant.clone());
+            format!("{owner} has no member {name}, so this sets a JavaScript property only.")
         }
-        Problem::MissingMember(shape, _) => format!("{} has no member {name}.", shape.name),
-        Problem::NeedsDowncast(other) => {
-            format!("{symbol} works only if the value is of a type that has it, such as {other}.")
+        Problem::ForeignAssignment => {
+            format!("{owner} has no member {name}, so this sets a JavaScript property only.")
+        }
+        Problem::SwiftClass(class) => {
+            suggestion = Some(class.clone());
+            format!("{owner} is JavaScript's class, and has no member {name}.")
+        }
+        Problem::NotUiKit(working) => {
+            suggestion = Some(working.clone());
+            format!("{owner} is a NativeScript view and no UIView, so it has no member {name}.")
+        }
+        Problem::NeedsSubclass(subclass) => {
+            format!("{symbol} works only if the value is of a type that has it, such as {subclass}.")
         }
         Problem::TooNew { since: version, target } => {
             since = Some(version.to_string());
             format!("{symbol} needs iOS {version}, and the target is {target}.")
         }
-        Problem::NotCallable => format!("{name} is a property, so it is read without parentheses."),
         Problem::Deprecated(version) => format!("{symbol} is deprecated since iOS {version}."),
+        Problem::NotCallable => format!("{name} is a property, so it is read without parentheses."),
+        Problem::WrongArgumentCount { arity, given } => {
+            let expected = match *arity {
+                Arity(1, Some(1)) => "1 argument".to_owned(),
+                Arity(least, Some(most)) if least == most => format!("{least} arguments"),
+                Arity(least, Some(most)) => format!("{least} to {most} arguments"),
+                Arity(least, None) => format!("{least} or more arguments"),
+            };
+            format!("{symbol} takes {expected}, not {given}.")
+        }
     };
     if let Some(suggestion) = &suggestion {
         message += &format!(" Did you mean {suggestion}?");
     }
-    if is_guarded(doubt, survey) && !matches!(doubt.problem, Problem::Deprecated(_)) {
-        message += " The use looks guarded.";
-    }
-    Ok(Finding { since, suggestion, ..snippet.text.finding(doubt.offset, severity, symbol, message) })
+    Ok(Finding { since, suggestion, ..parsed.text.finding(used.offset, severity, symbol, message) })
 }

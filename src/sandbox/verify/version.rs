@@ -1,42 +1,53 @@
 //! OS versions, and the span of them in which an API may be used.
 
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
-use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::model::Version;
 
-/// `major[.minor[.patch]]`. Unlike a device's `Version` it forgets how it was written, so 26 is 26.0.
+/// Such as `18`, `18.2` or `iOS 18.2`. Unlike a device's `Version` it forgets how it was written, so 26 is 26.0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct OsVersion(pub(super) u32, pub(super) u32, pub(super) u32);
+#[serde(try_from = "String", into = "String")]
+pub struct OsVersion([u16; 3]);
 
-impl From<Version> for OsVersion {
-    fn from(version: Version) -> Self {
-        let [major, minor, patch] = version.parts().map(u32::from);
-        Self(major, minor, patch)
+impl OsVersion {
+    pub fn major(self) -> u16 {
+        self.0[0]
     }
 }
 
 impl FromStr for OsVersion {
-    type Err = anyhow::Error;
+    type Err = String;
 
-    fn from_str(text: &str) -> anyhow::Result<Self> {
-        let invalid = || format!("{text:?} is not an OS version such as 18 or 17.4");
-        let parts: Vec<u32> =
-            text.split('.').map(str::parse).collect::<Result<_, _>>().with_context(invalid)?;
-        ensure!(parts.len() <= 3, invalid());
-        let part = |at: usize| parts.get(at).copied().unwrap_or(0);
-        Ok(Self(part(0), part(1), part(2)))
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim().to_lowercase();
+        let number = ["ios", "ipados", "macos"].iter().find_map(|os| text.strip_prefix(os)).unwrap_or(&text);
+        Ok(Self(number.trim().parse::<Version>()?.parts()))
     }
 }
 
 impl fmt::Display for OsVersion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self(major, minor, 0) => write!(f, "{major}.{minor}"),
-            Self(major, minor, patch) => write!(f, "{major}.{minor}.{patch}"),
+        match self.0 {
+            [major, minor, 0] => write!(f, "{major}.{minor}"),
+            [major, minor, patch] => write!(f, "{major}.{minor}.{patch}"),
         }
+    }
+}
+
+impl TryFrom<String> for OsVersion {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<OsVersion> for String {
+    fn from(version: OsVersion) -> Self {
+        version.to_string()
     }
 }
 
@@ -49,19 +60,14 @@ pub struct Availability {
 }
 
 impl Availability {
-    /// What the headers write for "will be deprecated some day".
-    const UNDATED: OsVersion = OsVersion(100_000, 0, 0);
-
+    /// `@deprecated 100000` means "some day". It is too large to parse, and so counts as no tag.
     pub fn from_doc_comment(comment: &str) -> Self {
         let tag = |name: &str| match comment.split_once(name)?.1.split_whitespace().next()?.parse().ok()? {
             // The release after iOS 18 is 26, but some headers still carry its earlier number.
-            OsVersion(19, minor, patch) => Some(OsVersion(26, minor, patch)),
+            OsVersion([19, minor, patch]) => Some(OsVersion([26, minor, patch])),
             version => Some(version),
         };
-        Self {
-            since: tag("@since"),
-            deprecated: tag("@deprecated").filter(|version| *version < Self::UNDATED),
-        }
+        Self { since: tag("@since"), deprecated: tag("@deprecated") }
     }
 
     /// Of two declarations of one name, the more permissive reading. No tag means no restriction.

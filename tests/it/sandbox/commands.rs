@@ -5,8 +5,8 @@ use std::fs;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::{error_of, printed};
-use crate::support::{Mac, Running, assert_has, is_alive};
+use super::outcome::{error_of, printed};
+use crate::support::{Mac, Running, assert_has, is_alive, until};
 
 #[test]
 fn run_starts_a_sandbox_of_its_own_and_leaves_nothing() {
@@ -19,6 +19,32 @@ fn run_starts_a_sandbox_of_its_own_and_leaves_nothing() {
     assert_has(error_of(&printed(&mac.snippet("run - --timeout 200ms", "// step for-ever"))), &["200ms"]);
     assert_eq!(mac.sql("SELECT end_reason FROM claim_history"), ["released"; 2]);
     assert!(!mac.host_apps(&udids[0]).into_iter().any(is_alive));
+}
+
+#[test]
+fn run_checks_what_it_can_before_it_claims() {
+    let (mac, udids) = Mac::with_iphones(1);
+    let blocked = printed(&mac.snippet("run -", "UINothing"));
+    assert_has(error_of(&blocked), &["UINothing"]);
+    assert_eq!((&blocked["simulator"], mac.logged("call xcrun").len()), (&json!(null), 0));
+
+    let too_new = printed(&mac.snippet("run -", "UIGlass.glass()"));
+    assert_has(error_of(&too_new), &["the target is 18.2"]);
+    assert_eq!(too_new["simulator"]["udid"], udids[0]);
+}
+
+#[test]
+fn a_sandbox_queues_for_a_simulator_when_told_to() {
+    let (mac, _) = Mac::with_iphones(1);
+    let other = mac.claim("");
+    assert_has(&mac.snippet("run - --json", "return 1").error("busy"), &["--wait"]);
+    let run = Running::start(&mut mac.snippet_command("run - --wait 5m", "return 1"));
+    until("the run queues", || mac.json("list")["waiters"][0].is_object());
+    let ios = Running::start(&mut mac.sandbox_command("ios --wait 5m"));
+    until("the sandbox queues", || mac.json("list")["waiters"][1].is_object());
+    mac.release(&other);
+    assert_eq!(printed(&run.finish())["result"], 1);
+    until("the sandbox is ready", || ios.stdout().contains("Ready"));
 }
 
 #[test]
@@ -67,7 +93,7 @@ fn verify_gives_place_and_suggestion_and_needs_no_device() {
         &["2:7: warning: ", "2:23: error: UILabel has no member"],
     );
 
-    for (version, ok) in [("18.2", false), ("26", true)] {
+    for (version, ok) in [("18.2", false), ("iOS18.2", false), ("26", true)] {
         assert_eq!(
             printed(&mac.snippet(&format!("verify - --json --os-version {version}"), "UIGlass.glass()"))["ok"],
             ok

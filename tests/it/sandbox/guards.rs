@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::error_of;
+use super::outcome::error_of;
 use crate::support::sandbox::Sandbox;
 use crate::support::{Mac, assert_has};
 

@@ -8,7 +8,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 
-use super::error_of;
+use super::outcome::error_of;
 use crate::support::{Mac, assert_has, is_alive, until};
 
 #[test]
@@ -25,6 +25,15 @@ fn a_snippet_runs_on_the_claimed_simulator() {
         "logs": [udids[0], "reset=true"], "simulator": simulator,
     });
     assert_eq!(outcome, expected);
+}
+
+#[test]
+fn null_is_the_default_and_doubles_come_back_exactly() {
+    let (mac, _) = Mac::with_iphones(1);
+    let body = r#"{"code": "return 240.54104212696714", "reset": null, "verify": null, "platform": null}"#;
+    let answer =
+        mac.sandbox().request("POST /run", &[("content-type", "application/json")], body).into_body();
+    assert_has(&answer, &[r#""result":240.54104212696714,"#, "reset=false", r#""checked":true"#]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::thread;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::error_of;
+use super::outcome::error_of;
 use crate::support::sandbox::Sandbox;
 use crate::support::{Mac, Running, assert_has, column, is_alive, until};
 
@@ -101,8 +101,10 @@ fn nor_does_one_that_is_killed_before_it_knows_its_host_apps_pid() {
     mac.mend("launch");
     until("the host app is launched all the same", || !mac.host_apps(&udids[1]).is_empty());
 
+    mac.claim(&format!("--device {}", udids[1]));
     let _second = Sandbox::start(mac.sandbox_command("ios --json").env("SDKRUN_IOS_UDID", &udids[0]));
     assert!(!is_alive(mac.host_apps(&udids[1])[0]));
+    assert_eq!(mac.logged("call xcrun simctl terminate"), [""; 0], "the device is somebody else's");
 }
 
 #[test]
@@ -171,6 +173,9 @@ fn simdeck_is_reused_or_started_and_its_token_is_never_shown() {
         "",
     );
     assert_eq!(url_with("").unwrap(), "http://127.0.0.1:4311/?device=UDID");
+    let unhealthy = json!({ "running": false, "healthy": false, "processRunning": true, "service": service });
+    mac.reply("simdeck-status", 0, unhealthy.to_string(), "");
+    assert_eq!(url_with(""), None);
     mac.reply("simdeck-status", 1, "hush", "hush");
     assert_eq!((url_with(""), mac.logged("call simdeck service start").len()), (None, 0));
 

@@ -1,11 +1,12 @@
 //! macOS snippets, in real Node with a stand-in for the bridge.
 
 use std::fs;
+use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{error_of, printed};
+use super::outcome::{error_of, printed};
 use crate::support::{Client, Mac, Running, assert_has, is_alive, until, until_within};
 
 /// Starts a child, notes both pids, and never ends.
@@ -60,13 +61,38 @@ fn the_default_export_is_the_result() {
 
 #[test]
 #[ignore = "needs Node"]
+fn native_callbacks_are_awaited_and_native_values_are_walked() {
+    let mac = mac_with_node();
+    let code = "const list = new NSArray([await new Promise(callBackLater), 240.54104212696714, {}]);
+        export default new NSDictionary({ list, frame: NSScreen.mainScreen.frame })";
+    let expected =
+        r#"{"list":["called back",240.54104212696714,{}],"frame":{"size":{"width":1512,"height":982}}}"#;
+    assert_eq!(run(&mac, "--no-verify", code)["result"].to_string(), expected);
+    assert_eq!(run(&mac, "--timeout 2s", "await new Promise(() => {})")["timed_out"], true);
+}
+
+#[test]
+#[ignore = "fetches the bridge with npm"]
+fn the_library_of_an_unpacked_bridge_is_found_below_a_path_with_a_space() {
+    let mac = mac_with_node();
+    let folder = mac.home.join("my packages");
+    fs::create_dir(&folder).unwrap();
+    let unpack = "tar -xzf $(npm pack --loglevel=error @nativescript/macos-node-api@0.4.0)";
+    assert!(Command::new("sh").args(["-c", unpack]).current_dir(&folder).status().unwrap().success());
+    let mut command = mac.snippet_command("run - --platform macos --no-verify", "export default 1");
+    let ran = Running::start(command.env("SIMBROKER_MACOS_BRIDGE", folder.join("package"))).finish();
+    // Linux opens the library, and then finds that it is made for a Mac.
+    assert!(ran.status == 0 || ran.stderr.contains("invalid ELF header"), "{ran:#?}");
+}
+
+#[test]
+#[ignore = "needs Node"]
 fn each_way_to_fail_is_told_apart() {
     let mac = mac_with_node();
     for (code, expected) in [
         ("throw new Error('boom')", "boom"),
         ("setTimeout(() => { throw new Error('later') }); await new Promise(() => {})", "later"),
         ("process.exit(3)", "exit status: 3"),
-        ("await new Promise(() => {})", "before the snippet had a result"),
         ("const a = {}; a.a = a; export default a", "circular"),
         ("export default 'x'.repeat(5 << 20)", "4 MiB"),
         ("export default NSHost.nmae", "Did you mean name?"),

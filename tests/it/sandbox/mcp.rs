@@ -1,9 +1,10 @@
 //! `sandbox serve`
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::{error_of, printed};
+use super::outcome::{error_of, printed};
 use crate::support::{Client, Mac, assert_has, column, is_alive, until};
 
 fn connect(mac: &Mac) -> Client {
@@ -25,9 +26,13 @@ fn the_first_ios_snippet_claims_and_the_claim_ends_with_the_server() {
     let mut client = connect(&mac);
     let too_new = json!({ "code": "UIGlass.glass()" });
     assert_eq!(client.call("verify_snippet", too_new.clone())["ok"], true);
-    assert_eq!(client.call("verify_snippet", json!({ "code": "UIGlass", "os_version": "18" }))["ok"], false);
+    assert_eq!(
+        client.call("verify_snippet", json!({ "code": "UIGlass", "os_version": "iOS 18.2" }))["ok"],
+        false
+    );
     assert_eq!(client.call("runtime_info", json!({}))["simulator"], json!(null));
     assert_eq!(client.call("screenshot", json!({}))["error"]["code"], "usage");
+    assert_has(error_of(&client.call("run_snippet", json!({ "code": "UINothing" }))), &["UINothing"]);
     assert_eq!(mac.logged("call xcrun").len(), 0);
 
     let calls =
@@ -38,6 +43,7 @@ fn the_first_ios_snippet_claims_and_the_claim_ends_with_the_server() {
     assert!(udids.contains(&udid) && first["simulator"]["udid"] == udid, "{first}");
     let info = client.call("runtime_info", json!({}));
     assert_eq!((&info["simulator"], &info["host_connected"]), (&first["simulator"], &json!(true)));
+    assert_eq!(info["host_version"], "0.1.0");
     assert_eq!(client.call("verify_snippet", too_new)["findings"][0]["since"], "26.0");
 
     let image = &client.request("tools/call", json!({ "name": "screenshot" }))["content"][0];
@@ -62,6 +68,58 @@ fn a_second_server_that_inherits_the_same_port_takes_another() {
     let mut command = mac.sandbox_command("serve");
     command.env("SDKRUN_IOS_PORT", first.call("runtime_info", json!({}))["port"].to_string());
     assert_eq!(Client::connect(command).call("run_snippet", json!({ "code": "return 2" }))["result"], 2);
+}
+
+#[test]
+fn a_running_sandbox_is_used_for_as_long_as_it_runs() {
+    let (mac, udids) = Mac::with_iphones(1);
+    let sandbox = mac.sandbox();
+    let mut client = connect(&mac);
+    assert_eq!(client.call("run_snippet", json!({ "code": "return 1" }))["logs"][0], udids[0]);
+    let info = client.call("runtime_info", json!({}));
+    assert_eq!(
+        json!([info["port"], info["host_connected"], info["host_version"]]),
+        json!([sandbox.port, true, "0.1.0"])
+    );
+    assert_eq!(client.call("verify_snippet", json!({ "code": "UIGlass" }))["ok"], false);
+    assert_eq!(client.request("tools/call", json!({ "name": "screenshot" }))["content"][0]["type"], "image");
+    assert_eq!(mac.sql("SELECT count(*) FROM claim_history"), ["1"]);
+
+    // A snippet that can't have its turn within the call is refused, and does not run later.
+    mac.hold("first");
+    std::thread::scope(|scope| {
+        scope.spawn(|| sandbox.post(json!({ "code": "// step first", "timeout_ms": 300_000 })));
+        mac.await_held("first");
+        let late = client.call("run_snippet", json!({ "code": "// late", "timeout_ms": 40_000 }));
+        mac.mend("first");
+        assert_eq!(late["error"]["code"], "busy");
+    });
+    sandbox.process.signal(Signal::SIGTERM);
+    sandbox.process.finish().ok();
+    assert_eq!(client.call("run_snippet", json!({ "code": "// own" }))["ok"], true);
+    assert_eq!(mac.logged("job "), ["step first", "own"]);
+}
+
+#[test]
+fn wait_seconds_queues_for_a_simulator() {
+    let (mac, _) = Mac::with_iphones(1);
+    let other = mac.claim("");
+    let mut client = connect(&mac);
+    assert_has(&client.call("run_snippet", json!({ "code": "1" }))["error"].to_string(), &["wait_seconds"]);
+    let call = client.begin("run_snippet", json!({ "code": "return 1", "wait_seconds": 300 }));
+    until("the server queues", || mac.json("list")["waiters"][0].is_object());
+    mac.release(&other);
+    assert_eq!(client.content(call)["result"], 1);
+}
+
+#[test]
+fn a_long_result_is_cut_and_the_model_is_told() {
+    let (mac, _) = Mac::with_iphones(1);
+    let code = format!("return {}", json!(vec!["é"; 50_000]));
+    let outcome = connect(&mac).call("run_snippet", json!({ "code": code, "verify": false }));
+    let result = outcome["result"].as_str().unwrap();
+    assert!(result.starts_with(r#"["é","#) && result.ends_with("[cut]") && result.len() < 17_000);
+    assert_has(&outcome["notices"].to_string(), &["`result` was cut", "250001 bytes"]);
 }
 
 #[test]
@@ -117,6 +175,7 @@ fn the_longest_code_fits_in_a_message_and_limits_are_refusals() {
     for (arguments, expected) in [
         (json!({ "code": "1", "timeout_ms": 40_001 }), "at most 40s"),
         (json!({ "code": "1", "platform": "macos", "pump_events_ms": 30_000 }), "at most 40s"),
+        (json!({ "code": "1", "wait_seconds": -1 }), "wait_seconds"),
         (json!({ "code": "1", "timeout": 5 }), "unknown field `timeout`"),
         (json!({ "code": "1", "platform": "tvos" }), "platform"),
         (json!({ "code": " ".repeat((1 << 20) + 1) }), "1 MiB"),

@@ -9,6 +9,8 @@ use ureq::http::{Request, Response};
 
 use super::{Mac, Ran, Running, until};
 
+const MACOS_TYPES: &str = "declare class NSHost { static name: string } declare const NSScreen: any";
+
 /// A running `simbroker sandbox ios`.
 pub struct Sandbox {
     pub process: Running,
@@ -31,7 +33,7 @@ impl Mac {
             ),
             ("SIMBROKER_MACOS_BRIDGE", "bridge", "index.js", include_str!("../../fakes/bridge.js")),
             ("SIMBROKER_MACOS_BRIDGE", "bridge", "package.json", r#"{"type":"module","main":"index.js"}"#),
-            ("SIMBROKER_MACOS_BRIDGE", "bridge", "Kit.d.ts", "declare class NSHost { static name: string }"),
+            ("SIMBROKER_MACOS_BRIDGE", "bridge", "Kit.d.ts", MACOS_TYPES),
         ];
         let mut command = self.command(&format!("sandbox {arguments}"));
         for (variable, folder, file, content) in stand_ins {

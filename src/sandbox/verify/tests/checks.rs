@@ -1,7 +1,8 @@
 use serde_json::json;
 
-use super::{Fixture, MACOS, Sdk, summary};
-use crate::sandbox::verify::OsVersion;
+use super::fixture::{Fixture, MACOS, summary};
+use crate::sandbox::sdk::Sdk;
+use crate::sandbox::verify::version::OsVersion;
 
 #[track_caller]
 fn assert_findings(fixture: &Fixture, cases: &[(&str, &str)]) {
@@ -51,8 +52,8 @@ fn an_unknown_global_is_an_error_only_when_meant_for_the_sdk() {
         ("Uiview.new()", "error Uiview >UIView"),
         ("dispatch_asnyc(null, null)", "error dispatch_asnyc >dispatch_async"),
         ("leftByAnEarlierSnippet + MY_LIMIT", "warning leftByAnEarlierSnippet, warning MY_LIMIT"),
-        ("UIBarStyleRaised", "warning UIBarStyleRaised >UIBarStyle.Raised"),
-        ("kCGShadeDark", "warning kCGShadeDark >CGShade.kCGShadeDark"),
+        ("UIBarStyleRaised + kCGShadeDark", ""),
+        ("UIRaised.new()", "error UIRaised"),
     ];
     assert_findings(&Fixture::ios(), &cases);
 }
@@ -70,9 +71,10 @@ fn versions_are_compared_with_the_target() {
     assert_findings(&fixture, &cases);
     assert_eq!(summary(&fixture.verify_for("UIGlass.glass()", Some("26")).unwrap()), "");
     assert_eq!(summary(&fixture.verify_for("rootVC.view.oldStyle", Some("9.3")).unwrap()), "");
+    assert_eq!("iOS 18.2".parse::<OsVersion>(), "18.2".parse());
     let untargeted = fixture.verify_for("UIGlass.glass()", None).unwrap();
     assert!(untargeted.ok && untargeted.notes[0].contains("availability was not checked"));
-    for text in ["", "iOS 18", "18.", "1.2.3.4", "-1"] {
+    for text in ["", "iOS", "18.", "1.2.3.4", "-1"] {
         assert!(text.parse::<OsVersion>().is_err(), "{text}");
     }
 }
@@ -92,6 +94,13 @@ fn sound_code_draws_no_finding() {
         "UIBarStyle.UIBarStyleRaised; UIOrphan.any; stage.addChild(page.content); frame?.any",
         "globalThis.UIMine = 1; UIOther = 2; ({ UIThird } = {}); UIMine + UIOther + UIThird",
         "rootVC['any']; rootVC.view[name()].any; function name() {}",
+        "const f = () => rootVC.mine; rootVC.mine = 1; rootVC.view.myTag = 1; rootVC.view.onTap()",
+        "NSFileManager.defaultManager.removeItemAtPathError('/'); NSArray.arrayWithObjects(1, 2, null)",
+        "rootVC.showChildAnimated(...[null, true]); Date.now(); NSDate.date().getTime(); NSDate.now.toJSON()",
+        "stage.hidden = true; page.frame; stage.ios.addSubview(null)",
+        "let v = UIView.new(); for (;;) { v.any; v = v.payload }",
+        "let v = UIView.new(); [v] = [{}]; v.any; let w = UIView.new(); for (w of []) w.any",
+        "let a, b, c, d, e, f, g, h, i = UIView.new(); for (;;) { i.any; i=h; h=g; g=f; f=e; e=d; d=c; c=b; b=a; a={} }",
         "with (rootVC) { UIAny = 010 }",
         "",
     ];
@@ -104,17 +113,15 @@ fn doubtful_uses_are_warnings() {
         ("rootVC.view.text", "warning UIView.text"),
         ("rootVC.view.selectAll()", "warning UIView.selectAll"),
         ("const v = rootVC.view; if (v instanceof UILabel) v.text", ""),
-        ("UIDevice.currentDevice()", "warning UIDevice.currentDevice"),
         ("rootVC.view.tint", "warning UIView.tint"),
         ("rootVC.view.gauge.text", "warning UIGauge.text"),
-        ("const f = () => rootVC.mine; rootVC.mine = 1", "warning UIViewController.mine"),
-        ("UILabel.new().txet = 'a'", "warning UILabel.txet >text"),
+        ("UILabel.new().level = 1", "warning UILabel.level"),
     ];
     assert_findings(&Fixture::ios(), &cases);
 }
 
 #[test]
-fn guarded_code_is_not_blocked() {
+fn a_test_of_the_os_excuses_a_new_api() {
     assert_not_blocked(&[
         "if (typeof UIGlass !== 'undefined') UIGlass.glass()",
         "if (typeof UIGlass === 'undefined') { return 1 } UIGlass.glass()",
@@ -128,14 +135,10 @@ fn guarded_code_is_not_blocked() {
         "switch (UIDevice.currentDevice.systemVersion) { case '26.0': UIGlass.glass() }",
         "if (isNew()) UIGlass.glass(); function isNew() { return 'UIGlass' in globalThis }",
         "const make = () => UIGlass.glass(); if (globalThis.UIGlass) make()",
-        "try { UIGlass.glass(); UINothing.new() } catch {}",
-        "function make() { UIGlass.glass() } try { make() } catch {}",
-        "await Promise.resolve().then(() => UIGlass.glass()).catch(() => null)",
-        "await Promise.resolve().then(() => UIGlass.glass()).then(null, () => null)",
-        "await Promise.allSettled([(async () => UIGlass.glass())()])",
-        "const attempt = f => { try { return f() } catch {} }; attempt(() => UIGlass.glass())",
-        "for (const test of [() => UIGlass.glass()]) try { test() } catch {}",
-        "for (const test of [{ run() { UIGlass.glass() } }]) try { test.run() } catch {}",
+        "if (parseFloat(UIDevice.currentDevice.systemVersion) < 26) return; UIGlass.glass()",
+        "if (UIDevice.currentDevice.systemVersion.split('.')[0] > 18) UIGlass.glass()",
+        "if (SDK_VERSION >= 26) UIGlass.glass(); if (supportsGlass()) UIGlass.glass()",
+        "function f(view) { if (view.shimmer) UIGlass.glass() }",
         "const sheen = rootVC.view.sheen; return sheen === undefined ? 0 : sheen",
         "const shimmer = rootVC.view.shimmer; return typeof shimmer",
         "let sheen; sheen = (rootVC.view.sheen); if (sheen) return sheen",
@@ -143,6 +146,91 @@ fn guarded_code_is_not_blocked() {
         "if (Object.keys(globalThis).includes('UIGlass')) UIGlass.glass()",
         "for (let n = 0; rootVC.view.sheen && n < 2; n++) rootVC.view.shimmer()",
     ]);
+}
+
+#[test]
+fn nothing_else_excuses_a_new_api() {
+    let cases = [
+        "const w = rootVC.view.superview; if (!w) throw 1; return UIGlass.glass()",
+        "try { UIGlass.glass() } catch {}",
+        "await Promise.resolve().then(() => UIGlass.glass()).catch(() => null)",
+        "function f(x) { if (typeof x === 'string' && x instanceof UIView) UIGlass.glass() }",
+        "if (parseInt(UIDevice.currentDevice.systemVersion) >= 13) UIGlass.glass()",
+        "if (typeof UIGlass !== 'undefined') {} UIGlass.glass()",
+        "function f() { if (typeof UIGlass === 'undefined') return } UIGlass.glass()",
+        "rootVC.view?.addSubview(UIGlass.glass())",
+    ];
+    assert_findings(&Fixture::ios(), &cases.map(|code| (code, "error UIGlass @26.0")));
+}
+
+#[test]
+fn a_missing_name_is_excused_only_by_a_test_for_that_name() {
+    assert_not_blocked(&[
+        "if (typeof rootVC.glow === 'function') rootVC.glow()",
+        "if ('glow' in rootVC) rootVC.glow",
+        "if (rootVC.respondsToSelector('glow:times:')) rootVC.glowTimes(1, 2)",
+        "if (rootVC.respondsToSelector('setGlow:')) rootVC.glow",
+        "if (rootVC.glow) rootVC.glow()",
+        "const glow = rootVC.glow; return glow?.level",
+        "if (typeof UIGlow !== 'undefined') UIGlow.new()",
+        "if (globalThis.UIGlow) UIGlow.new()",
+    ]);
+    let cases = [
+        "const v = rootVC.view; if (!v) return 0; rootVC.glow",
+        "try { rootVC.glow() } catch {}",
+        "if (typeof UIGlass !== 'undefined') rootVC.glow()",
+        "if (rootVC.respondsToSelector('shine')) rootVC.glow()",
+        "if (rootVC.glow) return 1",
+        "rootVC?.glow",
+        "const names = NSArray.new(); names[page] = 1; rootVC.glow",
+    ];
+    assert_findings(&Fixture::ios(), &cases.map(|code| (code, "error UIViewController.glow")));
+    assert!(!Fixture::ios().verify("if (typeof UIGlass !== 'undefined') UIGlass.nothing()").ok);
+}
+
+#[test]
+fn swift_names_and_wrong_calls_are_errors() {
+    let cases = [
+        ("FileManager.default", "error FileManager >NSFileManager"),
+        ("NSFileManager.default", "error NSFileManager.default >defaultManager"),
+        ("rootVC.view.subviews.length", "error NSArray.length >count"),
+        ("Date.date()", "error Date.date >NSDate"),
+        ("if (rootVC.view.isHidden) return", "error UIView.isHidden >hidden"),
+        ("UIView.new().isHidden = true", "error UIView.isHidden >hidden"),
+        ("UILabel.new().txet = 'a'", "error UILabel.txet >text"),
+        ("UILabel.new().textValue = 'a'", "error UILabel.textValue >text"),
+        ("rootVC.showChildAnimated(null)", "error UIViewController.showChildAnimated"),
+        ("UIView.new(1); CGSizeMake(1)", "error UIView.new, error CGSizeMake"),
+        ("UIDevice.currentDevice()", "error UIDevice.currentDevice"),
+        ("UIDevice.currentDevice.systemVersion()", "error UIDevice.systemVersion"),
+        ("rootVC.view.hidden()", "error UIView.hidden"),
+        ("stage.addSubview(null)", "error stage.addSubview >stage.ios.addSubview"),
+    ];
+    assert_findings(&Fixture::ios(), &cases);
+}
+
+#[test]
+fn types_are_followed_through_loops_assignments_and_callbacks() {
+    let on_a_view = [
+        "for (const v of rootVC.view.subviews) v.nothing",
+        "for (const v of [UIView.new(), UILabel.new()]) v.nothing",
+        "rootVC.view.subviews.objectAtIndex(0).nothing",
+        "rootVC.view.subviews[0].nothing",
+        "Array.from(rootVC.view.subviews).map(v => v.nothing)",
+        "[...rootVC.view.subviews].forEach(function (v) { v.nothing })",
+        "let v; v = UIView.new(); v.nothing",
+        "const f = () => v.nothing; let v = null; if (page) v = UIView.new(); else v = UILabel.new()",
+        "for (let v = rootVC.view; v; v = v.superview) v.nothing",
+        "(page ? rootVC.view : null).nothing",
+    ];
+    let fixture = Fixture::ios();
+    assert_findings(&fixture, &on_a_view.map(|code| (code, "error UIView.nothing")));
+    let others = [
+        ("NSFileManager.new().syncWithCompletion(error => error.cdoe)", "error NSError.cdoe >code"),
+        ("NSDate.date().nothing(); NSDate.now.nothing", "error NSDate.nothing, error NSDate.nothing"),
+        ("NSString.stringWithString('a').nothing()", "error NSString.nothing"),
+    ];
+    assert_findings(&fixture, &others);
 }
 
 #[test]

@@ -5,6 +5,17 @@ declare class NSObject implements NSObjectProtocol {
   init(): this;
 }
 declare class NSString extends NSObject { static stringWithString(text: string): NSString; }
+declare class NSDate extends NSObject { static date(): NSDate; static readonly now: Date; }
+declare class NSError extends NSObject { readonly code: number; }
+declare class NSArray<T> extends NSObject {
+  static arrayWithObjects<T>(firstObj: any): NSArray<T>;
+  readonly count: number;
+}
+declare class NSFileManager extends NSObject {
+  static readonly defaultManager: NSFileManager;
+  removeItemAtPathError(path: string, error?: interop.Reference<NSError>): boolean;
+  syncWithCompletion(done: (p1: NSError | null) => void | null): void;
+}
 interface NSCoding { initWithCoder?(coder: any): NSCoding; }
 interface CGSize { width: number; height: number; }
 declare var CGSize: interop.StructType<CGSize>;
@@ -12,6 +23,9 @@ declare var CGSize: interop.StructType<CGSize>;
 declare class UIView extends NSObject implements NSCoding {
   readonly size: CGSize;
   readonly superview: UIView | null;
+  readonly subviews: NSArray<UIView>;
+  tag: number;
+  onTap: () => void;
   readonly gauge: UIGauge;
   readonly payload: NSObject;
   hidden: boolean;

@@ -1,4 +1,4 @@
-use super::Fixture;
+use super::fixture::Fixture;
 use crate::sandbox::snippet::MAX_CODE_BYTES;
 use crate::sandbox::verify::limits::{MAX_BRACKET_DEPTH, MAX_TREE_DEPTH, SHORT_TOKENS, is_short};
 

@@ -4,16 +4,16 @@ use std::{collections::HashSet, fs};
 
 use tempfile::TempDir;
 
-use super::{Package, Sdk, summary, verify};
-use crate::sandbox::verify::{
-    Index, Severity, check,
-    package::{Pin, declaration_files},
-};
+use super::fixture::{summary, verify};
+use crate::sandbox::package::{Package, Pin, declaration_files};
+use crate::sandbox::sdk::Sdk;
+use crate::sandbox::verify::checker::Checker;
+use crate::sandbox::verify::report::Severity;
 
 /// The verdicts are model-labelled.
 #[test]
 #[ignore = "fetches the declaration packages with npm"]
-fn twelve_snippets_get_their_verdicts() {
+fn typical_snippets_get_their_verdicts() {
     let alert = "const sheet = UIAlertController.alertControllerWithTitleMessagePreferredStyle('Hi', '', \
         UIAlertControllerStyle.Alert); sheet.addAction(UIAlertAction.actionWithTitleStyleHandler('OK', \
         UIAlertActionStyle.Default, null)); rootVC.presentViewControllerAnimatedCompletion(sheet, true, null)";
@@ -49,6 +49,32 @@ fn twelve_snippets_get_their_verdicts() {
         ),
         ("18.0", "return UIApplication.sharedApplication.keyWindow", "warning UIApplication.keyWindow"),
         ("18.0", "return rootVC.view.cornerConfiguration", ""),
+        (
+            "18.0",
+            "const v = rootVC.view; if (!v) return 0; return UIColor.red",
+            "error UIColor.red >redColor",
+        ),
+        (
+            "18.0",
+            "const w = rootVC.view.window; if (!w) throw 1; return UIGlassEffect.new()",
+            "error UIGlassEffect @26.0",
+        ),
+        ("18.0", "FileManager.default", "error FileManager >NSFileManager"),
+        ("18.0", "UIView.new().isHidden = true", "error UIView.isHidden >hidden"),
+        ("18.0", "UIColor.colorWithRedGreenBlueAlpha(1, 0, 0)", "error UIColor.colorWithRedGreenBlueAlpha"),
+        ("18.0", "UIDevice.currentDevice.systemVersion()", "error UIDevice.systemVersion"),
+        ("18.0", "stage.addSubview(UILabel.new())", "error stage.addSubview >stage.ios.addSubview"),
+        ("18.0", "for (const v of rootVC.view.subviews) v.frobnicate()", "error UIView.frobnicate"),
+        ("18.0", "NSDate.date().frobnicate()", "error NSDate.frobnicate"),
+        ("18.0", "NSString.stringWithString('a').frobnicate()", "error NSString.frobnicate"),
+        ("18.0", "NSFileManager.defaultManager.contentsOfDirectoryAtPathError('/')", ""),
+        (
+            "18.0",
+            "if (parseFloat(UIDevice.currentDevice.systemVersion) < 26) return; UIGlassEffect.new()",
+            "",
+        ),
+        ("18.0", "if (rootVC.view.cornerConfiguration) UICornerConfiguration.capsuleConfiguration()", ""),
+        ("18.0", "rootVC.view.myTag = 1; return NSOrderedAscending", ""),
     ] {
         assert_eq!(findings(Sdk::Ios, Some(target), code), expected, "{code}");
     }
@@ -76,7 +102,8 @@ fn assert_sample(sdk: Sdk) {
     let files = declaration_files(folder.path()).unwrap();
     let text: String = files.iter().map(|file| fs::read_to_string(file).unwrap()).collect();
     let words: HashSet<&str> = text.split(|c| !is_name_char(c)).collect();
-    let index = Index::open(&Package { sdk, folder: Some(folder.path().to_owned()) }, cache.path()).unwrap();
+    let checker =
+        Checker::new(Package { sdk, folder: Some(folder.path().to_owned()) }, cache.path().to_owned());
 
     let mut random = fastrand::Rng::with_seed(1000);
     let sample = random.choose_multiple(calls(&text), 1000);
@@ -84,7 +111,7 @@ fn assert_sample(sdk: Sdk) {
     let mut wrong = Vec::new();
     for Call { before, name } in sample {
         let report_on =
-            |name: &str| check(&format!("{before}{name}()"), "26.5".parse().ok(), &index).unwrap();
+            |name: &str| checker.check(&format!("{before}{name}(...[])"), "26.5".parse().ok()).unwrap();
         if !report_on(name).ok {
             wrong.push(format!("false error: {before}{name}"));
         }

@@ -1,21 +1,24 @@
 //! The value of each expression, as far as it is certain.
 
 use oxc_ast::ast::{
-    Argument, AssignmentExpression, AssignmentTarget, BinaryExpression, BinaryOperator, CallExpression,
-    ChainElement, Expression, IdentifierReference, LogicalExpression, MemberExpression, UnaryOperator,
+    ArrayExpressionElement, AssignmentExpression, AssignmentTarget, BinaryExpression, BinaryOperator,
+    ChainElement, Expression, IdentifierReference, LogicalExpression, LogicalOperator, MemberExpression,
+    UnaryExpression, UnaryOperator,
 };
 use oxc_ast_visit::{Visit, walk};
 use oxc_semantic::SymbolId;
 
-use super::{Access, Walker};
-use crate::sandbox::verify::resolve::{Problem, Resolved, Value};
+use super::survey::Access;
+use super::walker::{Variable, Walker};
+use crate::sandbox::verify::value::{Problem, Value};
 
 impl<'a> Walker<'a> {
-    pub(super) fn evaluate(&mut self, expression: &Expression<'a>, access: Access) -> Value {
+    pub fn evaluate(&mut self, expression: &Expression<'a>, access: Access) -> Value {
         if let Some(member) = expression.as_member_expression() {
             return self.member(member, access);
         }
         match expression {
+            Expression::NullLiteral(_) => return Value::Nothing,
             Expression::Identifier(id) => return self.identifier(id, access),
             Expression::CallExpression(call) => return self.call(call),
             Expression::ParenthesizedExpression(inner) => return self.evaluate(&inner.expression, access),
@@ -28,28 +31,26 @@ impl<'a> Walker<'a> {
                 }
             }
             Expression::NewExpression(new) => {
-                let callee = self.evaluate(&new.callee, Access::Read);
+                let callee = self.evaluate(&new.callee, Access::Receiver);
                 self.visit_arguments(&new.arguments);
-                if let Value::Type(shape) = callee {
-                    return Value::created(&shape);
+                if let Value::Type(class) = callee {
+                    return Value::instance(&class, true);
                 }
             }
-            Expression::UnaryExpression(unary) => match unary.operator {
-                UnaryOperator::Typeof => {
-                    self.guards.probes += 1;
-                    self.branch(true, |walker| drop(walker.evaluate(&unary.argument, Access::Probe)));
+            Expression::ArrayExpression(array) => match &array.elements[..] {
+                [ArrayExpressionElement::SpreadElement(spread)] => {
+                    return Value::Array(self.evaluate(&spread.argument, Access::Read).element().into());
                 }
-                UnaryOperator::LogicalNot | UnaryOperator::Delete => drop(self.condition(&unary.argument)),
-                _ => self.visit_expression(&unary.argument),
+                _ => self.visit_array_expression(array),
             },
+            Expression::UnaryExpression(unary) => self.unary(unary),
             Expression::BinaryExpression(binary) => self.binary(binary),
-            Expression::LogicalExpression(logical) => self.logical(logical, access),
+            Expression::LogicalExpression(logical) => return self.logical(logical, access),
             Expression::ConditionalExpression(choice) => {
                 let is_guard = self.condition(&choice.test);
-                self.branch(is_guard, |walker| {
-                    walker.visit_expression(&choice.consequent);
-                    walker.visit_expression(&choice.alternate);
-                });
+                let [a, b] = [&choice.consequent, &choice.alternate]
+                    .map(|branch| self.branch(is_guard, |walker| walker.evaluate(branch, Access::Read)));
+                return self.either(&a, &b);
             }
             Expression::AssignmentExpression(assignment) => self.assignment(assignment),
             _ => walk::walk_expression(self, expression),
@@ -57,191 +58,191 @@ impl<'a> Walker<'a> {
         Value::Unknown
     }
 
-    /// Visits an expression that is tested for truth, and tells whether it is a guard.
-    pub(super) fn condition(&mut self, test: &Expression<'a>) -> bool {
-        self.probes(|walker| drop(walker.evaluate(test, Access::Probe)))
+    /// Visits a condition, and tells whether it is a guard.
+    pub fn condition(&mut self, test: &Expression<'a>) -> bool {
+        self.watching_for_os_tests(|walker| walker.evaluate(test, Access::Condition)).1
     }
 
-    pub(super) fn identifier(&mut self, id: &IdentifierReference<'a>, access: Access) -> Value {
-        self.guards.probes += usize::from(access == Access::Probe);
-        if let Some(symbol) = self.local(id) {
-            return self.variable(symbol, access);
-        }
+    pub fn identifier(&mut self, id: &IdentifierReference<'a>, access: Access) -> Value {
         let name = id.name.as_str();
-        if access == Access::Write {
-            self.survey.defined_globals.insert(name);
-            return Value::Unknown;
-        }
-        if matches!(name, "eval" | "Function") {
-            self.open_up_everything();
-        }
-        let outcome = self.resolver.global(name);
-        self.record(outcome, &Value::GlobalObject, name, id.span.start, access)
-    }
-
-    fn local(&self, id: &IdentifierReference) -> Option<SymbolId> {
-        self.scoping.get_reference(id.reference_id.get()?).symbol_id()
-    }
-
-    fn variable(&mut self, symbol: SymbolId, access: Access) -> Value {
-        if access == Access::Probe
-            && let Some(&doubt) = self.holds_doubt.get(&symbol)
-        {
-            self.survey.doubts[doubt].guarded = true;
-        }
-        let flags = self.scoping.symbol_flags(symbol);
-        // A function declaration may come after its use, with a probe that has not been passed yet.
-        let may_probe = flags.is_function() || self.guards.probe_results.contains(&symbol);
-        self.guards.probes += usize::from(may_probe);
-        let is_code = flags.is_function() || flags.is_class() || self.holds_function.contains(&symbol);
-        self.survey.functions_guarded |= is_code && self.guards.active();
-        self.variables.get(&symbol).cloned().unwrap_or_default()
-    }
-
-    pub(super) fn member(&mut self, member: &MemberExpression<'a>, access: Access) -> Value {
-        self.guards.probes += usize::from(access == Access::Probe);
-        let receiver =
-            self.evaluate(member.object(), if member.optional() { Access::Probe } else { Access::Read });
-        if access == Access::Write {
-            match (member.static_property_name(), &receiver) {
-                (Some(name), Value::GlobalObject) => drop(self.survey.defined_globals.insert(name)),
-                (Some(name), _) => drop(self.survey.defined_members.insert(name)),
-                (None, _) => self.open_up(&receiver),
+        match (self.symbol_of(id), access) {
+            (Some(symbol), Access::Write) => self.assign(symbol, Value::Unknown.into()),
+            (Some(symbol), _) => return self.read_variable(symbol, name, access),
+            (None, Access::Write) => drop(self.pass.survey.defined_globals.insert(name)),
+            (None, _) => {
+                self.pass.survey.has_computed_globals |= matches!(name, "eval" | "Function");
+                let resolved = self.resolver.global(name, access == Access::Receiver);
+                let resolved = self.or_default(resolved);
+                // Code that passes the global object around is looking for what is in it.
+                let searches_globals = resolved.value == Value::GlobalObject && access == Access::Read;
+                self.pass.guards.os_tests += usize::from(searches_globals);
+                return self.note(resolved, &Value::GlobalObject, name, id.span.start, access);
             }
+        }
+        Value::Unknown
+    }
+
+    pub fn member(&mut self, member: &MemberExpression<'a>, access: Access) -> Value {
+        let receiver = self.receiver(member);
+        self.member_of(&receiver, member, access)
+    }
+
+    pub fn receiver(&mut self, member: &MemberExpression<'a>) -> Value {
+        self.evaluate(
+            member.object(),
+            if member.optional() { Access::PresenceTest } else { Access::Receiver },
+        )
+    }
+
+    pub fn member_of(&mut self, receiver: &Value, member: &MemberExpression<'a>, access: Access) -> Value {
+        let survey = &mut self.pass.survey;
+        match (member.static_property_name(), receiver, access) {
+            (Some(name), Value::GlobalObject, Access::Write) => drop(survey.defined_globals.insert(name)),
+            (Some(name), _, Access::Write) => drop(survey.assigned_members.insert(name)),
+            (None, _, Access::Write) => self.note_computed_members(receiver),
+            // Unlike a bare name, this throws nothing if the global is missing, and so is the way to test for one.
+            (Some(name), Value::GlobalObject, _) => {
+                survey.tested_names.insert(name.to_owned());
+                let resolved = self.resolver.global(name, false);
+                let is_new = matches!(self.or_default(resolved).problem, Some(Problem::TooNew { .. }));
+                self.pass.guards.os_tests += usize::from(is_new);
+            }
+            _ => {}
         }
         match member {
             MemberExpression::StaticMemberExpression(dotted) => {
                 let name = dotted.property.name.as_str();
-                let mut outcome = self.resolver.member(&receiver, name);
-                if let (Access::Call, Ok(Resolved { value: Value::Instance(..), problem })) =
-                    (access, &mut outcome)
-                {
-                    problem.get_or_insert(Problem::NotCallable);
+                let resolved = self.resolver.member(receiver, name, access == Access::Write);
+                let resolved = self.or_default(resolved);
+                if access.is_test() {
+                    let is_new = self.resolver.is_new_member(receiver, name, &resolved.value);
+                    self.pass.guards.os_tests += usize::from(self.or_default(is_new));
                 }
-                self.record(outcome, &receiver, name, dotted.property.span.start, access)
+                self.note(resolved, receiver, name, dotted.property.span.start, access)
             }
             MemberExpression::ComputedMemberExpression(computed) => {
                 self.visit_expression(&computed.expression);
-                Value::Unknown
+                let element = receiver.element();
+                let is_sdk = *receiver == Value::GlobalObject || receiver.sdk_type().is_some();
+                self.pass.guards.os_tests +=
+                    usize::from(is_sdk && element == Value::Unknown && access.is_test());
+                if computed.expression.is_string_literal() { Value::Unknown } else { element }
             }
             MemberExpression::PrivateFieldExpression(_) => Value::Unknown,
         }
     }
 
-    fn call(&mut self, call: &CallExpression<'a>) -> Value {
-        let mut callee = Value::Unknown;
-        let access = if call.optional { Access::Probe } else { Access::Call };
-        let probed = self.probes(|walker| callee = walker.evaluate(&call.callee, access));
-        let method = call.callee.get_member_expr().and_then(MemberExpression::static_property_name);
-        // `a?.b(c)` does not evaluate `c` when `a` is absent.
-        let may_skip =
-            call.optional || (probed && call.callee.get_member_expr().is_some_and(|m| m.optional()));
-        self.survey.functions_guarded |= self.guards.active() && self.may_be_own_code(&call.callee);
-        let argument_access =
-            if call.callee.is_specific_id("Boolean") { Access::Probe } else { Access::Read };
-
-        self.branch(may_skip, |walker| {
-            for (position, argument) in call.arguments.iter().enumerate() {
-                match argument.as_expression() {
-                    Some(expression) => {
-                        let value = walker.evaluate(expression, argument_access);
-                        if position == 0 && adds_members(call) {
-                            walker.open_up(&value);
-                        }
-                    }
-                    None => walker.visit_argument(argument),
-                }
+    fn unary(&mut self, unary: &UnaryExpression<'a>) {
+        match unary.operator {
+            UnaryOperator::Typeof | UnaryOperator::Delete => {
+                let value = self.evaluate(&unary.argument, Access::PresenceTest);
+                // Some new members have no version in the declarations, so a test for any member counts.
+                let is_sdk_member = unary.argument.is_member_expression() && value != Value::Unknown;
+                self.pass.guards.os_tests += usize::from(is_sdk_member);
             }
-        });
-        match method {
-            Some("extend") => self.note_subclass_members(call.arguments.first()),
-            Some("exit") => self.guards.exits += 1,
-            // The promise forms of `try`.
-            Some("catch" | "allSettled" | "any") => self.survey.functions_guarded = true,
-            Some("then") if call.arguments.len() > 1 => self.survey.functions_guarded = true,
-            Some("has") if call.callee.is_specific_member_access("Reflect", "has") => self.guards.probes += 1,
-            _ => {}
-        }
-        match callee {
-            Value::Callable(result) => Value::clone(&result),
-            _ => Value::Unknown,
-        }
-    }
-
-    /// Whether it is reached through a variable that could hold any of the snippet's functions.
-    fn may_be_own_code(&self, mut callee: &Expression<'a>) -> bool {
-        while let Some(member) = callee.get_member_expr() {
-            callee = member.object();
-        }
-        let symbol = callee.get_identifier_reference().and_then(|id| self.local(id));
-        symbol.is_some_and(|symbol| matches!(self.variables.get(&symbol), None | Some(Value::Unknown)))
-    }
-
-    /// An instance of the new subclass can come back from the SDK under its parent's type.
-    fn note_subclass_members(&mut self, members: Option<&Argument<'a>>) {
-        let Some(Argument::ObjectExpression(literal)) = members else {
-            self.survey.dynamic_members = true;
-            return;
-        };
-        for property in &literal.properties {
-            match property.as_property() {
-                Some(property) => self.define_member(&property.key),
-                None => self.survey.dynamic_members = true,
-            }
+            UnaryOperator::LogicalNot => drop(self.condition(&unary.argument)),
+            _ => self.visit_expression(&unary.argument),
         }
     }
 
     fn binary(&mut self, binary: &BinaryExpression<'a>) {
-        self.guards.probes +=
-            usize::from(matches!(binary.operator, BinaryOperator::In | BinaryOperator::Instanceof));
-        let is_absent = |side: &Expression| side.is_null_or_undefined() || side.is_void();
-        let tests_presence =
-            binary.operator.is_equality() && (is_absent(&binary.left) || is_absent(&binary.right));
-        let access = if tests_presence { Access::Probe } else { Access::Read };
-        self.evaluate(&binary.left, access);
-        self.evaluate(&binary.right, access);
+        let sides = [&binary.left, &binary.right];
+        let is_compared_with = |is_it: fn(&Expression<'a>) -> bool| {
+            binary.operator.is_equality() && sides.into_iter().any(is_it)
+        };
+        let access = if is_compared_with(|side| side.is_undefined() || side.is_void()) {
+            Access::PresenceTest
+        } else if is_compared_with(Expression::is_null) {
+            Access::Condition
+        } else {
+            Access::Read
+        };
+        let os_tests = self.pass.guards.os_tests;
+        for side in sides {
+            self.evaluate(side, access);
+        }
+        match binary.operator {
+            BinaryOperator::In => self.note_presence_test(&binary.left),
+            BinaryOperator::Instanceof => self.pass.survey.tests_classes = true,
+            _ if self.is_about_older_systems(binary) => self.pass.guards.os_tests = os_tests,
+            _ => {}
+        }
     }
 
-    fn logical(&mut self, logical: &LogicalExpression<'a>, access: Access) {
-        let is_guard = self.condition(&logical.left);
-        self.branch(is_guard, |walker| drop(walker.evaluate(&logical.right, access)));
+    /// On iOS 18, `version >= 13` keeps nothing from running. A number under 8 may be a minor version.
+    fn is_about_older_systems(&self, comparison: &BinaryExpression) -> bool {
+        let (Expression::NumericLiteral(bound), Some(target)) = (&comparison.right, self.resolver.target)
+        else {
+            return false;
+        };
+        let major = f64::from(target.major());
+        match comparison.operator {
+            BinaryOperator::GreaterEqualThan | BinaryOperator::LessThan => {
+                (8.0..=major).contains(&bound.value)
+            }
+            BinaryOperator::GreaterThan | BinaryOperator::LessEqualThan => {
+                (8.0..major).contains(&bound.value)
+            }
+            _ => false,
+        }
+    }
+
+    /// Notes an OS test for the member, class or selector that `name` gives.
+    pub fn note_presence_test(&mut self, name: &Expression<'a>) {
+        self.pass.guards.os_tests += 1;
+        let Expression::StringLiteral(selector) = name else { return };
+        let mut joined = String::new();
+        for part in selector.value.split(':') {
+            let mut letters = part.chars();
+            joined.extend(
+                letters
+                    .next()
+                    .map(|first| if joined.is_empty() { first } else { first.to_ascii_uppercase() }),
+            );
+            joined.extend(letters);
+        }
+        // The selector `setColor:` also tests for the property `color`.
+        let property = joined.strip_prefix("set").and_then(|rest| rest.split_at_checked(1));
+        self.pass.survey.tested_names.extend(property.map(|(first, rest)| first.to_lowercase() + rest));
+        self.pass.survey.tested_names.insert(joined);
+    }
+
+    fn logical(&mut self, logical: &LogicalExpression<'a>, access: Access) -> Value {
+        let of_left = match logical.operator {
+            LogicalOperator::Coalesce => Access::PresenceTest,
+            _ => Access::Condition,
+        };
+        let (left, is_guard) = self.watching_for_os_tests(|walker| walker.evaluate(&logical.left, of_left));
+        let right = self.branch(is_guard, |walker| walker.evaluate(&logical.right, access));
+        if logical.operator == LogicalOperator::And { right } else { self.either(&left, &right) }
     }
 
     fn assignment(&mut self, assignment: &AssignmentExpression<'a>) {
-        let symbol = match &assignment.left {
-            AssignmentTarget::AssignmentTargetIdentifier(id) => self.local(id),
-            _ => None,
-        };
-        self.visit_assignment_target(&assignment.left);
-        // `a ??= b` runs `b` only when `a` is absent.
-        self.branch(assignment.operator.is_logical(), |walker| {
-            walker.store(symbol.as_slice(), &assignment.right);
-        });
+        let keeps_type = assignment.operator.is_assign() || assignment.operator.is_logical();
+        if let AssignmentTarget::AssignmentTargetIdentifier(id) = &assignment.left
+            && let Some(symbol) = self.symbol_of(id).filter(|_| keeps_type)
+        {
+            self.store(&[symbol], &assignment.right);
+        } else {
+            self.visit_assignment_target(&assignment.left);
+            self.visit_expression(&assignment.right);
+        }
     }
 
-    /// Evaluates what is put in variables, and remembers what a later use of them implies.
-    pub(super) fn store(&mut self, symbols: &[SymbolId], source: &Expression<'a>) -> Value {
-        let functions_before = self.functions_seen;
-        let mut value = Value::Unknown;
-        if self.probes(|walker| value = walker.evaluate(source, Access::Read))
-            || self.guards.in_guarded_branch
-        {
-            self.guards.probe_results.extend(symbols);
+    /// Evaluates `source`, and assigns it to each of the variables.
+    pub fn store(&mut self, symbols: &[SymbolId], source: &Expression<'a>) {
+        let functions_before = self.pass.functions_seen;
+        let (value, has_os_test) = self.watching_for_os_tests(|walker| walker.evaluate(source, Access::Read));
+        let is_os_test = has_os_test || self.pass.guards.in_guarded_branch;
+        let holds_function = self.pass.functions_seen > functions_before;
+        for &symbol in symbols {
+            self.assign(symbol, Variable { value: value.clone(), is_os_test, holds_function });
         }
-        if self.functions_seen > functions_before {
-            self.holds_function.extend(symbols);
-        }
+        let uses = &self.pass.survey.uses;
         if let Expression::StaticMemberExpression(read) = source.without_parentheses()
-            && self.survey.doubts.last().is_some_and(|doubt| doubt.offset == read.property.span.start)
+            && uses.last().is_some_and(|last| last.offset == read.property.span.start)
         {
-            self.holds_doubt.extend(symbols.iter().map(|&symbol| (symbol, self.survey.doubts.len() - 1)));
+            self.pass.stored_uses.extend(symbols.iter().map(|&symbol| (symbol, uses.len() - 1)));
         }
-        value
     }
-}
-
-fn adds_members(call: &CallExpression) -> bool {
-    ["assign", "defineProperties", "defineProperty", "set", "setPrototypeOf"].iter().any(|method| {
-        ["Object", "Reflect"].iter().any(|object| call.callee.is_specific_member_access(object, method))
-    })
 }

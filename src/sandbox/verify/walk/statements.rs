@@ -1,20 +1,74 @@
-//! Declarations and control flow: what binds a variable, and what puts code under a guard.
+//! Declarations and control flow: what gives a variable its value, and what puts code under a guard.
 
+use std::mem;
+
+use anyhow::Result;
 use oxc_ast::ast::{
-    ArrowFunctionExpression, BindingPattern, ClassElement, Expression, Function, IdentifierName,
-    IdentifierReference, PropertyKey, SimpleAssignmentTarget, Statement, VariableDeclarator,
+    ArrowFunctionExpression, BindingIdentifier, BindingPattern, Class, Expression, ForStatementLeft,
+    Function, IdentifierName, IdentifierReference, SimpleAssignmentTarget, Statement, VariableDeclarator,
 };
 use oxc_ast_visit::{Visit, walk};
 use oxc_semantic::ScopeFlags;
 
-use super::{Access, Walker};
+use super::calls::key_name;
+use super::survey::{Access, Survey};
+use super::walker::{Variable, Walker};
+use crate::sandbox::verify::index::Index;
+use crate::sandbox::verify::parse::Parsed;
+use crate::sandbox::verify::resolve::Resolver;
+use crate::sandbox::verify::value::Value;
+use crate::sandbox::verify::version::OsVersion;
+
+const MAX_PASSES: usize = 6;
+
+/// A variable can be read above an assignment to it, so the walk repeats until it learns nothing new.
+pub fn survey<'a>(parsed: &'a Parsed<'a>, index: &'a Index, target: Option<OsVersion>) -> Result<Survey<'a>> {
+    let mut walker = Walker::new(parsed, Resolver::new(index, target));
+    let mut passes = 0;
+    loop {
+        walker.visit_program(parsed.program);
+        passes += 1;
+        let pass = mem::take(&mut walker.pass);
+        if !pass.is_stale || passes > MAX_PASSES {
+            return walker.failure.map_or(Ok(pass.survey), Err);
+        }
+        if passes == MAX_PASSES {
+            // Give up on the variables' types, so that the last pass relies on nothing that is unsettled.
+            walker.variables.values_mut().for_each(|variable| variable.value = Value::Unknown);
+        }
+    }
+}
 
 impl<'a> Walker<'a> {
-    pub(super) fn define_member(&mut self, key: &PropertyKey<'a>) {
-        match key {
-            PropertyKey::StaticIdentifier(id) => drop(self.survey.defined_members.insert(id.name.as_str())),
-            PropertyKey::StringLiteral(text) => drop(self.survey.defined_members.insert(text.value.as_str())),
-            _ => {}
+    /// Visits the declaration of a function or a class.
+    fn definition(&mut self, id: Option<&BindingIdentifier<'a>>, visit: impl FnOnce(&mut Self)) {
+        let ((), is_os_test) = self.watching_for_os_tests(|walker| walker.function(visit));
+        if let Some(id) = id {
+            self.assign(id.symbol_id(), Variable { value: Value::Unknown, is_os_test, holds_function: true });
+        }
+    }
+
+    fn loop_variable(&mut self, left: &ForStatementLeft<'a>, value: Value) {
+        self.visit_for_statement_left(left);
+        if let ForStatementLeft::VariableDeclaration(declaration) = left
+            && let Some(id) = declaration.declarations.first().and_then(|it| it.id.get_binding_identifier())
+        {
+            self.assign(id.symbol_id(), value.into());
+        }
+    }
+
+    /// What a loop over `iterated` gives. An array literal's type is certain only here, where nothing can add to it.
+    fn element_of(&mut self, iterated: &Expression<'a>) -> Value {
+        match iterated {
+            Expression::ArrayExpression(array) if array.elements.iter().all(|it| it.is_expression()) => {
+                let mut element = Value::Nothing;
+                for item in array.elements.iter().filter_map(|it| it.as_expression()) {
+                    let value = self.evaluate(item, Access::Read);
+                    element = self.either(&element, &value);
+                }
+                element
+            }
+            _ => self.evaluate(iterated, Access::Read).element(),
         }
     }
 }
@@ -24,9 +78,20 @@ impl<'a> Visit<'a> for Walker<'a> {
         self.evaluate(expression, Access::Read);
     }
 
-    /// Reached only outside expressions, as in `({ name } = source)`.
+    /// Reached only for the target of an assignment, since `evaluate` handles all that is read.
     fn visit_identifier_reference(&mut self, id: &IdentifierReference<'a>) {
         self.identifier(id, Access::Write);
+    }
+
+    /// Reached for parameters, imports and the names in patterns.
+    fn visit_binding_identifier(&mut self, id: &BindingIdentifier<'a>) {
+        let value = self.pass.parameters.remove(&id.symbol_id()).unwrap_or_default();
+        self.assign(id.symbol_id(), value.into());
+    }
+
+    /// Reached for the keys of objects and patterns, as in `const { systemVersion } = device`.
+    fn visit_identifier_name(&mut self, key: &IdentifierName<'a>) {
+        self.pass.guards.note_name(&key.name, false);
     }
 
     fn visit_simple_assignment_target(&mut self, target: &SimpleAssignmentTarget<'a>) {
@@ -37,36 +102,29 @@ impl<'a> Visit<'a> for Walker<'a> {
     }
 
     fn visit_variable_declarator(&mut self, declarator: &VariableDeclarator<'a>) {
-        let picks_a_probe = self.probes(|walker| walker.visit_binding_pattern(&declarator.id));
-        let Some(source) = &declarator.init else { return };
         let symbols: Vec<_> =
             declarator.id.get_binding_identifiers().iter().map(|id| id.symbol_id()).collect();
-        let value = self.store(&symbols, source);
-        if picks_a_probe {
-            self.guards.probe_results.extend(&symbols);
+        // The parts of a pattern become unknown here, and stay so whatever is stored in them below.
+        if !matches!(declarator.id, BindingPattern::BindingIdentifier(_)) {
+            let ((), is_os_test) =
+                self.watching_for_os_tests(|walker| walker.visit_binding_pattern(&declarator.id));
+            for &symbol in &symbols {
+                self.assign(symbol, Variable { is_os_test, ..Value::Unknown.into() });
+            }
         }
-        if let BindingPattern::BindingIdentifier(id) = &declarator.id
-            && !self.scoping.symbol_is_mutated(id.symbol_id())
-            && self.scoping.symbol_redeclarations(id.symbol_id()).is_empty()
-        {
-            self.variables.insert(id.symbol_id(), value);
+        if let Some(source) = &declarator.init {
+            self.store(&symbols, source);
         }
     }
 
-    /// Reached for the keys of objects and patterns, as in `const { systemVersion } = device`.
-    fn visit_identifier_name(&mut self, key: &IdentifierName<'a>) {
-        self.guards.note_name(&key.name);
-    }
-
-    fn visit_class_element(&mut self, element: &ClassElement<'a>) {
-        if let Some(key) = element.property_key() {
-            self.define_member(key);
-        }
-        self.function(|walker| walk::walk_class_element(walker, element));
+    fn visit_class(&mut self, class: &Class<'a>) {
+        let keys = class.body.body.iter().filter_map(|element| key_name(element.property_key()?));
+        self.pass.survey.defined_members.extend(keys);
+        self.definition(class.id.as_ref(), |walker| walk::walk_class(walker, class));
     }
 
     fn visit_function(&mut self, function: &Function<'a>, flags: ScopeFlags) {
-        self.function(|walker| walk::walk_function(walker, function, flags));
+        self.definition(function.id.as_ref(), |walker| walk::walk_function(walker, function, flags));
     }
 
     fn visit_arrow_function_expression(&mut self, arrow: &ArrowFunctionExpression<'a>) {
@@ -94,8 +152,18 @@ impl<'a> Visit<'a> for Walker<'a> {
                     repeat.update.iter().for_each(|update| walker.visit_expression(update));
                 });
             }
+            Statement::ForOfStatement(repeat) => {
+                let element = self.element_of(&repeat.right);
+                self.loop_variable(&repeat.left, element);
+                self.visit_statement(&repeat.body);
+            }
+            Statement::ForInStatement(repeat) => {
+                self.visit_expression(&repeat.right);
+                self.loop_variable(&repeat.left, Value::Unknown);
+                self.visit_statement(&repeat.body);
+            }
             Statement::SwitchStatement(switch) => {
-                let is_guard = self.probes(|walker| {
+                let ((), is_guard) = self.watching_for_os_tests(|walker| {
                     walker.visit_expression(&switch.discriminant);
                     switch
                         .cases
@@ -107,26 +175,14 @@ impl<'a> Visit<'a> for Walker<'a> {
                     switch.cases.iter().for_each(|case| walker.visit_statements(&case.consequent));
                 });
             }
-            Statement::TryStatement(attempt) => {
-                if let Some(handler) = &attempt.handler {
-                    // A `return` in the block is how it succeeds, so it guards nothing after it.
-                    let outer = std::mem::replace(&mut self.guards.in_guarded_branch, true);
-                    self.visit_block_statement(&attempt.block);
-                    self.guards.in_guarded_branch = outer;
-                    self.branch(true, |walker| walker.visit_catch_clause(handler));
-                } else {
-                    self.visit_block_statement(&attempt.block);
-                }
-                attempt.finalizer.iter().for_each(|finalizer| self.visit_block_statement(finalizer));
-            }
-            // Any name in the body may be a member of the object.
+            // The body is left out, because any name in it may be a member of the object.
             Statement::WithStatement(with) => self.visit_expression(&with.object),
             Statement::ReturnStatement(_)
             | Statement::ThrowStatement(_)
             | Statement::BreakStatement(_)
             | Statement::ContinueStatement(_) => {
                 walk::walk_statement(self, statement);
-                self.guards.exits += 1;
+                self.pass.guards.exits += 1;
             }
             _ => walk::walk_statement(self, statement),
         }

@@ -7,9 +7,11 @@ use oxc_parser::Parser;
 use oxc_semantic::{Scoping, SemanticBuilder};
 use oxc_span::SourceType;
 
-use super::{Finding, Sdk, Severity, limits};
+use super::limits;
+use super::report::{Finding, Severity};
+use crate::sandbox::sdk::Sdk;
 
-pub struct Snippet<'a> {
+pub struct Parsed<'a> {
     pub program: &'a Program<'a>,
     pub scoping: Scoping,
     pub text: Text<'a>,
@@ -31,9 +33,9 @@ impl Text<'_> {
     }
 }
 
-impl<'a> Snippet<'a> {
+impl<'a> Parsed<'a> {
     /// The inner `Err` holds syntax errors; the outer is a refusal.
-    pub fn parse(allocator: &'a Allocator, code: &'a str, sdk: Sdk) -> Result<Result<Self, Vec<Finding>>> {
+    pub fn new(allocator: &'a Allocator, code: &'a str, sdk: Sdk) -> Result<Result<Self, Vec<Finding>>> {
         let (prefix, suffix, wrapping_functions, source_type) = match sdk {
             // The body of an async function, and not in strict mode.
             Sdk::Ios => ("(async () => {\n", "\n})", 1, SourceType::script()),
@@ -43,7 +45,7 @@ impl<'a> Snippet<'a> {
         let source = allocator.alloc_concat_strs_array([prefix, code, suffix]);
         let parsed = Parser::new(allocator, source, source_type).parse();
         let program = &*allocator.alloc(parsed.program);
-        limits::admit_tree(program)?;
+        limits::check_depth(program)?;
 
         // Scope analysis finds the rest of the syntax errors, such as a `const` declared twice.
         let analysed = SemanticBuilder::new().with_check_syntax_error(true).build(program);

@@ -1,16 +1,14 @@
 //! Where the declarations come from: a pinned npm package, or a folder that replaces it.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use flate2::read::GzDecoder;
-use sha2::{Digest, Sha256};
 
-use super::Sdk;
+use super::download::sha256_hex;
+use super::sdk::Sdk;
 use crate::host::{CancelCheck, Tool, env_path};
 
 const NPM_LIMIT: Duration = Duration::from_mins(2);
@@ -71,10 +69,6 @@ impl Pin {
             .unpack(folder)
             .with_context(|| format!("cannot unpack {}", self.spec))
     }
-}
-
-pub fn sha256_hex(bytes: &[u8]) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Every `.d.ts` below `folder`, in order. A package's entry point leaves out most frameworks.

@@ -1,0 +1,129 @@
+//! One run of a snippet in Node.
+
+use std::cell::Cell;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use tempfile::TempDir;
+
+use super::bridge;
+use crate::error::{Code, Result};
+use crate::home::Home;
+use crate::host::{self, CancelCheck, Interrupt, Output, Signal, Tool};
+use crate::model::millis;
+use crate::sandbox::check::Check;
+use crate::sandbox::download::tool_failure;
+use crate::sandbox::outcome::{Answer, Details, Ending, MAX_ANSWER_BYTES, Outcome, clip_output};
+use crate::sandbox::snippet::Snippet;
+use crate::sandbox::verify::Report;
+
+/// How long a killed process may take to exit.
+const EXIT_LIMIT: Duration = Duration::from_secs(2);
+
+/// A snippet that has been checked, and whose bridge has been fetched.
+pub struct Run {
+    snippet: Snippet,
+    report: Option<Report>,
+    node: PathBuf,
+    bridge: PathBuf,
+}
+
+impl Run {
+    pub fn prepare(snippet: Snippet, check: &Check, home: &Home, interrupts: &[&Interrupt]) -> Result<Self> {
+        let node = host::find_on_path("node").ok_or_else(|| {
+            Code::Device
+                .because("macOS snippets need node, which is not on PATH")
+                .hint("install Node 20 or later")
+        })?;
+        let report = snippet.verify.then(|| check.report(&snippet.code, None)).transpose()?;
+        Ok(Self { snippet, report, node, bridge: bridge::folder(home, &|| check_interrupts(interrupts))? })
+    }
+
+    pub fn execute(self, interrupts: &[&Interrupt]) -> Result<Outcome> {
+        let (ending, details) =
+            match self.report.as_ref().and_then(|report| Ending::blocked(&self.snippet, report)) {
+                Some(refusal) => {
+                    (refusal, Details::Macos { stdout: String::new(), stderr: String::new(), signal: None })
+                }
+                None => self.in_node(&|| check_interrupts(interrupts))?,
+            };
+        Ok(Outcome { ending, details, verify: self.report })
+    }
+
+    fn in_node(&self, cancel: &dyn CancelCheck) -> Result<(Ending, Details)> {
+        let folder = self.write_files().context("can't write the snippet to a temporary folder")?;
+        let (began, limit) = (Instant::now(), self.snippet.time_limit());
+        let runner = folder.path().join("runner.mjs");
+        let (pump_ms, limit_ms) = (self.snippet.pump_events_ms.to_string(), millis(limit).to_string());
+        let node = Tool::new(&self.node, &[&runner.to_string_lossy(), &pump_ms, &limit_ms]);
+
+        // Killed from here and not by the tool's own deadline, so that what it printed is kept.
+        let (child, timed_out) = (Cell::new(None), Cell::new(false));
+        let watch = || {
+            if let Some(child) = child.get().filter(|_| began.elapsed() >= limit) {
+                timed_out.set(true);
+                host::signal(child, Signal::SIGKILL);
+            }
+            cancel.check()
+        };
+        let record = |process| {
+            child.set(Some(process));
+            Ok(())
+        };
+        let Output { status, stdout, stderr, .. } = node
+            .run_recorded(limit + EXIT_LIMIT, &watch, record)
+            .map_err(tool_failure("check that node works, and print less"))?;
+
+        if let Ok(cause) = fs::read_to_string(folder.path().join("bridge-failure.txt")) {
+            return Err(Code::Device.because(format!("{} did not load: {cause}", bridge::NAME)).hint(
+                "it needs macOS 13.3 or later on Apple silicon; SIMBROKER_MACOS_BRIDGE can name another version",
+            ));
+        }
+        let signal = status.signal().filter(|_| !timed_out.get()).map(signal_name);
+        let ran = began.elapsed();
+        let ending = match (&signal, read_answer(&folder.path().join("answer.json"), ran)) {
+            (Some(signal), _) => {
+                Ending { crashed: true, ..Ending::failure(format!("the snippet crashed with {signal}"), ran) }
+            }
+            (None, Some(ending)) => ending,
+            (None, None) if timed_out.get() => Ending::timeout(limit, "its process group was killed"),
+            (None, None) => {
+                Ending::failure(format!("node ended ({status}) before the snippet had a result"), ran)
+            }
+        };
+        Ok((ending, Details::Macos { stdout: clip_output(stdout), stderr: clip_output(stderr), signal }))
+    }
+
+    /// The bridge is linked in under its own name, so that the snippet may import it too.
+    fn write_files(&self) -> std::io::Result<TempDir> {
+        let folder = TempDir::with_prefix("simbroker-snippet-")?;
+        fs::write(folder.path().join("runner.mjs"), include_str!("runner.mjs"))?;
+        fs::write(folder.path().join("snippet.mjs"), self.snippet.code.as_str())?;
+        let link = folder.path().join("node_modules").join(bridge::NAME);
+        fs::create_dir_all(link.with_file_name(""))?;
+        symlink(&self.bridge, link)?;
+        Ok(folder)
+    }
+}
+
+fn read_answer(file: &Path, ran: Duration) -> Option<Ending> {
+    if file.metadata().ok()?.len() > MAX_ANSWER_BYTES as u64 {
+        return Some(Ending::too_large(ran));
+    }
+    Some(Answer::read(&fs::read(file).ok()?, ran).0)
+}
+
+fn signal_name(number: i32) -> String {
+    Signal::try_from(number).map_or_else(|_| format!("signal {number}"), |signal| signal.to_string())
+}
+
+fn check_interrupts(interrupts: &[&Interrupt]) -> anyhow::Result<()> {
+    if interrupts.iter().any(|interrupt| interrupt.is_cancelled()) {
+        bail!(Code::Interrupted.because("interrupted"));
+    }
+    Ok(())
+}
