@@ -42,7 +42,7 @@ impl Code {
     }
 
     pub fn because(self, message: impl Into<String>) -> Error {
-        Error { code: self, message: message.into(), hint: None }
+        Error { code: self, message: message.into(), hint: None, details: Vec::new() }
     }
 }
 
@@ -52,6 +52,9 @@ pub struct Error {
     pub code: Code,
     pub message: String,
     pub hint: Option<String>,
+    /// The items that the message ends with, which a person is shown a line each.
+    #[serde(skip)]
+    pub details: Vec<String>,
 }
 
 impl Error {
@@ -59,10 +62,27 @@ impl Error {
         Self { hint: Some(hint.into()), ..self }
     }
 
+    pub fn with_details(mut self, details: Vec<String>) -> Self {
+        self.message += &on_one_line(&details);
+        Self { details, ..self }
+    }
+
+    /// The message without its details, and those.
+    pub fn in_parts(&self) -> (&str, &[String]) {
+        match self.message.strip_suffix(&on_one_line(&self.details)) {
+            Some(headline) => (headline, &self.details),
+            None => (&self.message, &[]),
+        }
+    }
+
     /// Gives `code` to a cause that has none. One that began as an `Error` stays as it was.
     pub fn classify(code: Code, cause: anyhow::Error) -> Self {
         cause.downcast().unwrap_or_else(|cause| code.because(format!("{cause:#}")))
     }
+}
+
+fn on_one_line(details: &[String]) -> String {
+    details.iter().map(|detail| format!("; {detail}")).collect()
 }
 
 impl From<anyhow::Error> for Error {

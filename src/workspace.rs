@@ -1,9 +1,10 @@
 //! Finding the workspace of a request. No program is started: it takes one `stat` a folder.
 
+use std::fs;
 use std::path::Path;
 
 use crate::error::{Code, Result};
-use crate::model::Workspace;
+use crate::model::{Label, Workspace};
 
 const VARIABLE: &str = "SIMBROKER_WORKSPACE";
 
@@ -21,6 +22,19 @@ pub fn find(named: Option<Workspace>) -> Result<Option<Workspace>> {
 pub fn worktree_of(folder: &Path) -> Option<Workspace> {
     let top = folder.ancestors().find(|folder| folder.join(".git").exists())?;
     Some(Workspace::trusted(top.to_string_lossy()))
+}
+
+/// The branch that its worktree has checked out, if it is on one.
+pub fn branch_of(workspace: &Workspace) -> Option<Label> {
+    let folder = workspace.folder()?;
+    let mut git = folder.join(".git");
+    // In a linked worktree, `.git` is a file that names the real folder.
+    if git.is_file() {
+        git = folder.join(fs::read_to_string(git).ok()?.strip_prefix("gitdir:")?.trim());
+    }
+    let head = fs::read_to_string(git.join("HEAD")).ok()?;
+    // A repository in the reftable format keeps only the placeholder `.invalid` here.
+    head.strip_prefix("ref: refs/heads/").map(str::trim).filter(|name| *name != ".invalid")?.parse().ok()
 }
 
 /// Whether its folder has been deleted, so that its devices belong to nobody.

@@ -38,6 +38,8 @@ pub struct PastClaim {
     pub workspace: Option<Workspace>,
     pub same_device: bool,
     pub agent: Option<Agent>,
+    #[serde(skip)]
+    pub origin: String,
 }
 
 impl Broker {
@@ -94,6 +96,7 @@ impl From<Claim> for PastClaim {
     fn from(claim: Claim) -> Self {
         let ending = claim.ending.as_ref();
         Self {
+            origin: claim.origin().to_string(),
             pid: claim.holder.process().map(|holder| holder.pid),
             ended_at: ending.map(|ending| ending.at),
             end_reason: ending.map(|ending| ending.reason.clone()),

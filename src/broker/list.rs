@@ -10,7 +10,7 @@ use super::transaction::Transaction;
 use super::view::{ClaimView, ClassView, DeviceView, MemoryView, Overview, WaiterView};
 use crate::config::Config;
 use crate::error::{Code, Result};
-use crate::model::{Claim, Class, Workspace};
+use crate::model::{Claim, Class, Workspace, counted};
 use crate::platform::ios;
 use crate::rule::{Load, Queue, Snapshot};
 use crate::workspace;
@@ -106,6 +106,7 @@ impl Transaction<'_> {
             capacity: config.capacity(&class),
             held: snapshot.held(&class),
             free: queue.free(&class),
+            why_full: why_full(&queue, &class),
             paused: snapshot.pause_on(&class).is_some(),
             pause_reason: snapshot.pause_on(&class).map(|pause| pause.reason.clone()),
             class,
@@ -119,4 +120,23 @@ impl Transaction<'_> {
             memory,
         })
     }
+}
+
+fn why_full(queue: &Queue, class: &Class) -> Option<String> {
+    let snapshot = queue.snapshot;
+    if snapshot.held(class) >= snapshot.config.capacity(class) || queue.free(class) > 0 {
+        return None;
+    }
+    let pool: Vec<_> = snapshot.of_class(class).filter(|device| snapshot.config.in_pool(device)).collect();
+    Some(if pool.is_empty() {
+        "the pool is empty".to_owned()
+    } else if pool.iter().all(|device| snapshot.claim_on(&device.id).is_some()) {
+        format!("the pool has only {}", counted(pool.len(), "device"))
+    } else if queue.keepers(|device| device.class == *class).next().is_some() {
+        "the rest are kept for waiters".to_owned()
+    } else if queue.open(class) > 0 {
+        "there is too little memory".to_owned()
+    } else {
+        "the rest are set aside, stuck, or given only by name".to_owned()
+    })
 }

@@ -43,6 +43,9 @@ pub struct ClaimView {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub device_lost: Option<DeviceLoss>,
+    /// The label with the workspace's folder and branch, for people.
+    #[serde(skip)]
+    pub origin: String,
     #[serde(skip)]
     pub held: Duration,
     #[serde(skip)]
@@ -104,6 +107,7 @@ impl ClaimView {
             agent: claim.agent.clone(),
             idle_since: idle.map(|idle| now.wall - idle),
             device_lost,
+            origin: claim.origin().to_string(),
             held: claim.age(now),
             idle,
             left: Duration::from_secs(claim.deadline.since(now.awake).as_secs_f64().round() as u64),
@@ -172,6 +176,8 @@ pub struct WaiterView {
     pub pid: i32,
     pub since: Timestamp,
     #[serde(skip)]
+    pub origin: String,
+    #[serde(skip)]
     pub waited: Duration,
 }
 
@@ -184,6 +190,7 @@ impl WaiterView {
             priority: waiter.priority,
             pid: waiter.process.pid,
             since: waiter.arrived_at,
+            origin: waiter.origin().to_string(),
             waited: now.awake.since(waiter.arrived),
         }
     }
@@ -196,6 +203,9 @@ pub struct ClassView {
     pub held: usize,
     /// How many could be granted now.
     pub free: usize,
+    /// Why nothing is free, where the capacity is not the reason.
+    #[serde(skip)]
+    pub why_full: Option<String>,
     /// Whether `simbroker pause` has stopped new grants.
     pub paused: bool,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -15,24 +15,24 @@ use crate::home::Home;
 use crate::host::{self, Interrupt, Signal};
 
 const CONFIG: &str = r#"{"devices": {"phone": ["phone-1", "phone-2", "phone-3"]}, "capacity": {"phone": 2}}"#;
-/// A pause for the reader.
-const BEAT: Duration = Duration::from_millis(500);
+/// Time for the reader to take in a step.
+const PAUSE: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(20);
 
 pub fn run(context: &Context) -> crate::error::Result<()> {
     context.interrupt.cancel_on_signals();
-    Ok(Stage::set(context.interrupt.clone())?.play()?)
+    Ok(Demo::new(context.interrupt.clone())?.play()?)
 }
 
-struct Stage {
+struct Demo {
     simbroker: PathBuf,
     interrupt: Interrupt,
     jobs: Vec<Child>,
     folder: TempDir,
 }
 
-impl Stage {
-    fn set(interrupt: Interrupt) -> Result<Self> {
+impl Demo {
+    fn new(interrupt: Interrupt) -> Result<Self> {
         let folder = TempDir::with_prefix("simbroker-demo-").context("can't make a temporary folder")?;
         std::fs::write(Home::at(folder.path()).config(), CONFIG).context("can't write the demo's config")?;
         Ok(Self { simbroker: std::env::current_exe()?, interrupt, jobs: Vec::new(), folder })
@@ -65,18 +65,52 @@ impl Stage {
         for job in &mut self.jobs {
             job.wait()?;
         }
-        self.show(&["history"])
+        self.show(&["history"])?;
+
+        self.say("5.", "A job that is cancelled, here by its timeout, leaves nothing behind on its phone.")?;
+        self.show_cancelled_job()?;
+
+        self.say("6.", "Each git worktree gets its own phone back, with its app still installed.")?;
+        for worktree in ["login", "search", "search", "login"] {
+            self.show_job_in(worktree)?;
+        }
+        Ok(())
+    }
+
+    fn show_cancelled_job(&self) -> Result<()> {
+        let script = "sleep 600 & echo $!; wait";
+        let arguments = ["run", "--class", "phone", "--timeout", "1s", "--", "sh", "-c", script];
+        echo("", &arguments, "")?;
+        let printed = self.command(&arguments).stderr(std::io::stdout()).output()?.stdout;
+        let pid = String::from_utf8_lossy(&printed).trim().parse().context("the job printed no pid")?;
+        ensure!(host::identify(pid).is_none(), "process {pid} outlived its job");
+        output::print(&format!("Process {pid}, which the job had put in the background, is gone too.\n\n"))?;
+        self.pause(PAUSE)
+    }
+
+    fn show_job_in(&self, worktree: &str) -> Result<()> {
+        let folder = self.folder.path().join(worktree);
+        std::fs::create_dir_all(folder.join(".git"))?;
+        let arguments = ["run", "-q", "--class", "phone", "--", "echo", "testing on {udid}"];
+        echo(worktree, &arguments, "")?;
+        self.command(&arguments).current_dir(folder).status()?;
+        self.pause(PAUSE / 2)
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.simbroker);
         host::detach(command.args(arguments).env("SIMBROKER_HOME", self.folder.path()));
+        // Whatever worktree or claim the demo was started in is no part of it.
+        command
+            .current_dir(self.folder.path())
+            .env_remove("SIMBROKER_WORKSPACE")
+            .env_remove("SIMBROKER_USE_CLAIM");
         command
     }
 
     fn start_job(&mut self, label: &str) -> Result<()> {
         let arguments = ["run", "--class", "phone", "--label", label, "--", "cat"];
-        echo(&arguments, " &")?;
+        echo("", &arguments, " &")?;
         self.jobs.push(self.command(&arguments).stdin(Stdio::piped()).stderr(Stdio::null()).spawn()?);
         Ok(())
     }
@@ -110,17 +144,17 @@ impl Stage {
     }
 
     fn show(&self, arguments: &[&str]) -> Result<()> {
-        echo(arguments, "")?;
+        echo("", arguments, "")?;
         self.command(arguments).stderr(std::io::stdout()).status()?;
-        self.pause(BEAT)?;
+        self.pause(PAUSE)?;
         Ok(output::print("\n")?)
     }
 
     fn say(&self, step: &str, text: &str) -> Result<()> {
         let mut page = Page::default();
         page.tagged(BOLD, step, text);
-        output::print(&page.0)?;
-        self.pause(BEAT / 2)
+        output::print(&page.fitting(std::io::stdout()).0)?;
+        self.pause(PAUSE / 2)
     }
 
     fn pause(&self, span: Duration) -> Result<()> {
@@ -130,7 +164,7 @@ impl Stage {
     }
 }
 
-impl Drop for Stage {
+impl Drop for Demo {
     /// The jobs go before the folder does.
     fn drop(&mut self) {
         for job in &mut self.jobs {
@@ -139,8 +173,9 @@ impl Drop for Stage {
     }
 }
 
-fn echo(arguments: &[&str], suffix: &str) -> Result<()> {
-    Ok(output::print(&format!("{DIM}$ simbroker {}{suffix}{DIM:#}\n", arguments.join(" ")))?)
+fn echo(folder: &str, arguments: &[&str], suffix: &str) -> Result<()> {
+    let line = shlex::try_join(arguments.iter().copied())?;
+    Ok(output::print(&format!("{DIM}{folder}$ simbroker {line}{suffix}{DIM:#}\n"))?)
 }
 
 fn count(list: &Value, field: &str) -> usize {

@@ -1,6 +1,7 @@
 //! `simbroker history`
 
 use std::io;
+use std::path::Path;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -10,7 +11,7 @@ use super::output::{self, BOLD, Output, Page, cell, tail};
 use crate::broker::{Broker, History};
 use crate::error::Result;
 use crate::host;
-use crate::model::{Class, DeviceId, NameGlob, Obstacle, Timestamp, brief, listed, parse_duration};
+use crate::model::{Class, DeviceId, Label, NameGlob, Obstacle, Timestamp, brief, listed, parse_duration};
 use crate::store::Filter;
 
 const SCREENFUL: u32 = 30;
@@ -116,7 +117,7 @@ fn describe(history: &History, now: Timestamp) -> Page {
         [
             when(claim.created_at),
             claim.device.clone(),
-            tail(&claim.label, 40),
+            tail(&claim.origin, 40),
             claim.held_ms.map_or_else(|| brief(now.since(claim.created_at)), span),
             claim
                 .end_reason
@@ -126,7 +127,7 @@ fn describe(history: &History, now: Timestamp) -> Page {
             holders(&claim.in_the_way),
         ]
     });
-    page.table(["CLAIMED", "DEVICE", "LABEL", "HELD", "END", "WAITED", "BEHIND"], claims);
+    page.table(["CLAIMED", "DEVICE", "HOLDER", "HELD", "END", "WAITED", "BEHIND"], claims);
     if !history.gave_up.is_empty() {
         page.gap();
         page.tagged(BOLD, "Waits that gave up:", history.gave_up.len());
@@ -137,7 +138,7 @@ fn describe(history: &History, now: Timestamp) -> Page {
         [
             when(wait.since),
             wait.needs.join(" + "),
-            tail(&wait.label, 40),
+            last_folder(&wait.label),
             wait.why.clone(),
             waited,
             holders(&wait.in_the_way),
@@ -151,7 +152,16 @@ fn describe(history: &History, now: Timestamp) -> Page {
 }
 
 fn holders(in_the_way: &[Obstacle]) -> String {
-    let mut labels: Vec<_> = in_the_way.iter().map(|obstacle| tail(&obstacle.label, 24)).collect();
+    let mut labels: Vec<_> = in_the_way.iter().map(|obstacle| last_folder(&obstacle.label)).collect();
     labels.dedup();
     listed(labels)
+}
+
+/// The default label is a whole path, and its last folder is what tells one from another.
+fn last_folder(label: &Label) -> String {
+    let path = Path::new(label.as_str());
+    match path.file_name().filter(|_| path.is_absolute()) {
+        Some(folder) => tail(folder.display(), 24),
+        None => tail(label, 24),
+    }
 }

@@ -72,21 +72,22 @@ fn describe(overview: &Overview) -> Page {
     page
 }
 
-pub fn class_summary(ClassView { capacity, held, free, pause_reason, .. }: &ClassView) -> String {
-    match pause_reason {
-        Some(reason) => format!("{held} of {capacity} held, paused ({reason})"),
-        None => format!("{held} of {capacity} held, {free} free"),
+pub fn class_summary(ClassView { capacity, held, free, pause_reason, why_full, .. }: &ClassView) -> String {
+    match (pause_reason, why_full) {
+        (Some(reason), _) => format!("{held} of {capacity} held, paused ({reason})"),
+        (None, Some(reason)) => format!("{held} of {capacity} held, 0 free: {reason}"),
+        (None, None) => format!("{held} of {capacity} held, {free} free"),
     }
 }
 
 fn claim_row(claim: &ClaimView) -> [String; 6] {
     let ends = match claim.pid {
-        Some(pid) => format!("with pid {pid}"),
+        Some(pid) => format!("pid {pid}"),
         None if !claim.expires => "after its job".to_owned(),
         None if claim.overdue => "overdue".to_owned(),
         None => format!("in {}", brief(claim.left)),
     };
-    let (holder, idle) = (tail(&claim.label, 40), cell(claim.idle.map(brief)));
+    let (holder, idle) = (tail(&claim.origin, 40), cell(claim.idle.map(brief)));
     [claim.device.clone(), holder, brief(claim.held), idle, ends, claim.claim_id.to_string()]
 }
 
@@ -95,7 +96,7 @@ fn waiter_row(waiter: &WaiterView) -> [String; 5] {
         if waiter.priority == Priority::Normal { String::new() } else { waiter.priority.to_string() };
     [
         waiter.position.to_string(),
-        tail(&waiter.label, 40),
+        tail(&waiter.origin, 40),
         waiter.needs.join(" + "),
         brief(waiter.waited),
         priority,

@@ -3,14 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 use serde_json::json;
 
+use super::context::Context;
 use super::output::Page;
-use super::{Cli, Context};
 use crate::error::{Code, Result};
 
 #[derive(clap::Args)]
@@ -30,16 +29,16 @@ pub struct ManArgs {
     folder: PathBuf,
 }
 
-pub fn completions(args: &CompletionsArgs, context: &Context) -> Result<()> {
+pub fn completions(args: &CompletionsArgs, command: clap::Command, context: &Context) -> Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut whole_command(), "simbroker", &mut script);
+    clap_complete::generate(args.shell, &mut built(command), "simbroker", &mut script);
     let script = String::from_utf8_lossy(&script);
     context.out.show(&json!({ "script": script }), |_| Page(script.to_string()))
 }
 
-pub fn man(ManArgs { folder }: &ManArgs, context: &Context) -> Result<()> {
+pub fn man(ManArgs { folder }: &ManArgs, command: clap::Command, context: &Context) -> Result<()> {
     let shown = folder.display().to_string();
-    fs::create_dir_all(folder).and_then(|()| write_pages(&whole_command(), folder)).map_err(|cause| {
+    fs::create_dir_all(folder).and_then(|()| write_pages(&built(command), folder)).map_err(|cause| {
         Code::Usage
             .because(format!("can't write the man pages to {shown}: {cause}"))
             .hint("name a folder that you can write")
@@ -64,8 +63,8 @@ fn write_pages(command: &clap::Command, folder: &Path) -> io::Result<()> {
 }
 
 /// A deferred subcommand has no arguments until it is built.
-fn whole_command() -> clap::Command {
-    let mut command = Cli::command().disable_help_subcommand(true);
+fn built(command: clap::Command) -> clap::Command {
+    let mut command = command.disable_help_subcommand(true);
     command.build();
     command
 }

@@ -8,8 +8,10 @@ mod devices;
 mod disable;
 mod doctor;
 mod env;
+mod fit;
 mod gc;
 mod guard;
+mod help;
 mod history;
 mod list;
 mod live_line;
@@ -36,7 +38,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Context as _;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::context::Context;
 use self::output::Output;
@@ -44,7 +46,7 @@ use crate::error::{Code, Error, Result};
 use crate::home::Home;
 use crate::host::Interrupt;
 
-/// Lease iOS simulators and Android emulators, so that no two jobs drive the same one
+/// Lease iOS simulators and Android emulators, so that no two jobs share one
 #[derive(Parser)]
 #[command(version, after_help = HELP_FOOTER)]
 struct Cli {
@@ -61,12 +63,13 @@ struct Cli {
 const HELP_FOOTER: &str = "\
 Examples:
   simbroker demo                      See it work, on any machine
-  simbroker run -- ./ui-tests {udid}  Wait for a simulator, boot it, run, release
+  simbroker run -- ./ui-tests {udid}  Test on a simulator of its own
   simbroker list                      Who holds what
 
 Exit status:
-  0 done   1 storage or internal   2 usage    3 busy: try later
-  4 no match: waiting can't help   5 claim gone   6 config   7 device";
+  0 done                  3 busy: try later               6 config
+  1 storage or internal   4 no match: waiting can't help  7 device
+  2 usage                 5 claim gone";
 
 // Deferred, so that a command's start doesn't pay for building the arguments of all the others.
 #[derive(Subcommand)]
@@ -74,11 +77,11 @@ Exit status:
 enum Command {
     /// Wait for a device, boot it, run a command, and release it
     Run(run::Args),
-    /// Claim a device
+    /// Claim a device, and hold it until you release it
     Claim(claim::Args),
     /// Move a claim's deadline
     Renew(renew::Args),
-    /// End claims
+    /// Give devices back
     Release(release::Args),
     /// Succeed if a claim is still live
     Check(check::Args),
@@ -142,7 +145,10 @@ pub fn main() -> ExitCode {
     }
     let cli = match Cli::try_parse_from(&arguments) {
         Ok(cli) => cli,
-        Err(error) => return misuse(&error, &arguments),
+        Err(error) => {
+            let for_people = help::for_people(Cli::command()).try_get_matches_from(&arguments);
+            return misuse(&for_people.err().unwrap_or(error), &arguments);
+        }
     };
     terminal::set_quiet(cli.quiet);
     let out = Output { json: cli.json };
@@ -189,8 +195,8 @@ fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
         Command::Doctor(_) => doctor::run(context),
         Command::Mcp => crate::mcp::serve(Home::locate()?),
         Command::Setup(args) => setup::run(args, context),
-        Command::Completions(args) => manual::completions(&args, context),
-        Command::Man(args) => manual::man(&args, context),
+        Command::Completions(args) => manual::completions(&args, help::for_people(Cli::command()), context),
+        Command::Man(args) => manual::man(&args, help::for_people(Cli::command()), context),
         Command::Demo => demo::run(context),
         Command::Version => version::run(context),
     }

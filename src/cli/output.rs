@@ -2,13 +2,15 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Context;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-use super::live_line;
+pub use super::fit::tail;
+use super::{fit, live_line};
 use crate::error::{Code, Error, Result};
 use crate::model::printable;
 
@@ -17,6 +19,9 @@ pub const DIM: Style = Style::new().dimmed();
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub const WARNING: Style = AnsiColor::Yellow.on_default().bold();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
+
+/// People copy these into other commands, so they are never cut to fit.
+const COPIED_COLUMNS: [&str; 2] = ["CLAIM", "UDID"];
 
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -36,7 +41,8 @@ impl Output {
 
     /// A reader that has seen enough, such as `head`, is no error.
     pub fn show<T: Serialize>(self, data: &T, for_people: impl FnOnce(&T) -> Page) -> Result<()> {
-        match print(&self.render(data, for_people)?) {
+        let text = self.render(data, |data| for_people(data).fitting(io::stdout()))?;
+        match print(&text) {
             Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(unwritable(&cause)),
             _ => Ok(()),
         }
@@ -45,9 +51,15 @@ impl Output {
     pub fn error(self, error: &Error) {
         let report = self.render(&serde_json::json!({ "error": error }), |_| {
             let mut page = Page::default();
-            page.tagged(BAD, "error:", &error.message);
-            error.hint.iter().for_each(|hint| page.tagged(BOLD, "hint:", hint));
-            page
+            let (headline, details) = error.in_parts();
+            page.tagged(BAD, "error:", headline);
+            for detail in details {
+                page.line(format!("  {detail}"));
+            }
+            if let Some(hint) = &error.hint {
+                page.tagged(BOLD, "hint:", hint);
+            }
+            page.fitting(io::stderr())
         });
         eprint(&report.unwrap_or_default());
     }
@@ -108,6 +120,11 @@ impl Page {
         self.line(text);
     }
 
+    /// With its lines broken to fit, if `stream` is a terminal.
+    pub fn fitting(self, stream: impl AsFd) -> Self {
+        Self(fit::wrap(&self.0, fit::width_of(stream)))
+    }
+
     /// An empty line, unless nothing has been written yet.
     pub fn gap(&mut self) {
         if !self.0.is_empty() {
@@ -120,15 +137,23 @@ impl Page {
         let rows: Vec<_> = rows.into_iter().collect();
         let filled: Vec<_> =
             (0..N).filter(|&column| rows.iter().any(|row| !row[column].is_empty())).collect();
-        let mut table = comfy_table::Table::new();
-        table
-            .load_style(comfy_table::presets::NOTHING)
-            .set_header(filled.iter().map(|&column| header[column]));
-        table.add_rows(rows.iter().map(|row| filled.iter().map(|&column| printable(&row[column]))));
-        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-        for (index, line) in table.lines().enumerate().filter(|_| !rows.is_empty()) {
+        let cells =
+            |row: &[String; N]| filled.iter().map(|&column| printable(&row[column])).collect::<Vec<_>>();
+        let lines: Vec<_> = [&header.map(String::from)].into_iter().chain(&rows).map(cells).collect();
+        let widest = |at: usize| lines.iter().map(|line| line[at].width()).max().unwrap_or(0);
+        let mut widths: Vec<_> = (0..filled.len()).map(widest).collect();
+        if let Some(room) = fit::width_of(io::stdout()) {
+            fit::narrow(&mut widths, room, |at| !COPIED_COLUMNS.contains(&header[filled[at]]));
+        }
+        for (index, line) in lines.iter().enumerate().filter(|_| !rows.is_empty()) {
+            let mut text = String::new();
+            for (cell, &width) in line.iter().zip(&widths) {
+                let cell = fit::shorten(cell, width);
+                text +=
+                    &format!("{cell}{}", " ".repeat(width.saturating_sub(cell.width()) + fit::COLUMN_GAP));
+            }
             let style = if index == 0 { DIM } else { Style::new() };
-            self.0 += &format!("{style}{}{style:#}\n", line.trim_end());
+            self.0 += &format!("{style}{}{style:#}\n", text.trim_end());
         }
     }
 }
@@ -136,15 +161,4 @@ impl Page {
 /// A value that may be absent, for a cell.
 pub fn cell(value: Option<impl Display>) -> String {
     value.map_or_else(String::new, |value| value.to_string())
-}
-
-/// The last `width` columns, since labels are often paths.
-pub fn tail(text: impl Display, width: usize) -> String {
-    let text = text.to_string();
-    if text.width() <= width {
-        return text;
-    }
-    let fitting =
-        text.char_indices().rev().map(|(at, _)| &text[at..]).take_while(|rest| rest.width() < width);
-    format!("…{}", fitting.last().unwrap_or_default())
 }

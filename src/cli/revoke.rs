@@ -26,7 +26,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     let claim = context.interruptible_broker()?.revoke(&args.target, args.reason)?;
     context.out.show(&json!({ "revoked": claim.is_some(), "claim": claim }), |_| {
         Page::of(match &claim {
-            Some(claim) => format!("Took {} from \"{}\"", claim.device, claim.label),
+            Some(claim) => format!("Took {} from \"{}\"", claim.device, claim.origin),
             None => format!("Nothing to revoke: {} is not held", args.target),
         })
     })

@@ -31,7 +31,7 @@ impl Reporter for Terminal {
         }
         let mut page = Page::default();
         page.tagged(WARNING, "warning:", text);
-        eprint(&page.0);
+        eprint(&page.fitting(std::io::stderr()).0);
     }
 
     fn progress(&self, progress: &Progress) {

@@ -9,6 +9,7 @@ use strum::{Display, EnumString};
 use super::agent::Agent;
 use super::holder::{Borrower, Holder, Run};
 use super::ids::{BootId, ClaimId, Class, DeviceId, Label, WaiterId, Workspace};
+use super::origin::Origin;
 use super::process::Process;
 use super::time::{Awake, Now, Timestamp, Ttl};
 
@@ -30,6 +31,8 @@ pub struct Claim {
     /// From when its agent counts as idle. It may lie ahead, and an event before then moves it.
     pub idle_since: Option<Awake>,
     pub workspace: Option<Workspace>,
+    /// The git branch that the workspace was on.
+    pub branch: Option<Label>,
     /// Whether the device is as the workspace's last claim left it.
     pub same_device: bool,
     /// Shared by the claims that were granted together. Format 1 did not record it.
@@ -53,6 +56,10 @@ pub struct Claim {
 }
 
 impl Claim {
+    pub fn origin(&self) -> Origin<'_> {
+        Origin { label: &self.label, workspace: self.workspace.as_ref(), branch: self.branch.as_ref() }
+    }
+
     pub fn age(&self, now: &Now) -> Duration {
         now.awake.since(self.granted)
     }

@@ -36,12 +36,18 @@ pub fn counted(count: usize, noun: &str) -> String {
 }
 
 /// The first few items, with a count of the rest.
-pub fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
+pub fn first_few(items: impl IntoIterator<Item = impl Display>) -> (Vec<String>, Option<String>) {
     let mut items = items.into_iter();
-    let shown: Vec<_> = items.by_ref().take(8).map(|item| item.to_string()).collect();
-    match items.count() {
-        0 => shown.join(", "),
-        rest => format!("{} and {rest} more", shown.join(", ")),
+    let shown = items.by_ref().take(8).map(|item| item.to_string()).collect();
+    let rest = items.count();
+    (shown, (rest > 0).then(|| format!("and {rest} more")))
+}
+
+/// The first few items on one line.
+pub fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
+    match first_few(items) {
+        (shown, None) => shown.join(", "),
+        (shown, Some(rest)) => format!("{} {rest}", shown.join(", ")),
     }
 }
 

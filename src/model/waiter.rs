@@ -6,6 +6,7 @@ use super::caller::Caller;
 use super::claim::{Claim, Obstacle};
 use super::ids::{Label, WaiterId, Workspace};
 use super::need::Need;
+use super::origin::Origin;
 use super::process::Process;
 use super::request::{Priority, Request};
 use super::time::{Awake, Now, Timestamp};
@@ -71,6 +72,10 @@ impl Waiter {
             announced: false,
             in_the_way: Vec::new(),
         }
+    }
+
+    pub fn origin(&self) -> Origin<'_> {
+        Origin { label: &self.label, workspace: self.workspace.as_ref(), branch: None }
     }
 
     pub fn is_ahead_of(&self, other: &Self) -> bool {

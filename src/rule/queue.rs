@@ -225,14 +225,22 @@ impl<'s, 'a> Queue<'s, 'a> {
         ready
     }
 
+    fn plain_wants(&self, class: &Class) -> Wants {
+        self.widened(Wants::new(&[Need::any(class.clone())], Scope::Sound))
+    }
+
+    /// How many devices of the class a plain request could have, if there were memory for all.
+    pub fn open(&self, class: &Class) -> usize {
+        let wants = self.plain_wants(class);
+        self.matching.open_to(&wants, &wants.needs[0])
+    }
+
     /// How many plain requests for the class could be granted now, one after the other.
     pub fn free(&self, class: &Class) -> usize {
         if self.snapshot.pause_on(class).is_some() {
             return 0;
         }
-        let need = Need::any(class.clone());
-        let wants = self.widened(Wants::new(std::slice::from_ref(&need), Scope::Sound));
-        let open = self.matching.open_to(&wants, &need);
+        let (wants, open) = (self.plain_wants(class), self.open(class));
         if !class.can_boot() || self.snapshot.config.memory.budget.is_none() {
             return open;
         }

@@ -32,7 +32,7 @@ pub fn run(port: u16, snippet: &Snippet, queue_limit: Option<Duration>) -> Resul
         return Ok(body);
     }
     let text = |field: &str| body[field].as_str().map(String::from);
-    Err(Error { code: code_of(status), message: text("error").unwrap_or_default(), hint: text("hint") })
+    Err(Error { hint: text("hint"), ..code_of(status).because(text("error").unwrap_or_default()) })
 }
 
 pub fn is_host_connected(port: u16) -> bool {

@@ -26,6 +26,7 @@ select_columns!(
     agent_pid,
     idle_since,
     workspace,
+    branch,
     same_device,
     request_id,
     passed_rank,
@@ -102,11 +103,11 @@ impl Tx<'_> {
     pub fn insert_claim(&self, new: &NewClaim, capacity: usize) -> Result<()> {
         let sql = "INSERT INTO claims (
                        id, udid, device, class, label, hostname, holder, maker, runner, by_server, agent, agent_pid,
-                       idle_since, workspace, same_device, request_id, needs, priority, arrived_at, wait_limit_ms,
+                       idle_since, workspace, branch, same_device, request_id, needs, priority, arrived_at, wait_limit_ms,
                        passed_rank, boot_id, ttl_ms, granted, deadline, created_at, renewed_at, expires_at,
                        waited_ms, warm, in_the_way)
                    SELECT :id, :udid, :device, :class, :label, :hostname, :holder, :maker, :runner, :by_server,
-                       :agent, :agent_pid, :idle_since, :workspace, :same_device, :request_id, :needs, :priority,
+                       :agent, :agent_pid, :idle_since, :workspace, :branch, :same_device, :request_id, :needs, :priority,
                        :arrived_at, :wait_limit_ms, :passed_rank, :boot_id, :ttl_ms, :granted, :deadline,
                        :created_at, :created_at, :expires_at, :waited_ms, :warm, :in_the_way
                    WHERE (SELECT count(*) FROM claims WHERE ended_at IS NULL AND class = :class) < :capacity";
@@ -126,6 +127,7 @@ impl Tx<'_> {
             ":agent_pid": claim.agent_pid,
             ":idle_since": claim.idle_since,
             ":workspace": claim.workspace,
+            ":branch": claim.branch,
             ":same_device": claim.same_device,
             ":request_id": claim.request,
             ":needs": Json(&request.needs),
@@ -214,6 +216,7 @@ pub(super) fn read(row: &Row) -> rusqlite::Result<Claim> {
         agent_pid: Column::agent_pid.of(row)?,
         idle_since: Column::idle_since.of(row)?,
         workspace: Column::workspace.of(row)?,
+        branch: Column::branch.of(row)?,
         same_device: Column::same_device.of(row)?,
         request: Column::request_id.of(row)?,
         passed_rank: Column::passed_rank.of(row)?,

@@ -252,7 +252,9 @@ fn the_demo_runs_anywhere_and_leaves_nothing() {
     let scratch = mac.home.join("tmp");
     std::fs::create_dir(&scratch).unwrap();
     let shown = Running::start(mac.command("demo").env("TMPDIR", &scratch)).finish().ok();
-    assert_has(&shown, &["2 of 2 held", "capacity reached", "holder_died", "released"]);
+    assert_has(&shown, &["2 of 2 held", "capacity reached", "holder_died", "released", "is gone too"]);
+    let phones: Vec<_> = shown.lines().filter_map(|line| line.strip_prefix("testing on ")).collect();
+    assert_eq!(phones, ["phone-1", "phone-2", "phone-2", "phone-1"]);
     assert_eq!(std::fs::read_dir(scratch).unwrap().count(), 0);
     assert!(!mac.state().exists());
 }

@@ -119,9 +119,10 @@ fn every_link_between_pages_leads_somewhere() {
 #[cfg(feature = "sandbox")]
 fn reference(mac: &Mac, command: &str) -> String {
     let help = mac.run(&format!("{command} --help")).ok();
-    let listed =
-        help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    let subcommands = listed.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help");
+    let after_usage = help.split("\nOptions:").next().unwrap().split("\nArguments:").next().unwrap();
+    let listed = after_usage.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    let subcommands = listed.filter(|name| !["", "help"].contains(name));
+    assert!(help.lines().all(|line| line.chars().count() <= 80), "too wide:\n{help}");
     let below: String = subcommands.map(|name| reference(mac, &format!("{command} {name}"))).collect();
     let help: Vec<_> = help.lines().map(str::trim_end).collect();
     format!("\n## simbroker{command}\n\n```text\n{}\n```\n{below}", help.join("\n"))

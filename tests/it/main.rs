@@ -23,6 +23,7 @@ mod manual;
 mod mcp;
 #[cfg(target_os = "linux")]
 mod nomad;
+mod output;
 mod pause;
 mod pool;
 mod queue;

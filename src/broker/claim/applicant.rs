@@ -6,8 +6,10 @@ use crate::broker::transaction::{LeaveReason, Transaction};
 use crate::error::{Error, Result};
 use crate::host::{Machine, WakePipe};
 use crate::model::{
-    Awake, Caller, ChoreToken, Claim, ClaimId, Class, DeviceId, Holder, Process, Request, Waiter, Workspace,
+    Awake, Caller, ChoreToken, Claim, ClaimId, Class, DeviceId, Holder, Label, Process, Request, Waiter,
+    Workspace,
 };
+use crate::workspace;
 
 /// A request tries at most this many devices that fail to boot or erase.
 const MAX_TRIES: usize = 3;
@@ -15,6 +17,7 @@ const MAX_TRIES: usize = 3;
 pub struct Applicant<'a> {
     pub request: &'a Request,
     pub waiter: Waiter,
+    pub branch: Option<Label>,
     /// Whether it has a row in the queue.
     pub is_queued: bool,
     /// It is made when the request may have to sleep.
@@ -46,6 +49,7 @@ impl<'a> Applicant<'a> {
         Self {
             request,
             waiter: Waiter::arrive(request, machine.me(), &machine.now()),
+            branch: request.workspace.as_ref().and_then(workspace::branch_of),
             is_queued: false,
             pipe: None,
             position: 1,

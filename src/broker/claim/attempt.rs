@@ -128,17 +128,19 @@ impl Applicant<'_> {
             }
             Decision::EndIdle(claim) => {
                 let idle = brief(txn.now.awake.since(claim.idle_from().unwrap_or(txn.now.awake)));
-                let note = format!("\"{}\" needed it after {idle} of idleness", self.waiter.label);
+                let note = format!("\"{}\" needed it after {idle} of idleness", self.waiter.origin().name());
                 return txn.end(claim.clone(), EndReason::Idle, Some(note)).map(|_| None);
             }
             Decision::EndOverheld(claim) => {
                 let limit = brief(snapshot.config.max_hold.unwrap_or_default());
-                let note =
-                    format!("held past max_hold_seconds ({limit}) while \"{}\" waited", self.waiter.label);
+                let note = format!(
+                    "held past max_hold_seconds ({limit}) while \"{}\" waited",
+                    self.waiter.origin().name()
+                );
                 return txn.end(claim.clone(), EndReason::Revoked, Some(note)).map(|_| None);
             }
             Decision::EndForTake(claim) => {
-                let note = format!("\"{}\" took it with `simbroker take`", self.waiter.label);
+                let note = format!("\"{}\" took it with `simbroker take`", self.waiter.origin().name());
                 self.waiter.in_the_way.push(claim.into());
                 return txn.end(claim.clone(), EndReason::Revoked, Some(note)).map(|_| None);
             }

@@ -89,6 +89,7 @@ fn new_claim(
         agent_pid: request.agent_pid,
         idle_since: None,
         workspace: request.workspace.clone(),
+        branch: applicant.branch.clone(),
         same_device: !is_erased && request.workspace.as_ref().is_some_and(|it| device.is_as_left_by(it)),
         request: Some(waiter.id.clone()),
         passed_rank: passes_others.then_some(waiter.rank),
@@ -129,7 +130,8 @@ fn note_workspaces_device(
     if claim.same_device && uses_several {
         return Ok(None);
     }
-    let held = holder.map_or_else(String::new, |holder| format!(", which \"{}\" holds now", holder.label));
+    let held =
+        holder.map_or_else(String::new, |holder| format!(", which \"{}\" holds now", holder.origin().name()));
     let advice = if claim.class.can_boot() { ". Install your app again" } else { "" };
     Ok(Some(format!(
         "{} is a different device: this workspace last had {last_name}{held}{advice}",

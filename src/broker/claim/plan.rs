@@ -63,7 +63,8 @@ impl WaitPlan {
     ) -> Result<Self> {
         let (waiter, now) = (&applicant.waiter, txn.now.awake);
         let holdings = obstacles.claims.iter().copied().map(holding);
-        let keepers = obstacles.keepers.iter().map(|keeper| format!("\"{}\" came first", keeper.label));
+        let keepers =
+            obstacles.keepers.iter().map(|keeper| format!("\"{}\" came first", keeper.origin().name()));
         let shortage = match &obstacles.shortage {
             Shortage::Memory => Some("there is too little memory".to_owned()),
             Shortage::Paused(pause) => Some(pause.to_string()),
@@ -128,7 +129,7 @@ fn is_wanted(claim: &Claim, applicant: &Applicant) -> bool {
 }
 
 fn holding(claim: &Claim) -> String {
-    format!("\"{}\" holds {}", claim.label, claim.device_name)
+    format!("\"{}\" holds {}", claim.origin().name(), claim.device_name)
 }
 
 fn news(

@@ -3,7 +3,9 @@
 use super::applicant::Applicant;
 use crate::config::Config;
 use crate::error::{Code, Error};
-use crate::model::{Claim, Class, Device, Holder, Megabytes, Need, Now, Wait, brief, counted, listed};
+use crate::model::{
+    Claim, Class, Device, Holder, Megabytes, Need, Now, Wait, brief, counted, first_few, listed,
+};
 use crate::rule::{Activity, Deadlock, Load, Never, Obstacles, Refusal, Shortage, Snapshot};
 
 pub fn unknown_class(config: &Config, class: &Class) -> Error {
@@ -121,8 +123,10 @@ fn ruled_out(snapshot: &Snapshot, need: &Need) -> Option<Error> {
 
 pub fn busy(snapshot: &Snapshot, obstacles: &Obstacles, applicant: &Applicant) -> Error {
     let holdings = obstacles.claims.iter().map(|claim| holding(claim, snapshot.now));
-    let keepers =
-        obstacles.keepers.iter().map(|it| format!("\"{}\" has waited longer, and keeps a device", it.label));
+    let keepers = obstacles
+        .keepers
+        .iter()
+        .map(|it| format!("\"{}\" has waited longer, and keeps a device", it.origin().name()));
     let withheld =
         obstacles.withheld.iter().filter_map(|&(device, why)| withholding(device, why, snapshot.now));
     let mut takes_room = Vec::new();
@@ -138,12 +142,10 @@ pub fn busy(snapshot: &Snapshot, obstacles: &Obstacles, applicant: &Applicant) -
             _ => {}
         }
     }
-    let details = listed(holdings.chain(keepers).chain(withheld).chain(takes_room));
+    let (mut details, rest) = first_few(holdings.chain(keepers).chain(withheld).chain(takes_room));
+    details.extend(rest);
 
-    let mut cause = shortage(snapshot, &obstacles.shortage, &applicant.waiter.needs);
-    if !details.is_empty() {
-        cause = format!("{cause}; {details}");
-    }
+    let cause = shortage(snapshot, &obstacles.shortage, &applicant.waiter.needs);
     let (cause, hint) = match applicant.request.wait {
         Wait::NO => (cause, "wait for a turn with --wait, or try again later"),
         Wait(waited) => (
@@ -152,8 +154,10 @@ pub fn busy(snapshot: &Snapshot, obstacles: &Obstacles, applicant: &Applicant) -
         ),
     };
     match &obstacles.deadlock {
-        Some(deadlock) => Code::Busy.because(cause).hint(deadlock_warning(deadlock, applicant)),
-        None => Code::Busy.because(cause).hint(hint),
+        Some(deadlock) => {
+            Code::Busy.because(cause).with_details(details).hint(deadlock_warning(deadlock, applicant))
+        }
+        None => Code::Busy.because(cause).with_details(details).hint(hint),
     }
 }
 
@@ -192,7 +196,12 @@ fn holding(claim: &Claim, now: &Now) -> String {
         Some(holder) => format!("pid {}", holder.pid),
         None => format!("{} left", brief(claim.deadline.since(now.awake))),
     };
-    format!("{} is held by \"{}\" (for {}, {end})", claim.device_name, claim.label, brief(claim.age(now)))
+    format!(
+        "{} is held by \"{}\" (for {}, {end})",
+        claim.device_name,
+        claim.origin().name(),
+        brief(claim.age(now))
+    )
 }
 
 fn withholding(device: &Device, why: Refusal, now: &Now) -> Option<String> {
@@ -224,8 +233,9 @@ fn deadlock_cause(deadlock: &Deadlock) -> String {
     if deadlock.theirs.is_empty() {
         return format!("waiting can't help, since only your own claim {own} is in the way");
     }
-    let holding =
-        |claim: &&Claim| format!("\"{}\" holds {} (claim {})", claim.label, claim.device_name, claim.id);
+    let holding = |claim: &&Claim| {
+        format!("\"{}\" holds {} (claim {})", claim.origin().name(), claim.device_name, claim.id)
+    };
     format!(
         "this is a deadlock: {}, and is waiting for your own claim {own}",
         listed(deadlock.theirs.iter().map(holding))

@@ -195,6 +195,7 @@ fn claim(device: &Device, words: &[&str]) -> Option<Claim> {
         agent_pid: None,
         idle_since: minutes(words, "idle").map(|idle| NOW.awake - idle),
         workspace: None,
+        branch: None,
         same_device: false,
         request: None,
         passed_rank: has_passed.then_some(NOW.awake),

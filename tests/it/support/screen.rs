@@ -21,11 +21,17 @@ pub struct Screen {
 impl Screen {
     /// On 24 rows of 80 columns.
     pub fn start(command: Command) -> Self {
+        Self::with_rows(command, 24)
+    }
+
+    pub fn with_rows(command: Command, rows: u16) -> Self {
         let (pty, far_end) = pty_process::blocking::open().unwrap();
-        pty.resize(Size::new(24, 80)).unwrap();
+        pty.resize(Size::new(rows, 80)).unwrap();
         fcntl(&pty, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).unwrap();
         let child = pty_process::blocking::Command::from(command).spawn(far_end).unwrap();
-        Self { child, pty: Some(pty), emulator: vt100::Parser::default() }
+        let mut emulator = vt100::Parser::default();
+        emulator.screen_mut().set_size(rows.try_into().unwrap(), 80.try_into().unwrap());
+        Self { child, pty: Some(pty), emulator }
     }
 
     pub fn pid(&self) -> u32 {
@@ -38,6 +44,11 @@ impl Screen {
         let _ = self.pty.as_mut().map(|pty| pty.read_to_end(&mut bytes));
         self.emulator.process(&bytes);
         self.emulator.screen().contents()
+    }
+
+    /// Each row of the screen, also where a long line has run on into the next.
+    pub fn rows(&self) -> Vec<String> {
+        self.emulator.screen().rows(0, self.emulator.screen().size().1.get()).collect()
     }
 
     /// Waits for a line that has all of `parts`, and gives it.
