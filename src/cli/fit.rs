@@ -6,8 +6,6 @@ use terminal_size::terminal_size_of;
 use textwrap::{Options, WordSplitter};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-/// A table's column is never cut narrower than this.
-const NARROWEST: usize = 9;
 pub const COLUMN_GAP: usize = 2;
 
 pub fn width_of(stream: impl AsFd) -> Option<usize> {
@@ -26,24 +24,51 @@ pub fn wrap(text: &str, width: Option<usize>) -> String {
     text.split('\n').map(wrap_line).collect::<Vec<_>>().join("\n")
 }
 
-/// Narrows the widest of the columns that `may_cut` allows, until all of them fit.
-pub fn narrow(widths: &mut [usize], room: usize, may_cut: impl Fn(usize) -> bool) {
-    while widths.iter().map(|width| width + COLUMN_GAP).sum::<usize>() > room + COLUMN_GAP {
-        let cuttable = (0..widths.len()).filter(|&column| may_cut(column) && widths[column] > NARROWEST);
-        let Some(widest) = cuttable.max_by_key(|&column| widths[column]) else { return };
-        widths[widest] -= 1;
+/// How a table's column gives way when there is too little room. The first kind goes first.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cut {
+    /// A remark, whose first words say the most.
+    End,
+    /// A name. Those of devices and of folders differ at both ends.
+    Middle,
+    /// An id that people copy, or a time.
+    Never,
+}
+
+impl Cut {
+    pub fn for_column(header: &str) -> Self {
+        match header {
+            "END" | "NOTE" | "BEHIND" => Self::End,
+            "CLAIM" | "UDID" | "CLAIMED" | "ASKED" => Self::Never,
+            _ => Self::Middle,
+        }
+    }
+
+    pub fn shorten(self, text: &str, width: usize) -> String {
+        if text.width() <= width {
+            return text.to_owned();
+        }
+        let mut room = if self == Self::End { width - 1 } else { width / 2 };
+        let fits = |c: &char| room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some();
+        let start: String = text.chars().take_while(fits).collect();
+        if self == Self::End {
+            format!("{start}…")
+        } else {
+            format!("{start}{}", tail(text, width - start.width()))
+        }
     }
 }
 
-/// Leaves out the middle, since names of devices and of folders differ at both ends.
-pub fn shorten(text: &str, width: usize) -> String {
-    if text.width() <= width {
-        return text.to_owned();
+/// Narrows the widest columns, until all of them fit in `room` or none can give any more.
+pub fn narrow(columns: &mut [(Cut, usize)], room: usize) {
+    for (kinds, narrowest) in [(&[Cut::End][..], 16), (&[Cut::End, Cut::Middle], 8)] {
+        while columns.iter().map(|(_, width)| width + COLUMN_GAP).sum::<usize>() > room + COLUMN_GAP {
+            let cuttable =
+                columns.iter_mut().filter(|(cut, width)| kinds.contains(cut) && *width > narrowest);
+            let Some((_, widest)) = cuttable.max_by_key(|(_, width)| *width) else { break };
+            *widest -= 1;
+        }
     }
-    let mut room = width / 2;
-    let fits = |c: &char| room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some();
-    let start: String = text.chars().take_while(fits).collect();
-    format!("{start}{}", tail(text, width - start.width()))
 }
 
 /// The last `width` columns, since labels are often paths.

@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::context::Context;
 use super::output::{self, BOLD, Output, Page, cell, tail};
 use crate::broker::{Broker, History};
+use super::fit;
 use crate::error::Result;
 use crate::host;
 use crate::model::{Class, DeviceId, Label, NameGlob, Obstacle, Timestamp, brief, listed, parse_duration};
@@ -105,10 +106,12 @@ impl JsonStream {
 }
 
 fn describe(history: &History, now: Timestamp) -> Page {
+    let is_narrow = fit::width_of(io::stdout()).is_some_and(|width| width < 120);
+    let format = if is_narrow { "%b %d %R" } else { "%a %F %R" };
     // Further back, a time of day is what can be matched with a CI log.
     let when = |then| match now.since(then) {
         ago if ago < Duration::from_hours(1) => format!("{} ago", brief(ago)),
-        _ => then.at_offset(host::utc_offset(then)),
+        _ => then.at_offset(host::utc_offset(then), format),
     };
     let span = |millis: i64| brief(Duration::from_millis(millis.unsigned_abs()));
     let mut page = Page::default();

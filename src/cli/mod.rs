@@ -108,7 +108,7 @@ enum Command {
     Disable(disable::DisableArgs),
     /// Put a disabled device back in the pool
     Enable(disable::EnableArgs),
-    /// Stop granting devices, for maintenance. Waiting jobs go on waiting
+    /// Stop granting devices for a while. Waiting jobs go on waiting
     Pause(pause::PauseArgs),
     /// Grant devices again after a pause
     Resume(pause::ResumeArgs),
@@ -119,14 +119,14 @@ enum Command {
     Mcp,
     /// Set up coding agents to claim their devices
     Setup(setup::Args),
-    /// The agents' hook: keep them off other people's devices, and note when they are idle
+    /// The agents' hook: guard others' devices, and note idle agents
     #[command(after_help = guard::HELP)]
     Guard,
     /// Run JavaScript against the live iOS or macOS SDK
     #[cfg(feature = "sandbox")]
     #[command(subcommand)]
     Sandbox(sandbox::Command),
-    /// Show simbroker at work, in a temporary folder with make-believe devices
+    /// Show simbroker at work, with make-believe devices
     Demo,
     /// Print a shell's completion script
     Completions(manual::CompletionsArgs),

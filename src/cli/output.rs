@@ -9,6 +9,7 @@ use anyhow::Context;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
+use super::fit::Cut;
 pub use super::fit::tail;
 use super::{fit, live_line};
 use crate::error::{Code, Error, Result};
@@ -19,9 +20,6 @@ pub const DIM: Style = Style::new().dimmed();
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub const WARNING: Style = AnsiColor::Yellow.on_default().bold();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
-
-/// People copy these into other commands, so they are never cut to fit.
-const COPIED_COLUMNS: [&str; 2] = ["CLAIM", "UDID"];
 
 #[derive(Clone, Copy)]
 pub struct Output {
@@ -54,7 +52,7 @@ impl Output {
             let (headline, details) = error.in_parts();
             page.tagged(BAD, "error:", headline);
             for detail in details {
-                page.line(format!("  {detail}"));
+                page.line(format!("  - {detail}"));
             }
             if let Some(hint) = &error.hint {
                 page.tagged(BOLD, "hint:", hint);
@@ -141,14 +139,15 @@ impl Page {
             |row: &[String; N]| filled.iter().map(|&column| printable(&row[column])).collect::<Vec<_>>();
         let lines: Vec<_> = [&header.map(String::from)].into_iter().chain(&rows).map(cells).collect();
         let widest = |at: usize| lines.iter().map(|line| line[at].width()).max().unwrap_or(0);
-        let mut widths: Vec<_> = (0..filled.len()).map(widest).collect();
+        let mut columns: Vec<_> =
+            (0..filled.len()).map(|at| (Cut::for_column(&lines[0][at]), widest(at))).collect();
         if let Some(room) = fit::width_of(io::stdout()) {
-            fit::narrow(&mut widths, room, |at| !COPIED_COLUMNS.contains(&header[filled[at]]));
+            fit::narrow(&mut columns, room);
         }
         for (index, line) in lines.iter().enumerate().filter(|_| !rows.is_empty()) {
             let mut text = String::new();
-            for (cell, &width) in line.iter().zip(&widths) {
-                let cell = fit::shorten(cell, width);
+            for (cell, &(cut, width)) in line.iter().zip(&columns) {
+                let cell = cut.shorten(cell, width);
                 text +=
                     &format!("{cell}{}", " ".repeat(width.saturating_sub(cell.width()) + fit::COLUMN_GAP));
             }

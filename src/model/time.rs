@@ -70,10 +70,10 @@ impl From<SystemTime> for Timestamp {
 }
 
 impl Timestamp {
-    /// As `Fri 2026-03-06 17:04`, by a clock that is this many seconds ahead of UTC.
-    pub fn at_offset(self, seconds: i64) -> String {
+    /// In a strftime format, by a clock that is this many seconds ahead of UTC.
+    pub fn at_offset(self, seconds: i64, format: &str) -> String {
         let local = DateTime::from_timestamp(self.0 / 1000 + seconds, 0).unwrap_or_default();
-        local.format("%a %F %R").to_string()
+        local.format(format).to_string()
     }
 }
 

@@ -25,7 +25,7 @@ fn busy_mac() -> Mac {
     }
     for (folder, options) in [
         ("shop-login/ios", "--device 'iPhone 16' --pid 1"),
-        ("shop", "--name 'iPad*' --label screenshots --pid 1"),
+        ("shop", "--name 'iPad*' --label screenshots --ttl 50h"),
         ("", "--class port --label nightly --ttl 100h"),
     ] {
         Running::start(mac.command(&format!("claim {options}")).current_dir(mac.home.join(folder)))
@@ -83,7 +83,7 @@ fn a_claim_from_start_to_end() {
     let mac = Mac::with_phones(2);
     mac.release(&mac.claim("--class phone --workspace shop"));
     let shown = [
-        "claim --class phone --workspace shop",
+        "claim --class phone --workspace shop --label first",
         "take p1 --label me",
         "run --class phone --workspace shop -- true",
     ];

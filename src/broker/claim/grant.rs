@@ -33,6 +33,16 @@ pub fn grant(
     txn.note_change();
 
     let mut granted = Granted { claims: Vec::new(), views: Vec::new(), warnings: Vec::new() };
+    if applicant.request.is_take {
+        for lost in applicant
+            .waiter
+            .in_the_way
+            .iter()
+            .filter(|it| offer.devices.iter().any(|device| device.id == it.udid))
+        {
+            granted.warnings.push(format!("took it from \"{}\"", lost.label));
+        }
+    }
     granted.warnings.extend(overcrowding(snapshot, &offer.devices));
     for (need, &device) in applicant.waiter.needs.iter().zip(&offer.devices) {
         let claim = new_claim(txn, applicant, need, device, offer.passes_others)?;

@@ -229,15 +229,15 @@ pub fn deadlock_warning(deadlock: &Deadlock, applicant: &Applicant) -> String {
 }
 
 fn deadlock_cause(deadlock: &Deadlock) -> String {
-    let own = listed(deadlock.own.iter().map(|claim| format!("{} on {}", claim.id, claim.device_name)));
+    let own = listed(deadlock.own.iter().map(|claim| format!("claim {} on {}", claim.id, claim.device_name)));
     if deadlock.theirs.is_empty() {
-        return format!("waiting can't help, since only your own claim {own} is in the way");
+        return format!("waiting can't help, since all that is in the way is your own {own}");
     }
     let holding = |claim: &&Claim| {
         format!("\"{}\" holds {} (claim {})", claim.origin().name(), claim.device_name, claim.id)
     };
     format!(
-        "this is a deadlock: {}, and is waiting for your own claim {own}",
+        "this is a deadlock: {}, and is waiting for your own {own}",
         listed(deadlock.theirs.iter().map(holding))
     )
 }
