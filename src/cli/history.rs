@@ -7,9 +7,9 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::context::Context;
+use super::fit;
 use super::output::{self, BOLD, Output, Page, cell, tail};
 use crate::broker::{Broker, History};
-use super::fit;
 use crate::error::Result;
 use crate::host;
 use crate::model::{Class, DeviceId, Label, NameGlob, Obstacle, Timestamp, brief, listed, parse_duration};

@@ -37,7 +37,7 @@ fn waiters_for_a_device_each_are_woken_only_when_they_can_move() {
     let before = attempts(&waiters[WAITERS - 1].stderr());
     let began = std::time::Instant::now();
     mac.release(&held);
-    let last = waiters.into_iter().map(Running::finish).last().unwrap();
+    let last = waiters.into_iter().map(Running::finish).collect::<Vec<_>>().remove(WAITERS - 1);
     last.ok();
 
     // It also looks by itself every 3 s, and when the waiter just ahead of it leaves.

@@ -106,7 +106,7 @@ fn an_earlier_waiter_keeps_what_it_could_use_and_no_more() {
     let pair = waiter(&mac, "pair", "--need phone --need port");
     assert_eq!(
         mac.json("list")["classes"][2],
-        json!({ "class": "phone", "capacity": 3, "held": 0, "free": 2 })
+        json!({ "class": "phone", "capacity": 3, "held": 0, "free": 2, "paused": false })
     );
     // Any phone suits the waiter, so it makes way for those who need a particular one.
     mac.claim("--device p1");

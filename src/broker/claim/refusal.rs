@@ -75,6 +75,7 @@ fn ruled_out(snapshot: &Snapshot, need: &Need) -> Option<Error> {
     let (class, config) = (&need.class, snapshot.config);
     let see_devices = "`simbroker devices` lists them all";
     let mut left: Vec<&Device> = snapshot.of_class(class).collect();
+    left.sort_by_key(|device| &device.name);
     if left.is_empty() {
         return no(format!("there are no {class} devices"), "make one, then check with `simbroker doctor`");
     }
