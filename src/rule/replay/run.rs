@@ -246,6 +246,7 @@ fn claim_on(device: &Device) -> Claim {
         agent_pid: None,
         idle_since: None,
         workspace: None,
+        branch: None,
         same_device: false,
         request: None,
         passed_rank: None,
