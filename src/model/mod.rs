@@ -39,7 +39,6 @@ pub use ids::{BootId, ChoreToken, ClaimId, Class, DeviceId, Label, WaiterId, Wor
 pub use listing::{Form, Hardware, ListedDevice, ListingCache, Os};
 pub use memory::Megabytes;
 pub use need::{NameGlob, Need};
-pub use origin::Origin;
 pub use ownership::{ClaimPeriod, Owner, Ownership, PeriodStart};
 pub use past::{PastHold, PastPause, PastRequest};
 pub use pause::Pause;
