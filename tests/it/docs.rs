@@ -8,14 +8,11 @@ use crate::support::{Mac, assert_has};
 /// The pages whose examples need only the usual make-believe Mac.
 const PAGES: &[&str] = &[
     "README.md",
-    "docs/usage.md",
-    "docs/jobs.md",
+    "docs/scripts.md",
+    "docs/pool.md",
     "docs/configuration.md",
-    "docs/housekeeping.md",
-    "docs/android.md",
     "docs/guard.md",
-    "docs/history.md",
-    "docs/recipes.md",
+    "docs/sql.md",
     "docs/troubleshooting.md",
     "docs/ci.md",
 ];

@@ -44,7 +44,7 @@ fn the_manual_shows_exactly_what_setup_writes() {
     let project = Project::new();
     project.set_up(EVERY_CLIENT);
     for file in [".mcp.json", SETTINGS, "CLAUDE.md", CODEX_CONFIG] {
-        assert_has(include_str!("../../../docs/agents.md"), &[&project.read(file)]);
+        assert_has(include_str!("../../../docs/clients.md"), &[&project.read(file)]);
     }
 }
 
