@@ -63,8 +63,9 @@ impl Interrupt {
         self.0.away.load(SeqCst)
     }
 
-    pub(super) fn acknowledge(&self) {
-        let _ = (&self.0.changes).read(&mut [0; 64]);
+    /// Tells whether anything has changed since the last call.
+    pub(super) fn acknowledge(&self) -> bool {
+        (&self.0.changes).read(&mut [0; 64]).is_ok()
     }
 
     pub(super) fn notify(&self) {

@@ -45,10 +45,11 @@ impl WakePipe {
             }
         }
         let sources = [self.pipe.as_fd(), interrupt.as_fd()].into_iter().chain(exits.iter().map(AsFd::as_fd));
-        let woken = poll_readable(sources, limit).contains(&true);
-        let _ = (&self.pipe).read(&mut [0; 4096]);
-        interrupt.acknowledge();
-        woken
+        let has_news = poll_readable(sources, limit).contains(&true);
+        // What came after the poll counts too. A signal always does: its handler runs once the poll has ended.
+        let was_woken = (&self.pipe).read(&mut [0; 4096]).is_ok();
+        let was_interrupted = interrupt.acknowledge();
+        has_news || was_woken || was_interrupted
     }
 
     /// Shows for the next few seconds that the pipe's waiter is alive, though it can't write to the
