@@ -71,9 +71,10 @@ impl Tx<'_> {
         self.first_waiter(&condition, values)
     }
 
-    /// The first attentive waiter with the same needs as this one.
+    /// The first attentive waiter with the same needs as this one. One that holds a claim can't stand
+    /// for its lane, since the rule treats it differently from those behind it.
     pub fn first_in_lane(&self, waiter: &Waiter, now: Awake) -> Result<Option<Waiter>> {
-        let condition = format!("WHERE needs = :needs AND {IS_ATTENTIVE} ORDER BY rank, id");
+        let condition = format!("WHERE needs = :needs AND NOT holds AND {IS_ATTENTIVE} ORDER BY rank, id");
         let values = named_params! { ":needs": Json(&waiter.needs), ":now": now, ":silent_before": now - Waiter::SILENCE };
         self.first_waiter(&condition, values)
     }

@@ -84,6 +84,20 @@ fn a_wait_that_runs_out_or_is_interrupted_leaves_the_queue_and_a_record() {
 }
 
 #[test]
+fn a_signal_ends_the_wait_of_a_waiter_that_is_behind_another() {
+    let mac = Mac::with_phones(1);
+    mac.claim("--class phone");
+    let _first = waiter(&mac, "first", "");
+    for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
+        for behind in [waiter(&mac, "claim", ""), mac.enqueue("run --class phone -- true")] {
+            behind.signal(signal);
+            assert_eq!(behind.finish().status, 128 + signal as i32);
+        }
+    }
+    assert_eq!(queue(&mac), ["first"]);
+}
+
+#[test]
 fn dead_and_stopped_waiters_hold_nobody_up() {
     let mac = Mac::with_phones(1);
     let holding = mac.claim("--class phone");
@@ -252,4 +266,16 @@ fn max_hold_revokes_a_servers_forgotten_claim_for_its_own_later_call() {
     let forgotten = Claim::from(&client.call("claim_simulator", json!({ "class": "phone" })));
     let later = client.call("claim_simulator", json!({ "class": "phone", "wait_seconds": 40 }));
     assert_eq!((later["udid"].as_str(), mac.end_reason(&forgotten).as_str()), (Some("p1"), "revoked"));
+}
+
+#[test]
+fn max_hold_applies_for_a_waiter_that_is_behind_the_holders_own_request() {
+    let mac = Mac::bare();
+    mac.config(r#"{"devices": {"phone": ["p1"]}, "max_hold_seconds": 3}"#);
+    let holder = mac.holder();
+    let pid = format!("--pid {}", holder.pid());
+    let overheld = mac.claim(&format!("--class phone {pid}"));
+    let _own = waiter(&mac, "own", &pid);
+    let _other = waiter(&mac, "other", "");
+    until("it is revoked", || mac.end_reason(&overheld) == "revoked");
 }
