@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::state::{Simulation, TTL};
-use super::steps::{Ask, Step, settings, steps};
+use super::steps::{Ask, Settings, Step, settings, steps};
 use super::world::{Crash, Starter};
 use crate::broker::base::Broker;
 use crate::broker::discover::ListingLimit;
@@ -221,6 +221,23 @@ impl Simulation {
             assert!(self.waiting.is_empty(), "the first in the queue is still waiting");
         }
     }
+}
+
+#[test]
+fn a_boot_is_ours_though_its_orphaned_tool_exits_while_the_claim_is_being_ended() {
+    let settings = Settings { ios: 1, android: 1, keep_emulator: true, limits_holds: false, budget_gb: None };
+    let killed_while_booting = |fuse| {
+        let mut simulation = Simulation::new(&settings);
+        simulation.play(&Step::Arrive(Ask { boot: true, ..Ask::plain(&Class::IOS) }), Some(fuse));
+        let has_orphan = !simulation.world.borrow().tools.is_empty();
+        has_orphan.then_some(simulation)
+    };
+    let mut simulation = (0..50).find_map(killed_while_booting).unwrap();
+    simulation.world.borrow_mut().tools_act_when_inspected = true;
+    simulation.play(&Step::Gc, None);
+    let devices = simulation.store.read(|db| db.devices(&Class::IOS)).unwrap();
+    let running: Vec<_> = devices.iter().filter(|device| device.is_running()).collect();
+    assert!(matches!(running[..], [device] if device.is_ours()), "{running:?}");
 }
 
 proptest! {

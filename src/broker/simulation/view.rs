@@ -67,7 +67,14 @@ impl Machine for View {
     }
 
     fn liveness(&self, process: Process) -> Liveness {
-        if self.world.borrow().is_alive(process) { Liveness::Alive } else { Liveness::Gone }
+        let mut world = self.world.borrow_mut();
+        if world.tools_act_when_inspected
+            && let Some(at) = world.tools.iter().position(|tool| tool.process == process)
+        {
+            let tool = world.tools.remove(at);
+            world.apply(&tool);
+        }
+        if world.is_alive(process) { Liveness::Alive } else { Liveness::Gone }
     }
 
     fn is_stopped(&self, _: Process) -> bool {

@@ -58,6 +58,8 @@ pub struct World {
     pub tools: Vec<Tool>,
     pub jobs: Vec<FakeJob>,
     pub resists_signals: bool,
+    /// Whether a tool acts and exits just as somebody looks whether it is alive.
+    pub tools_act_when_inspected: bool,
     pub woken: HashSet<WaiterId>,
     /// The acting process is killed after this many more calls to the machine or a platform.
     pub fuse: Option<u32>,
@@ -91,6 +93,7 @@ impl World {
             tools: Vec::new(),
             jobs: Vec::new(),
             resists_signals: false,
+            tools_act_when_inspected: false,
             woken: HashSet::new(),
             fuse: None,
             next_boot_fails: false,

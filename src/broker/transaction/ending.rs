@@ -145,15 +145,16 @@ impl Transaction<'_> {
             chore.kind == ChoreKind::Boot && chore.tool.is_some_and(|tool| !self.is_gone(tool))
         };
         if *reason == EndReason::Rebooted {
-            None
-        } else if preparing.iter().any(is_booting) {
-            // The tool may yet boot the device. Whoever finishes that chore ends the period.
-            Some(self.now.wall + LAUNCH_DELAY)
-        } else if reason.is_unattended() {
-            Some(self.now.wall.min(claim.expires_at))
-        } else {
-            Some(self.now.wall)
+            return None;
         }
+        if preparing.iter().any(is_booting) {
+            // The tool may yet boot the device. Whoever finishes that chore ends the period.
+            return Some(self.now.wall + LAUNCH_DELAY);
+        }
+        // Read the clock again. A tool or holder that is gone now may have booted the device since this
+        // transaction began, and that boot would never be stopped or erased if it were taken for a stranger's.
+        let now = self.machine.now().wall;
+        Some(if reason.is_unattended() { now.min(claim.expires_at) } else { now })
     }
 
     /// The jobs that may still be driving the claim's device.
