@@ -98,12 +98,14 @@ fn shares_class(device: &Device, needs: &[Need]) -> bool {
     needs.iter().any(|need| need.class == device.class)
 }
 
-/// A claim that was granted after the `take` came is that of an earlier `take`, and is left alone.
+/// A claim that was granted while the `take` was in the queue is that of an earlier `take`, and is left
+/// alone. Until it has queued, anybody may have been granted the device.
 fn claim_to_take<'a>(snapshot: &Snapshot<'a>, waiter: &Waiter) -> Option<&'a Claim> {
     let is_on_wanted = |claim: &Claim| {
         snapshot.device_of(claim).is_some_and(|device| waiter.needs.iter().any(|need| need.describes(device)))
     };
-    snapshot.claims.iter().copied().find(|claim| claim.granted <= waiter.arrived && is_on_wanted(claim))
+    let came_first = |claim: &Claim| !waiter.announced || claim.granted <= waiter.arrived;
+    snapshot.claims.iter().copied().find(|claim| came_first(claim) && is_on_wanted(claim))
 }
 
 fn never<'a>(snapshot: &Snapshot<'a>, waiter: &Waiter) -> Option<Never<'a>> {

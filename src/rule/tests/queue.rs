@@ -43,6 +43,8 @@ fn only_a_claim_that_blocks_a_waiter_lets_its_holder_pass() {
 fn take_goes_first_and_revokes_only_the_claim_on_its_device() {
     check(r#"{"capacity": 1}"#, &[
         ("pA held:ann, pB", &["bob ios"], "me ios,device=pA take", "end the claim on pA: it is being taken"),
+        ("pA held:ann age:0", &[], "me ios,device=pA take", "end the claim on pA: it is being taken"),
+        ("pA held:ann age:0", &[], "me ios,device=pA take queued", "wait"),
         ("pA, pB", &["bob ios"], "me ios,device=pA take", "grant pA"),
         ("pA server:ann idle:60, pB", &[], "me ios,device=pB take", "wait: too few ios slots"),
     ]);

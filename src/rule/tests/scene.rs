@@ -14,7 +14,8 @@
 //! | `personal`, `dirty`, `aside` | has been used by a person or by claims, or is set aside |
 //! | `paused`, `late` | is in a class that is paused, or was granted during that pause |
 //!
-//! A request is a name and its needs, with any of `in:web`, `erase`, `now` (it won't wait) and `take`.
+//! A request is a name and its needs, with any of `in:web`, `erase`, `now` (it won't wait), `take`
+//! and `queued` (it has been told to wait before).
 
 use std::time::Duration;
 
@@ -132,6 +133,7 @@ impl Scene {
         let arrived = Now { awake: NOW.awake - Duration::from_secs(30 - at), ..NOW };
         let mut waiter = Waiter::arrive(&request, process_of(text), &arrived);
         waiter.caller.own_holders.push(process_of(words[0]));
+        waiter.announced = words.contains(&"queued");
         waiter.holds = self.claims.iter().any(|claim| waiter.caller.owns(claim));
         waiter
     }
