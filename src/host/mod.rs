@@ -31,9 +31,9 @@ pub use machine::{Machine, ThisMachine};
 pub use mentions::has_program_since;
 pub use nix::sys::signal::Signal;
 pub use os::is_network_disk;
-pub use process::{
-    ancestry, await_exit, identify, invocation, live_processes, liveness, me, signal, started_at,
-};
+#[cfg(feature = "sandbox")]
+pub use process::live_processes;
+pub use process::{ancestry, await_exit, identify, invocation, liveness, me, signal, started_at};
 pub use signals::die_of_ctrl_c;
 pub use spawn::{detach, spawn_gated};
 pub use suspend::NoSuspension;

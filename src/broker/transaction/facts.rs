@@ -39,7 +39,13 @@ impl Transaction<'_> {
         }
         let mut devices = Vec::new();
         for class in &classes {
-            devices.append(&mut self.db.devices(class)?);
+            let mut of_class = self.db.devices(class)?;
+            // Mostly there is one class, whose devices then need not be copied.
+            if devices.is_empty() {
+                devices = of_class;
+            } else {
+                devices.append(&mut of_class);
+            }
         }
         let chores = self.chores()?;
         Ok(Facts {
