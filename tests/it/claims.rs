@@ -176,7 +176,7 @@ fn lowering_the_capacity_evicts_nobody() {
     mac.config(r#"{"capacity": 1}"#);
     assert_eq!(
         mac.json("list")["classes"][0],
-        json!({ "class": "ios", "capacity": 1, "held": 2, "free": 0 })
+        json!({ "class": "ios", "capacity": 1, "held": 2, "free": 0, "paused": false })
     );
     mac.release(&claims[0]);
     mac.refused("claim", "busy");
