@@ -11,9 +11,10 @@ use super::output;
 use crate::agents::hook;
 
 pub const HELP: &str = "\
-A coding agent's client runs it for each event of a conversation, such as PreToolUse or Stop, with
-the event as JSON on stdin. It denies a tool call that would drive somebody else's device, notes when
-the agent is idle, and tells the model what has happened to its claims. It always exits 0.
+A coding agent's client runs it for each event of a conversation, such as
+PreToolUse or Stop, with the event as JSON on stdin. It denies a tool call that
+would drive somebody else's device, notes when the agent is idle, and tells the
+model what has happened to its claims. It always exits 0.
 
 `simbroker setup` installs it.";
 

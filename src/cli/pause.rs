@@ -8,7 +8,9 @@ use crate::model::{Class, Label, counted, listed};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Live claims go on, and their holders may still claim more. A pause outlasts a restart.
+    after_help = "\
+Live claims go on, and their holders may still claim more. A pause outlasts a
+restart.
 
 Example:
   simbroker pause --reason 'upgrading Xcode' --wait"

@@ -8,8 +8,9 @@ use crate::error::Result;
 use crate::model::{DeviceId, Label};
 
 #[derive(clap::Args)]
-#[command(after_help = "If `simbroker run` holds the claim, its command gets SIGTERM, and SIGKILL after 5 s.
-No other holder is signalled.
+#[command(after_help = "\
+If `simbroker run` holds the claim, its command gets SIGTERM, and SIGKILL after
+5 s. No other holder is signalled.
 
 Example:
   simbroker revoke 'iPhone 16' --reason 'release build needs it'")]

@@ -18,8 +18,10 @@ use crate::model::{counted, listed};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "It gives each agent the MCP server, rules for claiming, and the hooks that run `simbroker guard`.
-Without --user, run it in a project's top folder. Running it again brings the settings up to date.
+    after_help = "\
+It gives each agent the MCP server, rules for claiming, and the hooks that run
+`simbroker guard`. Without --user, run it in a project's top folder. Running it
+again brings the settings up to date.
 
 Examples:
   simbroker setup --user

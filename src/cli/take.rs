@@ -20,8 +20,9 @@ pub struct Args {
 }
 
 const HELP: &str = "\
-This is for the person at the Mac. If the device is held, that claim is revoked, and a job that was
-running on it is ended first. With no slot or memory free, take waits first in line.
+This is for the person at the Mac. If the device is held, that claim is revoked,
+and a job that was running on it is ended first. With no slot or memory free,
+take waits first in line.
 
 Example:
   simbroker take 'iPhone 16' --ttl 2h";

@@ -55,12 +55,13 @@ pub struct Args {
 }
 
 const EXAMPLES: &str = "\
-The command also gets SIMBROKER_UDID and the other variables of `claim --env`. run exits with the
-command's status, or with 124 after --timeout, 125 if it fails itself, 126 if the command can't be
-run, and 127 if it is not found.
+The command also gets SIMBROKER_UDID and the other variables of `claim --env`.
+run exits with the command's status, or with 124 after --timeout, 125 if it
+fails itself, 126 if the command can't be run, and 127 if it is not found.
 
-If the job is cancelled, times out or is revoked, all that the command started is ended before the
-device is granted again: with SIGTERM, and SIGKILL after 5s. Daemons are spared.
+If the job is cancelled, times out or is revoked, all that the command started
+is ended before the device is granted again: with SIGTERM, and SIGKILL after 5s.
+Daemons are spared.
 
 Examples:
   simbroker run -- xcodebuild test -scheme App -destination 'id={udid}'

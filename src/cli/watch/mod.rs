@@ -26,10 +26,11 @@ use crate::error::{Code, Error, Result};
 use crate::home::Home;
 use crate::host::Interrupt;
 
-pub const HELP: &str = "Keys: q quits; the arrows, Page Up and Page Down scroll.
+pub const HELP: &str = "\
+Keys: q quits; the arrows, Page Up and Page Down scroll.
 
-With --json it needs no terminal. It prints one line with the object of `list --json` at the start,
-and another after each change.";
+With --json it needs no terminal. It prints one line with the object of `list
+--json` at the start, and another after each change.";
 
 /// How soon a signal or a new window size is noticed.
 const TICK: Duration = Duration::from_millis(100);
