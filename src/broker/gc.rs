@@ -9,6 +9,7 @@ use super::discover::{LIMIT_WITH_CACHE, ListingLimit};
 use super::housekeeping::PeriodicCheck;
 use super::housekeeping::Stop;
 use super::transaction::Transaction;
+use crate::config::Exclusion;
 use crate::error::Result;
 use crate::host::WakePipe;
 use crate::model::{Chore, ChoreKind, Claim, ClaimId, Class, Device, DeviceId, EndReason, Label};
@@ -137,7 +138,9 @@ impl Transaction<'_> {
         let is_overdue = |device: &Device| {
             let was_used_within =
                 |limit| device.idle_since.is_some_and(|since| self.now.awake.is_within(limit, since));
-            snapshot.config.idle_shutdown.is_some_and(|limit| !was_used_within(limit))
+            // Nobody can claim an outdated simulator again, and `provision --prune` needs it stopped.
+            let is_outdated = snapshot.config.exclusion(device) == Some(Exclusion::Outdated);
+            is_outdated || snapshot.config.idle_shutdown.is_some_and(|limit| !was_used_within(limit))
         };
         for device in snapshot.devices.iter().filter(|it| !it.has_vanished && !already_tried.contains(&it.id))
         {

@@ -30,7 +30,7 @@ impl Broker {
     }
 
     pub(super) fn end_claims(&self, ids: &[ClaimId], reason: EndReason) -> Result<Vec<Released>> {
-        self.end_claims_after(|_| Ok(()), ids, reason)
+        self.end_claims_after(|_| Ok(()), ids, reason, None)
     }
 
     /// Runs `first` in the same transaction. Returns when the devices have been stopped, if they must be.
@@ -39,6 +39,7 @@ impl Broker {
         first: impl FnOnce(&Transaction) -> Result<()>,
         ids: &[ClaimId],
         reason: EndReason,
+        note: Option<String>,
     ) -> Result<Vec<Released>> {
         let look = self.last_look(|db| ids.iter().filter_map(|id| db.claim(id).transpose()).collect())?;
         let is_theirs = |chore: &Chore| chore.claim.as_ref().is_some_and(|id| ids.contains(id));
@@ -50,7 +51,7 @@ impl Broker {
                 let live = claim.take_if(|claim| claim.ending.is_none());
                 let was_live = live.is_some();
                 if let Some(live) = live {
-                    claim = Some(look.end(txn, live, reason.clone(), None)?);
+                    claim = Some(look.end(txn, live, reason.clone(), note.clone())?);
                 }
                 released.push(Released { claim_id: id.clone(), claim, was_live });
             }

@@ -97,8 +97,8 @@ impl Broker {
     }
 
     /// Releases the claims of a `run` whose job is over, or returns the one that it borrowed. Gives
-    /// those that had ended already.
-    pub fn finish_run(&self, handover: &Handover) -> Result<Vec<Claim>> {
+    /// those that had ended already. The `note` is for the history.
+    pub fn finish_run(&self, handover: &Handover, note: Option<String>) -> Result<Vec<Claim>> {
         if handover.is_borrowed {
             self.transact(|txn| {
                 txn.finish_own_evictions()?;
@@ -106,8 +106,12 @@ impl Broker {
             })?;
             return self.ended_claims(handover);
         }
-        let released =
-            self.end_claims_after(|txn| txn.finish_own_evictions(), &handover.ids(), EndReason::Released)?;
+        let released = self.end_claims_after(
+            |txn| txn.finish_own_evictions(),
+            &handover.ids(),
+            EndReason::Released,
+            note,
+        )?;
         Ok(released.into_iter().filter(|it| !it.was_live).filter_map(|it| it.claim).collect())
     }
 }

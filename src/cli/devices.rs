@@ -3,11 +3,16 @@
 use serde_json::json;
 
 use super::context::Context;
-use super::output::{Page, cell, tail};
+use super::fit;
+use super::output::{Page, cell};
 use crate::broker::{DeviceView, ListingLimit};
 use crate::error::Result;
 use crate::host;
 use crate::model::{Class, Trouble, brief};
+use crate::workspace::branch_of;
+
+/// A UDID takes 36 columns, and is no use when it is cut.
+const WIDTH_FOR_UDIDS: usize = 110;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  simbroker devices\n  simbroker devices --class android --json")]
@@ -26,15 +31,20 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
             return Page::of("There are no devices. `simbroker doctor` says what is missing.");
         }
         let mut page = Page::default();
+        let has_room = fit::width_of(std::io::stdout()).is_none_or(|width| width >= WIDTH_FOR_UDIDS);
         page.table(
             ["CLASS", "NAME", "OS", "STATE", "POOL", "UDID", "WORKSPACE", "NOTE"],
-            devices.iter().map(row),
+            devices.iter().map(|device| row(device, has_room)),
         );
+        if !has_room && devices.iter().any(|device| device.id.as_str() != device.name) {
+            page.gap();
+            page.line("For the UDIDs, use a wider terminal, a pipe or --json.");
+        }
         page
     })
 }
 
-fn row(device: &DeviceView) -> [String; 8] {
+fn row(device: &DeviceView, with_udid: bool) -> [String; 8] {
     let pool = match (&device.claim_id, device.in_pool) {
         (Some(_), _) => "held",
         (None, true) => "yes",
@@ -46,8 +56,8 @@ fn row(device: &DeviceView) -> [String; 8] {
         cell(device.os.map(|os| os.at(device.version))),
         cell((!device.class.is_declared()).then_some(device.state)),
         pool.to_owned(),
-        cell(Some(&device.id).filter(|id| id.as_str() != device.name)),
-        cell(device.workspace.as_ref().map(|workspace| tail(workspace.as_str(), 30))),
+        cell(Some(&device.id).filter(|id| with_udid && id.as_str() != device.name)),
+        cell(device.workspace.as_ref().map(|workspace| workspace.name_on(branch_of(workspace).as_ref()))),
         remarks(device),
     ]
 }

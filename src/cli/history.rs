@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::context::Context;
 use super::fit;
-use super::output::{self, BOLD, Output, Page, cell, tail};
+use super::output::{self, BOLD, Output, Page, cell, origin_cell, tail};
 use crate::broker::{Broker, History};
 use crate::error::Result;
 use crate::host;
@@ -120,7 +120,7 @@ fn describe(history: &History, now: Timestamp) -> Page {
         [
             when(claim.created_at),
             claim.device.clone(),
-            tail(&claim.origin, 40),
+            origin_cell(&claim.origin),
             claim.held_ms.map_or_else(|| brief(now.since(claim.created_at)), span),
             claim
                 .end_reason

@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use super::devices;
-use super::output::{BOLD, Page, cell, tail};
+use super::output::{BOLD, Page, cell, origin_cell};
 use crate::broker::{ClaimView, ClassView, DeviceView, ListingLimit, Overview, WaiterView};
 use crate::error::Result;
 use crate::model::{Class, Priority, State, brief, listed};
@@ -58,7 +58,11 @@ fn describe(overview: &Overview) -> Page {
     }
     if let Some(memory) = &overview.memory {
         page.gap();
-        page.tagged(BOLD, "memory:", format!("{} of {} GB in use", memory.used_gb, memory.budget_gb));
+        page.tagged(
+            BOLD,
+            "memory:",
+            format!("{} of {} GB taken by held and running devices", memory.used_gb, memory.budget_gb),
+        );
     }
     if !overview.test_clones.is_empty() {
         page.gap();
@@ -82,12 +86,12 @@ pub fn class_summary(ClassView { capacity, held, free, pause_reason, why_full, .
 
 fn claim_row(claim: &ClaimView) -> [String; 6] {
     let ends = match claim.pid {
-        Some(pid) => format!("pid {pid}"),
+        Some(pid) => format!("with pid {pid}"),
         None if !claim.expires => "after its job".to_owned(),
         None if claim.overdue => "overdue".to_owned(),
         None => format!("in {}", brief(claim.left)),
     };
-    let (holder, idle) = (tail(&claim.origin, 40), cell(claim.idle.map(brief)));
+    let (holder, idle) = (origin_cell(&claim.origin), cell(claim.idle.map(brief)));
     [claim.device.clone(), holder, brief(claim.held), idle, ends, claim.claim_id.to_string()]
 }
 
@@ -96,7 +100,7 @@ fn waiter_row(waiter: &WaiterView) -> [String; 5] {
         if waiter.priority == Priority::Normal { String::new() } else { waiter.priority.to_string() };
     [
         waiter.position.to_string(),
-        tail(&waiter.origin, 40),
+        origin_cell(&waiter.origin),
         waiter.needs.join(" + "),
         brief(waiter.waited),
         priority,

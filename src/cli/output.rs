@@ -161,3 +161,8 @@ impl Page {
 pub fn cell(value: Option<impl Display>) -> String {
     value.map_or_else(String::new, |value| value.to_string())
 }
+
+/// Who holds or waits, for a cell. Of a path, the end says the most.
+pub fn origin_cell(origin: &str) -> String {
+    if origin.starts_with('/') { tail(origin, 40) } else { Cut::Middle.shorten(origin, 60) }
+}

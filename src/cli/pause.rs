@@ -7,14 +7,12 @@ use crate::error::Result;
 use crate::model::{Class, Label, counted, listed};
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "\
+#[command(after_help = "\
 Live claims go on, and their holders may still claim more. A pause outlasts a
 restart.
 
 Example:
-  simbroker pause --reason 'upgrading Xcode' --wait"
-)]
+  simbroker pause --reason 'upgrading Xcode' --wait")]
 pub struct PauseArgs {
     /// Only this class [default: the whole machine]
     #[arg(long)]

@@ -11,7 +11,7 @@ use crate::model::{counted, listed};
 
 #[derive(clap::Args)]
 #[command(after_help = r#"With this in config.json it makes MyApp-1 to MyApp-3:
-  "provision": [{"name": "MyApp", "type": "iPhone 17 Pro", "os": "26", "count": 3}]
+  "provision": [{"name": "MyApp", "type": "iPhone 17", "os": "26", "count": 3}]
 Only --prune deletes simulators, and never one that is held or running."#)]
 pub struct Args {
     /// Also delete the simulators whose type or OS is out of date, and those that it made and no longer lists

@@ -17,8 +17,7 @@ use crate::home::Home;
 use crate::model::{counted, listed};
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "\
+#[command(after_help = "\
 It gives each agent the MCP server, rules for claiming, and the hooks that run
 `simbroker guard`. Without --user, run it in a project's top folder. Running it
 again brings the settings up to date.
@@ -26,8 +25,7 @@ again brings the settings up to date.
 Examples:
   simbroker setup --user
   simbroker setup --client claude --client codex --yes
-  simbroker setup --user --remove"
-)]
+  simbroker setup --user --remove")]
 pub struct Args {
     /// The agent to set up [default: each that is installed, or has left its files]
     #[arg(long = "client", value_enum, value_name = "CLIENT")]

@@ -15,6 +15,8 @@ pub enum Exclusion {
     Os,
     #[strum(to_string = "\"models\" in config.json does not name it")]
     Unnamed,
+    #[strum(to_string = "the pool is the simulators that `simbroker provision` makes")]
+    Unprovisioned,
 }
 
 impl Config {
@@ -65,6 +67,10 @@ impl Config {
             Some(Exclusion::Os)
         } else if self.takes_unnamed(class, device.os) || self.preference(device).is_some() {
             None
+        } else if self.models(class).iter().all(|model| self.provision_entry(model).is_some())
+            && !self.models(class).is_empty()
+        {
+            Some(Exclusion::Unprovisioned)
         } else {
             Some(Exclusion::Unnamed)
         }

@@ -11,16 +11,21 @@ pub struct Origin<'a> {
     pub branch: Option<&'a Label>,
 }
 
-impl Origin<'_> {
-    /// The workspace's folder and branch, as in `shop (fix-login)`, or its key.
-    pub fn place(&self) -> Option<String> {
-        let workspace = self.workspace?;
-        let folder = workspace.folder().and_then(Path::file_name).map(|name| name.to_string_lossy());
-        let name = folder.as_deref().unwrap_or(workspace.as_str());
-        Some(match self.branch.filter(|branch| branch.as_str() != name) {
+impl Workspace {
+    /// Its folder and branch, as in `shop (fix-login)`, or its key.
+    pub fn name_on(&self, branch: Option<&Label>) -> String {
+        let folder = self.folder().and_then(Path::file_name).map(|name| name.to_string_lossy());
+        let name = folder.as_deref().unwrap_or(self.as_str());
+        match branch.filter(|branch| branch.as_str() != name) {
             Some(branch) => format!("{name} ({branch})"),
             None => name.to_owned(),
-        })
+        }
+    }
+}
+
+impl Origin<'_> {
+    fn place(&self) -> Option<String> {
+        Some(self.workspace?.name_on(self.branch))
     }
 
     /// The default label is the working folder, which says no more than the place does.

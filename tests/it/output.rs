@@ -59,6 +59,18 @@ fn list() {
 }
 
 #[test]
+fn devices() {
+    insta::assert_snapshot!(on_terminal(&busy_mac(), "devices"));
+}
+
+#[test]
+fn a_pool_that_has_not_been_provisioned() {
+    let (mac, _) = Mac::with_iphones(1);
+    mac.config(r#"{"provision": [{"name": "Shop", "type": "iPhone 16", "count": 2}]}"#);
+    insta::assert_snapshot!(on_terminal(&mac, "claim"));
+}
+
+#[test]
 fn history() {
     let mac = busy_mac();
     mac.json("revoke 8081 --reason 'the release build needs this port, and needs it now'");

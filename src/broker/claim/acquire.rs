@@ -73,6 +73,7 @@ impl Broker {
                         |txn| applicant.stay(txn, Waiter::HEARTBEAT),
                         &ids,
                         EndReason::Released,
+                        None,
                     )
                 })?;
                 Ok(None)

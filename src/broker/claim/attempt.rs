@@ -204,6 +204,7 @@ impl Applicant<'_> {
     fn announce(&mut self, txn: &Transaction, facts: &Facts, obstacles: &Obstacles) -> Result<()> {
         self.waiter.announced = true;
         let mut detail = request_detail(&self.waiter);
+        detail["why"] = json!(obstacles.shortage.to_string());
         detail["position"] = json!(self.position);
         detail["in_the_way"] = json!(self.waiter.in_the_way);
         detail["kept_by"] = json!(obstacles.keepers.iter().map(|keeper| &keeper.label).collect::<Vec<_>>());

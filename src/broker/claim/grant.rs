@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::applicant::Applicant;
+use super::refusal;
 use crate::broker::transaction::Transaction;
 use crate::broker::view::ClaimView;
 use crate::error::Result;
@@ -142,7 +143,11 @@ fn note_workspaces_device(
     }
     let held =
         holder.map_or_else(String::new, |holder| format!(", which \"{}\" holds now", holder.origin().name()));
-    let advice = if claim.class.can_boot() { ". Install your app again" } else { "" };
+    let advice = match (claim.class.can_boot(), claim.same_device) {
+        (true, true) => ". This one has your app as you left it earlier",
+        (true, false) => ". Install your app again",
+        (false, _) => "",
+    };
     Ok(Some(format!(
         "{} is a different device: this workspace last had {last_name}{held}{advice}",
         claim.device_name
@@ -162,8 +167,10 @@ fn second_device(
     let fits = |claim: &Claim| snapshot.device_of(claim).is_some_and(|device| need.describes(device));
     let own = snapshot.claims.iter().find(|claim| applicant.waiter.caller.owns(claim) && fits(claim))?;
     Some(format!(
-        "taking a second device, {}, although you already hold {}. To run on that one, pass --claim {}",
-        granted.name, own.device_name, own.id
+        "taking a second device, {}, although you already hold {}. To run on that one, {}",
+        granted.name,
+        own.device_name,
+        refusal::how_to_run_on(own)
     ))
 }
 

@@ -19,8 +19,13 @@ pub fn never(snapshot: &Snapshot, never: &Never, needs: &[Need]) -> Error {
         Never::EnclosingRun(claims) => {
             let held = listed(claims.iter().map(|claim| &claim.device_name));
             Code::NoMatch
-                .because(format!("only the enclosing `simbroker run`, which holds {held}, could free what this asks for"))
-                .hint("use $SIMBROKER_UDID, pass --claim \"$SIMBROKER_CLAIM_ID\", or give the outer run a --need for each device")
+                .because(format!(
+                    "only the enclosing `simbroker run`, which holds {held}, could free what this asks for"
+                ))
+                .hint(format!(
+                    "use $SIMBROKER_UDID, {}, or give the outer run a --need for each device",
+                    claims.first().map_or_else(String::new, |claim| how_to_run_on(claim))
+                ))
         }
         Never::TooLittle(Shortage::Memory) => {
             let (cost, budget) =
@@ -256,5 +261,17 @@ fn way_out(deadlock: &Deadlock, applicant: &Applicant) -> String {
             )
         }
         _ => format!("use or release what you hold, or {together}"),
+    }
+}
+
+/// What a `run` should do to use a claim that its caller holds.
+pub fn how_to_run_on(claim: &Claim) -> String {
+    match claim.borrower {
+        // Only one `run --claim` can use a claim at a time, and the enclosing one already does.
+        Some(_) => format!(
+            "start the script as `SIMBROKER_USE_CLAIM={} SCRIPT`, with no `run --claim` around it",
+            claim.id
+        ),
+        None => format!("pass --claim {}", claim.id),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::finding::Checkup;
 use crate::broker::base::Broker;
-use crate::config::Config;
+use crate::config::{Config, Exclusion};
 use crate::model::{Class, Device, Need, Timestamp, brief, counted, listed};
 use crate::rule::{Shortage, could_ever_meet};
 
@@ -33,7 +33,15 @@ impl Checkup {
                 (why, "raise \"budget_gb\" or lower the cost, under \"memory\" in config.json")
             }
             Ok(Err(_)) => {
-                (why_left_out(config, devices), "`simbroker enable` one, or widen the pool in config.json")
+                let awaits_provision = |device: &Device| {
+                    matches!(config.exclusion(device), Some(Exclusion::Unprovisioned | Exclusion::Outdated))
+                };
+                let fix = if devices.iter().all(awaits_provision) {
+                    "run `simbroker provision`"
+                } else {
+                    "`simbroker enable` one, or widen the pool in config.json"
+                };
+                (why_left_out(config, devices), fix)
             }
         };
         let fix = format!("{fix}; or close the class with a capacity of 0");

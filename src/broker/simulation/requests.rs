@@ -95,7 +95,7 @@ impl Simulation {
         for claim in self.live_claims().iter().filter(|claim| handover.ids().contains(&claim.id)) {
             self.world.borrow_mut().let_go(&claim.device);
         }
-        broker.finish_run(&handover).unwrap();
+        broker.finish_run(&handover, None).unwrap();
         self.world.borrow_mut().kill(job.runner);
     }
 }

@@ -60,8 +60,8 @@ impl<'a> ClaimWatch<'a> {
 }
 
 /// The command's status stands, whatever happens here: with the command gone, its claims end anyway.
-pub fn give_back(handover: &Handover, broker: &Broker) {
-    match broker.finish_run(handover) {
+pub fn give_back(handover: &Handover, note: Option<String>, broker: &Broker) {
+    match broker.finish_run(handover, note) {
         Ok(ended) => {
             for claim in ended {
                 let Some(ending) = claim.ending else { continue };
@@ -74,7 +74,8 @@ pub fn give_back(handover: &Handover, broker: &Broker) {
                 }
             }
         }
-        Err(error) => Terminal::default().warn(&format!("can't release: {error}")),
+        Err(error) => Terminal::default()
+            .warn(&format!("can't release: {error}. The next command will find the device free")),
     }
     live_line::clear();
 }

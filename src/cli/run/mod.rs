@@ -14,6 +14,7 @@ use anyhow::Context as _;
 
 use self::claims::ClaimWatch;
 use super::context::Context;
+use super::fit::Cut;
 use super::request::RequestArgs;
 use super::terminal::{Terminal, announce};
 use super::{env, live_line};
@@ -98,16 +99,23 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         None => broker.claim(&request)?,
     };
     let end = execute(&args.command, args.timeout, &handover, is_list, broker);
+    let timed_out = format!("timed out after {}", brief(args.timeout.unwrap_or_default()));
     // Claims that `run` leaves behind are freed only once the rest of their job has ended.
     if !matches!(end, Ok(Ok(JobEnd::Survived))) {
-        claims::give_back(&handover, broker);
+        claims::give_back(
+            &handover,
+            matches!(end, Ok(Ok(JobEnd::TimedOut))).then(|| timed_out.clone()),
+            broker,
+        );
     }
     match end? {
         Ok(JobEnd::Exited(status)) => Ok(exit_like(status)),
         Ok(JobEnd::HungUp) => Ok(status_of_signal(Signal::SIGHUP as i32)),
         Ok(JobEnd::TimedOut) => {
-            let limit = brief(args.timeout.unwrap_or_default());
-            Terminal::default().warn(&format!("the job timed out after {limit}, and was ended"));
+            // Under xargs, this line is all that tells which of the jobs it was.
+            let words: Vec<_> = args.command.iter().map(|word| word.to_string_lossy()).collect();
+            Terminal::default()
+                .warn(&format!("`{}` {timed_out}, and was ended", Cut::Middle.shorten(&words.join(" "), 60)));
             Ok(ExitCode::from(TIMED_OUT))
         }
         Ok(JobEnd::Survived) => Err(Code::Internal

@@ -140,3 +140,18 @@ fn a_simulator_that_cannot_be_deleted_is_reported_and_stays_usable() {
     assert_has(&mac.refused("provision --prune --yes", "device"), &["App-1", "Permission denied"]);
     mac.claim("");
 }
+
+#[test]
+fn gc_stops_an_outdated_simulator_at_once_so_that_it_can_be_pruned() {
+    let mac = Mac::new();
+    let provision =
+        |os| mac.config(format!(r#"{{"provision": [{{"name": "CI", "type": "iPhone 16", "os": "{os}"}}]}}"#));
+    provision("18");
+    mac.json("provision");
+    let claim = mac.claim("--boot");
+    mac.release(&claim);
+    provision("26");
+    mac.json("gc");
+    mac.json("provision --prune --yes");
+    assert!(mac.simulator(&claim.udid).is_none());
+}

@@ -108,7 +108,7 @@ fn a_timeout_ends_the_job_with_124_and_kills_what_ignores_sigterm() {
     let ran = run.finish();
     assert_eq!((ran.status, is_alive(tool)), (124, false));
     assert_eq!(signals_of(&mac, "inner"), ["SIGTERM"]);
-    assert_has(&ran.stderr, &["timed out after 3s"]);
+    assert_has(&ran.stderr, &["` timed out after 3s"]);
 }
 
 #[test]

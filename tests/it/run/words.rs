@@ -36,3 +36,21 @@ fn list_counts_down_only_the_claims_that_expire() {
     assert!(counts_down(row("p1")), "{listed}");
     assert!(row("p2").contains("with pid") && !counts_down(row("p2")), "{listed}");
 }
+
+#[test]
+fn a_job_that_times_out_is_named_and_the_history_says_so() {
+    let mac = Mac::with_phones(1);
+    mac.hold("job");
+    let ran = mac.run("run --class phone --timeout 200ms -- job shard-7 0");
+    assert_has(&ran.stderr, &["`job shard-7 0` timed out after 200ms"]);
+    assert_eq!(mac.json("history")["claims"][0]["end_note"], "timed out after 200ms");
+}
+
+#[test]
+fn a_run_inside_a_run_on_a_claim_is_told_a_way_out_that_works() {
+    let mac = Mac::with_phones(1);
+    let claim = mac.claim("--class phone");
+    let nested = mac.run(&format!("run --claim {} -- simbroker run --class phone -- true", claim.id));
+    assert_has(&nested.stderr, &[&format!("SIMBROKER_USE_CLAIM={}", claim.id)]);
+    mac.sh(&format!("SIMBROKER_USE_CLAIM={} simbroker run --class phone -- true", claim.id)).ok();
+}
