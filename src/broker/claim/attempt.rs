@@ -94,14 +94,7 @@ impl Applicant<'_> {
         self.waiter.caller = self.caller_among(&facts.claims, txn.machine);
         let is_own_and_wanted =
             |claim: &Claim| facts.classes.contains(&claim.class) && self.waiter.caller.owns(claim);
-        let holds = facts.claims.iter().any(is_own_and_wanted);
-        // Another holder that is waiting may be in a deadlock with this one now, and must be told.
-        if holds && !(self.waiter.holds && self.is_queued) && self.pipe.is_some() {
-            for other in &facts.waiting_holders {
-                txn.wake(other.clone());
-            }
-        }
-        self.waiter.holds = holds;
+        self.waiter.holds = facts.claims.iter().any(is_own_and_wanted);
     }
 
     fn carry_out(
@@ -173,6 +166,14 @@ impl Applicant<'_> {
     ) -> Result<Outcome> {
         let now = txn.now.awake;
         self.deferring_since = None;
+        // The holders that it is waiting for are in the deadlock too, and must be told.
+        if let (Some(deadlock), None) = (&obstacles.deadlock, self.deadlocked_since) {
+            for other in &facts.waiting_holders {
+                if deadlock.theirs.iter().any(|claim| other.caller.owns(claim)) {
+                    txn.wake(other.clone());
+                }
+            }
+        }
         self.deadlocked_since = obstacles.deadlock.as_ref().and(self.deadlocked_since.or(Some(now)));
         let gives_up_at = self
             .deadlocked_since
