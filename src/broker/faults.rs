@@ -1,17 +1,30 @@
 //! Passing faults: a locked database, a full disk, and a config that is being edited.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::base::Broker;
-use super::reporter::Progress;
+use super::reporter::{Progress, Reporter};
 use crate::error::{Code, Error, Result};
-use crate::model::Waiter;
-use crate::store;
+use crate::home::Home;
+use crate::model::{Wait, Waiter};
+use crate::store::{self, Store};
 
 /// Well under the second for which a request lets an earlier waiter go first.
 pub const RETRY: Duration = Duration::from_millis(250);
 
 impl Broker {
+    /// Does `work` that has no place in the queue, and waits out the database's faults for up to `wait`.
+    /// The time that it takes is taken from `wait`.
+    pub fn within<T>(&self, wait: &mut Wait, work: impl FnMut() -> Result<T>) -> Result<T> {
+        let began = Instant::now();
+        self.patience.begin_request(wait.0, None);
+        let outcome =
+            if wait.0.is_zero() { self.outlast(work) } else { self.patience.briefly(|| self.outlast(work)) };
+        self.patience.end_request();
+        *wait = wait.less(began.elapsed());
+        outcome
+    }
+
     /// Tries `work` until the database takes it, for as long as the present request is willing to wait.
     pub(super) fn outlast<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
         loop {
@@ -28,7 +41,7 @@ impl Broker {
         if self.patience.left().is_zero() {
             return Err(fault);
         }
-        self.reporter.progress(&Progress::of(format!("waiting until this is put right: {fault}")));
+        self.reporter.progress(&news_of(&fault));
         for _ in 0..pause.min(Waiter::HEARTBEAT).div_duration_f32(RETRY).ceil() as u32 {
             self.patience.mark_held_up();
             std::thread::sleep(RETRY.min(self.patience.left()));
@@ -53,6 +66,27 @@ impl Broker {
             outcome => outcome,
         }
     }
+}
+
+/// Opens the database for a request that is willing to `wait`. The time that it takes is taken from `wait`.
+pub fn open_store_within(home: &Home, wait: &mut Wait, reporter: &dyn Reporter) -> Result<Store> {
+    let began = Instant::now();
+    loop {
+        match Store::open(home) {
+            Err(fault) if store::is_passing(&fault) && began.elapsed() < wait.0 => {
+                reporter.progress(&news_of(&fault));
+                std::thread::sleep(RETRY);
+            }
+            opened => {
+                *wait = wait.less(began.elapsed());
+                return opened;
+            }
+        }
+    }
+}
+
+fn news_of(fault: &Error) -> Progress {
+    Progress::of(format!("waiting until this is put right: {fault}"))
 }
 
 /// Whether a request waits for the fault to pass. A new command fails at once on a mistake in the

@@ -44,6 +44,7 @@ pub use base::Broker;
 pub use claim::{Choice, Handover};
 pub use discover::ListingLimit;
 pub use doctor::{Checkup, Finding, Verdict, examine};
+pub use faults::open_store_within;
 pub use gc::Collected;
 pub use history::History;
 pub use holdings::Holdings;

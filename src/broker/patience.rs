@@ -40,9 +40,9 @@ impl Patience {
     }
 
     /// Faults are waited out from now on, for up to `wait`.
-    pub fn begin_request(&self, wait: Duration, pipe: PathBuf) {
+    pub fn begin_request(&self, wait: Duration, pipe: Option<PathBuf>) {
         self.request.set(Some((Instant::now(), wait)));
-        self.pipe.replace(Some(pipe));
+        self.pipe.replace(pipe);
     }
 
     pub fn end_request(&self) {

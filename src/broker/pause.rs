@@ -11,7 +11,7 @@ use super::reporter::Progress;
 use super::transaction::Transaction;
 use super::view::ClaimView;
 use crate::error::{Code, Result};
-use crate::model::{Claim, Class, EventKind, Label, Pause, listed};
+use crate::model::{ChoreKind, Claim, Class, EventKind, Label, Pause, Wait, listed};
 
 /// How often `pause --wait` looks at the claims. Nobody wakes it, since it is not in the queue.
 const POLL: Duration = Duration::from_millis(200);
@@ -36,20 +36,45 @@ impl Broker {
     pub fn pause(&self, class: Option<Class>, reason: Label, drain: bool) -> Result<Paused> {
         self.check_class(class.as_ref())?;
         let mut pause = Pause { class, reason, earlier_claims: Vec::new() };
-        let mut claims = self.transact(|txn| {
-            let claims = txn.claims_under(&pause)?;
-            pause.earlier_claims = claims.iter().map(|claim| claim.claim_id.clone()).collect();
-            txn.begin_pause(&pause).map(|()| claims)
+        let mut wait = if drain { Wait::FOREVER } else { Wait::NO };
+        let mut claims = self.within(&mut wait, || {
+            self.transact(|txn| {
+                let claims = txn.claims_under(&pause)?;
+                pause.earlier_claims = claims.iter().map(|claim| claim.claim_id.clone()).collect();
+                txn.begin_pause(&pause).map(|()| claims)
+            })
         })?;
-        while drain && !claims.is_empty() {
-            let holding = |claim: &ClaimView| format!("\"{}\" holds {}", claim.label, claim.device);
-            let news = format!("paused, and waiting: {}", listed(claims.iter().map(holding)));
-            self.reporter.progress(&Progress::of(news));
-            std::thread::sleep(POLL);
-            self.check_interrupt().map_err(|error| error.hint("the pause stays until `simbroker resume`"))?;
-            claims = self.transact(|txn| txn.claims_to_drain(&pause))?;
+        if drain {
+            self.within(&mut wait, || self.drain(&pause)).map_err(|error| match error.code {
+                Code::Interrupted => error.hint("the pause stays until `simbroker resume`"),
+                _ => error,
+            })?;
+            claims.clear();
         }
         Ok(Paused { class: pause.class, reason: pause.reason, claims })
+    }
+
+    /// Returns when nothing under the pause is held, and no job is left over from a claim that has ended.
+    fn drain(&self, pause: &Pause) -> Result<()> {
+        loop {
+            let (claims, mut chores) =
+                self.transact(|txn| Ok((txn.claims_to_drain(pause)?, txn.chores()?)))?;
+            chores.retain(|chore| pause.covers(&chore.class) && chore.kind == ChoreKind::Evict);
+            if claims.is_empty() && chores.is_empty() {
+                return Ok(());
+            }
+            let held = claims.iter().map(|claim| format!("\"{}\" holds {}", claim.label, claim.device));
+            let ending =
+                chores.iter().map(|chore| format!("the last job on {} is being ended", chore.device));
+            self.reporter
+                .progress(&Progress::of(format!("paused, and waiting: {}", listed(held.chain(ending)))));
+            if !chores.is_empty() {
+                // A job is otherwise ended by the next request for its device, and now there may be none.
+                self.finish_chores(None, |chore| chores.iter().any(|it| it.device == chore.device))?;
+            }
+            std::thread::sleep(POLL);
+            self.check_interrupt()?;
+        }
     }
 
     /// Resumes one class, or everything.

@@ -46,7 +46,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
 pub fn claim(
     args: Args,
     context: &Context,
-    adjust: impl FnOnce(&mut Request, &Broker) -> Result<()>,
+    adjust: impl Fn(&mut Request, &Broker) -> Result<()>,
 ) -> Result<()> {
     if host::stdout_was_closed() {
         return Err(output::unwritable(&io::Error::other(
@@ -60,11 +60,13 @@ pub fn claim(
     });
     let holder = holder.transpose()?.map_or(Holder::Anonymous, Holder::Process);
     let is_list = !args.request.needs.is_empty();
-    let broker = context.interruptible_broker()?;
-    let request = args.request.into_request(broker)?;
-    let mut request = Request { holder, wait: args.wait.unwrap_or(Wait::NO), boot: args.boot, ..request };
-    adjust(&mut request, broker)?;
-    let handover = broker.claim(&request)?;
+    let mut wait = args.wait.unwrap_or(Wait::NO);
+    let broker = context.broker_within(&mut wait)?;
+    let request = broker.within(&mut wait, || {
+        let mut request = args.request.clone().into_request(broker)?;
+        adjust(&mut request, broker).map(|()| request)
+    })?;
+    let handover = broker.claim(&Request { holder, wait, boot: args.boot, ..request })?;
 
     let text = match &handover.views[..] {
         claims if args.env => Ok(env::exports(claims, is_list, io::stdout().is_terminal())),

@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::model::{Class, DeviceId, Label, NameGlob, Need, OsRange, Priority, Request, Ttl, Workspace};
 use crate::{host, workspace};
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 pub struct RequestArgs {
     /// ios, android, or a class declared in config.json [default: ios, or the class of --device]
     #[arg(long)]

@@ -100,6 +100,15 @@ pub struct Wait(pub Duration);
 impl Wait {
     pub const NO: Self = Self(Duration::ZERO);
     pub const FOREVER: Self = Self(Duration::MAX);
+
+    /// What is left once `spent` has passed, in whole seconds so that a limit still reads as it was given.
+    /// A request that was willing to wait stays so, if only for an instant.
+    pub fn less(self, spent: Duration) -> Self {
+        if self == Self::NO || self == Self::FOREVER {
+            return self;
+        }
+        Self(self.0.saturating_sub(Duration::from_secs(spent.as_secs())).max(Duration::from_millis(1)))
+    }
 }
 
 impl FromStr for Wait {

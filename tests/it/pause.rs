@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::support::{Claim, Mac, assert_has, column, until};
+use crate::support::{Claim, Mac, assert_has, column, is_alive, signal, until};
 
 fn mac_with_two_classes() -> Mac {
     let mac = Mac::bare();
@@ -116,6 +116,18 @@ fn wait_returns_when_the_last_holder_has_gone() {
     assert!(!pause.has_exited());
     holder.kill();
     assert_eq!(pause.finish().ok(), "Paused phone. Nothing is held.\n");
+}
+
+#[test]
+fn wait_ends_what_a_killed_job_has_left_running() {
+    let mac = Mac::with_phones(1);
+    let run = mac.spawn("run --class phone -- sh -c 'sleep 600 & echo $$ $!; wait'");
+    until("the job has started", || run.stdout().ends_with('\n'));
+    let pids: Vec<u32> = run.stdout().split_whitespace().map(|pid| pid.parse().unwrap()).collect();
+    run.kill();
+    signal(pids[0], Signal::SIGKILL);
+    assert_eq!(mac.run("pause --wait").ok(), "Paused this machine. Nothing is held.\n");
+    assert!(!is_alive(pids[1]));
 }
 
 #[test]

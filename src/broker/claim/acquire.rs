@@ -20,8 +20,8 @@ use crate::{store, workspace};
 impl Broker {
     pub fn claim(&self, request: &Request) -> Result<Handover> {
         let mut applicant = Applicant::arrive(request, &*self.machine);
-        self.patience
-            .begin_request(request.wait.0, self.home.wake_pipes().join(applicant.waiter.id.as_str()));
+        let pipe = self.home.wake_pipes().join(applicant.waiter.id.as_str());
+        self.patience.begin_request(request.wait.0, Some(pipe));
         self.pursue(&mut applicant).inspect_err(|error| {
             self.patience.end_request();
             // A row that can't be removed goes silent, and so holds nobody up.

@@ -82,15 +82,17 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let (is_list, count) = (!args.request.needs.is_empty(), args.request.needs.len().max(1));
     placeholders::check(&args.command, count)?;
 
-    let broker = context.interruptible_broker()?;
+    let mut wait = args.wait.unwrap_or(if args.no_wait { Wait::NO } else { Wait::FOREVER });
+    let broker = context.broker_within(&mut wait)?;
     host::cancel_on_hang_up(&context.interrupt).context("can't start a thread")?;
     let has_conditions = args.request.has_conditions();
+    let request = broker.within(&mut wait, || args.request.clone().into_request(broker))?;
     let request = Request {
         holder: Holder::Run(Run::Starting(host::me())),
         gives_up_on_deadlock: args.wait.is_none(),
-        wait: args.wait.unwrap_or(if args.no_wait { Wait::NO } else { Wait::FOREVER }),
+        wait,
         boot: !args.no_boot,
-        ..args.request.into_request(broker)?
+        ..request
     };
     let handover = match borrowing::claim_to_borrow(args.claim, &request, has_conditions, broker)? {
         Some(id) if has_conditions => broker.borrow(&id, &request)?,

@@ -46,6 +46,39 @@ fn waiters_outlast_a_long_lock_and_are_served_in_order() {
 }
 
 #[test]
+fn take_and_pause_wait_for_the_lock_as_long_as_they_were_told_to() {
+    let mac = Mac::with_phones(1);
+    mac.json("list");
+    let lock = lock_database(&mac);
+    let patient = ["take p1", "pause --class ios --wait"].map(|command| mac.spawn(command));
+    await_news(&patient, LOCKED);
+    let locked = Instant::now();
+    let refusal = mac.refused("take p1 --wait=1s", "storage");
+    assert!(refusal.contains("locked for") && !refusal.contains("for 10s"), "{refusal}");
+    keep_up(locked, 11);
+    drop(lock);
+    patient.into_iter().for_each(|command| drop(command.finish().ok()));
+}
+
+#[test]
+#[ignore = "needs Linux"]
+fn a_new_request_waits_until_it_can_open_the_database() {
+    let mac = Mac::with_phones(1);
+    mac.json("list");
+    // Its output goes to files too, so the limit leaves room for that, and none for the index.
+    let limited = |command| {
+        let script = format!("trap '' XFSZ; ulimit -S -f 8; exec simbroker {command}");
+        Running::start(mac.program("/bin/sh").args(["-c", &script]))
+    };
+    assert_has(&limited("claim --class phone --wait=1s --json").finish().error("storage"), &["full"]);
+    let run = limited("run --class phone -- true");
+    await_news(std::slice::from_ref(&run), FAULT);
+    let lift = format!("PATH=/usr/bin:/bin prlimit --pid {} --fsize=unlimited", run.pid());
+    mac.sh(&lift).ok();
+    run.finish().ok();
+}
+
+#[test]
 fn a_newcomer_passes_nobody_whom_a_lock_has_kept_silent() {
     let mac = Mac::with_phones(3);
     let holder = mac.holder();
