@@ -41,7 +41,14 @@ impl Checker {
     pub fn check(&self, code: &str, target: Option<OsVersion>) -> Result<Report> {
         limits::check_text(code)?;
         let check_with = |opened: &mut Opened| match opened {
-            Opened::Index(index) => check(code, target, index),
+            Opened::Index(index) => {
+                let report = check(code, target, index)?;
+                // A damaged index can seem to lack a name, and that must block no snippet.
+                if !report.ok {
+                    index.prove_sound()?;
+                }
+                Ok(report)
+            }
             Opened::Failed { why, .. } => check_syntax(code, self.package.sdk, why),
         };
         let mut opened = lock(&self.opened);
@@ -57,7 +64,9 @@ impl Checker {
     /// The same report, if it can be had without blocking: the snippet is short, and the index open and free.
     pub fn check_at_once(&self, code: &str, target: Option<OsVersion>) -> Option<Report> {
         match &mut *self.opened.try_lock().ok()? {
-            Some(Opened::Index(index)) if limits::is_short(code) => check(code, target, index).ok(),
+            Some(Opened::Index(index)) if limits::is_short(code) => {
+                check(code, target, index).ok().filter(|report| report.ok || index.is_proven_sound())
+            }
             _ => None,
         }
     }

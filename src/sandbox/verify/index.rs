@@ -1,8 +1,10 @@
 //! The SDK's declarations, as the check looks them up.
 
+use std::fs::{self, File};
+use std::io::{Read, Write};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::to_string;
 
@@ -12,7 +14,7 @@ use crate::sandbox::sdk::Sdk;
 use crate::store::SdkIndex;
 
 /// Raise this with any change to the tables, to their contents or to how declarations are read.
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;
 
 /// Marks an error that building the index again would cure.
 #[derive(Debug)]
@@ -27,6 +29,8 @@ impl std::fmt::Display for Damaged {
 pub struct Index {
     pub sdk: Sdk,
     file: SdkIndex,
+    /// The same file, until it has been compared with its checksum.
+    unproven: Option<File>,
 }
 
 impl Index {
@@ -45,11 +49,28 @@ impl Index {
                 }
             }
             Ok(())
-        })
+        })?;
+        // SQLite keeps no checksum, and ignores what follows its last page.
+        let sum = checksum(&fs::read(path)?);
+        Ok(File::options().append(true).open(path)?.write_all(&sum)?)
     }
 
     pub fn open(path: &Path, stamp: &str, sdk: Sdk) -> Result<Self> {
-        Ok(Self { sdk, file: SdkIndex::open(path, stamp)?.context("the index is out of date")? })
+        let file = SdkIndex::open(path, stamp)?.context("the index is out of date")?;
+        Ok(Self { sdk, file, unproven: Some(File::open(path)?) })
+    }
+
+    pub fn is_proven_sound(&self) -> bool {
+        self.unproven.is_none()
+    }
+
+    /// Reads the whole file the first time, which takes longer than a check does.
+    pub fn prove_sound(&mut self) -> Result<()> {
+        let Some(mut file) = self.unproven.take() else { return Ok(()) };
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).context(Damaged)?;
+        ensure!(bytes.split_last_chunk().is_some_and(|(pages, sum)| checksum(pages) == *sum), Damaged);
+        Ok(())
     }
 
     pub fn global(&self, name: &str) -> Result<Option<Declaration>> {
@@ -86,6 +107,12 @@ impl Index {
     pub fn owners(&self, side: Side, name: &str, below: Option<&str>) -> Result<Vec<String>> {
         self.file.owners(side == Side::Static, name, below).context(Damaged)
     }
+}
+
+fn checksum(bytes: &[u8]) -> [u8; 4] {
+    let mut crc = flate2::Crc::new();
+    crc.update(bytes);
+    crc.sum().to_le_bytes()
 }
 
 fn parse<T: DeserializeOwned>(json: String) -> Result<T> {

@@ -37,21 +37,35 @@ fn concurrent_first_checks_leave_one_index_that_is_then_reused() {
 }
 
 #[test]
-fn a_damaged_index_is_rebuilt() {
+fn damage_anywhere_is_rebuilt() {
     let fixture = Fixture::ios();
     fixture.verify(MISS);
     let path = index_file(&fixture);
     let sound = fs::read(&path).unwrap();
-    // The first two pages hold the schema and the stamp, so damage after them shows only in a lookup.
-    for at in [0, 20, 4096, 8192] {
-        let mut overwritten = sound.clone();
-        overwritten[at..].fill(0x41);
-        for damaged in [&overwritten, &sound[..at]] {
+    for at in [0, 3, 5, 20, 4096, 8192, sound.len() / 2, sound.len() - 1] {
+        let (mut flipped, mut overwritten) = (sound.clone(), sound.clone());
+        flipped[at] ^= 0x41;
+        overwritten[at..].fill(!sound[at]);
+        for damaged in [&flipped, &overwritten, &sound[..at]] {
             fs::write(&path, damaged).unwrap();
             assert_eq!(summary(&fixture.verify(MISS)), CAUGHT, "at byte {at}");
             assert!(fs::read(&path).unwrap() == sound, "at byte {at}");
         }
     }
+}
+
+#[test]
+fn a_name_that_is_damaged_in_the_index_blocks_no_snippet() {
+    let fixture = Fixture::ios();
+    assert!(fixture.verify("UILabel.new().text").ok);
+    let path = index_file(&fixture);
+    let mut bytes = fs::read(&path).unwrap();
+    while let Some(at) = bytes.windows(4).position(|word| word == b"text") {
+        bytes[at + 3] = b'u';
+    }
+    fs::write(&path, bytes).unwrap();
+    let report = fixture.verify("UILabel.new().text");
+    assert!(report.ok && report.checked, "{}", summary(&report));
 }
 
 #[test]
