@@ -123,7 +123,27 @@ impl<'s, 'a> Queue<'s, 'a> {
         let is_alone = ahead.is_empty() && !self.snapshot.claims.iter().any(|claim| claim.class.can_boot());
         let fits_alone =
             Load::of_claims(self.snapshot).shortage_with(own.iter().map(|device| &device.class)).is_none();
-        !(needs_no_room || (is_alone && fits_alone))
+        let keeps_machine_busy = || !own.is_empty() && self.is_empty_machine_due(matching, party);
+        !((needs_no_room && !keeps_machine_busy()) || (is_alone && fits_alone))
+    }
+
+    /// Whether a waiter ahead of the party doesn't fit beside what a person has running, and so needs a moment when
+    /// nothing is held. Once the claims that it found have ended, new ones must not put that moment off for ever.
+    fn is_empty_machine_due(&self, matching: &Matching<'a>, party: Party) -> bool {
+        let claims = self.snapshot.claims.iter().filter(|claim| claim.class.can_boot());
+        let oldest = claims.map(|claim| claim.granted).min();
+        let nothing_held = self.snapshot.keeping(|_| false);
+        let needs_empty_machine = |earlier: Party| {
+            let kept: Vec<_> = matching.kept(earlier).into_iter().flatten().collect();
+            let mut load = Load::lasting(&nothing_held);
+            kept.iter().for_each(|device| load.add_device(&nothing_held, device));
+            load.is_over_budget() && kept.iter().any(|device| device.class.can_boot() && !device.is_running())
+        };
+        self.seated.iter().any(|(waiter, earlier)| {
+            *earlier < party
+                && oldest.is_none_or(|granted| granted > waiter.arrived)
+                && needs_empty_machine(*earlier)
+        })
     }
 
     /// What `waiter` may take if it comes next.

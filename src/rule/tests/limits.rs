@@ -40,6 +40,10 @@ fn memory() {
         ("pA held:ann, pB outside, e held:bob", &[], "cy ios", "grant pB"),
         ("pA held:ann, pB held:dee, pC, e", &["bob android"], "cy ios", "wait: too little memory"),
         ("pA held:ann, pB held:dee, pC warm, e", &["bob android"], "cy ios", "wait: too little memory"),
+        ("pA outside held:ann, pB outside, e", &["bob android"], "cy ios", "grant pB"),
+        ("pA outside held:ann age:0, pB outside, e", &["bob android"], "cy ios", "wait: too little memory"),
+        ("pA outside, pB outside, e", &["bob android"], "cy ios now", "busy: too little memory"),
+        ("pA held:ann age:0, pB outside, e", &["bob android"], "cy ios", "grant pB"),
         ("pA warm, pB in:web, e held:ann, t outside", &[], "cy ios in:web", "grant pA"),
     ]);
 }
