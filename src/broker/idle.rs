@@ -5,13 +5,13 @@ use crate::host;
 use crate::model::Claim;
 
 impl Broker {
-    /// Whether the claim's agent is in a command, or a program names its device. It reads the process table, so it takes no lock.
+    /// Whether the claim's agent is in a command, or a program names it or its device. It reads the process table, so it takes no lock.
     ///
     /// Whoever started such a program, the device counts as in use. An orphan or another MCP server's child
     /// can't be traced to a conversation, and a wait does less harm than taking a device from under a test.
     pub(super) fn is_in_use(&self, claim: &Claim) -> bool {
         let Ok(device) = self.store.read(|db| db.device(&claim.class, &claim.device)) else { return true };
-        let mut names = vec![claim.device.to_string(), claim.device_name.clone()];
+        let mut names = vec![claim.id.to_string(), claim.device.to_string(), claim.device_name.clone()];
         names.extend(device.and_then(|device| device.serial()));
         names.dedup();
         names.iter().any(|name| self.machine.is_named_by_a_program(name)) || self.is_in_a_command(claim)

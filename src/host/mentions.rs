@@ -72,8 +72,9 @@ fn is_device(program: &Invocation) -> bool {
 
 /// `name` is in lower case.
 fn names(program: &Invocation, name: &str) -> bool {
-    // Gradle takes its device from this variable.
-    (program.variable("ANDROID_SERIAL") == Some(name) && !is_daemon(program))
+    // Gradle takes its device from the first, and `claim --env` sets the second along with the device's id.
+    let has_it = |variable| program.variable(variable) == Some(name);
+    ((has_it("ANDROID_SERIAL") || has_it("SIMBROKER_CLAIM_ID")) && !is_daemon(program))
         || program.arguments.iter().any(|argument| has_whole(&argument.to_lowercase(), name))
 }
 
@@ -82,8 +83,10 @@ fn has_whole(text: &str, name: &str) -> bool {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     text.match_indices(name).any(|(at, _)| {
         let after = &text[at + name.len()..];
-        // A name with a space is quoted in a script, so a space after it belongs to a longer name.
-        let goes_on = after.starts_with(is_word) || (name.contains(' ') && after.starts_with(' '));
+        // A name with a space is quoted in a script, so a word after it belongs to a longer name. A version
+        // in brackets, as fastlane takes it, does not.
+        let goes_on =
+            after.strip_prefix(' ').filter(|_| name.contains(' ')).unwrap_or(after).starts_with(is_word);
         !text[..at].ends_with(is_word) && !goes_on
     })
 }

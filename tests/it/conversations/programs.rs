@@ -37,11 +37,27 @@ fn a_program_that_names_the_simulator_keeps_it_until_it_exits() {
         let _test = program(&mac, "xcodebuild", &argument);
         mac.refused("claim", "busy");
     }
+    let scan = program(&mac, "fastlane", &format!("{} (18.2)", claim.device));
+    mac.refused("claim", "busy");
+    scan.kill();
     let test = program(&mac, "flutter", &claim.udid);
     let waiter = mac.enqueue("claim --wait=forever");
     test.kill();
     waiter.finish().ok();
     assert_eq!(mac.end_reason(&claim), "idle");
+}
+
+#[test]
+fn a_program_that_was_started_with_the_claims_variables_keeps_it() {
+    let mac = mac_with_a_simulator();
+    let claim = long_idle_claim(&mac, "");
+    let mut command = mac.program("/bin/sh");
+    command.env("SIMBROKER_CLAIM_ID", &claim.id).args(["-c", "echo up; read line"]);
+    let test = Running::start(command.stdin(Stdio::piped()));
+    until("it runs", || test.stdout().contains("up"));
+    mac.refused("claim", "busy");
+    test.kill();
+    mac.claim("");
 }
 
 #[test]
