@@ -1,7 +1,7 @@
 //! The devices as they are now, and which of them a target could mean.
 
 use super::action::{Action, Effect, Target};
-use super::naming::is_id;
+use super::naming::{is_id, name_and_version};
 use crate::broker::Holdings;
 use crate::home::Home;
 use crate::host;
@@ -90,7 +90,12 @@ impl<'a> Candidate<'a> {
     fn could_be(&self, target: &Target, devices: &[Device]) -> bool {
         let is_simulator = *self.class == Class::IOS;
         match target {
-            Target::Device(name) => self.is_called(name),
+            Target::Device(name) => {
+                let is_whole_name = || devices.iter().any(|it| same_name(&it.name, name));
+                self.is_called(name)
+                    || name_and_version(name)
+                        .is_some_and(|it| !is_whole_name() && self.could_be(&it, devices))
+            }
             Target::Simulator(name) => is_simulator && self.is_called(name),
             Target::Word(word) => word == self.id || word == self.name,
             Target::Prefix(start) => {

@@ -85,7 +85,9 @@ fn holdings_at_stake(home: &Home, actions: &[Action]) -> Option<Holdings> {
     let held = names.load();
     let is_clear = |action: &Action| match &action.target {
         Target::Word(name) | Target::Device(name)
-            if action.effect == Effect::Drive && !naming::is_id(name) =>
+            if action.effect == Effect::Drive
+                && !naming::is_id(name)
+                && naming::name_and_version(name).is_none() =>
         {
             held.as_ref().is_some_and(|held| !held.contains(&folded_name(name)))
         }

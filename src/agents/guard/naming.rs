@@ -94,15 +94,14 @@ pub fn target(key: &str, value: &str) -> Option<Target> {
 
 /// A value that is known to be meant as a device.
 pub fn device(value: &str) -> Target {
-    if value == "booted" {
-        return Target::Booted;
-    }
-    // fastlane and React Native write the version after the name: `iPhone 15 (17.5)`.
-    let versioned = value.strip_suffix(')').and_then(|rest| rest.rsplit_once(" ("));
-    match versioned.and_then(|(name, os)| Some((name, os.parse().ok()?))) {
-        Some((name, os)) => Target::Destination { name: name.to_owned(), os: Some(os) },
-        None => Target::Device(value.to_owned()),
-    }
+    if value == "booted" { Target::Booted } else { Target::Device(value.to_owned()) }
+}
+
+/// fastlane and React Native write the version after the name, as in `iPhone 15 (17.5)`. A device's own name may
+/// look like that too.
+pub fn name_and_version(value: &str) -> Option<Target> {
+    let (name, os) = value.strip_suffix(')')?.rsplit_once(" (")?;
+    Some(Target::Destination { name: name.to_owned(), os: Some(os.parse().ok()?) })
 }
 
 /// An emulator may well be called `test`, and `cargo test` doesn't drive it. So where nothing says that a

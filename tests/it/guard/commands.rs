@@ -118,6 +118,13 @@ fn any_program_that_is_given_the_device_is_denied() {
             "rm -rf ~/Library/Developer/CoreSimulator/Devices/THEIRS/data",
             "cp seed.db ~/Library/Developer/CoreSimulator/Devices/THEIRS/data/",
             "rm -rf $HOME/.android/avd/Pixel_8.avd",
+            "sqlite3 ~/Library/Developer/CoreSimulator/Devices/THEIRS/data/TCC.db 'begin; DELETE FROM access; commit'",
+            "sqlite3 ~/Library/Developer/CoreSimulator/Devices/THEIRS/data/TCC.db <<EOF\nupdate access set a = 1;\nEOF",
+            "defaults write ~/Library/Developer/CoreSimulator/Devices/THEIRS/data/app.plist seen -bool true",
+            "plutil -replace name -string x ~/Library/Developer/CoreSimulator/Devices/THEIRS/device.plist",
+            "/usr/libexec/PlistBuddy -c 'Set :name x' ~/Library/Developer/CoreSimulator/Devices/THEIRS/device.plist",
+            "sed -i '' s/2048/4096/ ~/.android/avd/Pixel_8.avd/config.ini",
+            "adb -s THEIR_SERIAL shell \"sh -c 'getprop a; rm b'\"",
             "simbroker run --device 'iPhone 16' -- xcrun simctl boot THEIRS",
         ],
         &[
@@ -143,6 +150,18 @@ fn any_program_that_is_given_the_device_is_denied() {
             "curl localhost:8082/status",
         ],
     );
+}
+
+#[test]
+fn a_name_that_ends_like_a_version_is_still_a_name() {
+    let mac = mac();
+    for name in ["iPhone 15 (18)", "CI (2)"] {
+        mac.add_simulator(name, "iOS-18-2");
+    }
+    let shared = Shared::on(&mac);
+    mac.claim("--device 'CI (2)'");
+    assert!(shared.denial("npx expo run:ios --device 'CI (2)'").is_some());
+    assert_eq!(shared.denial("npx expo run:ios --device 'iPhone 15 (18)'"), None);
 }
 
 #[test]
@@ -232,6 +251,8 @@ fn taking_the_whole_machine_down_is_denied() {
             "sudo killall -9 com.apple.CoreSimulator.CoreSimulatorService",
             "killall qemu-system-aarch64",
             "killall adb",
+            "killall 'Device Hub'",
+            "osascript -e 'quit app \"Device Hub\"'",
             "killall -9 CoreSimulatorService",
             "killall -m 'qemu.*'",
             "lsof -ti:5037 | xargs kill -9",
@@ -419,6 +440,11 @@ fn reading_and_mentioning_pass() {
             "notify-team 'The tests failed on THEIRS again'",
             "curl -d '{\"text\": \"iPhone 15\"}' localhost:9000/chat",
             "ls ~/Library/Developer/CoreSimulator/Devices/THEIRS/data",
+            "sqlite3 ~/Library/Developer/CoreSimulator/Devices/THEIRS/data/TCC.db 'select last_update from access'",
+            "defaults read ~/Library/Developer/CoreSimulator/Devices/THEIRS/data/app.plist",
+            "sed -n /ram/p ~/.android/avd/Pixel_8.avd/config.ini",
+            "adb -s THEIR_SERIAL shell sh -c 'getprop a'",
+            "adb -s THEIR_SERIAL shell \"sh -c 'getprop a | grep b'\"",
             "open ~/Library/Logs/CoreSimulator/THEIRS",
             "cp ~/Library/Developer/CoreSimulator/Devices/THEIRS/device.plist /tmp",
             "mkdir -p shots/THEIRS && rm -rf shots/Pixel_8",

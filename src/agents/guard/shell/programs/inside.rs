@@ -29,8 +29,26 @@ const DUMPSYS_CHANGES: &[&str] = &[
 
 /// Whether every command of a device's shell only reads. An empty text starts an interactive shell.
 pub fn script_only_reads(text: &str) -> bool {
-    let calls = script::calls(text, Environment::default(), &mut Budget::for_text(text, 0));
-    !calls.is_empty() && calls.iter().all(|call| call.output_file.is_none() && only_reads(&call.words))
+    let mut budget = Budget::for_text(text, 0);
+    let mut scripts = vec![text.to_owned()];
+    while let Some(text) = scripts.pop() {
+        budget.spend(text.len());
+        let calls = script::calls(&text, Environment::default(), &mut budget);
+        if calls.is_empty() || budget.is_spent() {
+            return false;
+        }
+        for call in calls {
+            match call.arguments() {
+                _ if call.output_file.is_some() => return false,
+                [option, script, ..] if call.program() == "sh" && option == "-c" => {
+                    scripts.push(script.clone())
+                }
+                _ if only_reads(&call.words) => {}
+                _ => return false,
+            }
+        }
+    }
+    true
 }
 
 pub fn only_reads(command: &[String]) -> bool {

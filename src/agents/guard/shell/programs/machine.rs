@@ -2,12 +2,13 @@
 
 use crate::agents::guard::action::{Action, Devices, Effect, Target};
 use crate::agents::guard::naming;
-use crate::agents::guard::shell::call::{Call, PIDS_OF, has_any, operands, split_options};
+use crate::agents::guard::shell::call::{Call, PIDS_OF, has_any, is_in, operands, split_options};
 
 /// The command lines of the processes that every device of a kind depends on, in lower case.
-const SHARED_PROCESSES: [(&str, Devices, Effect); 11] = [
+const SHARED_PROCESSES: [(&str, Devices, Effect); 12] = [
     ("xcode.app/contents/developer/applications/simulator.app/contents/macos/simulator", SIMULATORS, STOP),
     ("coresimulator.framework/com.apple.coresimulator.coresimulatorservice", SIMULATORS, STOP),
+    ("devicehub", SIMULATORS, STOP),
     ("ios simulator", SIMULATORS, STOP),
     ("launchd_sim", SIMULATORS, STOP),
     ("springboard", SIMULATORS, Effect::Drive),
@@ -40,7 +41,8 @@ pub fn kill(call: &Call) -> Vec<Action> {
 
 /// killall takes a program's whole name, and pkill any part of it.
 fn killed_by(pattern: &str, is_whole_name: bool) -> Vec<Action> {
-    let pattern = pattern.trim_matches(['^', '$', '(', ')']).replace('\\', "");
+    let pattern =
+        pattern.trim_matches(['^', '$', '(', ')']).replace('\\', "").replace("Device Hub", "DeviceHub");
     let pieces = Vec::from_iter(
         pattern.split(".*").map(|piece| piece.trim_matches('*')).filter(|piece| !piece.is_empty()),
     );
@@ -78,6 +80,7 @@ pub fn osascript(call: &Call) -> Vec<Action> {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| script.contains(phrase));
     let is_to_simulator =
         says(&["\"simulator\"", "'simulator'", "simulator.app", "com.apple.iphonesimulator"]);
+    let is_to_simulator = is_to_simulator || says(&["device hub", "devicehub", "com.apple.dt.devices"]);
     if says(&["display notification", "display dialog", "display alert"]) && !says(&["tell "]) {
         Vec::new()
     } else if is_to_simulator && says(&["quit"]) {
@@ -111,12 +114,30 @@ pub fn change_files(call: &Call) -> Vec<Action> {
     }
 }
 
-/// Writing into a device's own folder with `>`, `tee` or `find -delete`.
+/// Writing into a device's own folder with `>`, or with a program that otherwise only reads.
 pub fn write_files(call: &Call) -> Vec<Action> {
-    let changes_operands =
-        call.program() == "tee" || (call.program() == "find" && has_any(call.arguments(), &["-delete"]));
+    let changes_operands = changes_operands(call);
     let paths = operands(call.arguments()).filter(|_| changes_operands).chain(call.output_file.as_deref());
     paths.filter_map(owner_of).map(|target| Effect::Drive.on(target)).collect()
+}
+
+fn changes_operands(call: &Call) -> bool {
+    let arguments = call.arguments();
+    let begins_with_any = |verbs: &str| {
+        let mut statements = arguments.iter().chain(&call.input).flat_map(|text| text.split([';', '\n']));
+        statements
+            .any(|it| it.split_whitespace().next().is_some_and(|verb| is_in(verbs, &verb.to_lowercase())))
+    };
+    match call.program() {
+        "tee" => true,
+        "find" => has_any(arguments, &["-delete"]),
+        "sed" | "gsed" => arguments.iter().any(|word| word.starts_with("-i") || word == "--in-place"),
+        "defaults" => has_any(arguments, &["delete", "import", "rename", "write"]),
+        "plutil" => has_any(arguments, &["-insert", "-remove", "-replace"]),
+        "PlistBuddy" => begins_with_any("add clear copy delete import merge set"),
+        "sqlite3" => begins_with_any(".import .restore alter create delete drop insert replace update"),
+        _ => false,
+    }
 }
 
 /// The devices whose files are at `path`.
