@@ -155,6 +155,14 @@ pub fn clearing_the_conversation_ends_its_claim(client: Client) {
     agent.end_turn();
     stage.until("the turn is over", || stage.listed(&claim)["idle_since"].is_string());
     stage.type_line("/clear");
-    stage.until("the claim ends", || stage.listed(&claim).is_null());
+    let mut refusals = 0;
+    stage.until("the claim ends", || {
+        // The claim is idle once the hook has run, which is a moment before Codex counts the turn as over.
+        if stage.times_shown("is disabled while a task is in progress") > refusals {
+            refusals += 1;
+            stage.type_line("/clear");
+        }
+        stage.listed(&claim).is_null()
+    });
     assert_eq!(stage.mac.end_reason(&claim), "conversation_ended");
 }

@@ -76,11 +76,16 @@ impl Stage {
 
     /// Types a line in the terminal. An Enter that came with the text would be taken for part of a paste.
     pub fn type_line(&self, line: &str) {
+        // Ctrl-U first clears whatever an earlier line has left in the input.
         let with_screen =
             |act: &dyn Fn(&mut Screen) -> bool| act(self.terminal.borrow_mut().as_mut().unwrap());
-        self.terminal.borrow_mut().as_mut().unwrap().press(&format!("\x1b[200~{line}\x1b[201~"));
+        self.terminal.borrow_mut().as_mut().unwrap().press(&format!("\x15\x1b[200~{line}\x1b[201~"));
         self.until("the line shows", || with_screen(&|screen| screen.text().contains(line)));
         self.terminal.borrow_mut().as_mut().unwrap().press("\r");
+    }
+
+    pub fn times_shown(&self, text: &str) -> usize {
+        self.terminal.borrow_mut().as_mut().map_or(0, |screen| screen.text().matches(text).count())
     }
 
     /// Waits for the first request of `role`.
