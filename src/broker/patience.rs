@@ -12,6 +12,7 @@ use crate::store::{BUSY_LIMIT, LockWait, Observer};
 
 /// A lock that is kept for less than this may only mean that the machine is busy.
 const NOTICEABLE: Duration = Duration::from_secs(1);
+const BUSY_MACHINE: &str = "waiting for the database, which other simbrokers are using";
 /// The limit for a caller that has set one of its own, or that can do without the lock.
 const SHORT_LIMIT: Duration = Duration::from_secs(2);
 
@@ -84,9 +85,13 @@ impl Observer for Patience {
         }
         if stalled >= NOTICEABLE {
             self.has_reported.set(true);
-            let holder = wait.holder().unwrap_or_else(|| "another process".to_owned());
-            self.reporter
-                .progress(&Progress::of(format!("waiting for the database, which {holder} has locked")));
+            self.reporter.progress(&Progress::of(match wait.holder() {
+                Some(holder) if holder.is_only_slow() => BUSY_MACHINE.to_owned(),
+                Some(holder) => format!("waiting for the database, which {holder} has locked"),
+                // The lock may be passing from one process to the next, or its holder may be out of sight.
+                None if stalled < BUSY_LIMIT / 2 => BUSY_MACHINE.to_owned(),
+                None => "waiting for the database, which another process has locked".to_owned(),
+            }));
         }
         Ok(stalled < self.lock_limit.get() || !self.left().is_zero())
     }

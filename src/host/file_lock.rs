@@ -1,5 +1,6 @@
 //! Finding the process that has locked part of a file.
 
+use std::fmt;
 use std::fs::File;
 use std::path::Path;
 
@@ -8,26 +9,37 @@ use nix::libc;
 
 use super::process::{identify, invocation, is_stopped};
 
-/// Describes the other process that has a POSIX lock on this byte, as in "process 81 (sqlite3)".
-pub fn lock_holder(file: &File, byte: i64) -> Option<String> {
+pub struct LockHolder {
+    pid: i32,
+    program: Option<String>,
+    is_stopped: bool,
+}
+
+impl LockHolder {
+    /// Whether it is a simbroker that is at work, and so will let go as soon as it gets a processor.
+    pub fn is_only_slow(&self) -> bool {
+        !self.is_stopped && self.program.as_deref() == Some("simbroker")
+    }
+}
+
+/// The other process that has a POSIX lock on this byte.
+pub fn lock_holder(file: &File, byte: i64) -> Option<LockHolder> {
     let (l_type, l_whence) = (libc::F_WRLCK as libc::c_short, libc::SEEK_SET as libc::c_short);
     let mut lock = libc::flock { l_type, l_whence, l_start: byte, l_len: 1, l_pid: 0 };
     fcntl(file, FcntlArg::F_GETLK(&mut lock)).ok()?;
     // The pid stays 0 if the byte is free, or if its holder is outside this pid namespace.
     let holder = identify(lock.l_pid)?;
-    let mut facts = Vec::new();
-    if let Some(invocation) = invocation(holder)
-        && let Some(program) = invocation.arguments.first().and_then(|path| Path::new(path).file_name())
-    {
-        facts.push(program.to_string_lossy().into_owned());
+    let path = invocation(holder).and_then(|it| it.arguments.into_iter().next());
+    let program = path.and_then(|path| Some(Path::new(&path).file_name()?.to_string_lossy().into_owned()));
+    Some(LockHolder { pid: holder.pid, program, is_stopped: is_stopped(holder) })
+}
+
+/// As in "process 81 (sqlite3)".
+impl fmt::Display for LockHolder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let facts: Vec<_> =
+            self.program.as_deref().into_iter().chain(self.is_stopped.then_some("stopped")).collect();
+        write!(f, "process {}", self.pid)?;
+        if facts.is_empty() { Ok(()) } else { write!(f, " ({})", facts.join(", ")) }
     }
-    if is_stopped(holder) {
-        facts.push("stopped".to_owned());
-    }
-    let pid = holder.pid;
-    Some(if facts.is_empty() {
-        format!("process {pid}")
-    } else {
-        format!("process {pid} ({})", facts.join(", "))
-    })
 }

@@ -12,7 +12,7 @@ use super::failure;
 use super::files::{self, FileId};
 use crate::error::Result;
 use crate::home::Home;
-use crate::host;
+use crate::host::{self, LockHolder};
 use crate::sync::lock;
 
 /// A transaction takes under a millisecond, so this is for one whose process is stopped.
@@ -20,6 +20,8 @@ pub const BUSY_LIMIT: Duration = Duration::from_secs(10);
 
 /// How often a wait asks whether to go on.
 const ASK_EVERY: Duration = Duration::from_millis(200);
+/// The longest sleep between two tries, and so about the longest that Ctrl-C can go unnoticed.
+const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 /// The byte of the index that SQLite locks in order to write.
 const WRITE_LOCK_BYTE: i64 = 120;
 
@@ -55,9 +57,9 @@ impl Urgency {
     fn sleep(self, waited: Duration) {
         let pause = match self {
             // On a machine this slow, a crowd that tried often would leave the holder no processor.
-            Self::Prompt if waited > Duration::from_secs(1) => Duration::from_millis(50),
+            Self::Prompt if waited > Duration::from_secs(1) => (waited / 10).min(LONGEST_PAUSE),
             Self::Prompt => (waited / 4).clamp(Duration::from_micros(100), Duration::from_millis(10)),
-            Self::Routine => waited.clamp(Duration::from_millis(5), Duration::from_millis(200)),
+            Self::Routine => waited.clamp(Duration::from_millis(5), LONGEST_PAUSE),
             Self::Optional => return,
         };
         std::thread::sleep(pause.mul_f64(0.5 + f64::from(waited.subsec_nanos() % 1000) / 1000.0));
@@ -115,7 +117,7 @@ impl<'a> LockWait<'a> {
                 None => self.stalled() < BUSY_LIMIT,
             };
             if !goes_on {
-                return Err(failure::locked(self.holder(), self.stalled()));
+                return Err(failure::locked(self.holder().map(|holder| holder.to_string()), self.stalled()));
             }
         }
         URGENCY.get().sleep(self.began.elapsed());
@@ -131,7 +133,7 @@ impl<'a> LockWait<'a> {
     }
 
     /// The process that has the lock, if it can be seen.
-    pub fn holder(&self) -> Option<String> {
+    pub fn holder(&self) -> Option<LockHolder> {
         // These are never closed, since that would drop the locks that SQLite has on the same file.
         static INDEXES: Mutex<BTreeMap<FileId, File>> = Mutex::new(BTreeMap::new());
         let path = files::index_path(&self.home.database());

@@ -1,6 +1,6 @@
 //! What a real Mac has that a test's has not: sandboxes, `xcode-select`, cron, and other users' processes.
 
-use super::steps::{EAGER, calls, install_script, running_avds, simctl, warm_up};
+use super::steps::{EAGER, calls, install_script, simctl, warm_up};
 use crate::support::{Mac, assert_has, column, is_alive, signal, until};
 
 const NO_TOOLS: &str = "echo 'xcode-select: error: Unable to get active developer directory.' >&2; exit 2";
@@ -161,5 +161,5 @@ fn a_stale_lock_file_never_makes_a_hidden_process_an_emulator() {
         claim.id
     );
     assert_eq!(column(&mac.sh(&script).json()["devices"], "state"), ["shutdown"]);
-    assert!(is_alive(stranger.pid()) && running_avds(&mac).is_empty());
+    assert!(is_alive(stranger.pid()) && super::steps::running_avds(&mac).is_empty());
 }
