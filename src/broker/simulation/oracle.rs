@@ -105,7 +105,13 @@ impl Simulation {
                 assert_eq!(reason.as_ref(), Some(before), "an ended claim changed");
             } else if let Some(reason) = reason {
                 let was_never_handed_over = !self.deadlines.contains_key(id);
-                let is_release = matches!(step, Step::Release(_) | Step::ReleaseLive(_) | Step::FinishRun(_));
+                let is_release = matches!(
+                    step,
+                    Step::Release(_)
+                        | Step::ReleaseLive(_)
+                        | Step::FinishRun(_)
+                        | Step::ClaimBeforeRelease(_)
+                );
                 let has_cause = match reason {
                     EndReason::Expired => self.has_expired(&claim, Duration::from_millis(5)),
                     EndReason::HolderDied => self.has_lost_its_holder(&claim) || was_never_handed_over,

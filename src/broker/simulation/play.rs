@@ -7,11 +7,11 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::state::{Simulation, TTL};
-use super::steps::{Ask, Settings, Step, settings, steps};
+use super::steps::{Ask, Settings, Step, Who, settings, steps};
 use super::world::{Crash, Starter};
 use crate::broker::base::Broker;
 use crate::broker::discover::ListingLimit;
-use crate::model::{Claim, ClaimId, Class, DeviceId, Waiter};
+use crate::model::{Claim, ClaimId, Class, DeviceId, Need, Waiter};
 use crate::properties::seeded;
 
 fn pick<T: Clone>(index: &Index, items: &[T]) -> Option<T> {
@@ -54,6 +54,7 @@ impl Simulation {
             }
             Step::FinishRun(_) | Step::KillRunner(_) | Step::KillJobsGroup(_) => {}
             Step::ResistSignals(resists) => self.world.borrow_mut().resists_signals = *resists,
+            Step::ClaimBeforeRelease(server) => self.claim_before_release(*server),
             Step::ListAndClaim(class) => self.list_and_claim(class),
             Step::Retry(index) => {
                 if let Some(at) = waiter(index) {
@@ -167,6 +168,26 @@ impl Simulation {
             due.iter().all(|claim| self.claim(&claim.id).ending.is_some()),
             "a claim that was due lives on"
         );
+    }
+
+    fn claim_before_release(&mut self, server: usize) {
+        let phone: Need = "ios,name=phone*".parse().unwrap();
+        let one = Ask { needs: vec![phone.clone()], who: Who::Server(server), ..Ask::plain(&Class::IOS) };
+        let mut last = None;
+        for round in 0..3 {
+            self.mark_held();
+            if !self.arrive(&one) {
+                return;
+            }
+            if let Some(previous) = std::mem::replace(&mut last, self.granted.last().cloned()) {
+                self.mark_held();
+                self.release(&previous);
+            }
+            if round == 0 {
+                self.mark_held();
+                self.arrive(&Ask { needs: vec![phone.clone(); 2], waits: true, ..Ask::plain(&Class::IOS) });
+            }
+        }
     }
 
     /// `list` and `claim` give one answer to whether a device is free.

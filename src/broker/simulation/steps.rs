@@ -36,6 +36,8 @@ pub enum Step {
     /// While programs can't be killed, chores stall.
     ResistSignals(bool),
     ListAndClaim(Class),
+    /// While a waiter needs both phones, this server keeps claiming its next one before it releases its last.
+    ClaimBeforeRelease(usize),
     Gc,
     List,
     /// By its holder if it has one, and else by a stranger.
@@ -161,6 +163,7 @@ pub fn steps() -> impl Strategy<Value = Vec<(Step, Option<u32>)>> {
         1 => select(vec![-24, 8, 24]).prop_map(|hours| Step::ShiftClock { hours }),
         1 => prop_oneof![Just(Step::Reboot), Just(Step::FailNextBoot)],
         1 => settings().prop_map(Step::Configure),
+        1 => (0..HOLDERS).prop_map(Step::ClaimBeforeRelease),
         3 => any_of(Step::FinishRun),
         2 => prop_oneof![any_of(Step::KillRunner), any_of(Step::KillJobsGroup)],
         2 => any::<bool>().prop_map(Step::ResistSignals),
