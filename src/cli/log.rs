@@ -21,12 +21,6 @@ pub fn start() {
     };
     let log = tracing_subscriber::fmt().with_max_level(level).with_timer(SystemTime).with_writer(|| Line);
     let _ = log.try_init();
-    tracing::debug!(
-        "simbroker {} on {} {}",
-        env!("CARGO_PKG_VERSION"),
-        std::env::consts::OS,
-        std::env::consts::ARCH
-    );
 }
 
 /// Each write is one whole event, which may quote a label or a tool's output.

@@ -1,6 +1,7 @@
 //! Opening and migrating the database, when many processes may be doing the same.
 
 use std::os::unix::ffi::OsStrExt;
+use std::time::Duration;
 
 use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
@@ -37,6 +38,17 @@ pub fn open(home: &Home) -> Result<Connection> {
 /// A connection that writes to no file, not even to the index. Gives nothing if there is no database
 /// that this version can read.
 pub fn open_read_only(home: &Home) -> Option<Connection> {
+    // On a full disk, another process that is failing to make the index keeps readers out for a moment.
+    for _ in 0..10 {
+        match try_open_read_only(home) {
+            None if home.database().exists() => std::thread::sleep(Duration::from_millis(50)),
+            outcome => return outcome,
+        }
+    }
+    None
+}
+
+fn try_open_read_only(home: &Home) -> Option<Connection> {
     let database = home.database();
     // SQLite would insist on making a log. But while there is none, nobody is writing.
     let option = if files::log_path(&database).exists() { "readonly_shm" } else { "immutable" };

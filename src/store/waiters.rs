@@ -10,6 +10,7 @@ use super::tx::Tx;
 use crate::error::Result;
 use crate::model::{Awake, Caller, Class, Waiter};
 
+// Format 1 named the column for a caller's own holders, and a column is never renamed.
 select_columns!(
     rank,
     id,
