@@ -4,8 +4,6 @@ use std::cell::{OnceCell, RefCell};
 use std::fs::File;
 use std::rc::Rc;
 
-use rusqlite::Connection;
-
 use super::busy::{LockWait, Observer};
 use super::files::{self, FolderLock};
 use super::source::{Lent, SharedPool, Source};
@@ -20,8 +18,8 @@ use crate::sync::lock;
 pub struct Store {
     home: Home,
     source: Source,
-    /// It stands in for the source when that could not be opened, and has the reason.
-    read_only: Option<(Connection, Error)>,
+    /// Why the source could not be opened, if it could not. Each read then makes a connection of its own.
+    read_only: Option<Error>,
     folder: OnceCell<File>,
     observer: Option<Rc<dyn Observer>>,
 }
@@ -49,10 +47,10 @@ impl Store {
     /// For a command that has something to show even if the database can only be read.
     pub fn open_at_least_to_read(home: &Home) -> Result<Self> {
         Self::open(home).or_else(|fault| {
-            let connection = failure::leaves_readable(&fault).then(|| open::open_read_only(home)).flatten();
-            let Some(connection) = connection else { return Err(fault) };
-            let store = Self::on(home, Source::Direct(RefCell::default()));
-            Ok(Self { read_only: Some((connection, fault)), ..store })
+            if !failure::leaves_readable(&fault) || open::open_read_only(home).is_none() {
+                return Err(fault);
+            }
+            Ok(Self { read_only: Some(fault), ..Self::on(home, Source::Direct(RefCell::default())) })
         })
     }
 
@@ -93,18 +91,13 @@ impl Store {
 
     /// Reads one snapshot, and holds nobody up.
     pub fn read<T>(&self, look: impl FnOnce(&Tx) -> Result<T>) -> Result<T> {
-        let lent;
-        let (connection, files) = match &self.read_only {
-            Some((connection, _)) => (connection, None),
-            None => {
-                lent = self.located(self.lend())?;
-                (&*lent, Some(&lent.files))
-            }
-        };
-        let outcome = transact(connection, "BEGIN", look);
-        self.located(
-            outcome.map_err(|error| failure::of_read(error, || files.is_some_and(|it| it.check().is_none()))),
-        )
+        if let Some(fault) = &self.read_only {
+            let connection = open::open_read_only(&self.home).ok_or_else(|| fault.clone())?;
+            return self.located(look(&Tx(&connection)));
+        }
+        let connection = self.located(self.lend())?;
+        let outcome = transact(&connection, "BEGIN", look);
+        self.located(outcome.map_err(|error| failure::of_read(error, || connection.files.check().is_none())))
     }
 
     fn lend(&self) -> Result<Lent> {
@@ -128,7 +121,7 @@ impl Store {
     }
 
     fn begin_writing(&self) -> Result<Writer<'_>> {
-        if let Some((_, fault)) = &self.read_only {
+        if let Some(fault) = &self.read_only {
             return Err(fault.clone());
         }
         let mut wait = LockWait::begin(&self.home);

@@ -35,13 +35,16 @@ pub fn open(home: &Home) -> Result<Connection> {
     Ok(connection)
 }
 
-/// A connection that writes to no file, not even to the index. Gives nothing if there is no database
+/// A connection that writes to no file, not even to the index, with a snapshot taken. Gives nothing if there is no database
 /// that this version can read.
 pub fn open_read_only(home: &Home) -> Option<Connection> {
     // On a full disk, another process that is failing to make the index keeps readers out for a moment.
-    for _ in 0..10 {
+    // Each try is a new connection, since one that stayed open would keep the others out in turn.
+    for _ in 0..20 {
         match try_open_read_only(home) {
-            None if home.database().exists() => std::thread::sleep(Duration::from_millis(50)),
+            None if home.database().exists() => {
+                std::thread::sleep(Duration::from_millis(20 + u64::from(std::process::id() % 20)))
+            }
             outcome => return outcome,
         }
     }
@@ -57,6 +60,7 @@ fn try_open_read_only(home: &Home) -> Option<Connection> {
         OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let mut connection = Connection::open_with_flags(format!("file:{escaped}?{option}=1"), flags).ok()?;
     configure(&mut connection).ok()?;
+    connection.execute_batch("BEGIN").ok()?;
     (format(&connection).ok()? >= FORMAT).then_some(connection)
 }
 
