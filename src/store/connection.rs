@@ -80,6 +80,7 @@ impl Store {
         let value = self.located(change(&tx))?;
         self.located(tx.execute("COMMIT", []))?;
         open::trim_log(&writer.connection, writer.log_bytes);
+        writer.connection.files.remove_index_made_meanwhile();
         Ok(value)
     }
 

@@ -4,10 +4,12 @@
 //! write lock. A process goes on using a file that has been deleted, while a newcomer makes a new one.
 //! The two would then each have a write lock of their own, and overwrite each other's commits. So:
 //!
-//! - A writer takes a shared lock on the state folder, and then checks that the files on disk are the
-//!   ones that it has open. If they are not, it connects again.
-//! - Whoever makes a new log or index takes that lock exclusively. It thereby waits for every writer
-//!   that passed its check before the deletion.
+//! - A writer locks the state folder, and then checks that the files on disk are the ones that it has
+//!   open. If they are not, it connects again.
+//! - Whoever makes a new log or index takes that lock too. It thereby waits for a writer that passed its
+//!   check before the deletion.
+//! - SQLite makes an index unasked if the old one is deleted just as a process connects. That index may
+//!   miss the commit of the writer that has the lock, so the writer removes it before it lets go.
 
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::MetadataExt;
@@ -160,6 +162,14 @@ impl OpenFiles {
         Some(on_disk)
     }
 
+    /// For a writer that has committed, and still has the folder's lock.
+    pub fn remove_index_made_meanwhile(&self) {
+        let path = index_path(&self.path);
+        if look_at(&path).0 != self.opened.index {
+            let _ = fs::remove_file(path);
+        }
+    }
+
     pub fn seem_current(&self) -> bool {
         let is_trusted = lock(&self.checked).elapsed() < TRUST;
         !self.have_changed.load(SeqCst) && (is_trusted || self.check().is_some())
@@ -186,9 +196,9 @@ pub fn open_folder(home: &Home) -> Result<File> {
 }
 
 impl<'a> FolderLock<'a> {
-    /// Gives nothing while somebody is making a new log or index.
+    /// Gives nothing while somebody else is writing, or making a new log or index.
     pub fn for_writing(folder: &'a File, home: &Home) -> Result<Option<Self>> {
-        Self::new(folder, folder.try_lock_shared(), home)
+        Self::new(folder, folder.try_lock(), home)
     }
 
     fn new(folder: &'a File, tried: Result<(), TryLockError>, home: &Home) -> Result<Option<Self>> {

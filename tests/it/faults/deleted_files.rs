@@ -1,6 +1,7 @@
 //! Somebody deletes `-shm` or `-wal`, as folk advice for "database is locked" has it.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -66,6 +67,30 @@ fn deleting_the_index_does_not_break_the_lock_of_a_stopped_writer() {
     }
     writer.finish().ok();
     mac.assert_history_adds_up(2);
+}
+
+/// SQLite makes one unasked when the index is deleted just as a process connects.
+#[test]
+fn an_index_that_is_made_during_a_transaction_does_not_hide_its_commit() {
+    let mac = Mac::with_phones(2);
+    let mut caught = None;
+    until("a writer is stopped past its check", || {
+        let writer = stop_inside_a_transaction(&mac);
+        caught = fs::File::open(mac.state()).unwrap().try_lock().is_err().then_some(writer);
+        caught.is_some()
+    });
+    delete(&mac, &["shm"]);
+    let reader = mac.database();
+    reader.execute_batch("SELECT count(*) FROM claims").unwrap();
+    let index = || fs::metadata(mac.state().join("simbroker.db-shm")).map(|file| file.ino()).ok();
+    let made_meanwhile = index();
+
+    let writer = caught.unwrap();
+    writer.signal(Signal::SIGCONT);
+    writer.finish().ok();
+    mac.claim("--class phone");
+    assert_ne!(index(), made_meanwhile, "a writer went on with an index that lacks the last commit");
+    assert_has(&mac.run("doctor").stdout, &["is sound"]);
 }
 
 #[test]

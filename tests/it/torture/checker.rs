@@ -51,7 +51,7 @@ pub fn check(part: &Part) {
     if part.count(Count::SlowSaves) == 0 {
         let left_the_pool = grants.values().any(|grant| grant.udid == part.outside_the_pool);
         assert!(!left_the_pool, "a config that was being saved widened the pool");
-        // A device that runs already needs no more memory.
+        // A device that runs already needs no more memory. The history doesn't say whether an erased one did.
         assert!(grants.values().all(|grant| grant.held_gb <= 13 || !grant.needs_memory), "promise 2: memory");
     }
 
@@ -96,7 +96,8 @@ fn grants(mac: &Mac) -> HashMap<String, Grant> {
     let (mut grants, mut first_orders) = (HashMap::new(), HashMap::new());
     let mut held = HashMap::from([("ios", 0), ("android", 0), ("port", 0)]);
     let events = mac.sql(
-        "SELECT kind, id, claims.udid, claims.class, request_id, warm FROM event_log JOIN claims ON id = claim_id
+        "SELECT kind, id, claims.udid, claims.class, request_id, warm OR needs LIKE '%\"erase\":true%'
+         FROM event_log JOIN claims ON id = claim_id
          WHERE kind IN ('claimed', 'ended') ORDER BY event_log.seq",
     );
     for (order, event) in events.iter().enumerate() {
