@@ -71,8 +71,9 @@ impl Broker {
 /// Opens the database for a request that is willing to `wait`. The time that it takes is taken from `wait`.
 pub fn open_store_within(home: &Home, wait: &mut Wait, reporter: &dyn Reporter) -> Result<Store> {
     let began = Instant::now();
+    let limit = if wait.0.is_zero() { store::BUSY_LIMIT } else { store::SHORT_LIMIT };
     loop {
-        match Store::open(home) {
+        match Store::open_within(home, limit) {
             Err(fault) if store::is_passing(&fault) && began.elapsed() < wait.0 => {
                 reporter.progress(&news_of(&fault));
                 std::thread::sleep(RETRY);

@@ -8,13 +8,11 @@ use std::time::{Duration, Instant};
 use super::reporter::{Progress, Reporter};
 use crate::error::{Code, Result};
 use crate::host::{Interrupt, WakePipe};
-use crate::store::{BUSY_LIMIT, LockWait, Observer};
+use crate::store::{BUSY_LIMIT, LockWait, Observer, SHORT_LIMIT};
 
 /// A lock that is kept for less than this may only mean that the machine is busy.
 const NOTICEABLE: Duration = Duration::from_secs(1);
 const BUSY_MACHINE: &str = "waiting for the database, which other simbrokers are using";
-/// The limit for a caller that has set one of its own, or that can do without the lock.
-const SHORT_LIMIT: Duration = Duration::from_secs(2);
 
 pub struct Patience {
     reporter: Rc<dyn Reporter>,
@@ -80,7 +78,7 @@ impl Observer for Patience {
         self.mark_held_up();
         let stalled = wait.stalled();
         // Only a signal ends the wait at once. A server goes on after a cancellation, so it must tidy up.
-        if self.interrupt.signal().is_some() && (stalled >= NOTICEABLE || self.has_reported.get()) {
+        if self.interrupt.signal().is_some() && (wait.elapsed() >= NOTICEABLE || self.has_reported.get()) {
             return Err(Code::Interrupted.because("interrupted"));
         }
         if stalled >= NOTICEABLE {
@@ -94,6 +92,10 @@ impl Observer for Patience {
             }));
         }
         Ok(stalled < self.lock_limit.get() || !self.left().is_zero())
+    }
+
+    fn is_heard(&self) -> bool {
+        self.reporter.is_heard()
     }
 
     fn warn(&self, text: &str) {

@@ -11,6 +11,11 @@ pub trait Reporter {
 
     /// Called again every few seconds, also when there is no news.
     fn progress(&self, progress: &Progress);
+
+    /// Whether what it is told reaches anybody. If not, news that is given only once is kept for the next.
+    fn is_heard(&self) -> bool {
+        true
+    }
 }
 
 /// For work whose result says it all.
@@ -19,6 +24,10 @@ pub struct Silent;
 impl Reporter for Silent {
     fn warn(&self, _: &str) {}
     fn progress(&self, _: &Progress) {}
+
+    fn is_heard(&self) -> bool {
+        false
+    }
 }
 
 /// What is being waited for.

@@ -22,10 +22,19 @@ impl LockHolder {
     }
 }
 
+fn write_lock_on(byte: i64) -> libc::flock {
+    let (l_type, l_whence) = (libc::F_WRLCK as libc::c_short, libc::SEEK_SET as libc::c_short);
+    libc::flock { l_type, l_whence, l_start: byte, l_len: 1, l_pid: 0 }
+}
+
+/// Takes a POSIX lock on this byte if it is free, until the file is closed.
+pub fn lock_byte(file: &File, byte: i64) {
+    let _ = fcntl(file, FcntlArg::F_SETLK(&write_lock_on(byte)));
+}
+
 /// The other process that has a POSIX lock on this byte.
 pub fn lock_holder(file: &File, byte: i64) -> Option<LockHolder> {
-    let (l_type, l_whence) = (libc::F_WRLCK as libc::c_short, libc::SEEK_SET as libc::c_short);
-    let mut lock = libc::flock { l_type, l_whence, l_start: byte, l_len: 1, l_pid: 0 };
+    let mut lock = write_lock_on(byte);
     fcntl(file, FcntlArg::F_GETLK(&mut lock)).ok()?;
     // The pid stays 0 if the byte is free, or if its holder is outside this pid namespace.
     let holder = identify(lock.l_pid)?;

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::failure;
 use super::files::{self, FileId};
+use super::folder_lock::FolderLock;
 use crate::error::Result;
 use crate::home::Home;
 use crate::host::{self, LockHolder};
@@ -17,6 +18,8 @@ use crate::sync::lock;
 
 /// A transaction takes under a millisecond, so this is for one whose process is stopped.
 pub const BUSY_LIMIT: Duration = Duration::from_secs(10);
+/// The limit for a caller that has set one of its own, or that can do without the lock.
+pub const SHORT_LIMIT: Duration = Duration::from_secs(2);
 
 /// How often a wait asks whether to go on.
 const ASK_EVERY: Duration = Duration::from_millis(200);
@@ -79,10 +82,21 @@ pub fn wait_for_lock(tries: i32) -> bool {
     goes_on
 }
 
+/// Lets SQLite wait for all of [`BUSY_LIMIT`], in work that can't be broken off and tried again.
+pub fn in_one_wait<T>(work: impl FnOnce() -> T) -> T {
+    let outer = OUTER_WAIT.take();
+    let value = work();
+    OUTER_WAIT.set(outer);
+    value
+}
+
 /// Whoever a store is working for. It is called outside transactions only.
 pub trait Observer {
     /// It is asked a few times a second while a lock is taken.
     fn keeps_waiting(&self, wait: &LockWait) -> Result<bool>;
+
+    /// Whether a warning would reach anybody.
+    fn is_heard(&self) -> bool;
 
     fn warn(&self, text: &str);
 }
@@ -92,12 +106,14 @@ pub struct LockWait<'a> {
     home: &'a Home,
     began: Instant,
     asked: Instant,
+    /// How long one process may keep the lock, where there is no observer to ask.
+    limit: Duration,
 }
 
 impl<'a> LockWait<'a> {
-    pub(super) fn begin(home: &'a Home) -> Self {
+    pub(super) fn begin(home: &'a Home, limit: Duration) -> Self {
         let now = Instant::now();
-        Self { home, began: now, asked: now }
+        Self { home, began: now, asked: now, limit }
     }
 
     /// Lets SQLite wait in `begin`, but only until it is time to ask whether to go on.
@@ -110,18 +126,23 @@ impl<'a> LockWait<'a> {
 
     /// Sleeps until the next try, or fails if there is to be none.
     pub(super) fn pause(&mut self, observer: Option<&dyn Observer>) -> Result<()> {
-        if self.asked.elapsed() >= ASK_EVERY {
-            self.asked = Instant::now();
-            let goes_on = match observer {
-                Some(observer) => observer.keeps_waiting(self)?,
-                None => self.stalled() < BUSY_LIMIT,
-            };
-            if !goes_on {
-                return Err(failure::locked(self.holder().map(|holder| holder.to_string()), self.stalled()));
-            }
+        if self.asked.elapsed() < ASK_EVERY {
+            URGENCY.get().sleep(self.elapsed());
+            return Ok(());
         }
-        URGENCY.get().sleep(self.began.elapsed());
+        let goes_on = match observer {
+            Some(observer) => observer.keeps_waiting(self)?,
+            None => self.stalled() < self.limit,
+        };
+        if !goes_on {
+            return Err(failure::locked(self.holder().map(|holder| holder.to_string()), self.stalled()));
+        }
+        self.asked = Instant::now();
         Ok(())
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.began.elapsed()
     }
 
     /// For how much of this wait nobody has committed. While others commit, nobody is keeping the lock,
@@ -129,11 +150,16 @@ impl<'a> LockWait<'a> {
     pub fn stalled(&self) -> Duration {
         let written = files::log_path(&self.home.database()).metadata().and_then(|log| log.modified());
         let quiet = written.ok().and_then(|written| written.elapsed().ok());
-        self.began.elapsed().min(quiet.unwrap_or(Duration::MAX))
+        self.elapsed().min(quiet.unwrap_or(Duration::MAX))
     }
 
     /// The process that has the lock, if it can be seen.
     pub fn holder(&self) -> Option<LockHolder> {
+        // Whoever has SQLite's lock may only be finding out that the folder's is taken.
+        FolderLock::holder(self.home).or_else(|| self.sqlite_lock_holder())
+    }
+
+    fn sqlite_lock_holder(&self) -> Option<LockHolder> {
         // These are never closed, since that would drop the locks that SQLite has on the same file.
         static INDEXES: Mutex<BTreeMap<FileId, File>> = Mutex::new(BTreeMap::new());
         let path = files::index_path(&self.home.database());

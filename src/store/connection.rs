@@ -3,12 +3,13 @@
 use std::cell::{OnceCell, RefCell};
 use std::fs::File;
 use std::rc::Rc;
+use std::time::Duration;
 
-use super::busy::{LockWait, Observer};
-use super::files::{self, FolderLock};
+use super::busy::{BUSY_LIMIT, LockWait, Observer, SHORT_LIMIT};
+use super::folder_lock::{FolderLock, open_folder};
 use super::source::{Lent, SharedPool, Source};
 use super::tx::{Tx, transact};
-use super::{failure, open};
+use super::{failure, open, read_only};
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::host::NoSuspension;
@@ -41,13 +42,18 @@ struct Writer<'a> {
 
 impl Store {
     pub fn open(home: &Home) -> Result<Self> {
-        Self::on(home, Source::Direct(RefCell::default())).connected()
+        Self::open_within(home, BUSY_LIMIT)
+    }
+
+    /// Fails if one process keeps it from connecting for all of `limit`.
+    pub fn open_within(home: &Home, limit: Duration) -> Result<Self> {
+        Self::on(home, Source::Direct(RefCell::default())).connected(limit)
     }
 
     /// For a command that has something to show even if the database can only be read.
     pub fn open_at_least_to_read(home: &Home) -> Result<Self> {
-        Self::open(home).or_else(|fault| {
-            if !failure::leaves_readable(&fault) || open::open_read_only(home).is_none() {
+        Self::open_within(home, SHORT_LIMIT).or_else(|fault| {
+            if !failure::leaves_readable(&fault) || read_only::open(home).is_none() {
                 return Err(fault);
             }
             Ok(Self { read_only: Some(fault), ..Self::on(home, Source::Direct(RefCell::default())) })
@@ -58,9 +64,9 @@ impl Store {
         Self { home: home.clone(), source, read_only: None, folder: OnceCell::new(), observer: None }
     }
 
-    fn connected(self) -> Result<Self> {
+    fn connected(self, limit: Duration) -> Result<Self> {
         self.home.create()?;
-        self.located(self.lend().map(drop))?;
+        self.located(self.lend(limit).map(drop))?;
         Ok(self)
     }
 
@@ -70,7 +76,7 @@ impl Store {
 
     /// What an observer would have been told, for a caller that has none.
     pub fn take_warning(&self) -> Option<String> {
-        self.lend().ok()?.files.take_warning()
+        self.lend(BUSY_LIMIT).ok()?.files.take_warning()
     }
 
     /// Commits if `change` succeeds, and otherwise leaves no trace of it.
@@ -79,8 +85,12 @@ impl Store {
         let tx = Tx(&writer.connection);
         let value = self.located(change(&tx))?;
         self.located(tx.execute("COMMIT", []))?;
-        open::trim_log(&writer.connection, writer.log_bytes);
-        writer.connection.files.remove_index_made_meanwhile();
+        // A checkpoint must not move a commit into the main file while an index that lacks it is on disk.
+        let files = &writer.connection.files;
+        if files.remove_index_made_meanwhile() && writer.log_bytes > open::MAX_LOG_BYTES {
+            open::checkpoint(&writer.connection);
+            files.remove_index_made_meanwhile();
+        }
         Ok(value)
     }
 
@@ -93,27 +103,31 @@ impl Store {
     /// Reads one snapshot, and holds nobody up.
     pub fn read<T>(&self, look: impl FnOnce(&Tx) -> Result<T>) -> Result<T> {
         if let Some(fault) = &self.read_only {
-            let connection = open::open_read_only(&self.home).ok_or_else(|| fault.clone())?;
+            let connection = read_only::open(&self.home).ok_or_else(|| fault.clone())?;
             return self.located(look(&Tx(&connection)));
         }
-        let connection = self.located(self.lend())?;
+        let connection = self.located(self.lend(BUSY_LIMIT))?;
         let outcome = transact(&connection, "BEGIN", look);
         self.located(outcome.map_err(|error| failure::of_read(error, || connection.files.check().is_none())))
     }
 
-    fn lend(&self) -> Result<Lent> {
-        let mut wait = LockWait::begin(&self.home);
+    fn lend(&self, limit: Duration) -> Result<Lent> {
+        let mut wait = LockWait::begin(&self.home, limit);
         loop {
-            match self.try_lend()? {
+            match self.try_lend(&wait)? {
                 Some(connection) => return Ok(connection),
                 None => wait.pause(self.observer.as_deref())?,
             }
         }
     }
 
-    fn try_lend(&self) -> Result<Option<Lent>> {
-        let lent = self.source.try_lend(&self.home)?;
+    fn try_lend(&self, wait: &LockWait) -> Result<Option<Lent>> {
+        let lent = match wait.for_a_while(|| self.source.try_lend(&self.home)) {
+            Err(fault) if failure::is_lock(&fault) => None,
+            lent => lent?,
+        };
         if let (Some(lent), Some(observer)) = (&lent, &self.observer)
+            && observer.is_heard()
             && let Some(warning) = lent.files.take_warning()
         {
             observer.warn(&warning);
@@ -125,7 +139,7 @@ impl Store {
         if let Some(fault) = &self.read_only {
             return Err(fault.clone());
         }
-        let mut wait = LockWait::begin(&self.home);
+        let mut wait = LockWait::begin(&self.home, BUSY_LIMIT);
         loop {
             match self.located(self.try_writing(&wait))? {
                 Some(writer) => return Ok(writer),
@@ -136,11 +150,11 @@ impl Store {
 
     /// Gives nothing if a lock is taken, or if the connection must be replaced first.
     fn try_writing(&self, wait: &LockWait) -> Result<Option<Writer<'_>>> {
-        let Some(connection) = self.try_lend()? else { return Ok(None) };
+        let Some(connection) = self.try_lend(wait)? else { return Ok(None) };
         let folder = match self.folder.get() {
             Some(folder) => folder,
             None => {
-                let folder = files::open_folder(&self.home)?;
+                let folder = open_folder(&self.home)?;
                 self.folder.get_or_init(|| folder)
             }
         };
@@ -153,7 +167,7 @@ impl Store {
         }
         // Dropping it rolls the transaction back.
         let unless_checked = Tx(&connection);
-        let Some(folder) = FolderLock::for_writing(folder, &self.home)? else { return Ok(None) };
+        let Some(folder) = FolderLock::try_take(folder, &self.home)? else { return Ok(None) };
         let Some(on_disk) = connection.files.check() else { return Ok(None) };
         std::mem::forget(unless_checked);
         Ok(Some(Writer {
@@ -172,7 +186,7 @@ impl Store {
 impl Pool {
     pub fn open(home: &Home) -> Result<Self> {
         let pool = Self { home: home.clone(), connections: SharedPool::default() };
-        pool.store().connected().map(|_| pool)
+        pool.store().connected(BUSY_LIMIT).map(|_| pool)
     }
 
     /// Whether the state folder has been deleted or replaced since this was opened.

@@ -82,6 +82,11 @@ pub fn is_passing(error: &Error) -> bool {
         && matches!(error.hint.as_deref(), Some(LOCK_HINT | FULL_DISK_HINT | RETRY_HINT))
 }
 
+/// Whether somebody else had a lock that was needed.
+pub fn is_lock(error: &Error) -> bool {
+    error.hint.as_deref() == Some(LOCK_HINT)
+}
+
 /// Whether the fault keeps the database from being written, but not from being read.
 pub fn leaves_readable(error: &Error) -> bool {
     is_passing(error) || error.hint.as_deref() == Some(WRITE_ACCESS_HINT)

@@ -11,18 +11,20 @@
 //! - SQLite makes an index unasked if the old one is deleted just as a process connects. That index may
 //!   miss the commit of the writer that has the lock, so the writer removes it before it lets go.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use rusqlite::Connection;
 
 use super::failure;
+use super::folder_lock::{FolderLock, open_folder};
 use crate::error::Result;
-use crate::home::{self, Home};
+use crate::home::Home;
+use crate::host::NoSuspension;
 use crate::sync::lock;
 
 /// A reader trusts a check for this long, so that a short command makes none for its reads.
@@ -35,12 +37,20 @@ static IN_USE: Mutex<Vec<Weak<OpenFiles>>> = Mutex::new(Vec::new());
 /// A device and an inode, or nothing if the file is missing.
 pub type FileId = Option<(u64, u64)>;
 
+/// Indexes come and go, and some file systems give a new file the inode of one that was just deleted.
+/// So an index is also known by when it was made.
+#[derive(Clone, Copy, PartialEq)]
+struct IndexId {
+    inode: u64,
+    made: Option<SystemTime>,
+}
+
 /// The files that were on disk at one moment.
 #[derive(Clone, Copy)]
 pub struct OnDisk {
     pub database: FileId,
     log: FileId,
-    index: FileId,
+    index: Option<IndexId>,
     database_bytes: u64,
     pub log_bytes: u64,
 }
@@ -65,15 +75,22 @@ pub struct Previous {
     was_confirmed: bool,
 }
 
-/// A lock on the state folder. It is on the folder because nobody deletes that to cure a locked database.
-pub struct FolderLock<'a>(&'a File);
-
 pub fn log_path(database: &Path) -> PathBuf {
     database.with_extension("db-wal")
 }
 
 pub fn index_path(database: &Path) -> PathBuf {
     database.with_extension("db-shm")
+}
+
+/// An empty file that is there from when a deleted log is noticed until somebody has been told of it.
+fn lost_log_marker(database: &Path) -> PathBuf {
+    database.with_file_name("log-was-deleted")
+}
+
+fn index_id(database: &Path) -> Option<IndexId> {
+    let index = index_path(database).metadata().ok()?;
+    Some(IndexId { inode: index.ino(), made: index.created().ok() })
 }
 
 pub fn look_at(file: &Path) -> (FileId, u64) {
@@ -83,7 +100,7 @@ pub fn look_at(file: &Path) -> (FileId, u64) {
 impl OnDisk {
     fn now(database: &Path) -> Self {
         // SQLite makes the files in the opposite order, so one that is being made is never taken for deleted.
-        let (index, _) = look_at(&index_path(database));
+        let index = index_id(database);
         let (log, log_bytes) = look_at(&log_path(database));
         let (database, database_bytes) = look_at(database);
         Self { database, log, index, database_bytes, log_bytes }
@@ -121,20 +138,31 @@ pub fn try_connect(
     if on_disk.conflicts_with_an_open_connection() {
         return Ok(None);
     }
+    // The first connection to a database takes the write lock, to rebuild the index.
+    let _no_suspension = NoSuspension::begin();
     let mut has_lost_log = previous.is_some_and(|it| it.was_confirmed && it.opened.log != on_disk.log);
-    let connection = if on_disk.index.is_some() && !on_disk.has_orphaned_index(previous) {
-        open()?
-    } else {
+    if on_disk.index.is_none() || on_disk.has_orphaned_index(previous) {
         let folder = open_folder(home)?;
-        let Some(_lock) = FolderLock::new(&folder, folder.try_lock(), home)? else { return Ok(None) };
+        let Some(_lock) = FolderLock::try_take(&folder, home)? else { return Ok(None) };
         let present = OnDisk::now(&path);
         if present.has_orphaned_index(previous) {
-            has_lost_log |= fs::remove_file(index_path(&path)).is_ok() && present.log.is_none();
+            let is_removed = fs::remove_file(index_path(&path)).is_ok();
+            if is_removed && present.log.is_none() {
+                has_lost_log = true;
+                // That index was the only sign of the loss, and a hook has nobody to tell.
+                let _ = File::create(lost_log_marker(&path));
+            }
         }
-        let connection = open()?;
+        drop(open()?);
         on_disk = OnDisk::now(&path);
-        connection
-    };
+        if on_disk.log.is_some() && on_disk.index.is_none() {
+            return Ok(None);
+        }
+    }
+    // The files are always looked at before they are opened. If one is replaced in between, the first
+    // check fails. The other way round, every check would pass although a deleted file was in use.
+    let connection = open()?;
+    has_lost_log |= lost_log_marker(&path).exists();
     let files = Arc::new(OpenFiles {
         path,
         opened: on_disk,
@@ -162,12 +190,14 @@ impl OpenFiles {
         Some(on_disk)
     }
 
-    /// For a writer that has committed, and still has the folder's lock.
-    pub fn remove_index_made_meanwhile(&self) {
-        let path = index_path(&self.path);
-        if look_at(&path).0 != self.opened.index {
-            let _ = fs::remove_file(path);
+    /// For a writer that has changed the log, and still has the folder's lock. Tells whether the index
+    /// on disk is still the writer's own.
+    pub fn remove_index_made_meanwhile(&self) -> bool {
+        let is_own = index_id(&self.path) == self.opened.index;
+        if !is_own {
+            let _ = fs::remove_file(index_path(&self.path));
         }
+        is_own
     }
 
     pub fn seem_current(&self) -> bool {
@@ -182,36 +212,12 @@ impl OpenFiles {
     /// Gives the news of a deleted log, once.
     pub fn take_warning(&self) -> Option<String> {
         self.follows_lost_log.swap(false, SeqCst).then(|| {
+            let _ = fs::remove_file(lost_log_marker(&self.path));
             format!(
                 "{} was deleted, and the latest claims were in it. Their devices may now be granted to \
                 others, so their holders must claim again",
                 log_path(&self.path).display()
             )
         })
-    }
-}
-
-pub fn open_folder(home: &Home) -> Result<File> {
-    File::open(home.folder()).map_err(|cause| home::failure("open", home.folder(), &cause))
-}
-
-impl<'a> FolderLock<'a> {
-    /// Gives nothing while somebody else is writing, or making a new log or index.
-    pub fn for_writing(folder: &'a File, home: &Home) -> Result<Option<Self>> {
-        Self::new(folder, folder.try_lock(), home)
-    }
-
-    fn new(folder: &'a File, tried: Result<(), TryLockError>, home: &Home) -> Result<Option<Self>> {
-        match tried {
-            Ok(()) => Ok(Some(Self(folder))),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(cause)) => Err(home::failure("lock", home.folder(), &cause)),
-        }
-    }
-}
-
-impl Drop for FolderLock<'_> {
-    fn drop(&mut self) {
-        let _ = self.0.unlock();
     }
 }

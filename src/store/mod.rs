@@ -22,6 +22,7 @@ mod devices;
 mod events;
 mod failure;
 mod files;
+mod folder_lock;
 mod history;
 mod listings;
 mod open;
@@ -29,6 +30,7 @@ mod past;
 mod pauses;
 mod peek;
 mod provisioned;
+mod read_only;
 #[cfg(feature = "sandbox")]
 mod sdk_index;
 mod source;
@@ -37,7 +39,7 @@ mod tx;
 mod waiters;
 mod workspaces;
 
-pub use busy::{BUSY_LIMIT, LockWait, Observer, Urgency};
+pub use busy::{BUSY_LIMIT, LockWait, Observer, SHORT_LIMIT, Urgency};
 pub use claims::{LiveClaim, NewClaim};
 pub use connection::{Pool, Store, sqlite_version};
 pub use failure::{is_passing, leaves_readable};

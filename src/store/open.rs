@@ -1,14 +1,10 @@
 //! Opening and migrating the database, when many processes may be doing the same.
 
-use std::os::unix::ffi::OsStrExt;
-use std::time::Duration;
-
 use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
 use rusqlite::{Connection, OpenFlags};
 
-use super::busy::{BUSY_LIMIT, Urgency, wait_for_lock};
-use super::files;
+use super::busy::{BUSY_LIMIT, Urgency, in_one_wait, wait_for_lock};
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::model::{NameGlob, same_name};
@@ -16,9 +12,10 @@ use crate::model::{NameGlob, same_name};
 refinery::embed_migrations!("migrations");
 
 /// The newest migration. `user_version` mirrors it, so that most opens skip refinery.
-const FORMAT: u32 = 2;
-/// A process that finds no other connection reads the whole log, so it is kept short.
-const MAX_LOG_BYTES: u64 = 128 << 10;
+pub const FORMAT: u32 = 2;
+/// A process that finds no other connection reads the whole log, so it is kept short. SQLite would not
+/// see to that: it forgets what was checkpointed whenever the last connection closes.
+pub const MAX_LOG_BYTES: u64 = 128 << 10;
 /// Rows are small, and a commit logs every page that it touched.
 const PAGE_BYTES: u32 = 1024;
 
@@ -30,38 +27,9 @@ pub fn open(home: &Home) -> Result<Connection> {
     configure(&mut connection)?;
     // A newer format is fine: migrations only add.
     if format(&connection)? < FORMAT {
-        migrate(&mut connection, home)?;
+        in_one_wait(|| migrate(&mut connection, home))?;
     }
     Ok(connection)
-}
-
-/// A connection that writes to no file, not even to the index, with a snapshot taken. Gives nothing if there is no database
-/// that this version can read.
-pub fn open_read_only(home: &Home) -> Option<Connection> {
-    // On a full disk, another process that is failing to make the index keeps readers out for a moment.
-    // Each try is a new connection, since one that stayed open would keep the others out in turn.
-    for _ in 0..20 {
-        match try_open_read_only(home) {
-            None if home.database().exists() => {
-                std::thread::sleep(Duration::from_millis(20 + u64::from(std::process::id() % 20)))
-            }
-            outcome => return outcome,
-        }
-    }
-    None
-}
-
-fn try_open_read_only(home: &Home) -> Option<Connection> {
-    let database = home.database();
-    // SQLite would insist on making a log. But while there is none, nobody is writing.
-    let option = if files::log_path(&database).exists() { "readonly_shm" } else { "immutable" };
-    let escaped: String = database.as_os_str().as_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
-    let flags =
-        OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    let mut connection = Connection::open_with_flags(format!("file:{escaped}?{option}=1"), flags).ok()?;
-    configure(&mut connection).ok()?;
-    connection.execute_batch("BEGIN").ok()?;
-    (format(&connection).ok()? >= FORMAT).then_some(connection)
 }
 
 pub fn configure(connection: &mut Connection) -> rusqlite::Result<()> {
@@ -93,7 +61,7 @@ fn define_name_functions(connection: &Connection) -> rusqlite::Result<()> {
     })
 }
 
-fn format(connection: &Connection) -> rusqlite::Result<u32> {
+pub fn format(connection: &Connection) -> rusqlite::Result<u32> {
     connection.query_row("PRAGMA user_version", [], |row| row.get(0))
 }
 
@@ -137,16 +105,8 @@ fn switch_to_wal(connection: &Connection) -> Result<()> {
         .hint("set SIMBROKER_HOME to a folder on a local disk"))
 }
 
-/// Empties the log once it is long. SQLite would not: it forgets what was checkpointed whenever
-/// the last connection closes.
-pub fn trim_log(connection: &Connection, log_bytes: u64) {
-    if log_bytes > MAX_LOG_BYTES {
-        checkpoint(connection);
-    }
-}
-
-/// Gives way at once to a reader or writer. The next commit tries again.
-fn checkpoint(connection: &Connection) {
+/// Empties the log, but gives way at once to a reader or writer. The next commit tries again.
+pub fn checkpoint(connection: &Connection) {
     let _ = Urgency::Optional.applied_to(|| connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)"));
 }
 

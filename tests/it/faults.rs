@@ -27,6 +27,10 @@ fn is_locked(mac: &Mac) -> bool {
     probe.execute_batch("BEGIN IMMEDIATE").is_err()
 }
 
+fn is_folder_locked(mac: &Mac) -> bool {
+    fs::File::open(mac.state()).unwrap().try_lock().is_err()
+}
+
 /// Starts a `list` that has a thousand new ports to record, and returns when it has the lock or is over.
 fn start_long_transaction(mac: &Mac) -> Running {
     mac.config(r#"{"devices": {"phone": ["p1", "p2"]}}"#);

@@ -3,16 +3,36 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use super::stop_inside_a_transaction;
-use crate::support::{Claim, Client, Mac, assert_has, until};
+use super::{is_folder_locked, stop_inside_a_transaction};
+use crate::support::{Claim, Client, Mac, Running, assert_has, column, until};
 
 fn delete(mac: &Mac, suffixes: &[&str]) {
     for suffix in suffixes {
         fs::remove_file(mac.state().join(format!("simbroker.db-{suffix}"))).unwrap();
     }
+}
+
+fn stop_past_its_check(mac: &Mac) -> Running {
+    let mut caught = None;
+    until("a writer is stopped past its check", || {
+        let writer = stop_inside_a_transaction(mac);
+        caught = (is_folder_locked(mac) && is_named_as_writer(mac)).then_some(writer);
+        caught.is_some()
+    });
+    caught.unwrap()
+}
+
+/// A writer locks `writer.lock` a moment after it has locked the folder.
+fn is_named_as_writer(mac: &Mac) -> bool {
+    let (l_type, l_whence) = (libc::F_WRLCK as libc::c_short, libc::SEEK_SET as libc::c_short);
+    let mut lock = libc::flock { l_type, l_whence, l_start: 0, l_len: 1, l_pid: 0 };
+    fcntl(fs::File::open(mac.state().join("writer.lock")).unwrap(), FcntlArg::F_GETLK(&mut lock)).unwrap();
+    lock.l_pid != 0
 }
 
 fn claim_phone(client: &mut Client) -> serde_json::Value {
@@ -57,7 +77,7 @@ fn deleting_the_index_does_not_break_the_lock_of_a_stopped_writer() {
     let writer = stop_inside_a_transaction(&mac);
     delete(&mac, &["shm"]);
     // Only once it has checked its files does it have a lock that the deletion can't break.
-    let is_past_its_check = fs::File::open(mac.state()).unwrap().try_lock().is_err();
+    let is_past_its_check = is_folder_locked(&mac);
     let newcomer = mac.run("claim --class phone --label newcomer --json");
     writer.signal(Signal::SIGCONT);
     if is_past_its_check {
@@ -69,23 +89,34 @@ fn deleting_the_index_does_not_break_the_lock_of_a_stopped_writer() {
     mac.assert_history_adds_up(2);
 }
 
+#[test]
+fn a_stopped_writer_whose_index_is_deleted_is_named_and_the_claims_can_be_read() {
+    let mac = Mac::with_phones(2);
+    let held = mac.claim("--class phone");
+    let writer = stop_past_its_check(&mac);
+    delete(&mac, &["shm"]);
+    let name = format!("process {} (simbroker, stopped)", writer.pid());
+    let waiter = mac.spawn("claim --class phone --wait=forever");
+
+    let list = mac.run("list --json");
+    assert_eq!(column(&list.json()["claims"], "claim_id"), [held.id]);
+    assert_has(&list.stderr, &[&name, "what can be read"]);
+    until("the waiter says what it waits for", || waiter.stderr().contains(&name));
+    writer.signal(Signal::SIGCONT);
+    waiter.finish().ok();
+}
+
 /// SQLite makes one unasked when the index is deleted just as a process connects.
 #[test]
 fn an_index_that_is_made_during_a_transaction_does_not_hide_its_commit() {
     let mac = Mac::with_phones(2);
-    let mut caught = None;
-    until("a writer is stopped past its check", || {
-        let writer = stop_inside_a_transaction(&mac);
-        caught = fs::File::open(mac.state()).unwrap().try_lock().is_err().then_some(writer);
-        caught.is_some()
-    });
+    let writer = stop_past_its_check(&mac);
     delete(&mac, &["shm"]);
     let reader = mac.database();
     reader.execute_batch("SELECT count(*) FROM claims").unwrap();
     let index = || fs::metadata(mac.state().join("simbroker.db-shm")).map(|file| file.ino()).ok();
     let made_meanwhile = index();
 
-    let writer = caught.unwrap();
     writer.signal(Signal::SIGCONT);
     writer.finish().ok();
     mac.claim("--class phone");
@@ -117,6 +148,24 @@ fn a_deleted_log_is_named_and_everybody_goes_on_from_the_last_checkpoint() {
         mac.json(&format!("check {}", kept.id));
         mac.assert_history_adds_up(3);
     }
+}
+
+#[test]
+fn a_deleted_log_that_a_hook_notices_first_is_named_by_the_next_command() {
+    let mac = Mac::with_phones(2);
+    mac.claim("--class phone");
+    delete(&mac, &["wal"]);
+    let event = json!({
+        "hook_event_name": "PreToolUse",
+        "session_id": "s",
+        "tool_name": "Bash",
+        "tool_input": { "command": "simbroker claim; xcrun simctl erase all" },
+    });
+    mac.sh(&format!("echo '{event}' | simbroker guard")).ok();
+    assert!(mac.state().join("simbroker.db-wal").exists(), "the hook did not open the database");
+
+    assert_has(&mac.run("claim --class phone").stderr, &["simbroker.db-wal was deleted"]);
+    assert_eq!(mac.run("list --class phone").stderr, "");
 }
 
 #[test]

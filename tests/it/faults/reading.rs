@@ -38,6 +38,15 @@ fn while_the_database_is_locked() {
 }
 
 #[test]
+fn while_another_program_keeps_even_readers_out() {
+    let mac = Mac::with_phones(2);
+    let claims = two_claims(&mac);
+    let other = mac.database();
+    other.execute_batch("PRAGMA locking_mode = EXCLUSIVE; BEGIN IMMEDIATE").unwrap();
+    assert_answers(commands(&claims).map(|command| mac.spawn(&command)), &claims[0], "locked");
+}
+
+#[test]
 fn in_a_folder_that_is_read_only() {
     // A sqlite3 shell that closes last takes the log and the index away.
     for has_log in [true, false] {

@@ -4,8 +4,9 @@ use std::io::Write;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::signal::Signal;
+use rusqlite::config::DbConfig;
 
-use super::{is_locked, stop_inside_a_transaction};
+use super::{is_folder_locked, is_locked, stop_inside_a_transaction};
 use crate::support::{Mac, assert_has, is_stopped, until};
 
 #[test]
@@ -21,6 +22,34 @@ fn ctrl_z_waits_until_the_transaction_is_over() {
             writer.signal(Signal::SIGCONT);
         }
         writer.finish().ok();
+        was_suspended
+    });
+}
+
+#[test]
+fn ctrl_z_waits_until_the_index_is_rebuilt() {
+    let mac = Mac::with_phones(1);
+    let index = mac.state().join("simbroker.db-shm");
+    mac.json("list --class phone");
+    until("the signal finds it still at work", || {
+        // A long log takes long to index.
+        let filler = mac.database();
+        filler.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).unwrap();
+        let fill = "CREATE TABLE filler AS SELECT randomblob(20000000); DROP TABLE filler";
+        filler.execute_batch(&format!("PRAGMA wal_autocheckpoint = 0; {fill}")).unwrap();
+        drop(filler);
+        std::fs::remove_file(&index).unwrap();
+
+        let mut reader = mac.spawn("list --class phone");
+        until("it begins the index", || index.exists());
+        reader.signal(Signal::SIGTSTP);
+        until("it stops", || reader.has_exited() || is_stopped(reader.pid()));
+        let was_suspended = !reader.has_exited();
+        if was_suspended {
+            assert!(!is_folder_locked(&mac) && !is_locked(&mac));
+            reader.signal(Signal::SIGCONT);
+        }
+        reader.finish().ok();
         was_suspended
     });
 }
