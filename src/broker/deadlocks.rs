@@ -35,7 +35,7 @@ impl Transaction<'_> {
 }
 
 fn describe(waiter: &Waiter, deadlock: &Deadlock) -> String {
-    let (label, pid) = (&waiter.label, waiter.process.pid);
+    let (label, pid) = (waiter.origin().name(), waiter.process.pid);
     let name = |claim: &&Claim| format!("{} (claim {})", claim.device_name, claim.id);
     let own = listed(deadlock.own.iter().map(name));
     if deadlock.theirs.is_empty() {

@@ -33,6 +33,9 @@ pub struct Reclaimed {
     pub device: String,
     pub label: Label,
     pub reason: EndReason,
+    /// The label, or the workspace's folder and branch, for people.
+    #[serde(skip)]
+    pub origin: String,
 }
 
 impl Broker {
@@ -126,8 +129,15 @@ impl Broker {
 
 impl Transaction<'_> {
     fn reclaim(&self) -> Result<Vec<Reclaimed>> {
-        let reclaimed = |Claim { id, device, device_name, label, ending, .. }| {
-            Some(Reclaimed { claim_id: id, udid: device, device: device_name, label, reason: ending?.reason })
+        let reclaimed = |claim: Claim| {
+            Some(Reclaimed {
+                origin: claim.origin().name(),
+                claim_id: claim.id,
+                udid: claim.device,
+                device: claim.device_name,
+                label: claim.label,
+                reason: claim.ending?.reason,
+            })
         };
         Ok(self.sweep()?.ended.into_iter().filter_map(reclaimed).collect())
     }

@@ -133,7 +133,7 @@ fn why_full(queue: &Queue, class: &Class) -> Option<String> {
     } else if pool.iter().all(|device| snapshot.claim_on(&device.id).is_some()) {
         format!("the pool has only {}", counted(pool.len(), "device"))
     } else if queue.keepers(|device| device.class == *class).next().is_some() {
-        "the rest are kept for waiters".to_owned()
+        "the rest are reserved for waiters".to_owned()
     } else if queue.open(class) > 0 {
         "there is too little memory".to_owned()
     } else {

@@ -63,7 +63,7 @@ impl Broker {
             if claims.is_empty() && chores.is_empty() {
                 return Ok(());
             }
-            let held = claims.iter().map(|claim| format!("\"{}\" holds {}", claim.label, claim.device));
+            let held = claims.iter().map(|claim| format!("\"{}\" holds {}", claim.origin, claim.device));
             let ending =
                 chores.iter().map(|chore| format!("the last job on {} is being ended", chore.device));
             self.reporter

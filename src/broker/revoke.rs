@@ -20,7 +20,8 @@ impl Broker {
         let revoked = self.transact(|txn| {
             let mut named: Vec<_> = txn.sweep()?.live.into_iter().filter(is_named).collect();
             if named.len() > 1 {
-                let ids = listed(named.iter().map(|claim| format!("{} (\"{}\")", claim.id, claim.label)));
+                let ids =
+                    listed(named.iter().map(|claim| format!("{} (\"{}\")", claim.id, claim.origin().name())));
                 let cause = format!("{} claims are on devices called \"{target}\": {ids}", named.len());
                 return Err(Code::Usage.because(cause).hint("name one by its claim id"));
             }

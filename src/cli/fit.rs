@@ -27,10 +27,14 @@ pub fn wrap(text: &str, width: Option<usize>) -> String {
 /// How a table's column gives way when there is too little room. The first kind goes first.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cut {
+    /// A list that must be read whole. It is the last column, and moves to a line below its row.
+    Below,
     /// A remark, whose first words say the most.
     End,
     /// A name. Those of devices and of folders differ at both ends.
     Middle,
+    /// Who holds or waits, as in `shop (fix-login)`. The branch gives way first.
+    Origin,
     /// An id that people copy, or a time.
     Never,
 }
@@ -38,7 +42,9 @@ pub enum Cut {
 impl Cut {
     pub fn for_column(header: &str) -> Self {
         match header {
-            "END" | "NOTE" | "BEHIND" => Self::End,
+            "BEHIND" => Self::Below,
+            "END" | "NOTE" => Self::End,
+            "HOLDER" | "WAITER" => Self::Origin,
             "CLAIM" | "UDID" | "CLAIMED" | "ASKED" => Self::Never,
             _ => Self::Middle,
         }
@@ -48,7 +54,10 @@ impl Cut {
         if text.width() <= width {
             return text.to_owned();
         }
-        let mut room = if self == Self::End { width - 1 } else { width / 2 };
+        if self == Self::Origin {
+            return shorten_origin(text, width);
+        }
+        let mut room = if self == Self::End { width.saturating_sub(1) } else { width / 2 };
         let fits = |c: &char| room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some();
         let start: String = text.chars().take_while(fits).collect();
         if self == Self::End {
@@ -59,10 +68,32 @@ impl Cut {
     }
 }
 
-/// Narrows the widest columns, until all of them fit in `room` or none can give any more.
-pub fn narrow(columns: &mut [(Cut, usize)], room: usize) {
-    for (kinds, narrowest) in [(&[Cut::End][..], 16), (&[Cut::End, Cut::Middle], 8)] {
-        while columns.iter().map(|(_, width)| width + COLUMN_GAP).sum::<usize>() > room + COLUMN_GAP {
+fn shorten_origin(text: &str, width: usize) -> String {
+    /// Less of a branch than this would say nothing.
+    const SHORTEST_BRANCH: usize = 6;
+    if text.starts_with('/') {
+        return tail(text, width);
+    }
+    let Some((name, branch)) = text.strip_suffix(')').and_then(|text| text.rsplit_once(" (")) else {
+        return Cut::Middle.shorten(text, width);
+    };
+    match width.saturating_sub(name.width() + " ()".len()) {
+        room @ SHORTEST_BRANCH.. => format!("{name} ({})", Cut::End.shorten(branch, room)),
+        _ => Cut::Middle.shorten(name, width),
+    }
+}
+
+/// Narrows the widest columns, until all of them fit in `room` or none can give any more. It takes away
+/// a column that is to go below its row.
+pub fn narrow(columns: &mut Vec<(Cut, usize)>, room: usize) {
+    let is_too_wide = |columns: &[(Cut, usize)]| {
+        columns.iter().map(|(_, width)| width + COLUMN_GAP).sum::<usize>() > room + COLUMN_GAP
+    };
+    if is_too_wide(columns) {
+        columns.pop_if(|(cut, _)| *cut == Cut::Below);
+    }
+    for (kinds, narrowest) in [(&[Cut::End][..], 16), (&[Cut::End, Cut::Middle, Cut::Origin], 8)] {
+        while is_too_wide(columns) {
             let cuttable =
                 columns.iter_mut().filter(|(cut, width)| kinds.contains(cut) && *width > narrowest);
             let Some((_, widest)) = cuttable.max_by_key(|(_, width)| *width) else { break };

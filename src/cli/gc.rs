@@ -37,7 +37,7 @@ fn describe(collected: &Collected, dry_run: bool) -> Page {
         let why = claim.reason.explanation();
         page.line(format!(
             "{reclaimed} {} from \"{}\" (claim {}): {why}",
-            claim.device, claim.label, claim.claim_id
+            claim.device, claim.origin, claim.claim_id
         ));
     }
     for stop in &collected.stopped {

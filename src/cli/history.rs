@@ -1,18 +1,17 @@
 //! `simbroker history`
 
 use std::io;
-use std::path::Path;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::context::Context;
 use super::fit;
-use super::output::{self, BOLD, Output, Page, cell, origin_cell, tail};
+use super::output::{self, BOLD, Output, Page, cell, last_folder, origin_cell, tail};
 use crate::broker::{Broker, History};
 use crate::error::Result;
 use crate::host;
-use crate::model::{Class, DeviceId, Label, NameGlob, Obstacle, Timestamp, brief, listed, parse_duration};
+use crate::model::{Class, DeviceId, NameGlob, Obstacle, Timestamp, brief, listed, parse_duration};
 use crate::store::Filter;
 
 const SCREENFUL: u32 = 30;
@@ -28,7 +27,7 @@ pub struct Args {
     /// Only this class
     #[arg(long)]
     class: Option<Class>,
-    /// Only labels that match
+    /// Only labels that match. The default label is the working folder's whole path
     #[arg(long, value_name = "GLOB")]
     label: Option<NameGlob>,
     /// Only what was going on in this last while, such as 2h
@@ -51,6 +50,9 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     }
     context.out.show(&broker.history(&filter)?, |history| {
         let mut page = describe(history, now);
+        if page.0.is_empty() {
+            return Page::of(why_empty(&filter)).fitting(io::stdout());
+        }
         if screenful.is_some_and(|rows| history.claims.len().max(history.gave_up.len()) == rows as usize) {
             page.gap();
             page.line("For more, use --since or --limit.");
@@ -148,23 +150,24 @@ fn describe(history: &History, now: Timestamp) -> Page {
         ]
     });
     page.table(["ASKED", "NEEDS", "LABEL", "WHY", "WAITED", "BEHIND"], waits);
-    if page.0.is_empty() {
-        page.line("Nothing on record matches. `simbroker devices` has the names of devices and classes.");
-    }
     page
+}
+
+fn why_empty(filter: &Filter) -> &'static str {
+    if filter.label.is_some() {
+        "Nothing on record matches. The default label is a whole path, so to find a folder's claims, \
+        use --label '*/FOLDER'."
+    } else if filter.device.is_some() || filter.class.is_some() {
+        "Nothing on record matches. `simbroker devices` has the names of devices and classes."
+    } else if filter.since.is_some() || filter.limit == Some(0) {
+        "Nothing on record matches."
+    } else {
+        "No claims are on record."
+    }
 }
 
 fn holders(in_the_way: &[Obstacle]) -> String {
     let mut labels: Vec<_> = in_the_way.iter().map(|obstacle| last_folder(&obstacle.label)).collect();
     labels.dedup();
     listed(labels)
-}
-
-/// The default label is a whole path, and its last folder is what tells one from another.
-fn last_folder(label: &Label) -> String {
-    let path = Path::new(label.as_str());
-    match path.file_name().filter(|_| path.is_absolute()) {
-        Some(folder) => tail(folder.display(), 24),
-        None => tail(label, 24),
-    }
 }

@@ -44,7 +44,7 @@ fn describe(overview: &Overview) -> Page {
         available.sort_by_key(|device| device.state != State::Booted);
         if !available.is_empty() {
             let name = |device: &&&DeviceView| match device.state {
-                State::Booted => format!("{} (warm)", device.name),
+                State::Booted => format!("{} (running)", device.name),
                 _ => device.name.clone(),
             };
             page.line(format!("Not held: {}", listed(available.iter().map(name))));

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Context;
@@ -13,7 +14,7 @@ use super::fit::Cut;
 pub use super::fit::tail;
 use super::{fit, live_line};
 use crate::error::{Code, Error, Result};
-use crate::model::printable;
+use crate::model::{Label, printable};
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -72,7 +73,7 @@ impl Output {
         };
         let lines: Vec<_> = error.render().to_string().lines().map(tame).collect();
         if !self.json {
-            return eprint(&(lines.join("\n") + "\n"));
+            return eprint(&fit::wrap(&(lines.join("\n") + "\n"), fit::width_of(io::stderr())));
         }
         let cause: Vec<_> =
             lines.iter().map(|line| line.trim()).take_while(|line| !line.is_empty()).collect();
@@ -141,7 +142,8 @@ impl Page {
         let widest = |at: usize| lines.iter().map(|line| line[at].width()).max().unwrap_or(0);
         let mut columns: Vec<_> =
             (0..filled.len()).map(|at| (Cut::for_column(&lines[0][at]), widest(at))).collect();
-        if let Some(room) = fit::width_of(io::stdout()) {
+        let room = fit::width_of(io::stdout());
+        if let Some(room) = room {
             fit::narrow(&mut columns, room);
         }
         for (index, line) in lines.iter().enumerate().filter(|_| !rows.is_empty()) {
@@ -153,6 +155,10 @@ impl Page {
             }
             let style = if index == 0 { DIM } else { Style::new() };
             self.0 += &format!("{style}{}{style:#}\n", text.trim_end());
+            if let Some(below) = line.get(columns.len()).filter(|cell| index > 0 && !cell.is_empty()) {
+                let name = lines[0][columns.len()].to_lowercase();
+                self.0 += &fit::wrap(&format!("  {name} {below}\n"), room);
+            }
         }
     }
 }
@@ -164,5 +170,15 @@ pub fn cell(value: Option<impl Display>) -> String {
 
 /// Who holds or waits, for a cell. Of a path, the end says the most.
 pub fn origin_cell(origin: &str) -> String {
-    if origin.starts_with('/') { tail(origin, 40) } else { Cut::Middle.shorten(origin, 60) }
+    Cut::Origin.shorten(origin, if origin.starts_with('/') { 40 } else { 60 })
+}
+
+/// For a label that is on record without its workspace. The default one is a whole path, and its last
+/// folder is what tells one from another.
+pub fn last_folder(label: &Label) -> String {
+    let path = Path::new(label.as_str());
+    match path.file_name().filter(|_| path.is_absolute()) {
+        Some(folder) => tail(folder.display(), 24),
+        None => tail(label, 24),
+    }
 }

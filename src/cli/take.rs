@@ -10,6 +10,7 @@ use crate::model::{DeviceId, Wait};
 #[command(after_help = HELP)]
 #[command(mut_arg("device", |arg| arg.hide(true)), mut_arg("needs", |arg| arg.hide(true)))]
 #[command(mut_arg("priority", |arg| arg.hide(true)))]
+#[command(mut_arg("class", |arg| arg.help("The class of the device [default: whichever has it]")))]
 #[command(mut_arg("wait", |arg| arg.help("Give up after a duration, or after 30s [default: forever]")))]
 pub struct Args {
     /// The id or name of the device

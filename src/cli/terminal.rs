@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::live_line;
 use super::output::{Page, WARNING, eprint};
 use crate::broker::{Progress, Reporter};
-use crate::model::printable;
+use crate::model::{brief, printable};
 
 static IS_QUIET: AtomicBool = AtomicBool::new(false);
 
@@ -39,7 +39,9 @@ impl Reporter for Terminal {
             return;
         }
         if std::io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb") {
-            live_line::show(printable(&progress.to_string()));
+            // The line is cut at the terminal's edge, so the estimate comes first.
+            let estimate = progress.estimate.map(|estimate| format!("(about {} to go) ", brief(estimate)));
+            live_line::show(printable(&(estimate.unwrap_or_default() + &progress.news)));
         } else if self.last_news.replace(progress.news.clone()) != progress.news {
             announce(&progress.to_string());
         }

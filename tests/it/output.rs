@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use crate::support::{Mac, Running, Screen, assert_has};
+use crate::support::{Mac, Running, Screen, assert_has, until};
 
 const LONG_NAME: &str = "iPad Pro 13-inch (M4) for the release candidates";
 
@@ -68,6 +68,7 @@ fn a_pool_that_has_not_been_provisioned() {
     let (mac, _) = Mac::with_iphones(1);
     mac.config(r#"{"provision": [{"name": "Shop", "type": "iPhone 16", "count": 2}]}"#);
     insta::assert_snapshot!(on_terminal(&mac, "claim"));
+    assert!(!mac.run("doctor").stdout.contains("install Xcode"));
 }
 
 #[test]
@@ -79,12 +80,47 @@ fn history() {
 }
 
 #[test]
+fn history_keeps_every_holder_that_a_job_waited_behind() {
+    let mac = busy_mac();
+    let waiter = mac.enqueue("claim --need ios --need port --label 'ci 4711' --wait=forever");
+    mac.json("release c1a10000000000a1 c1a10000000000a2 c1a10000000000a3");
+    waiter.finish().ok();
+    let shown = on_terminal(&mac, "history --label 'ci*' --class ios");
+    let below = shown.lines().last().unwrap();
+    assert_has(below, &["  behind ", "ios", "screenshots", "nightly"]);
+}
+
+#[test]
+fn an_empty_history_says_why() {
+    let mac = busy_mac();
+    assert_has(&mac.run("history --label shop-login").ok(), &["--label '*/FOLDER'"]);
+    assert_has(&mac.run("history --label '*/ios'").ok(), &["shop-login (fix-login)"]);
+    assert_eq!(Mac::bare().run("history").ok().trim(), "No claims are on record.");
+}
+
+#[test]
+fn a_holder_is_named_by_its_worktree_and_not_by_its_path() {
+    let mac = busy_mac();
+    Screen::start(mac.command("watch")).line_with(&["iPhone 16", " shop-login "]);
+    let pause = mac.spawn("pause --wait");
+    until("it says who holds what", || pause.stderr().contains("\"shop-login (fix-login)\" holds"));
+    mac.json("resume");
+    assert_has(&mac.run("take 'iPhone 16'").stderr, &["took it from \"shop-login (fix-login)\""]);
+}
+
+#[test]
 fn refusals() {
     let mac = busy_mac();
-    let mut shown: Vec<_> =
-        ["claim", "claim --os 26", "claim --need ios --need ios --need ios", "claim --class tv", "release"]
-            .map(|arguments| on_terminal(&mac, arguments))
-            .into();
+    let mut shown: Vec<_> = [
+        "claim",
+        "claim --os 26",
+        "claim --need ios --need ios --need ios",
+        "claim --class tv",
+        "release",
+        "claim --ttl banana",
+    ]
+    .map(|arguments| on_terminal(&mac, arguments))
+    .into();
     mac.json("release c1a10000000000a2");
     shown.push(on_terminal(&mac, "claim --need ios --need ios"));
     insta::assert_snapshot!(shown.join("\n\n"));

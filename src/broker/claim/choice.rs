@@ -48,7 +48,9 @@ impl Broker {
             [] => {}
             [claim] => need.device = Some(claim.device.clone()),
             [first, ..] => {
-                let each = listed(held.iter().map(|claim| format!("{} (\"{}\")", claim.device, claim.label)));
+                let each = listed(
+                    held.iter().map(|claim| format!("{} (\"{}\")", claim.device, claim.origin().name())),
+                );
                 let cause =
                     format!("{} held devices are called \"{}\": {each}", held.len(), first.device_name);
                 return Err(Code::Usage.because(cause).hint("name one by its id"));

@@ -41,7 +41,9 @@ pub fn grant(
             .iter()
             .filter(|it| offer.devices.iter().any(|device| device.id == it.udid))
         {
-            granted.warnings.push(format!("took it from \"{}\"", lost.label));
+            let claim = txn.db.claim(&lost.claim_id)?;
+            let holder = claim.map_or_else(|| lost.label.to_string(), |claim| claim.origin().name());
+            granted.warnings.push(format!("took it from \"{holder}\""));
         }
     }
     granted.warnings.extend(overcrowding(snapshot, &offer.devices));

@@ -1,11 +1,9 @@
 //! Saying no, with the reason: `busy` when waiting can help, and `no_match` when it can't.
 
 use super::applicant::Applicant;
-use crate::config::Config;
+use crate::config::{Config, Exclusion};
 use crate::error::{Code, Error};
-use crate::model::{
-    Claim, Class, Device, Holder, Megabytes, Need, Now, Wait, brief, counted, first_few, listed,
-};
+use crate::model::{Claim, Class, Device, Holder, Megabytes, Need, Now, Wait, brief, first_few, listed};
 use crate::rule::{Activity, Deadlock, Load, Never, Obstacles, Refusal, Shortage, Snapshot};
 
 pub fn unknown_class(config: &Config, class: &Class) -> Error {
@@ -97,15 +95,21 @@ fn ruled_out(snapshot: &Snapshot, need: &Need) -> Option<Error> {
             None => config.exclusion(device).map_or_else(String::new, |why| format!("{device}, as {why}")),
         };
         let example = outside.first().map(why).unwrap_or_default();
+        let is_unprovisioned = |device: &&Device| config.exclusion(device) == Some(Exclusion::Unprovisioned);
         return match need.device {
-            Some(_) => {
-                no(format!("outside the pool: {example}"), "change config.json, or `simbroker enable` it")
+            Some(_) if outside.iter().any(|device| device.disabled.is_some()) => {
+                no(format!("outside the pool: {example}"), "`simbroker enable` brings it back")
             }
+            Some(_) => no(
+                format!("outside the pool: {example}"),
+                "pick one that `simbroker devices` shows in the pool, or change config.json",
+            ),
+            None if outside.iter().all(is_unprovisioned) => no(
+                format!("the {class} pool is empty: the simulators under \"provision\" have not been made"),
+                "run `simbroker provision`",
+            ),
             None => no(
-                format!(
-                    "the {class} pool is empty: it leaves out all {}, such as {example}",
-                    counted(outside.len(), "device")
-                ),
+                format!("the {class} pool is empty: every device is left out, such as {example}"),
                 "`simbroker doctor` says what to change",
             ),
         };
@@ -129,10 +133,9 @@ fn ruled_out(snapshot: &Snapshot, need: &Need) -> Option<Error> {
 
 pub fn busy(snapshot: &Snapshot, obstacles: &Obstacles, applicant: &Applicant) -> Error {
     let holdings = obstacles.claims.iter().map(|claim| holding(claim, snapshot.now));
-    let keepers = obstacles
-        .keepers
-        .iter()
-        .map(|it| format!("\"{}\" has waited longer, and keeps a device", it.origin().name()));
+    let keepers = obstacles.keepers.iter().map(|it| {
+        format!("\"{}\" has waited longer, and what is free is reserved for it", it.origin().name())
+    });
     let withheld =
         obstacles.withheld.iter().filter_map(|&(device, why)| withholding(device, why, snapshot.now));
     let mut takes_room = Vec::new();

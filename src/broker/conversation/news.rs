@@ -74,8 +74,9 @@ pub fn request_to_release(
             let is_in_its_way = waiter.in_the_way.iter().any(|obstacle| obstacle.claim_id == claim.id);
             !waiter.caller.owns(claim) && (is_in_its_way || waiter.needs.iter().any(would_do))
         };
-        let labels =
-            listed(waiters.iter().filter(waits_for_it).map(|waiter| format!("\"{}\"", waiter.label)));
+        let labels = listed(
+            waiters.iter().filter(waits_for_it).map(|waiter| format!("\"{}\"", waiter.origin().name())),
+        );
         let followed = conversation.claims.entry(claim.id.clone()).or_default();
         if !labels.is_empty() && !std::mem::replace(&mut followed.was_asked_to_release, true) {
             wanted.push(format!(

@@ -27,7 +27,7 @@ pub fn examine(home: &Home, interrupt: Interrupt) -> Checkup {
 impl Checkup {
     fn classes(&mut self, broker: &Broker, config: &Config, pauses: &[Pause]) {
         let mut with_pool = Vec::new();
-        let mut is_idle_on_purpose = false;
+        let mut has_devices = false;
         for class in config.classes() {
             let Some(devices) = self.devices(broker, config, &class) else { continue };
             let (capacity, found) = (config.capacity(&class), counted(devices.len(), "device"));
@@ -38,9 +38,8 @@ impl Checkup {
                 self.outdated(config, &class, &devices);
                 self.set_aside(&class, &devices, broker.now());
             }
-            if config.is_closed(&class) || pauses.iter().any(|pause| pause.covers(&class)) {
-                is_idle_on_purpose |= !devices.is_empty();
-            } else {
+            has_devices |= !devices.is_empty();
+            if !config.is_closed(&class) && !pauses.iter().any(|pause| pause.covers(&class)) {
                 self.could_grant(broker, config, &class, &devices);
             }
             self.running(&class, &devices);
@@ -48,7 +47,8 @@ impl Checkup {
                 with_pool.push(class);
             }
         }
-        if with_pool.is_empty() && !is_idle_on_purpose {
+        // A class that has devices has said itself why none is in its pool.
+        if !has_devices {
             let fix =
                 "install Xcode or the Android SDK and make a device, or declare \"devices\" in config.json";
             self.problem("pool", "no class has any device in its pool".to_owned(), fix);

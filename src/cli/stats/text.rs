@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::broker::{ClassStats, Stats};
-use crate::cli::output::{BOLD, Page, tail};
+use crate::cli::output::{BOLD, Page, last_folder};
 use crate::model::{brief, counted, listed};
 use crate::rule::WhatIf;
 
@@ -58,7 +58,7 @@ fn describe_class(page: &mut Page, ClassStats { usage, demand, capacity, utilisa
         );
     }
     for (index, top) in usage.top_labels.iter().enumerate() {
-        let (label, claims) = (tail(&top.label, 40), counted(top.claims as usize, "claim"));
+        let (label, claims) = (last_folder(&top.label), counted(top.claims as usize, "claim"));
         let name = if index == 0 { "held longest" } else { "" };
         fact(page, name, format!("{label}: {} in {claims}", span(top.held_ms)));
     }

@@ -12,6 +12,7 @@ use ratatui::widgets::{Cell, Paragraph, Row, Table, Wrap};
 use super::news::Snapshot;
 use super::timeline;
 use crate::broker::{ClaimView, ClassView, DeviceView, WaiterView};
+use crate::cli::fit::Cut;
 use crate::cli::list::class_summary;
 use crate::cli::output::{cell, tail};
 use crate::model::{DeviceId, Label, Priority, State, brief, printable};
@@ -161,7 +162,7 @@ impl Grid {
             None => seconds(claim.held).into(),
         };
         let timeline = timeline::of(&claim.udid, snapshot, self.timeline.into());
-        Row::new([name, self.label(&claim.label), time.into(), timeline])
+        Row::new([name, self.holder(&claim.origin, &claim.label), time.into(), timeline])
     }
 
     fn unheld(&self, device: &DeviceView, snapshot: &Snapshot) -> Row<'static> {
@@ -186,14 +187,19 @@ impl Grid {
             if waiter.priority != Priority::Normal {
                 waiting += &format!(", {} priority", waiter.priority);
             }
-            Row::new([needs.into(), self.label(&waiter.label), Line::default(), waiting.into()])
+            Row::new([
+                needs.into(),
+                self.holder(&waiter.origin, &waiter.label),
+                Line::default(),
+                waiting.into(),
+            ])
         };
         let heading = heading("queue", format!("{} waiting", waiters.len()));
         std::iter::once(heading).chain(waiters.iter().map(row)).collect()
     }
 
-    fn label(&self, label: &Label) -> Line<'static> {
-        tail(printable(label.as_str()), self.holder.into()).fg(timeline::colour(label)).into()
+    fn holder(&self, origin: &str, label: &Label) -> Line<'static> {
+        Cut::Origin.shorten(&printable(origin), self.holder.into()).fg(timeline::colour(label)).into()
     }
 }
 
