@@ -69,17 +69,18 @@ impl Cut {
 }
 
 fn shorten_origin(text: &str, width: usize) -> String {
-    /// Less of a branch than this would say nothing.
-    const SHORTEST_BRANCH: usize = 6;
     if text.starts_with('/') {
         return tail(text, width);
     }
-    let Some((name, branch)) = text.strip_suffix(')').and_then(|text| text.rsplit_once(" (")) else {
+    // A label may end in brackets too, but a branch has no spaces.
+    let parts = text.strip_suffix(')').and_then(|text| text.rsplit_once(" ("));
+    let Some((name, branch)) = parts.filter(|(_, branch)| !branch.contains(' ')) else {
         return Cut::Middle.shorten(text, width);
     };
-    match width.saturating_sub(name.width() + " ()".len()) {
-        room @ SHORTEST_BRANCH.. => format!("{name} ({})", Cut::End.shorten(branch, room)),
-        _ => Cut::Middle.shorten(name, width),
+    match width.saturating_sub(name.width()) {
+        0 => Cut::Middle.shorten(name, width),
+        1..4 => format!("{name}…"),
+        room => format!("{name} ({})", Cut::End.shorten(branch, room - " ()".len())),
     }
 }
 
@@ -111,4 +112,23 @@ pub fn tail(text: impl std::fmt::Display, width: usize) -> String {
     let fitting =
         text.char_indices().rev().map(|(at, _)| &text[at..]).take_while(|rest| rest.width() < width);
     format!("…{}", fitting.last().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_holder_loses_its_branch_before_its_name() {
+        for (text, width, shown) in [
+            ("shop (fix-login)", 16, "shop (fix-login)"),
+            ("shop (fix-login)", 12, "shop (fix-…)"),
+            ("shop (fix-login)", 7, "shop…"),
+            ("checkout (fix-login)", 5, "ch…ut"),
+            ("checkout ui tests (shard 2 of 2)", 18, "checkout … 2 of 2)"),
+            ("/Users/me/shop", 6, "…/shop"),
+        ] {
+            assert_eq!(Cut::Origin.shorten(text, width), shown);
+        }
+    }
 }

@@ -101,19 +101,24 @@ pub trait Observer {
     fn warn(&self, text: &str);
 }
 
-/// A wait for the write lock.
+/// A wait for the write lock, or for a connection.
 pub struct LockWait<'a> {
     home: &'a Home,
     began: Instant,
     asked: Instant,
     /// How long one process may keep the lock, where there is no observer to ask.
     limit: Duration,
+    is_connecting: bool,
 }
 
 impl<'a> LockWait<'a> {
-    pub(super) fn begin(home: &'a Home, limit: Duration) -> Self {
+    pub(super) fn to_write(home: &'a Home) -> Self {
         let now = Instant::now();
-        Self { home, began: now, asked: now, limit }
+        Self { home, began: now, asked: now, limit: BUSY_LIMIT, is_connecting: false }
+    }
+
+    pub(super) fn to_connect(home: &'a Home, limit: Duration) -> Self {
+        Self { limit, is_connecting: true, ..Self::to_write(home) }
     }
 
     /// Lets SQLite wait in `begin`, but only until it is time to ask whether to go on.
@@ -148,6 +153,10 @@ impl<'a> LockWait<'a> {
     /// For how much of this wait nobody has committed. While others commit, nobody is keeping the lock,
     /// and the machine is only very busy.
     pub fn stalled(&self) -> Duration {
+        // Writers that take turns keep nobody from connecting, so here any commits are the holder's own.
+        if self.is_connecting {
+            return self.elapsed();
+        }
         let written = files::log_path(&self.home.database()).metadata().and_then(|log| log.modified());
         let quiet = written.ok().and_then(|written| written.elapsed().ok());
         self.elapsed().min(quiet.unwrap_or(Duration::MAX))

@@ -9,7 +9,7 @@ use super::busy::{BUSY_LIMIT, LockWait, Observer, SHORT_LIMIT};
 use super::folder_lock::{FolderLock, open_folder};
 use super::source::{Lent, SharedPool, Source};
 use super::tx::{Tx, transact};
-use super::{failure, open, read_only};
+use super::{failure, files, open, read_only};
 use crate::error::{Error, Result};
 use crate::home::Home;
 use crate::host::NoSuspension;
@@ -103,8 +103,12 @@ impl Store {
     /// Reads one snapshot, and holds nobody up.
     pub fn read<T>(&self, look: impl FnOnce(&Tx) -> Result<T>) -> Result<T> {
         if let Some(fault) = &self.read_only {
+            let log = || files::look_at(&files::log_path(&self.home.database()));
+            let log_before = log();
             let connection = read_only::open(&self.home).ok_or_else(|| fault.clone())?;
-            return self.located(look(&Tx(&connection)));
+            // It may have no lock, and then a checkpoint can take the log from under it.
+            let outcome = look(&Tx(&connection));
+            return self.located(outcome.map_err(|error| failure::of_read(error, || log() != log_before)));
         }
         let connection = self.located(self.lend(BUSY_LIMIT))?;
         let outcome = transact(&connection, "BEGIN", look);
@@ -112,7 +116,7 @@ impl Store {
     }
 
     fn lend(&self, limit: Duration) -> Result<Lent> {
-        let mut wait = LockWait::begin(&self.home, limit);
+        let mut wait = LockWait::to_connect(&self.home, limit);
         loop {
             match self.try_lend(&wait)? {
                 Some(connection) => return Ok(connection),
@@ -139,7 +143,7 @@ impl Store {
         if let Some(fault) = &self.read_only {
             return Err(fault.clone());
         }
-        let mut wait = LockWait::begin(&self.home, BUSY_LIMIT);
+        let mut wait = LockWait::to_write(&self.home);
         loop {
             match self.located(self.try_writing(&wait))? {
                 Some(writer) => return Ok(writer),

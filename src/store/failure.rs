@@ -70,7 +70,7 @@ pub fn replaced() -> Error {
 pub fn of_read(error: Error, have_files_changed: impl FnOnce() -> bool) -> Error {
     if error.code == Code::Storage && have_files_changed() {
         return Code::Storage
-            .because("one of its files was deleted while it was being read")
+            .because("one of its files was deleted or emptied while it was being read")
             .hint(RETRY_HINT);
     }
     error

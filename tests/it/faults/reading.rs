@@ -1,7 +1,7 @@
 //! `list`, `devices`, `check` and `history` show what they can read.
 
 use super::lock_database;
-use crate::support::{Claim, Mac, Running, assert_has, column};
+use crate::support::{Claim, Mac, Running, assert_has, column, until};
 
 /// Gives a live claim, and one whose holder has died unnoticed.
 fn two_claims(mac: &Mac) -> [Claim; 2] {
@@ -44,6 +44,13 @@ fn while_another_program_keeps_even_readers_out() {
     let other = mac.database();
     other.execute_batch("PRAGMA locking_mode = EXCLUSIVE; BEGIN IMMEDIATE").unwrap();
     assert_answers(commands(&claims).map(|command| mac.spawn(&command)), &claims[0], "locked");
+
+    let mut claim = mac.spawn("claim --class phone --wait=1s --json");
+    until("a wait ends, although the holder goes on writing", || {
+        other.execute_batch("UPDATE claims SET waited_ms = waited_ms + 1; COMMIT; BEGIN IMMEDIATE").unwrap();
+        claim.has_exited()
+    });
+    assert_has(&claim.finish().error("storage"), &["locked"]);
 }
 
 #[test]
