@@ -48,16 +48,21 @@ fn the_worktrees_guide_is_true() {
 
     assert_eq!(next(), format!("npx expo run:ios --device {login} --port 8082\n"));
 
+    mac.config(blocks("jsonc")[1]);
+    mac.run("provision").ok();
+
     next();
     let newest = "SELECT workspace FROM claim_history ORDER BY created_at DESC LIMIT 2";
     assert_eq!(mac.sql(newest), ["", "nightly"]);
 
-    let agent = mac.claim("--device 'iPhone 16'");
+    let agent = mac.claim("--device MyApp-1");
     next();
     assert_eq!(mac.end_reason(&agent), "revoked");
 
-    mac.sh(&format!("cd search && simbroker run --device {search} -- true")).ok();
+    let printed = mac.sh("cd search && simbroker run -- ./ui-tests {udid}").ok();
+    let last_used = printed.trim().strip_prefix("ui-tests ").unwrap();
+    assert!(mac.device(last_used)["workspace"].is_string());
     next();
-    assert!(mac.device(search)["workspace"].is_null());
+    assert!(mac.device(last_used)["workspace"].is_null());
     assert_eq!(examples.next(), None, "an example is not tested");
 }
