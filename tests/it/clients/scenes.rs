@@ -67,7 +67,8 @@ pub fn another_servers_call_is_denied(client: Client) {
     finish(Running::start(add.args(client.adding_server("ios-simulator-mcp"))));
     if client == Client::Codex {
         let settings = stage.mac.home.join(".codex/config.toml");
-        let approved = "[mcp_servers.phone]\ndefault_tools_approval_mode = 'approve'";
+        // Unless a server is required, Codex begins without it when it is slow to start.
+        let approved = "[mcp_servers.phone]\ndefault_tools_approval_mode = 'approve'\nrequired = true";
         fs::write(&settings, fs::read_to_string(&settings).unwrap().replace("[mcp_servers.phone]", approved))
             .unwrap();
     }
