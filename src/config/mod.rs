@@ -8,5 +8,7 @@ mod reader;
 mod settings;
 
 pub use file::is_being_saved;
+#[cfg(test)]
+pub use parse::parse;
 pub use pool::Exclusion;
 pub use settings::Config;

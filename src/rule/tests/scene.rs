@@ -19,7 +19,7 @@
 
 use std::time::Duration;
 
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::model::{
     Awake, Boot, Chore, ChoreKind, ChoreState, Claim, ClaimId, Class, Device, DeviceId, Form, Hardware,
     Holder, Label, LastClaim, ListedDevice, Now, Os, Owner, Pause, PidSpace, Process, Request, SetAside,
@@ -62,9 +62,7 @@ fn minutes(words: &[&str], key: &str) -> Option<Duration> {
 
 impl Scene {
     pub fn new(config: &str, devices: &str) -> Self {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, config).unwrap();
-        let config = Config::load(file.path()).unwrap();
+        let config = config::parse(config).unwrap().unwrap_or_default();
         let mut scene =
             Self { config, devices: Vec::new(), claims: Vec::new(), chores: Vec::new(), pauses: Vec::new() };
         let mut late = Vec::new();
