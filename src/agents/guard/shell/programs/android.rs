@@ -13,6 +13,8 @@ const READING_VERBS: &str = "\
     keygen ls mdns pair pull server-status start-server track-devices version";
 /// One of these is in each console command that only reads, such as `avd name` or `avd snapshot list`.
 const CONSOLE_QUERIES: &str = "discoverypath display get help id list name path ping status";
+/// How the `install` tasks of Gradle's other plugins end, as in `installDist` and `installGitHooks`.
+const NOT_APPS: &str = "archives dependencies deps dist hook hooks node npm pods sdk tools yarn";
 
 pub fn adb(call: &Call) -> Vec<Action> {
     let (options, command) = split_options(call.arguments(), &["-s", "-t", "-H", "-P", "-L"]);
@@ -92,10 +94,16 @@ pub fn gradle(call: &Call) -> Vec<Action> {
 
 fn is_device_task(path: &str) -> bool {
     let task = path.rsplit(':').next().unwrap_or(path);
-    // `installDist` and `installGitHooks` are not Android's.
-    let is_of_variant = ["Debug", "Release", "Staging", "AndroidTest"].iter().any(|it| task.contains(it));
     task.starts_with("connected")
         || task.starts_with("uninstall")
-        || (task.starts_with("install") && is_of_variant)
+        || task.strip_prefix("install").is_some_and(is_variant)
         || is_in("cAT cC cDAT deviceCheck", task)
+}
+
+/// A project names its own flavours and build types, so a variant is known only by what it is not.
+fn is_variant(name: &str) -> bool {
+    let has_usual_build_type = name.contains("Debug") || name.contains("Release");
+    let name = name.to_ascii_lowercase();
+    let is_something_else = NOT_APPS.split(' ').any(|ending| name.ends_with(ending));
+    has_usual_build_type || !(name.is_empty() || is_something_else)
 }
