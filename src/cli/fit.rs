@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 
 use terminal_size::terminal_size_of;
 use textwrap::{Options, WordSplitter};
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthStr;
 
 pub const COLUMN_GAP: usize = 2;
 
@@ -57,15 +57,18 @@ impl Cut {
         if self == Self::Origin {
             return shorten_origin(text, width);
         }
-        let mut room = if self == Self::End { width.saturating_sub(1) } else { width / 2 };
-        let fits = |c: &char| room.checked_sub(c.width().unwrap_or(0)).map(|left| room = left).is_some();
-        let start: String = text.chars().take_while(fits).collect();
         if self == Self::End {
-            format!("{start}…")
-        } else {
-            format!("{start}{}", tail(text, width - start.width()))
+            return format!("{}…", head(text, width.saturating_sub(1)));
         }
+        let start = head(text, width / 2);
+        format!("{start}{}", tail(text, width - start.width()))
     }
+}
+
+/// The longest start of `text` that fits. An emoji can be wider than its characters are one by one.
+fn head(text: &str, width: usize) -> &str {
+    let starts = text.char_indices().map(|(at, _)| &text[..at]);
+    starts.take_while(|start| start.width() <= width).last().unwrap_or_default()
 }
 
 fn shorten_origin(text: &str, width: usize) -> String {
@@ -129,6 +132,20 @@ mod tests {
             ("/Users/me/shop", 6, "…/shop"),
         ] {
             assert_eq!(Cut::Origin.shorten(text, width), shown);
+        }
+    }
+
+    /// A text can be wider than the sum of its characters.
+    #[test]
+    fn a_cut_text_fits() {
+        for piece in ["a", "界", "\n", "❤\u{fe0f}", "1\u{fe0f}\u{20e3}"] {
+            let text = piece.repeat(40) + &"z".repeat(30);
+            for cut in [Cut::End, Cut::Middle, Cut::Origin] {
+                for width in 1..70 {
+                    let shown = cut.shorten(&text, width);
+                    assert!(shown.width() <= width, "{shown:?} is wider than {width}");
+                }
+            }
         }
     }
 }
