@@ -16,31 +16,36 @@ pub struct LockHolder {
 }
 
 impl LockHolder {
+    pub fn of(pid: i32) -> Option<Self> {
+        let holder = identify(pid)?;
+        let path = invocation(holder).and_then(|it| it.arguments.into_iter().next());
+        let program =
+            path.and_then(|path| Some(Path::new(&path).file_name()?.to_string_lossy().into_owned()));
+        Some(Self { pid, program, is_stopped: is_stopped(holder) })
+    }
+
     /// Whether it is a simbroker that is at work, and so will let go as soon as it gets a processor.
     pub fn is_only_slow(&self) -> bool {
         !self.is_stopped && self.program.as_deref() == Some("simbroker")
     }
 }
 
-fn write_lock_on(byte: i64) -> libc::flock {
-    let (l_type, l_whence) = (libc::F_WRLCK as libc::c_short, libc::SEEK_SET as libc::c_short);
-    libc::flock { l_type, l_whence, l_start: byte, l_len: 1, l_pid: 0 }
+fn lock_on(byte: i64, kind: libc::c_short) -> libc::flock {
+    libc::flock { l_type: kind, l_whence: libc::SEEK_SET as libc::c_short, l_start: byte, l_len: 1, l_pid: 0 }
 }
 
 /// Takes a POSIX lock on this byte if it is free, until the file is closed.
 pub fn lock_byte(file: &File, byte: i64) {
-    let _ = fcntl(file, FcntlArg::F_SETLK(&write_lock_on(byte)));
+    let _ = fcntl(file, FcntlArg::F_SETLK(&lock_on(byte, libc::F_WRLCK as libc::c_short)));
 }
 
-/// The other process that has a POSIX lock on this byte.
-pub fn lock_holder(file: &File, byte: i64) -> Option<LockHolder> {
-    let mut lock = write_lock_on(byte);
+/// The pid of the other process that has a POSIX write lock on this byte.
+pub fn locking_pid(file: &File, byte: i64) -> Option<i32> {
+    // Only a writer stands in the way of a read lock.
+    let mut lock = lock_on(byte, libc::F_RDLCK as libc::c_short);
     fcntl(file, FcntlArg::F_GETLK(&mut lock)).ok()?;
     // The pid stays 0 if the byte is free, or if its holder is outside this pid namespace.
-    let holder = identify(lock.l_pid)?;
-    let path = invocation(holder).and_then(|it| it.arguments.into_iter().next());
-    let program = path.and_then(|path| Some(Path::new(&path).file_name()?.to_string_lossy().into_owned()));
-    Some(LockHolder { pid: holder.pid, program, is_stopped: is_stopped(holder) })
+    (lock.l_pid > 0).then_some(lock.l_pid)
 }
 
 /// As in "process 81 (sqlite3)".

@@ -23,7 +23,7 @@ mod os;
 #[path = "macos.rs"]
 mod os;
 
-pub use file_lock::{LockHolder, lock_byte, lock_holder};
+pub use file_lock::{LockHolder, lock_byte, locking_pid};
 pub use hang_up::{cancel_on_hang_up, has_stdout_hung_up};
 pub use interrupt::Interrupt;
 pub use job::{JobEnd, RunningJob};

@@ -5,6 +5,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fs::File;
+use std::path::Path;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -27,6 +28,8 @@ const ASK_EVERY: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 /// The byte of the index that SQLite locks in order to write.
 const WRITE_LOCK_BYTE: i64 = 120;
+/// A byte of the main file that readers share, and that `locking_mode = EXCLUSIVE` locks to keep them out.
+const EXCLUSIVE_LOCK_BYTE: i64 = (1 << 30) + 2;
 
 thread_local! {
     /// When SQLite's present wait began.
@@ -109,12 +112,14 @@ pub struct LockWait<'a> {
     /// How long one process may keep the lock, where there is no observer to ask.
     limit: Duration,
     is_connecting: bool,
+    /// The pid that had the write lock at the last look, and since when it has had it at every look.
+    writer: Option<(i32, Instant)>,
 }
 
 impl<'a> LockWait<'a> {
     pub(super) fn to_write(home: &'a Home) -> Self {
         let now = Instant::now();
-        Self { home, began: now, asked: now, limit: BUSY_LIMIT, is_connecting: false }
+        Self { home, began: now, asked: now, limit: BUSY_LIMIT, is_connecting: false, writer: None }
     }
 
     pub(super) fn to_connect(home: &'a Home, limit: Duration) -> Self {
@@ -135,6 +140,10 @@ impl<'a> LockWait<'a> {
             URGENCY.get().sleep(self.elapsed());
             return Ok(());
         }
+        self.writer = match (self.writing_pid(), self.writer) {
+            (Some(pid), Some((before, since))) if pid == before => Some((pid, since)),
+            (pid, _) => pid.map(|pid| (pid, Instant::now())),
+        };
         let goes_on = match observer {
             Some(observer) => observer.keeps_waiting(self)?,
             None => self.stalled() < self.limit,
@@ -150,8 +159,8 @@ impl<'a> LockWait<'a> {
         self.began.elapsed()
     }
 
-    /// For how much of this wait nobody has committed. While others commit, nobody is keeping the lock,
-    /// and the machine is only very busy.
+    /// For how much of this wait one process has kept the lock, or nobody has committed. While several
+    /// take turns to commit, the machine is only very busy.
     pub fn stalled(&self) -> Duration {
         // Writers that take turns keep nobody from connecting, so here any commits are the holder's own.
         if self.is_connecting {
@@ -159,24 +168,32 @@ impl<'a> LockWait<'a> {
         }
         let written = files::log_path(&self.home.database()).metadata().and_then(|log| log.modified());
         let quiet = written.ok().and_then(|written| written.elapsed().ok());
-        self.elapsed().min(quiet.unwrap_or(Duration::MAX))
+        let kept = self.writer.map_or(Duration::ZERO, |(_, since)| since.elapsed());
+        self.elapsed().min(quiet.unwrap_or(Duration::MAX)).max(kept)
     }
 
     /// The process that has the lock, if it can be seen.
     pub fn holder(&self) -> Option<LockHolder> {
         // Whoever has SQLite's lock may only be finding out that the folder's is taken.
-        FolderLock::holder(self.home).or_else(|| self.sqlite_lock_holder())
+        FolderLock::holder(self.home).or_else(|| {
+            let exclusive_pid = || locking_pid(&self.home.database(), EXCLUSIVE_LOCK_BYTE);
+            LockHolder::of(self.writing_pid().or_else(exclusive_pid)?)
+        })
     }
 
-    fn sqlite_lock_holder(&self) -> Option<LockHolder> {
-        // These are never closed, since that would drop the locks that SQLite has on the same file.
-        static INDEXES: Mutex<BTreeMap<FileId, File>> = Mutex::new(BTreeMap::new());
-        let path = files::index_path(&self.home.database());
-        let mut indexes = lock(&INDEXES);
-        let index = match indexes.entry(files::look_at(&path).0) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(File::open(&path).ok()?),
-        };
-        host::lock_holder(index, WRITE_LOCK_BYTE)
+    fn writing_pid(&self) -> Option<i32> {
+        locking_pid(&files::index_path(&self.home.database()), WRITE_LOCK_BYTE)
     }
+}
+
+/// The other process that has locked this byte of one of SQLite's files.
+fn locking_pid(path: &Path, byte: i64) -> Option<i32> {
+    // These are never closed, since that would drop the locks that SQLite has on the same file.
+    static FILES: Mutex<BTreeMap<FileId, File>> = Mutex::new(BTreeMap::new());
+    let mut open_files = lock(&FILES);
+    let file = match open_files.entry(Some(files::look_at(path).0?)) {
+        Entry::Occupied(known) => known.into_mut(),
+        Entry::Vacant(new) => new.insert(File::open(path).ok()?),
+    };
+    host::locking_pid(file, byte)
 }

@@ -52,10 +52,11 @@ pub fn damaged(sign: &dyn std::fmt::Display) -> Error {
     Code::Storage.because(format!("the database is damaged ({sign})")).hint(DAMAGE_HINT)
 }
 
+/// `span` is how long this wait saw the lock kept, which may have been taken long before.
 pub fn locked(holder: Option<String>, span: Duration) -> Error {
     let holder = holder.unwrap_or_else(|| "another process".to_owned());
     Code::Storage
-        .because(format!("{holder} has kept the database locked for {}", brief(span)))
+        .because(format!("{holder} has kept the database locked for at least {}", brief(span)))
         .hint(LOCK_HINT)
 }
 

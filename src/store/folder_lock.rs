@@ -38,7 +38,7 @@ impl<'a> FolderLock<'a> {
 
     /// The other process that has the lock, if it can be seen.
     pub fn holder(home: &Home) -> Option<LockHolder> {
-        host::lock_holder(&File::open(naming_file(home)).ok()?, 0)
+        LockHolder::of(host::locking_pid(&File::open(naming_file(home)).ok()?, 0)?)
     }
 }
 

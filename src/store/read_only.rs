@@ -42,7 +42,7 @@ pub fn open(home: &Home) -> Option<Connection> {
         }
         std::thread::sleep(Duration::from_millis(20 + u64::from(std::process::id() % 20)));
     }
-    if log_path(&database).exists() { try_open(&database, Index::Private) } else { None }
+    try_open(&database, if log_path(&database).exists() { Index::Private } else { Index::Needless })
 }
 
 fn try_open(database: &Path, index: Index) -> Option<Connection> {

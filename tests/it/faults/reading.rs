@@ -43,14 +43,15 @@ fn while_another_program_keeps_even_readers_out() {
     let claims = two_claims(&mac);
     let other = mac.database();
     other.execute_batch("PRAGMA locking_mode = EXCLUSIVE; BEGIN IMMEDIATE").unwrap();
-    assert_answers(commands(&claims).map(|command| mac.spawn(&command)), &claims[0], "locked");
+    let holder = format!("process {} ", std::process::id());
+    assert_answers(commands(&claims).map(|command| mac.spawn(&command)), &claims[0], &holder);
 
     let mut claim = mac.spawn("claim --class phone --wait=1s --json");
     until("a wait ends, although the holder goes on writing", || {
         other.execute_batch("UPDATE claims SET waited_ms = waited_ms + 1; COMMIT; BEGIN IMMEDIATE").unwrap();
         claim.has_exited()
     });
-    assert_has(&claim.finish().error("storage"), &["locked"]);
+    assert_has(&claim.finish().error("storage"), &[&holder, "locked"]);
 }
 
 #[test]

@@ -54,7 +54,7 @@ fn take_and_pause_wait_for_the_lock_as_long_as_they_were_told_to() {
     await_news(&patient, LOCKED);
     let locked = Instant::now();
     let refusal = mac.refused("take p1 --wait=1s", "storage");
-    assert!(refusal.contains("locked for") && !refusal.contains("for 10s"), "{refusal}");
+    assert!(refusal.contains("locked for") && !refusal.contains("least 10s"), "{refusal}");
     keep_up(locked, 11);
     drop(lock);
     patient.into_iter().for_each(|command| drop(command.finish().ok()));
@@ -119,7 +119,23 @@ fn a_wait_for_the_lock_ends_with_the_callers_own_limit_or_a_signal() {
     }
     let refusal = limited.finish().error("storage");
     assert_has(&refusal, &[&format!("process {} (", std::process::id()), "locked for"]);
-    assert!(!refusal.contains("for 10s"), "{refusal}");
+    assert!(!refusal.contains("least 10s"), "{refusal}");
+}
+
+#[test]
+fn a_wait_for_the_lock_ends_although_its_holder_goes_on_writing() {
+    let mac = Mac::with_phones(2);
+    mac.claim("--class phone");
+    let lock = lock_database(&mac);
+    lock.execute_batch("CREATE TABLE imported (x)").unwrap();
+    let mut claim = mac.spawn("claim --class phone --wait=1s --json");
+    until("the wait ends", || {
+        // A long import writes to the log like this, well before it commits.
+        lock.execute_batch("INSERT INTO imported VALUES (1)").unwrap();
+        lock.cache_flush().unwrap();
+        claim.has_exited()
+    });
+    assert_has(&claim.finish().error("storage"), &[&format!("process {} (", std::process::id())]);
 }
 
 #[test]
