@@ -112,14 +112,17 @@ pub struct LockWait<'a> {
     /// How long one process may keep the lock, where there is no observer to ask.
     limit: Duration,
     is_connecting: bool,
-    /// The pid that had the write lock at the last look, and since when it has had it at every look.
-    writer: Option<(i32, Instant)>,
+    /// The pid that had the write lock at the last look.
+    writer: Option<i32>,
+    /// For how long that process had been seen to keep it by then.
+    kept: Duration,
 }
 
 impl<'a> LockWait<'a> {
     pub(super) fn to_write(home: &'a Home) -> Self {
         let now = Instant::now();
-        Self { home, began: now, asked: now, limit: BUSY_LIMIT, is_connecting: false, writer: None }
+        let kept = Duration::ZERO;
+        Self { home, began: now, asked: now, limit: BUSY_LIMIT, is_connecting: false, writer: None, kept }
     }
 
     pub(super) fn to_connect(home: &'a Home, limit: Duration) -> Self {
@@ -140,10 +143,7 @@ impl<'a> LockWait<'a> {
             URGENCY.get().sleep(self.elapsed());
             return Ok(());
         }
-        self.writer = match (self.writing_pid(), self.writer) {
-            (Some(pid), Some((before, since))) if pid == before => Some((pid, since)),
-            (pid, _) => pid.map(|pid| (pid, Instant::now())),
-        };
+        self.look_at_writer();
         let goes_on = match observer {
             Some(observer) => observer.keeps_waiting(self)?,
             None => self.stalled() < self.limit,
@@ -153,6 +153,18 @@ impl<'a> LockWait<'a> {
         }
         self.asked = Instant::now();
         Ok(())
+    }
+
+    /// Only time between two looks counts, since this process may itself lose the processor after one.
+    fn look_at_writer(&mut self) {
+        let before = self.writer;
+        self.writer = self.writing_pid();
+        let seen_twice = self.writer.filter(|_| self.writer == before).and_then(LockHolder::of);
+        self.kept = match seen_twice {
+            // A simbroker at work, such as `gc`, lets go between its transactions.
+            Some(holder) if !holder.is_only_slow() => self.kept + self.asked.elapsed(),
+            _ => Duration::ZERO,
+        };
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -168,8 +180,7 @@ impl<'a> LockWait<'a> {
         }
         let written = files::log_path(&self.home.database()).metadata().and_then(|log| log.modified());
         let quiet = written.ok().and_then(|written| written.elapsed().ok());
-        let kept = self.writer.map_or(Duration::ZERO, |(_, since)| since.elapsed());
-        self.elapsed().min(quiet.unwrap_or(Duration::MAX)).max(kept)
+        self.elapsed().min(quiet.unwrap_or(Duration::MAX)).max(self.kept)
     }
 
     /// The process that has the lock, if it can be seen.
