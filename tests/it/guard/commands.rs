@@ -224,6 +224,8 @@ fn a_command_with_no_target_is_denied() {
             "./gradlew assembleDebug testDebugUnitTest assembleDebugAndroidTest lint",
             "./gradlew installDist",
             "./gradlew install installShadowDist installGitHooks installKotlinterPrePushHook",
+            "./gradlew :desktop:installerZip installFrontend installToMavenLocal installDevTools",
+            "./gradlew -p installer -I install.gradle run --args 'install foo'",
             "./gradlew check -x connectedCheck",
             "./gradlew connectedCheck --dry-run",
             "flutter build ios --simulator",

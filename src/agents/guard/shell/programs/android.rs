@@ -13,8 +13,10 @@ const READING_VERBS: &str = "\
     keygen ls mdns pair pull server-status start-server track-devices version";
 /// One of these is in each console command that only reads, such as `avd name` or `avd snapshot list`.
 const CONSOLE_QUERIES: &str = "discoverypath display get help id list name path ping status";
-/// How the `install` tasks of Gradle's other plugins end, as in `installDist` and `installGitHooks`.
-const NOT_APPS: &str = "archives dependencies deps dist hook hooks node npm pods sdk tools yarn";
+/// The usual names of an Android build type, which is the last word of a task such as `installFreeBeta`.
+const BUILD_TYPES: &str = "\
+    Alpha Benchmark Beta Canary Debug Dev Dogfood Internal Nightly Preview Prod Production QA Qa Release \
+    Staging UAT Uat";
 
 pub fn adb(call: &Call) -> Vec<Action> {
     let (options, command) = split_options(call.arguments(), &["-s", "-t", "-H", "-P", "-L"]);
@@ -100,10 +102,8 @@ fn is_device_task(path: &str) -> bool {
         || is_in("cAT cC cDAT deviceCheck", task)
 }
 
-/// A project names its own flavours and build types, so a variant is known only by what it is not.
+/// Other plugins have such tasks as `installDist`, so a build type with an unusual name has to pass.
 fn is_variant(name: &str) -> bool {
-    let has_usual_build_type = name.contains("Debug") || name.contains("Release");
-    let name = name.to_ascii_lowercase();
-    let is_something_else = NOT_APPS.split(' ').any(|ending| name.ends_with(ending));
-    has_usual_build_type || !(name.is_empty() || is_something_else)
+    let has_build_type = BUILD_TYPES.split(' ').any(|build_type| name.ends_with(build_type));
+    has_build_type || name.ends_with("AndroidTest")
 }
