@@ -5,4 +5,5 @@ mod commands;
 mod helpers;
 mod owners;
 mod servers;
+mod shared;
 mod size;

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::commands::{Shared, mac};
 use super::helpers::{Agent, mac_with_a_taken_simulator};
+use super::shared::{Shared, mac};
 use crate::support::assert_has;
 
 /// A tool's name as Claude Code and Codex, Gemini CLI and Copilot CLI write it.
