@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 
 use terminal_size::terminal_size_of;
-use textwrap::{Options, WordSplitter};
+use textwrap::{Options, WordSeparator, WordSplitter};
 use unicode_width::UnicodeWidthStr;
 
 pub const COLUMN_GAP: usize = 2;
@@ -18,7 +18,10 @@ pub fn wrap(text: &str, width: Option<usize>) -> String {
     let wrap_line = |line: &str| {
         let indent = " ".repeat(line.len() - line.trim_start().len() + 2);
         // A path or a flag must stay whole, so that it can be copied.
-        let options = Options::new(width).break_words(false).word_splitter(WordSplitter::NoHyphenation);
+        let options = Options::new(width)
+            .word_separator(WordSeparator::AsciiSpace)
+            .break_words(false)
+            .word_splitter(WordSplitter::NoHyphenation);
         textwrap::fill(line, options.subsequent_indent(&indent))
     };
     text.split('\n').map(wrap_line).collect::<Vec<_>>().join("\n")
@@ -133,6 +136,14 @@ mod tests {
         ] {
             assert_eq!(Cut::Origin.shorten(text, width), shown);
         }
+    }
+
+    #[test]
+    fn a_path_is_not_wrapped() {
+        assert_eq!(
+            wrap("fix /Users/me/.simbroker/config.json", Some(20)),
+            "fix\n  /Users/me/.simbroker/config.json"
+        );
     }
 
     /// A text can be wider than the sum of its characters.
