@@ -19,6 +19,9 @@ use crate::model::{PidSpace, Timestamp};
 /// It stops in suspend.
 pub const AWAKE_CLOCK: ClockId = ClockId::CLOCK_MONOTONIC;
 
+/// How to run simbroker once this process's own file has been deleted or replaced.
+pub const PROGRAM_AFTER_UPGRADE: &str = "/proc/self/exe";
+
 /// The kernel gives the machine's own pid namespace this fixed inode.
 const INITIAL_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 /// `/proc` counts in hundredths of a second, whatever the kernel's own tick.

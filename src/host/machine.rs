@@ -1,6 +1,7 @@
 //! The machine as the broker sees it: one trait, so that a simulation can stand in for it.
 
 use std::io;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
@@ -70,8 +71,13 @@ impl Machine for ThisMachine {
     }
 
     fn start_gc(&self, home: &Path) -> io::Result<()> {
-        let mut gc = Command::new(std::env::current_exe()?);
-        gc.arg("gc").env("SIMBROKER_HOME", home).stdout(Stdio::null()).stderr(Stdio::null());
+        let program = std::env::current_exe().ok().filter(|program| program.exists());
+        let mut gc = Command::new(program.unwrap_or_else(|| os::PROGRAM_AFTER_UPGRADE.into()));
+        gc.arg0("simbroker")
+            .arg("gc")
+            .env("SIMBROKER_HOME", home)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         let mut gc = detach(&mut gc).spawn()?;
         // A long-lived server must collect its exit status, or it would stay a zombie.
         std::thread::Builder::new().spawn(move || gc.wait()).map(drop)

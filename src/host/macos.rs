@@ -19,6 +19,9 @@ use crate::model::{PidSpace, Timestamp};
 /// It stops in sleep, which `CLOCK_MONOTONIC` does not do here.
 pub const AWAKE_CLOCK: ClockId = ClockId::from_raw(libc::CLOCK_UPTIME_RAW);
 
+/// How to run simbroker once this process's own file has been deleted: from `PATH`.
+pub const PROGRAM_AFTER_UPGRADE: &str = "simbroker";
+
 /// The boot time would not do: it moves when the clock is set.
 pub fn boot_id() -> Option<String> {
     let mut buffer = [0_u8; 64];
