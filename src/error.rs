@@ -42,8 +42,26 @@ impl Code {
     }
 
     pub fn because(self, message: impl Into<String>) -> Error {
-        Error { code: self, message: message.into(), hint: None, details: Vec::new() }
+        Error { code: self, message: message.into(), hint: None, details: Vec::new(), fault: None }
     }
+}
+
+/// A cause of failure that is outside simbroker, and that a verb may wait for or work around.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// Another process has the database's lock, as is usual. Every verb waits its turn.
+    Contended,
+    /// Another process keeps the database's lock.
+    Locked,
+    DiskFull,
+    /// The `-wal` or the `-shm` was deleted or emptied while it was in use.
+    FilesChanged,
+    /// The state folder can't be written. Waiting won't help, but it may still be read.
+    ReadOnly,
+    /// The config has just become empty or missing. Every verb waits a moment for it.
+    ConfigBeingSaved,
+    /// The config was sound, and now it is wrong or gone.
+    ConfigBeingEdited,
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -55,9 +73,29 @@ pub struct Error {
     /// The items that the message ends with, which a person is shown a line each.
     #[serde(skip)]
     pub details: Vec<String>,
+    #[serde(skip)]
+    pub fault: Option<Fault>,
 }
 
 impl Error {
+    pub fn interrupted() -> Self {
+        Code::Interrupted.because("interrupted")
+    }
+
+    pub fn fault(self, fault: Fault) -> Self {
+        Self { fault: Some(fault), ..self }
+    }
+
+    /// Whether the same work may succeed later, with no change to simbroker's setup.
+    pub fn may_pass(&self) -> bool {
+        self.fault.is_some_and(|fault| fault != Fault::ReadOnly)
+    }
+
+    /// Whether it keeps the database from being written, but perhaps not from being read.
+    pub fn leaves_readable(&self) -> bool {
+        self.code == Code::Storage && self.fault.is_some()
+    }
+
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
     }

@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Error, Fault, Result};
 use crate::host::{env_path, user_home};
 use crate::model::DeviceId;
 
@@ -129,9 +129,16 @@ pub fn create_private(folder: &Path) -> Result<()> {
 
 /// An I/O error in the state folder, with its way out.
 pub fn failure(verb: &str, path: &Path, cause: &io::Error) -> Error {
-    Code::Storage.because(format!("can't {verb} {}: {cause}", path.display())).hint(match cause.kind() {
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => FULL_DISK_HINT,
-        io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => WRITE_ACCESS_HINT,
-        _ => "check SIMBROKER_HOME and XDG_STATE_HOME: the state folder must be a folder that you can write",
-    })
+    let error = Code::Storage.because(format!("can't {verb} {}: {cause}", path.display()));
+    match cause.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            error.hint(FULL_DISK_HINT).fault(Fault::DiskFull)
+        }
+        io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
+            error.hint(WRITE_ACCESS_HINT).fault(Fault::ReadOnly)
+        }
+        _ => error.hint(
+            "check SIMBROKER_HOME and XDG_STATE_HOME: the state folder must be a folder that you can write",
+        ),
+    }
 }

@@ -7,6 +7,7 @@ mod agents;
 mod broker;
 mod cli;
 mod config;
+mod deadline;
 mod error;
 mod home;
 #[allow(unsafe_code)]
@@ -17,6 +18,7 @@ mod platform;
 #[cfg(test)]
 mod properties;
 mod protocol;
+mod reporter;
 mod rule;
 #[cfg(feature = "sandbox")]
 mod sandbox;

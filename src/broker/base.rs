@@ -3,16 +3,18 @@
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
 
-use super::patience::Patience;
-use super::reporter::Reporter;
 use super::transaction::Transaction;
 use crate::config::Config;
-use crate::error::{Code, Result};
+use crate::deadline::{Deadline, LockWait};
+use crate::error::{Error, Fault, Result};
 use crate::home::{self, Home};
 use crate::host::{Interrupt, Machine, ThisMachine, WakePipe};
-use crate::model::{Timestamp, WaiterId};
+use crate::model::{Timestamp, Wait, WaiterId};
 use crate::platform::{Installed, Platforms};
+use crate::reporter::Reporter;
 use crate::store::Store;
 
 pub struct Broker {
@@ -21,7 +23,7 @@ pub struct Broker {
     pub(super) machine: Box<dyn Machine>,
     pub(super) platforms: Box<dyn Platforms>,
     pub(super) reporter: Rc<dyn Reporter>,
-    pub(super) patience: Rc<Patience>,
+    pub(super) deadline: Rc<Deadline>,
     pub(super) interrupt: Interrupt,
     pub(super) warned: RefCell<HashSet<String>>,
 }
@@ -29,15 +31,15 @@ pub struct Broker {
 impl Broker {
     pub fn new(home: Home, store: Store, reporter: impl Reporter + 'static, interrupt: Interrupt) -> Self {
         let reporter = Rc::new(reporter);
-        let patience = Rc::new(Patience::new(reporter.clone(), interrupt.clone()));
+        let deadline = Rc::new(Deadline::new(reporter.clone(), Some(interrupt.clone())));
         Self {
             machine: Box::new(ThisMachine { wake_pipes: home.wake_pipes() }),
             platforms: Box::new(Installed(home.clone())),
-            store: store.observed_by(patience.clone()),
+            store: store.with_deadline(deadline.clone()),
             warned: RefCell::default(),
             home,
             reporter,
-            patience,
+            deadline,
             interrupt,
         }
     }
@@ -50,19 +52,65 @@ impl Broker {
         self.machine.now().wall
     }
 
-    /// The config as it is now.
-    pub(super) fn config(&self) -> Result<Config> {
-        let config = Config::load_settled(&self.home.config())?;
-        for note in &config.unknown {
-            self.warn(note);
+    /// Starts a deadline of `wait`, and tries `work` until it meets no fault or that is up. The time
+    /// that it takes is taken from `wait`.
+    pub fn within<T>(&self, wait: &mut Wait, work: impl FnMut() -> Result<T>) -> Result<T> {
+        let began = Instant::now();
+        self.deadline.start(*wait);
+        // A caller that has named a limit is not kept long past it by a locked database.
+        let lock_wait = if *wait == Wait::NO { LockWait::Long } else { LockWait::Short };
+        let outcome = self.deadline.with_lock_wait(lock_wait, || self.deadline.retry(work));
+        *wait = wait.less(began.elapsed());
+        outcome
+    }
+
+    /// Answers with `fully`, which also brings the database up to date. If that can't be written, it
+    /// warns, and answers with `by_reading`.
+    pub(super) fn answer<T>(
+        &self,
+        fully: impl FnOnce() -> Result<T>,
+        by_reading: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        match self.deadline.with_lock_wait(LockWait::Short, fully) {
+            Err(fault) if fault.leaves_readable() => {
+                self.warn(&format!(
+                    "{fault}; this is what can be read, and the devices' states may be out of date"
+                ));
+                by_reading()
+            }
+            outcome => outcome,
         }
-        Ok(config)
+    }
+
+    /// The config as it is now. It waits a moment for one that is being saved.
+    pub(super) fn config(&self) -> Result<Arc<Config>> {
+        let config = self.deadline.retry(|| self.config_unless_being_saved())?;
+        self.warn_of_unknown_keys(&config);
+        config
+    }
+
+    /// The outer error is one to retry. The inner is for whoever needs the config.
+    fn config_unless_being_saved(&self) -> Result<Result<Arc<Config>>> {
+        match Config::current(&self.home.config()) {
+            Err(error) if error.fault == Some(Fault::ConfigBeingSaved) => Err(error),
+            config => Ok(config),
+        }
+    }
+
+    fn warn_of_unknown_keys(&self, config: &Result<Arc<Config>>) {
+        config.iter().flat_map(|config| &config.unknown).for_each(|note| self.warn(note));
     }
 
     /// Runs `change` in one transaction, and then wakes the waiters that it lets move.
     pub(super) fn transact<T>(&self, change: impl FnOnce(&Transaction) -> Result<T>) -> Result<T> {
-        let config = self.config();
-        let (value, to_wake) = self.store.write(|db| {
+        // The config is read after the lock is taken, since it may change during the wait. If it is
+        // being saved, the lock is let go until the next try.
+        let lock_and_read = || Ok((self.store.lock()?, self.config_unless_being_saved()?));
+        let (begun, config) = match self.deadline.retry(lock_and_read) {
+            Err(error) if error.fault == Some(Fault::ConfigBeingSaved) => (self.store.lock()?, Err(error)),
+            locked => locked?,
+        };
+        let (value, to_wake) = begun.commit(|db| {
             let txn = Transaction::begin(db, &*self.machine, &config);
             txn.hear_held_up_waiters(&self.home)?;
             Ok((change(&txn)?, txn.waiters_to_wake()?))
@@ -70,6 +118,7 @@ impl Broker {
         for waiter in &to_wake {
             self.machine.wake(waiter);
         }
+        self.warn_of_unknown_keys(&config);
         Ok(value)
     }
 
@@ -87,7 +136,7 @@ impl Broker {
     }
 
     pub(super) fn check_interrupt(&self) -> Result<()> {
-        if self.interrupt.is_cancelled() { Err(Code::Interrupted.because("interrupted")) } else { Ok(()) }
+        if self.interrupt.is_cancelled() { Err(Error::interrupted()) } else { Ok(()) }
     }
 
     pub(super) fn create_wake_pipe(&self, waiter: &WaiterId) -> Result<WakePipe> {

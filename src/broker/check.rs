@@ -77,7 +77,7 @@ impl Broker {
             self.store.read(|db| Ok((db.device(class, id)?, self.platform(db, class)?)))?;
         let Some(device) = device.filter(|device| !device.has_vanished) else { return Ok(()) };
         if platform.status_from_files(&device).is_none_or(|status| status.state != device.status.state) {
-            self.refresh(&self.config()?, class, ListingLimit::Short, &PeriodicCheck::plain(self))?;
+            self.refresh(&*self.config()?, class, ListingLimit::Short, &PeriodicCheck::plain(self))?;
         }
         Ok(())
     }

@@ -52,13 +52,13 @@ impl Broker {
         &self,
         config: &Config,
         class: &Class,
-        patience: ListingLimit,
+        listing_limit: ListingLimit,
         check: &PeriodicCheck,
     ) -> Result<Freshness> {
         if !config.may_ask_tool(class) {
             return self.refresh_without_tool(class).map(|()| Freshness::Cached);
         }
-        let freshness = self.refresh_from_files_or_tool(config, class, patience, check)?;
+        let freshness = self.refresh_from_files_or_tool(config, class, listing_limit, check)?;
         self.ensure_one_class_per_id(config, class, check)?;
         Ok(freshness)
     }
@@ -117,11 +117,11 @@ impl Broker {
         &self,
         config: &Config,
         class: &Class,
-        patience: ListingLimit,
+        listing_limit: ListingLimit,
         check: &PeriodicCheck,
     ) -> Result<Freshness> {
         let arrived = self.machine.now();
-        let limit = match (self.refresh_from_files(config, class, &arrived)?, patience) {
+        let limit = match (self.refresh_from_files(config, class, &arrived)?, listing_limit) {
             (Known::Current, _) => return Ok(Freshness::Fresh),
             (Known::Empty, _) => LIMIT_WITHOUT_CACHE,
             (Known::Dated, ListingLimit::Normal) => LIMIT_WITH_CACHE,

@@ -1,7 +1,7 @@
 //! The operations. Each has three steps:
 //!
-//! 1. **Look**, with no lock: read the config, and discover devices.
-//! 2. **Decide**, in one transaction: end the claims that are due, ask the rule, and write the result.
+//! 1. **Look**, with no lock: discover devices.
+//! 2. **Decide**, in one transaction: read the config, end the claims that are due, ask the rule, and write.
 //! 3. **Act**, with no lock: boot, stop, erase, and wake the waiters.
 //!
 //! A process may die between any two steps, so nothing relies on cleaning up after itself.
@@ -18,19 +18,16 @@ mod disable;
 mod discover;
 mod doctor;
 mod failure;
-mod faults;
 mod gc;
 mod history;
 mod holdings;
 mod housekeeping;
 mod idle;
 mod list;
-mod patience;
 mod pause;
 mod provision;
 mod release;
 mod renew;
-mod reporter;
 mod revoke;
 mod run;
 mod stats;
@@ -44,13 +41,13 @@ pub use base::Broker;
 pub use claim::{Choice, Handover};
 pub use discover::ListingLimit;
 pub use doctor::{Checkup, Finding, Verdict, examine};
-pub use faults::open_store_within;
 pub use gc::Collected;
 pub use history::History;
 pub use holdings::Holdings;
 pub use pause::Paused;
 pub use provision::{Provisioned, Prune};
 pub use release::Released;
-pub use reporter::{Progress, Reporter, Silent};
 pub use stats::{ClassStats, Stats};
 pub use view::{ClaimView, ClassView, DeviceView, Overview, WaiterView};
+
+pub use crate::reporter::{Progress, Reporter, Silent};

@@ -7,11 +7,11 @@ use serde_json::json;
 
 use super::base::Broker;
 use super::claim::unknown_class;
-use super::reporter::Progress;
 use super::transaction::Transaction;
 use super::view::ClaimView;
 use crate::error::{Code, Result};
 use crate::model::{ChoreKind, Claim, Class, EventKind, Label, Pause, Wait, listed};
+use crate::reporter::Progress;
 
 /// How often `pause --wait` looks at the claims. Nobody wakes it, since it is not in the queue.
 const POLL: Duration = Duration::from_millis(200);

@@ -5,14 +5,15 @@ use std::time::Duration;
 use super::base::Broker;
 use super::claim::{Handover, Preparation};
 use super::housekeeping::PeriodicCheck;
-use super::reporter::Progress;
 use super::transaction::Transaction;
 use super::view::ClaimView;
+use crate::deadline::LockWait;
 use crate::error::{Code, Error, Result};
 use crate::model::{
     Borrower, Chore, ChoreKind, Claim, ClaimId, Class, EndReason, Need, Process, Request, Run, WaiterId,
     brief,
 };
+use crate::reporter::Progress;
 
 /// How often a `run --claim` that waits looks again, in case it can't see the process that it waits for.
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
@@ -29,19 +30,27 @@ impl Broker {
     /// Borrows a live claim for a `run --claim`, and boots its device if the request says so. The
     /// device must meet the request's needs, of which there may be none.
     pub fn borrow(&self, id: &ClaimId, request: &Request) -> Result<Handover> {
-        let claim = self.wait_to_borrow(id, request)?;
-        let mut booted = Ok(());
-        if request.boot && claim.class.can_boot() {
-            let granted = std::slice::from_ref(&claim);
-            let boot =
-                Preparation { kind: ChoreKind::Boot, claim: &claim, granted, headless: request.headless };
-            // The claim is not this process's to end.
-            booted = self.prepare(&boot, |_, _| Ok(()));
+        let (mut wait, mut was_lent) = (request.wait, false);
+        let view = self.within(&mut wait, || {
+            let claim = self.wait_to_borrow(id, request)?;
+            was_lent = true;
+            self.deadline.with_lock_wait(LockWait::Long, || self.boot_borrowed(&claim, request))
+        });
+        if view.is_err() && was_lent {
+            self.deadline.clear();
+            let _ = self.transact(|txn| txn.return_borrowed(id));
         }
-        let view =
-            booted.and_then(|()| self.store.read(|db| ClaimView::load(&claim, db, &self.machine.now())));
-        let view = view.inspect_err(|_| drop(self.transact(|txn| txn.return_borrowed(id))))?;
-        Ok(Handover { views: vec![view], is_borrowed: true })
+        Ok(Handover { views: vec![view?], is_borrowed: true })
+    }
+
+    fn boot_borrowed(&self, claim: &Claim, request: &Request) -> Result<ClaimView> {
+        if request.boot && claim.class.can_boot() {
+            let granted = std::slice::from_ref(claim);
+            let boot = Preparation { kind: ChoreKind::Boot, claim, granted, headless: request.headless };
+            // The claim is not this process's to end.
+            self.prepare(&boot, |_, _| Ok(()))?;
+        }
+        self.store.read(|db| ClaimView::load(claim, db, &self.machine.now()))
     }
 
     /// The class of a claim, live or ended.
@@ -50,7 +59,6 @@ impl Broker {
     }
 
     fn wait_to_borrow(&self, id: &ClaimId, request: &Request) -> Result<Claim> {
-        let gives_up_at = self.machine.now().awake + request.wait.0;
         let mut pipe = None;
         loop {
             self.check_interrupt()?;
@@ -59,8 +67,9 @@ impl Broker {
                 Lending::Refused(refusal) => return Err(refusal),
                 Lending::DoChore(chore) => drop(self.perform(*chore, &PeriodicCheck::plain(self))?),
                 Lending::Wait { process, news } => {
-                    let patience = gives_up_at.since(self.machine.now().awake);
-                    if patience.is_zero() {
+                    self.check_interrupt()?;
+                    let left = self.deadline.left();
+                    if left.is_zero() {
                         let waited = if request.wait.0.is_zero() {
                             String::new()
                         } else {
@@ -75,7 +84,7 @@ impl Broker {
                         Some(pipe) => pipe,
                         None => pipe.insert(self.create_wake_pipe(&WaiterId::random())?),
                     };
-                    pipe.sleep(process.as_slice(), &self.interrupt, patience.min(LOOK_INTERVAL));
+                    pipe.sleep(process.as_slice(), &self.interrupt, left.min(LOOK_INTERVAL));
                 }
             }
         }
@@ -135,8 +144,10 @@ impl Transaction<'_> {
                 cause.hint("leave out --claim and SIMBROKER_USE_CLAIM to get a device that fits"),
             ));
         }
-        if let Some(Borrower { run, .. }) = claim.borrower {
-            if run.job().is_some_and(|job| self.machine.ancestry(self.machine.me()).contains(&job.command)) {
+        // A fault may have broken off this process's last try, after it had borrowed the claim or begun a boot.
+        let me = self.machine.me();
+        if let Some(Borrower { run, .. }) = claim.borrower.filter(|borrower| borrower.run.runner() != me) {
+            if run.job().is_some_and(|job| self.machine.ancestry(me).contains(&job.command)) {
                 let cause = Code::NoMatch
                     .because(format!("the enclosing `simbroker run` is using claim {id} already"));
                 return Ok(Lending::Refused(cause.hint("run the command directly: it has $SIMBROKER_UDID")));
@@ -147,7 +158,7 @@ impl Transaction<'_> {
         }
         let chores = self.chores()?;
         if let Some(chore) = chores.iter().find(|chore| chore.device == claim.device) {
-            if chore.can_start(&chores) {
+            if chore.can_start(&chores) || chore.worker() == Some(me) {
                 return Ok(Lending::DoChore(Box::new(self.take_chore(chore)?)));
             }
             return Ok(Lending::Wait {
@@ -155,7 +166,7 @@ impl Transaction<'_> {
                 news: format!("{} is in housekeeping", claim.device_name),
             });
         }
-        claim.borrower = Some(Borrower { run: Run::Starting(self.machine.me()), heard: self.now.awake });
+        claim.borrower = Some(Borrower { run: Run::Starting(me), heard: self.now.awake });
         self.db.set_borrower(id, claim.borrower)?;
         Ok(Lending::Lent(Box::new(claim)))
     }

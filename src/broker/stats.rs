@@ -50,7 +50,7 @@ impl Broker {
             Ok((record, classes))
         })?;
         if !capacities.is_empty() {
-            self.add_what_if(&mut classes, &record, config, capacities)?;
+            self.add_what_if(&mut classes, &record, (*config).clone(), capacities)?;
         }
         Ok(Stats { hostname: hostname(), since: record.period.start, until: record.period.end, classes })
     }

@@ -61,7 +61,7 @@ pub fn claim(
     let holder = holder.transpose()?.map_or(Holder::Anonymous, Holder::Process);
     let is_list = !args.request.needs.is_empty();
     let mut wait = args.wait.unwrap_or(Wait::NO);
-    let broker = context.broker_within(&mut wait)?;
+    let broker = context.interruptible_broker()?;
     let request = broker.within(&mut wait, || {
         let mut request = args.request.clone().into_request(broker)?;
         adjust(&mut request, broker).map(|()| request)

@@ -3,16 +3,18 @@
 //! A file that is empty or missing means the defaults, and those may widen the pool. But a file that is
 //! being saved is empty or missing for a moment too, so that is believed only once it has lasted.
 
-use std::collections::BTreeSet;
-use std::fs::File;
+use std::collections::BTreeMap;
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, UNIX_EPOCH};
 
 use super::parse;
+use super::reader::Reader;
 use super::settings::Config;
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Error, Fault, Result};
 use crate::sync::lock;
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -20,60 +22,76 @@ const MAX_BYTES: u64 = 1 << 20;
 const SAVE_TIME: Duration = Duration::from_secs(1);
 /// A process that knows that there were settings waits this long before it believes that they are gone.
 const DOUBT_TIME: Duration = Duration::from_secs(10);
-const SAVING_HINT: &str = "if it is being saved, try again. The defaults apply once it has been so for 10s";
+/// A file that has changed this recently could change again and keep its times, which some disks round.
+const TIME_RESOLUTION: Duration = Duration::from_secs(2);
 
 /// The files in which this process has found settings.
-static HAD_SETTINGS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+static KNOWN: Mutex<BTreeMap<PathBuf, Known>> = Mutex::new(BTreeMap::new());
 
-enum Contents {
-    Settings(Box<Config>),
-    /// Nothing but white space and comments.
-    Empty,
-    Missing,
+struct Known {
+    config: Arc<Config>,
+    /// Absent if the file was too new for a `stat` to be sure to show its next change.
+    stamp: Option<Stamp>,
+}
+
+/// What a `stat` says of a version of the file.
+#[derive(PartialEq)]
+struct Stamp {
+    inode: u64,
+    bytes: u64,
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    fn of(file: &Metadata) -> Self {
+        Self { inode: file.ino(), bytes: file.len(), changed: (file.ctime(), file.ctime_nsec()) }
+    }
+
+    fn is_reliable(&self) -> bool {
+        let long_ago = UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(TIME_RESOLUTION);
+        self.changed < (long_ago.as_secs() as i64, long_ago.subsec_nanos().into())
+    }
 }
 
 impl Config {
     /// Reads the file as it is this instant.
     pub fn load(path: &Path) -> Result<Self> {
-        match read(path)? {
-            Contents::Settings(config) => Ok(*config),
-            Contents::Empty | Contents::Missing => Ok(Self::default()),
-        }
+        Ok(if stat(path)?.is_some() { read(path)?.unwrap_or_default() } else { Self::default() })
     }
 
-    /// Reads the file, and doesn't take one that is being saved for the defaults. It may wait a second.
-    pub fn load_settled(path: &Path) -> Result<Self> {
-        // The count is for a file that is emptied over and over.
-        for tries_left in (0..=50).rev() {
-            let contents = read(path)?;
-            let had_settings = lock(&HAD_SETTINGS).contains(path);
-            let (state, witness) = match contents {
-                Contents::Settings(config) => {
-                    lock(&HAD_SETTINGS).insert(path.to_owned());
-                    return Ok(*config);
+    /// The settings in force. It takes one `stat` if they have not changed, and it never sleeps: a file
+    /// that is being saved is a fault.
+    pub fn current(path: &Path) -> Result<Arc<Self>> {
+        let mut known = lock(&KNOWN);
+        let (state, witness) = match stat(path)? {
+            Some(stamp) => {
+                if let Some(known) = known.get(path).filter(|known| known.stamp.as_ref() == Some(&stamp)) {
+                    return Ok(Arc::clone(&known.config));
                 }
-                Contents::Missing if !had_settings => break,
-                // Removing a file changes its folder.
-                Contents::Missing => ("missing", path.parent().unwrap_or(path)),
-                Contents::Empty => ("empty", path),
-            };
-            let age = age(witness);
-            if age < SAVE_TIME && tries_left > 0 {
-                std::thread::sleep(SAVE_TIME / 40);
-            } else if age < SAVE_TIME || (had_settings && age < DOUBT_TIME) {
-                let cause = format!("{} has just become {state}", path.display());
-                return Err(Code::Config.because(cause).hint(SAVING_HINT));
-            } else {
-                break;
+                let stamp = Some(stamp).filter(Stamp::is_reliable);
+                if let Some(config) = read(path)?.map(Arc::new) {
+                    known.insert(path.to_owned(), Known { config: Arc::clone(&config), stamp });
+                    return Ok(config);
+                }
+                ("empty", path)
             }
-        }
-        lock(&HAD_SETTINGS).remove(path);
-        Ok(Self::default())
+            None if !known.contains_key(path) => return Ok(Arc::default()),
+            // Removing a file changes its folder.
+            None => ("missing", path.parent().unwrap_or(path)),
+        };
+        let fault = match age(witness) {
+            age if age < SAVE_TIME => Fault::ConfigBeingSaved,
+            age if age < DOUBT_TIME && known.contains_key(path) => Fault::ConfigBeingEdited,
+            _ => {
+                known.remove(path);
+                return Ok(Arc::default());
+            }
+        };
+        Err(Code::Config
+            .because(format!("{} has just become {state}", path.display()))
+            .hint("if it is being saved, try again. The defaults apply once it has been so for 10s")
+            .fault(fault))
     }
-}
-
-pub fn is_being_saved(error: &Error) -> bool {
-    error.hint.as_deref() == Some(SAVING_HINT)
 }
 
 /// How far the file's last change is from now. It is ahead if the clock has been set back.
@@ -83,28 +101,54 @@ fn age(file: &Path) -> Duration {
     changed.map_or(Duration::ZERO, |time| time.elapsed().unwrap_or_else(|ahead| ahead.duration()))
 }
 
-fn read(path: &Path) -> Result<Contents> {
-    let refuse = |cause: String| {
-        Code::Config
-            .because(format!("{}{cause}", path.display()))
-            .hint("fix the file, then check it with `simbroker doctor`")
+/// Gives nothing if the file is missing. A link to a missing file is an error.
+fn stat(path: &Path) -> Result<Option<Stamp>> {
+    let file = match path.symlink_metadata() {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Ok(link) if link.is_symlink() => path.metadata(),
+        file => file,
     };
-    let mut bytes = Vec::new();
+    match file {
+        // Opening it would block, perhaps while the database is locked.
+        Ok(file) if file.file_type().is_fifo() => Err(refuse(path, ": it is a pipe, and not a file")),
+        Ok(file) => Ok(Some(Stamp::of(&file))),
+        Err(cause) => Err(refuse(path, &format!(": {cause}"))),
+    }
+}
+
+/// Gives nothing if the file has only white space and comments, or has just gone.
+fn read(path: &Path) -> Result<Option<Config>> {
+    let mut bytes = Vec::with_capacity(4096);
     match File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
         Ok(length) if length as u64 > MAX_BYTES => {
-            return Err(refuse(": larger than the limit of 1 MiB".into()));
+            return Err(refuse(path, ": larger than the limit of 1 MiB"));
         }
         Ok(_) => {}
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound && !path.is_symlink() => {
-            return Ok(Contents::Missing);
-        }
-        Err(cause) => return Err(refuse(format!(": {cause}"))),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+        Err(cause) => return Err(refuse(path, &format!(": {cause}"))),
     }
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    let parsed = parse::parse(&text).map_err(|fault| refuse(format!(":{fault}")))?;
-    let Some(mut config) = parsed else { return Ok(Contents::Empty) };
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let parsed = if is_malformed { Err(malformed(&bytes, &text)) } else { parse::parse(&text) };
+    let Some(mut config) = parsed.map_err(|cause| refuse(path, &format!(":{cause}")))? else {
+        return Ok(None);
+    };
     for note in &mut config.unknown {
         *note = format!("{}:{note}", path.display());
     }
-    Ok(Contents::Settings(Box::new(config)))
+    Ok(Some(config))
+}
+
+/// Names the place of the first bad bytes. The decoder has put U+FFFD there, but the file may have its own.
+fn malformed(bytes: &[u8], text: &str) -> String {
+    let mark = char::REPLACEMENT_CHARACTER;
+    let own = bytes.utf8_chunks().next().map_or(0, |start| start.valid().matches(mark).count());
+    let offset = text.match_indices(mark).nth(own).map_or(0, |(offset, _)| offset);
+    Reader { text, config: Config::default() }
+        .at_offset(offset, "this character is not UTF-8; save the file as UTF-8")
+}
+
+fn refuse(path: &Path, cause: &str) -> Error {
+    Code::Config
+        .because(format!("{}{cause}", path.display()))
+        .hint("fix the file, then check it with `simbroker doctor`")
 }

@@ -7,7 +7,6 @@ mod pool;
 mod reader;
 mod settings;
 
-pub use file::is_being_saved;
 #[cfg(test)]
 pub use parse::parse;
 pub use pool::Exclusion;

@@ -39,9 +39,6 @@ const BUILT_IN_CLASSES: &[&str] = &["ios", "android"];
 /// Gives nothing for a text that has only white space and comments.
 pub fn parse(text: &str) -> Parsed<Option<Config>> {
     let mut reader = Reader { text, config: Config::default() };
-    if let Some(at) = text.find(char::REPLACEMENT_CHARACTER) {
-        return Err(reader.at_offset(at, "this character is not UTF-8; save the file as UTF-8"));
-    }
     let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
     let document = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options)
         .map_err(|fault| reader.syntax_error(fault.range().start, &fault.kind().to_string()))?;

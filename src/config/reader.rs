@@ -106,6 +106,12 @@ impl Reader<'_> {
         let rest = self.text[self.text.floor_char_boundary(offset)..].lines().next().unwrap_or_default();
         match rest.trim().chars().take(40).collect::<String>().as_str() {
             "" => self.at_offset(offset, cause),
+            written if rest.contains(['“', '”', '„', '‘', '’']) => self.at_offset(
+                offset,
+                &format!(
+                    "{cause} at {written}; JSON needs straight quotes (\"), and this line has curly ones"
+                ),
+            ),
             written => self.at_offset(offset, &format!("{cause} at {written}")),
         }
     }

@@ -1,208 +1,147 @@
-//! The database as the broker holds it, and the transactions on it.
+//! Where a transaction gets its connection. It is made on first use, and again if its files have been deleted.
 
-use std::cell::{OnceCell, RefCell};
-use std::fs::File;
+use std::cell::RefCell;
+use std::ops::Deref;
 use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::busy::{BUSY_LIMIT, LockWait, Observer, SHORT_LIMIT};
-use super::folder_lock::{FolderLock, open_folder};
-use super::source::{Lent, SharedPool, Source};
-use super::tx::{Tx, transact};
-use super::{failure, files, open, read_only};
-use crate::error::{Error, Result};
+use r2d2::PooledConnection;
+use r2d2_sqlite::SqliteConnectionManager;
+use rusqlite::Connection;
+use rusqlite::functions::FunctionFlags;
+
+use super::files::{self, FileId, OpenFiles, Previous};
+use super::lock::FolderLock;
+use super::{failure, open};
+use crate::error::Result;
 use crate::home::Home;
-use crate::host::NoSuspension;
 use crate::sync::lock;
 
-/// A command's own connection, or a server's share of its pool.
-pub struct Store {
-    home: Home,
-    source: Source,
-    /// Why the source could not be opened, if it could not. Each read then makes a connection of its own.
-    read_only: Option<Error>,
-    folder: OnceCell<File>,
-    observer: Option<Rc<dyn Observer>>,
-}
+type Connections = r2d2::Pool<SqliteConnectionManager>;
 
 /// A long-lived server's connections.
 #[derive(Clone)]
 pub struct Pool {
-    home: Home,
-    connections: SharedPool,
+    pub(super) home: Home,
+    slot: Arc<Mutex<Slot<Connections>>>,
 }
 
-/// A write transaction that has begun. The fields are dropped in this order.
-struct Writer<'a> {
-    connection: Lent,
-    log_bytes: u64,
-    _folder: FolderLock<'a>,
-    _no_suspension: NoSuspension,
+pub enum Source {
+    /// A command's own connection.
+    Direct(RefCell<Slot<Rc<Connection>>>),
+    Pooled(Pool),
 }
 
-impl Store {
-    pub fn open(home: &Home) -> Result<Self> {
-        Self::open_within(home, BUSY_LIMIT)
-    }
+/// One connection or a pool of them, once they have been opened.
+pub struct Slot<T> {
+    open: Option<(T, Arc<OpenFiles>)>,
+    previous: Option<Previous>,
+    /// The database file that was opened first.
+    database: FileId,
+}
 
-    /// Fails if one process keeps it from connecting for all of `limit`.
-    pub fn open_within(home: &Home, limit: Duration) -> Result<Self> {
-        Self::on(home, Source::Direct(RefCell::default())).connected(limit)
-    }
-
-    /// For a command that has something to show even if the database can only be read.
-    pub fn open_at_least_to_read(home: &Home) -> Result<Self> {
-        Self::open_within(home, SHORT_LIMIT).or_else(|fault| {
-            if !failure::leaves_readable(&fault) || read_only::open(home).is_none() {
-                return Err(fault);
-            }
-            Ok(Self { read_only: Some(fault), ..Self::on(home, Source::Direct(RefCell::default())) })
-        })
-    }
-
-    fn on(home: &Home, source: Source) -> Self {
-        Self { home: home.clone(), source, read_only: None, folder: OnceCell::new(), observer: None }
-    }
-
-    fn connected(self, limit: Duration) -> Result<Self> {
-        self.home.create()?;
-        self.located(self.lend(limit).map(drop))?;
-        Ok(self)
-    }
-
-    pub fn observed_by(self, observer: Rc<dyn Observer>) -> Self {
-        Self { observer: Some(observer), ..self }
-    }
-
-    /// What an observer would have been told, for a caller that has none.
-    pub fn take_warning(&self) -> Option<String> {
-        self.lend(BUSY_LIMIT).ok()?.files.take_warning()
-    }
-
-    /// Commits if `change` succeeds, and otherwise leaves no trace of it.
-    pub fn write<T>(&self, change: impl FnOnce(&Tx) -> Result<T>) -> Result<T> {
-        let writer = self.begin_writing()?;
-        let tx = Tx(&writer.connection);
-        let value = self.located(change(&tx))?;
-        self.located(tx.execute("COMMIT", []))?;
-        // A checkpoint must not move a commit into the main file while an index that lacks it is on disk.
-        let files = &writer.connection.files;
-        if files.remove_index_made_meanwhile() && writer.log_bytes > open::MAX_LOG_BYTES {
-            open::checkpoint(&writer.connection);
-            files.remove_index_made_meanwhile();
-        }
-        Ok(value)
-    }
-
-    /// Runs `change` and undoes it, to see what it would do.
-    pub fn rehearse<T>(&self, change: impl FnOnce(&Tx) -> Result<T>) -> Result<T> {
-        let writer = self.begin_writing()?;
-        self.located(change(&Tx(&writer.connection)))
-    }
-
-    /// Reads one snapshot, and holds nobody up.
-    pub fn read<T>(&self, look: impl FnOnce(&Tx) -> Result<T>) -> Result<T> {
-        if let Some(fault) = &self.read_only {
-            let log = || files::look_at(&files::log_path(&self.home.database()));
-            let log_before = log();
-            let connection = read_only::open(&self.home).ok_or_else(|| fault.clone())?;
-            // It may have no lock, and then a checkpoint can take the log from under it.
-            let outcome = look(&Tx(&connection));
-            return self.located(outcome.map_err(|error| failure::of_read(error, || log() != log_before)));
-        }
-        let connection = self.located(self.lend(BUSY_LIMIT))?;
-        let outcome = transact(&connection, "BEGIN", look);
-        self.located(outcome.map_err(|error| failure::of_read(error, || connection.files.check().is_none())))
-    }
-
-    fn lend(&self, limit: Duration) -> Result<Lent> {
-        let mut wait = LockWait::to_connect(&self.home, limit);
-        loop {
-            match self.try_lend(&wait)? {
-                Some(connection) => return Ok(connection),
-                None => wait.pause(self.observer.as_deref())?,
-            }
-        }
-    }
-
-    fn try_lend(&self, wait: &LockWait) -> Result<Option<Lent>> {
-        let lent = match wait.for_a_while(|| self.source.try_lend(&self.home)) {
-            Err(fault) if failure::is_lock(&fault) => None,
-            lent => lent?,
-        };
-        if let (Some(lent), Some(observer)) = (&lent, &self.observer)
-            && observer.is_heard()
-            && let Some(warning) = lent.files.take_warning()
-        {
-            observer.warn(&warning);
-        }
-        Ok(lent)
-    }
-
-    fn begin_writing(&self) -> Result<Writer<'_>> {
-        if let Some(fault) = &self.read_only {
-            return Err(fault.clone());
-        }
-        let mut wait = LockWait::to_write(&self.home);
-        loop {
-            match self.located(self.try_writing(&wait))? {
-                Some(writer) => return Ok(writer),
-                None => self.located(wait.pause(self.observer.as_deref()))?,
-            }
-        }
-    }
-
-    /// Gives nothing if a lock is taken, or if the connection must be replaced first.
-    fn try_writing(&self, wait: &LockWait) -> Result<Option<Writer<'_>>> {
-        let Some(connection) = self.try_lend(wait)? else { return Ok(None) };
-        let folder = match self.folder.get() {
-            Some(folder) => folder,
-            None => {
-                let folder = open_folder(&self.home)?;
-                self.folder.get_or_init(|| folder)
-            }
-        };
-        let no_suspension = NoSuspension::begin();
-        let begin = || connection.prepare_cached("BEGIN IMMEDIATE")?.execute([]);
-        match wait.for_a_while(begin) {
-            Ok(_) => {}
-            Err(cause) if failure::is_busy(&cause) || connection.files.check().is_none() => return Ok(None),
-            Err(cause) => return Err(cause.into()),
-        }
-        // Dropping it rolls the transaction back.
-        let unless_checked = Tx(&connection);
-        let Some(folder) = FolderLock::try_take(folder, &self.home)? else { return Ok(None) };
-        let Some(on_disk) = connection.files.check() else { return Ok(None) };
-        std::mem::forget(unless_checked);
-        Ok(Some(Writer {
-            connection,
-            log_bytes: on_disk.log_bytes,
-            _folder: folder,
-            _no_suspension: no_suspension,
-        }))
-    }
-
-    fn located<T>(&self, result: Result<T>) -> Result<T> {
-        result.map_err(|error| failure::locate(error, &self.home.database()))
-    }
+/// A connection, for one transaction.
+pub struct Lent {
+    connection: Box<dyn Deref<Target = Connection>>,
+    pub files: Arc<OpenFiles>,
 }
 
 impl Pool {
     pub fn open(home: &Home) -> Result<Self> {
-        let pool = Self { home: home.clone(), connections: SharedPool::default() };
-        pool.store().connected(BUSY_LIMIT).map(|_| pool)
+        home.create()?;
+        Ok(Self { home: home.clone(), slot: Arc::default() })
     }
 
     /// Whether the state folder has been deleted or replaced since this was opened.
     pub fn is_stale(&self) -> bool {
-        lock(&self.connections).is_stale(&self.home)
-    }
-
-    pub fn store(&self) -> Store {
-        Store::on(&self.home, Source::Pooled(self.connections.clone()))
+        lock(&self.slot).is_stale(&self.home)
     }
 }
 
-pub fn sqlite_version() -> &'static str {
-    rusqlite::version()
+impl Source {
+    pub fn lend(&self, home: &Home) -> Result<Lent> {
+        match self {
+            Self::Direct(slot) => {
+                let (connection, files) = slot.borrow_mut().get(home, |first, _| Ok(Rc::new(first)))?;
+                Ok(Lent { connection: Box::new(connection), files })
+            }
+            Self::Pooled(Pool { slot, .. }) => {
+                let (pool, files) = lock(slot).get(home, |_first, files| make_pool(home, files))?;
+                Ok(Lent { connection: Box::<PooledConnection<_>>::new(pool.get()?), files })
+            }
+        }
+    }
+}
+
+impl<T> Default for Slot<T> {
+    fn default() -> Self {
+        Self { open: None, previous: None, database: None }
+    }
+}
+
+impl<T: Clone> Slot<T> {
+    /// Whether the database file itself has been deleted or replaced.
+    fn is_stale(&self, home: &Home) -> bool {
+        self.database.is_some() && self.database != files::look_at(&home.database()).0
+    }
+
+    fn get(
+        &mut self,
+        home: &Home,
+        adopt: impl FnOnce(Connection, &Arc<OpenFiles>) -> Result<T>,
+    ) -> Result<(T, Arc<OpenFiles>)> {
+        if let Some(open) = self.open.as_ref().filter(|(_, files)| files.seem_current()) {
+            return Ok(open.clone());
+        }
+        // The old connection stays open then, so that no new file can be given the database's inode.
+        if self.is_stale(home) {
+            return Err(failure::replaced());
+        }
+        self.previous = self.open.take().map(|(_, files)| files.as_previous()).or(self.previous);
+        let mut opened = files::connect(home, self.previous, || open::create(home), || open::writable(home))?;
+        if open::format(&opened.0)? < open::FORMAT {
+            let _lock = FolderLock::take(home)?;
+            opened.1.check().ok_or_else(failure::files_changed)?;
+            open::migrate(&mut opened.0)?;
+        }
+        let (connection, files) = opened;
+        self.database = files.opened.database;
+        Ok(self.open.insert((adopt(connection, &files)?, files)).clone())
+    }
+}
+
+/// A first connection has migrated the database, and would have failed promptly. The pool would retry
+/// a failing open until its timeout.
+fn make_pool(home: &Home, files: &Arc<OpenFiles>) -> Result<Connections> {
+    let files = Arc::clone(files);
+    let configure = move |connection: &mut Connection| {
+        // The pool's own threads may be the ones to close a connection. SQLite drops a function only
+        // after it has closed the files, so this keeps `files` alive for exactly as long as it must.
+        let files = Arc::clone(&files);
+        connection.create_scalar_function("wal_bytes_at_open", 0, FunctionFlags::empty(), move |_| {
+            Ok(files.opened.wal_bytes as i64)
+        })?;
+        open::configure(connection)
+    };
+    let manager =
+        SqliteConnectionManager::file(home.database()).with_flags(open::EXISTING).with_init(configure);
+    let pool = r2d2::Pool::builder()
+        .max_size(4)
+        .min_idle(Some(0))
+        .idle_timeout(None)
+        .max_lifetime(None)
+        .connection_timeout(Duration::from_secs(20))
+        .build_unchecked(manager);
+    // While one connection is open, no other file can be given the inode of one of ours.
+    drop(pool.get()?);
+    Ok(pool)
+}
+
+impl Deref for Lent {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        &self.connection
+    }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rusqlite::ErrorCode;
 
-use crate::error::{Code, Error};
+use crate::error::{Code, Error, Fault};
 use crate::home::{FULL_DISK_HINT, WRITE_ACCESS_HINT};
 use crate::model::brief;
 
@@ -13,30 +13,47 @@ const DAMAGE_HINT: &str = "simbroker never deletes or replaces it. When no devic
     simbroker.db and its -wal and -shm files aside to start afresh; `.recover` in sqlite3 can rescue the history";
 const LOCK_HINT: &str = "resume or end that process: most likely a stopped simbroker, or a sqlite3 shell in a \
     write transaction. Don't delete the -wal or -shm file";
-const RETRY_HINT: &str = "try again";
 
 impl From<rusqlite::Error> for Error {
     fn from(cause: rusqlite::Error) -> Self {
+        Self::from(&cause)
+    }
+}
+
+impl From<&rusqlite::Error> for Error {
+    fn from(cause: &rusqlite::Error) -> Self {
         use rusqlite::Error::{FromSqlConversionFailure, IntegralValueOutOfRange, InvalidColumnType};
-        let (message, hint) = match cause.sqlite_error_code() {
-            _ if is_busy(&cause) => ("another process has the database locked".to_owned(), LOCK_HINT),
-            Some(ErrorCode::DiskFull) => ("the disk is full".to_owned(), FULL_DISK_HINT),
-            Some(ErrorCode::SystemIoFailure) => (format!("{cause}; the disk may be full"), FULL_DISK_HINT),
-            Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied) => {
-                (format!("the database can't be written ({cause})"), WRITE_ACCESS_HINT)
-            }
-            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => return damaged(&cause),
-            _ if matches!(
-                cause,
-                FromSqlConversionFailure(..) | IntegralValueOutOfRange(..) | InvalidColumnType(..)
-            ) =>
-            {
-                return damaged(&cause);
-            }
-            _ if cause.to_string().starts_with("no such ") => return damaged(&cause),
-            _ => (cause.to_string(), "run `simbroker doctor`"),
-        };
-        Code::Storage.because(message).hint(hint)
+        let full = |message| Code::Storage.because(message).hint(FULL_DISK_HINT).fault(Fault::DiskFull);
+        let is_bad_value = matches!(
+            cause,
+            FromSqlConversionFailure(..) | IntegralValueOutOfRange(..) | InvalidColumnType(..)
+        );
+        match cause.sqlite_error_code() {
+            Some(ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed) => busy(),
+            Some(ErrorCode::DiskFull) => full("the disk is full".to_owned()),
+            Some(ErrorCode::SystemIoFailure) => full(format!("{cause}; the disk may be full")),
+            Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied) => Code::Storage
+                .because(format!("the database can't be written ({cause})"))
+                .hint(WRITE_ACCESS_HINT)
+                .fault(Fault::ReadOnly),
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => damaged(cause),
+            _ if is_bad_value || cause.to_string().starts_with("no such ") => damaged(cause),
+            _ => Code::Storage.because(cause.to_string()).hint("run `simbroker doctor`"),
+        }
+    }
+}
+
+impl From<refinery::Error> for Error {
+    fn from(cause: refinery::Error) -> Self {
+        if let refinery::error::Kind::Connection(_, source) = cause.kind()
+            && let Some(error) = source.downcast_ref::<rusqlite::Error>().map(Self::from)
+            && error.fault.is_some()
+        {
+            return error;
+        }
+        Code::Storage
+            .because(format!("migration failed: {cause}"))
+            .hint("nothing was changed; run `simbroker doctor`")
     }
 }
 
@@ -52,12 +69,22 @@ pub fn damaged(sign: &dyn std::fmt::Display) -> Error {
     Code::Storage.because(format!("the database is damaged ({sign})")).hint(DAMAGE_HINT)
 }
 
-/// `span` is how long this wait saw the lock kept, which may have been taken long before.
-pub fn locked(holder: Option<String>, span: Duration) -> Error {
-    let holder = holder.unwrap_or_else(|| "another process".to_owned());
+pub fn newer_format(found: u32, known: u32) -> Error {
     Code::Storage
-        .because(format!("{holder} has kept the database locked for at least {}", brief(span)))
-        .hint(LOCK_HINT)
+        .because(format!(
+            "a newer simbroker has changed the database to format {found}, and this one knows only {known}"
+        ))
+        .hint("upgrade simbroker. If it has been upgraded already, restart this command or MCP server")
+}
+
+/// One try has found a lock taken.
+pub fn busy() -> Error {
+    Code::Storage.because("another process has the database locked").hint(LOCK_HINT).fault(Fault::Locked)
+}
+
+/// `span` is how long this wait saw the lock kept, which may have been taken long before.
+pub fn locked(holder: &str, span: Duration) -> Error {
+    Error { message: format!("{holder} has kept the database locked for at least {}", brief(span)), ..busy() }
 }
 
 /// Going on with a deleted file would make a second database.
@@ -67,34 +94,16 @@ pub fn replaced() -> Error {
         .hint("try again; claims that were in the old database no longer count")
 }
 
-/// A read through a deleted index can fail in any way, and says nothing of the database itself.
-pub fn of_read(error: Error, have_files_changed: impl FnOnce() -> bool) -> Error {
-    if error.code == Code::Storage && have_files_changed() {
-        return Code::Storage
-            .because("one of its files was deleted or emptied while it was being read")
-            .hint(RETRY_HINT);
-    }
-    error
+pub fn files_changed() -> Error {
+    Code::Storage
+        .because("one of its files was deleted or emptied while it was in use")
+        .hint("try again")
+        .fault(Fault::FilesChanged)
 }
 
-/// Whether the same work may succeed later, with no change to simbroker's setup.
-pub fn is_passing(error: &Error) -> bool {
-    error.code == Code::Storage
-        && matches!(error.hint.as_deref(), Some(LOCK_HINT | FULL_DISK_HINT | RETRY_HINT))
-}
-
-/// Whether somebody else had a lock that was needed.
-pub fn is_lock(error: &Error) -> bool {
-    error.hint.as_deref() == Some(LOCK_HINT)
-}
-
-/// Whether the fault keeps the database from being written, but not from being read.
-pub fn leaves_readable(error: &Error) -> bool {
-    is_passing(error) || error.hint.as_deref() == Some(WRITE_ACCESS_HINT)
-}
-
-pub fn is_busy(cause: &rusqlite::Error) -> bool {
-    matches!(cause.sqlite_error_code(), Some(ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed))
+/// Work on a deleted `-shm` can fail in any way, and that says nothing of the database itself.
+pub fn unless_files_changed(error: Error, have_changed: impl FnOnce() -> bool) -> Error {
+    if error.code == Code::Storage && have_changed() { files_changed() } else { error }
 }
 
 /// Names the database in a storage error.

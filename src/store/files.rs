@@ -1,14 +1,14 @@
 //! The database's three files, and what keeps a deleted one from splitting the database in two.
 //!
-//! The *log* (`-wal`) has the latest commits. The *index* (`-shm`) says where they are, and carries the
+//! The `-wal` has the latest commits. The `-shm` says where they are, and carries the
 //! write lock. A process goes on using a file that has been deleted, while a newcomer makes a new one.
 //! The two would then each have a write lock of their own, and overwrite each other's commits. So:
 //!
 //! - A writer locks the state folder, and then checks that the files on disk are the ones that it has
 //!   open. If they are not, it connects again.
-//! - Whoever makes a new log or index takes that lock too. It thereby waits for a writer that passed its
+//! - Whoever makes a new `-wal` or `-shm` takes that lock too. It thereby waits for a writer that passed its
 //!   check before the deletion.
-//! - SQLite makes an index unasked if the old one is deleted just as a process connects. That index may
+//! - SQLite makes a `-shm` unasked if the old one is deleted just as a process connects. That `-shm` may
 //!   miss the commit of the writer that has the lock, so the writer removes it before it lets go.
 
 use std::fs::{self, File};
@@ -21,7 +21,7 @@ use std::time::{Duration, Instant, SystemTime};
 use rusqlite::Connection;
 
 use super::failure;
-use super::folder_lock::{FolderLock, open_folder};
+use super::lock::FolderLock;
 use crate::error::Result;
 use crate::home::Home;
 use crate::host::NoSuspension;
@@ -30,17 +30,17 @@ use crate::sync::lock;
 /// A reader trusts a check for this long, so that a short command makes none for its reads.
 const TRUST: Duration = Duration::from_millis(20);
 
-/// Within one process SQLite shares the index among connections, so a new connection would be given
-/// the deleted index for as long as an old one is open.
+/// Within one process SQLite shares the `-shm` among connections, so a new connection would be given
+/// the deleted `-shm` for as long as an old one is open.
 static IN_USE: Mutex<Vec<Weak<OpenFiles>>> = Mutex::new(Vec::new());
 
 /// A device and an inode, or nothing if the file is missing.
 pub type FileId = Option<(u64, u64)>;
 
-/// Indexes come and go, and some file systems give a new file the inode of one that was just deleted.
-/// So an index is also known by when it was made.
+/// A `-shm` comes and goes, and some file systems give a new file the inode of one that was just deleted.
+/// So it is also known by when it was made.
 #[derive(Clone, Copy, PartialEq)]
-struct IndexId {
+struct ShmId {
     inode: u64,
     made: Option<SystemTime>,
 }
@@ -49,10 +49,10 @@ struct IndexId {
 #[derive(Clone, Copy)]
 pub struct OnDisk {
     pub database: FileId,
-    log: FileId,
-    index: Option<IndexId>,
+    wal: FileId,
+    shm: Option<ShmId>,
     database_bytes: u64,
-    pub log_bytes: u64,
+    pub wal_bytes: u64,
 }
 
 /// The files that some connections have open. It must outlive those connections.
@@ -61,11 +61,11 @@ pub struct OpenFiles {
     pub opened: OnDisk,
     checked: Mutex<Instant>,
     /// Whether a check has passed. Before that, a `sqlite3` that closed just as we opened may have
-    /// removed the log, which loses nothing.
+    /// removed the `-wal`, which loses nothing.
     was_confirmed: AtomicBool,
     have_changed: AtomicBool,
-    /// Whether the log before this one was deleted, and nobody has been told yet.
-    follows_lost_log: AtomicBool,
+    /// Whether the `-wal` before this one was deleted, and nobody has been told yet.
+    follows_lost_wal: AtomicBool,
 }
 
 /// What a new connection needs to know of the one that it replaces.
@@ -75,22 +75,22 @@ pub struct Previous {
     was_confirmed: bool,
 }
 
-pub fn log_path(database: &Path) -> PathBuf {
+pub fn wal_path(database: &Path) -> PathBuf {
     database.with_extension("db-wal")
 }
 
-pub fn index_path(database: &Path) -> PathBuf {
+pub fn shm_path(database: &Path) -> PathBuf {
     database.with_extension("db-shm")
 }
 
-/// An empty file that is there from when a deleted log is noticed until somebody has been told of it.
-fn lost_log_marker(database: &Path) -> PathBuf {
+/// An empty file that is there from when a deleted `-wal` is noticed until somebody has been told of it.
+fn lost_wal_marker(database: &Path) -> PathBuf {
     database.with_file_name("log-was-deleted")
 }
 
-fn index_id(database: &Path) -> Option<IndexId> {
-    let index = index_path(database).metadata().ok()?;
-    Some(IndexId { inode: index.ino(), made: index.created().ok() })
+fn shm_id(database: &Path) -> Option<ShmId> {
+    let shm = shm_path(database).metadata().ok()?;
+    Some(ShmId { inode: shm.ino(), made: shm.created().ok() })
 }
 
 pub fn look_at(file: &Path) -> (FileId, u64) {
@@ -100,20 +100,20 @@ pub fn look_at(file: &Path) -> (FileId, u64) {
 impl OnDisk {
     fn now(database: &Path) -> Self {
         // SQLite makes the files in the opposite order, so one that is being made is never taken for deleted.
-        let index = index_id(database);
-        let (log, log_bytes) = look_at(&log_path(database));
+        let shm = shm_id(database);
+        let (wal, wal_bytes) = look_at(&wal_path(database));
         let (database, database_bytes) = look_at(database);
-        Self { database, log, index, database_bytes, log_bytes }
+        Self { database, wal, shm, database_bytes, wal_bytes }
     }
 
     fn is_same_as(&self, other: &Self) -> bool {
-        (self.database, self.log, self.index) == (other.database, other.log, other.index)
+        (self.database, self.wal, self.shm) == (other.database, other.wal, other.shm)
     }
 
-    /// Whether the index describes a log that is gone.
-    fn has_orphaned_index(&self, previous: Option<Previous>) -> bool {
-        let has_other_log = |Previous { opened, .. }| opened.index == self.index && opened.log != self.log;
-        self.index.is_some() && (self.log.is_none() || previous.is_some_and(has_other_log))
+    /// Whether the `-shm` describes a `-wal` that is gone.
+    fn has_orphaned_shm(&self, previous: Option<Previous>) -> bool {
+        let has_other_wal = |Previous { opened, .. }| opened.shm == self.shm && opened.wal != self.wal;
+        self.shm.is_some() && (self.wal.is_none() || previous.is_some_and(has_other_wal))
     }
 
     fn conflicts_with_an_open_connection(&self) -> bool {
@@ -122,59 +122,59 @@ impl OnDisk {
     }
 }
 
-/// Makes a connection with `open`, which must read from it. Gives nothing if somebody is still using
-/// files that have been deleted, and must be waited for.
-pub fn try_connect(
+/// Makes a connection with `open`, which must read from it. If files are missing, `create` makes them
+/// first, under the folder's lock. It is busy while somebody is still using files that have been deleted.
+pub fn connect(
     home: &Home,
     previous: Option<Previous>,
-    open: &dyn Fn() -> Result<Connection>,
-) -> Result<Option<(Connection, Arc<OpenFiles>)>> {
+    create: impl FnOnce() -> Result<Connection>,
+    open: impl FnOnce() -> Result<Connection>,
+) -> Result<(Connection, Arc<OpenFiles>)> {
     let path = home.database();
     let mut on_disk = OnDisk::now(&path);
-    // SQLite would start afresh, and throw away the log with the live claims in it.
-    if on_disk.log_bytes > 0 && on_disk.database_bytes == 0 {
+    // SQLite would start afresh, and throw away the `-wal` with the live claims in it.
+    if on_disk.wal_bytes > 0 && on_disk.database_bytes == 0 {
         return Err(failure::damaged(&"it is empty or missing, but its -wal file is not"));
     }
     if on_disk.conflicts_with_an_open_connection() {
-        return Ok(None);
+        return Err(failure::busy());
     }
-    // The first connection to a database takes the write lock, to rebuild the index.
+    // The first connection to a database takes the write lock, to rebuild the `-shm`.
     let _no_suspension = NoSuspension::begin();
-    let mut has_lost_log = previous.is_some_and(|it| it.was_confirmed && it.opened.log != on_disk.log);
-    if on_disk.index.is_none() || on_disk.has_orphaned_index(previous) {
-        let folder = open_folder(home)?;
-        let Some(_lock) = FolderLock::try_take(&folder, home)? else { return Ok(None) };
+    let mut has_lost_wal = previous.is_some_and(|it| it.was_confirmed && it.opened.wal != on_disk.wal);
+    if on_disk.shm.is_none() || on_disk.has_orphaned_shm(previous) {
+        let _lock = FolderLock::take(home)?;
         let present = OnDisk::now(&path);
-        if present.has_orphaned_index(previous) {
-            let is_removed = fs::remove_file(index_path(&path)).is_ok();
-            if is_removed && present.log.is_none() {
-                has_lost_log = true;
-                // That index was the only sign of the loss, and a hook has nobody to tell.
-                let _ = File::create(lost_log_marker(&path));
+        if present.has_orphaned_shm(previous) {
+            let is_removed = fs::remove_file(shm_path(&path)).is_ok();
+            if is_removed && present.wal.is_none() {
+                has_lost_wal = true;
+                // That `-shm` was the only sign of the loss, and a hook has nobody to tell.
+                let _ = File::create(lost_wal_marker(&path));
             }
         }
-        drop(open()?);
+        drop(create()?);
         on_disk = OnDisk::now(&path);
-        if on_disk.log.is_some() && on_disk.index.is_none() {
-            return Ok(None);
+        if on_disk.wal.is_some() && on_disk.shm.is_none() {
+            return Err(failure::busy());
         }
     }
     // The files are always looked at before they are opened. If one is replaced in between, the first
     // check fails. The other way round, every check would pass although a deleted file was in use.
     let connection = open()?;
-    has_lost_log |= lost_log_marker(&path).exists();
+    has_lost_wal |= lost_wal_marker(&path).exists();
     let files = Arc::new(OpenFiles {
         path,
         opened: on_disk,
         checked: Mutex::new(Instant::now()),
         was_confirmed: false.into(),
         have_changed: false.into(),
-        follows_lost_log: has_lost_log.into(),
+        follows_lost_wal: has_lost_wal.into(),
     });
     let mut in_use = lock(&IN_USE);
     in_use.retain(|files| files.strong_count() > 0);
     in_use.push(Arc::downgrade(&files));
-    Ok(Some((connection, files)))
+    Ok((connection, files))
 }
 
 impl OpenFiles {
@@ -190,12 +190,12 @@ impl OpenFiles {
         Some(on_disk)
     }
 
-    /// For a writer that has changed the log, and still has the folder's lock. Tells whether the index
+    /// For a writer that has changed the `-wal`, and still has the folder's lock. Tells whether the `-shm`
     /// on disk is still the writer's own.
-    pub fn remove_index_made_meanwhile(&self) -> bool {
-        let is_own = index_id(&self.path) == self.opened.index;
+    pub fn remove_shm_made_meanwhile(&self) -> bool {
+        let is_own = shm_id(&self.path) == self.opened.shm;
         if !is_own {
-            let _ = fs::remove_file(index_path(&self.path));
+            let _ = fs::remove_file(shm_path(&self.path));
         }
         is_own
     }
@@ -209,14 +209,14 @@ impl OpenFiles {
         Previous { opened: self.opened, was_confirmed: self.was_confirmed.load(SeqCst) }
     }
 
-    /// Gives the news of a deleted log, once.
+    /// Gives the news of a deleted `-wal`, once.
     pub fn take_warning(&self) -> Option<String> {
-        self.follows_lost_log.swap(false, SeqCst).then(|| {
-            let _ = fs::remove_file(lost_log_marker(&self.path));
+        self.follows_lost_wal.swap(false, SeqCst).then(|| {
+            let _ = fs::remove_file(lost_wal_marker(&self.path));
             format!(
                 "{} was deleted, and the latest claims were in it. Their devices may now be granted to \
                 others, so their holders must claim again",
-                log_path(&self.path).display()
+                wal_path(&self.path).display()
             )
         })
     }

@@ -8,11 +8,9 @@
 //! - Nothing but SQLite ever closes a descriptor on the database files, since that would drop this
 //!   process's locks without a word. `stat` is safe.
 //!
-//! A binary of another version may be using the same database. So a row is updated and never
-//! replaced, which would wipe columns that only a newer binary knows, and a row that this binary
-//! can't understand is skipped.
+//! SQLite itself never waits. A transaction that can't begin fails with a fault, and the verb's
+//! deadline tries it again.
 
-mod busy;
 mod chores;
 mod claims;
 mod columns;
@@ -22,31 +20,26 @@ mod devices;
 mod events;
 mod failure;
 mod files;
-mod folder_lock;
 mod history;
 mod listings;
+mod lock;
 mod open;
 mod past;
 mod pauses;
-mod peek;
 mod provisioned;
-mod read_only;
 #[cfg(feature = "sandbox")]
 mod sdk_index;
-mod source;
 mod stats;
 mod tx;
 mod waiters;
 mod workspaces;
 
-pub use busy::{BUSY_LIMIT, LockWait, Observer, SHORT_LIMIT, Urgency};
 pub use claims::{LiveClaim, NewClaim};
-pub use connection::{Pool, Store, sqlite_version};
-pub use failure::{is_passing, leaves_readable};
+pub use connection::Pool;
 pub use history::{Bookmark, Filter, GaveUp};
 pub use listings::Listed;
-pub use peek::peek;
+pub use open::sqlite_version;
 #[cfg(feature = "sandbox")]
 pub use sdk_index::SdkIndex;
 pub use stats::Usage;
-pub use tx::Tx;
+pub use tx::{Store, Tx, peek};

@@ -1,44 +1,108 @@
-//! Opening and migrating the database, when many processes may be doing the same.
+//! Opening one connection, and the database's format.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
 
 use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
 use rusqlite::{Connection, OpenFlags};
 
-use super::busy::{BUSY_LIMIT, Urgency, in_one_wait, wait_for_lock};
+use super::failure;
+use super::files::{shm_path, wal_path};
+use crate::deadline::Deadline;
 use crate::error::{Code, Result};
 use crate::home::Home;
-use crate::model::{NameGlob, same_name};
+use crate::model::{NameGlob, Wait, same_name};
 
 refinery::embed_migrations!("migrations");
 
 /// The newest migration. `user_version` mirrors it, so that most opens skip refinery.
 pub const FORMAT: u32 = 2;
-/// A process that finds no other connection reads the whole log, so it is kept short. SQLite would not
+/// A process that finds no other connection reads the whole `-wal`, so it is kept short. SQLite would not
 /// see to that: it forgets what was checkpointed whenever the last connection closes.
-pub const MAX_LOG_BYTES: u64 = 128 << 10;
+pub const MAX_WAL_BYTES: u64 = 128 << 10;
 /// Rows are small, and a commit logs every page that it touched.
 const PAGE_BYTES: u32 = 1024;
 
 pub const EXISTING: OpenFlags = OpenFlags::SQLITE_OPEN_READ_WRITE.union(OpenFlags::SQLITE_OPEN_NO_MUTEX);
+const READ_ONLY: OpenFlags = OpenFlags::SQLITE_OPEN_READ_ONLY.union(OpenFlags::SQLITE_OPEN_NO_MUTEX);
 
-pub fn open(home: &Home) -> Result<Connection> {
+/// How long a connection that only reads is tried. It only ever waits for a checkpoint or a recovery.
+pub const READER_TIMEOUT: Wait = Wait(Duration::from_millis(500));
+
+/// Makes whichever of the three files are missing. The caller has the folder's lock.
+pub fn create(home: &Home) -> Result<Connection> {
+    let connection = writable(home)?;
+    connection.pragma_update(None, "page_size", PAGE_BYTES)?;
+    if connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get::<_, String>(0))? != "wal" {
+        return Err(Code::Storage
+            .because("this disk can't hold a WAL database")
+            .hint("set SIMBROKER_HOME to a folder on a local disk"));
+    }
+    // The first read makes the `-wal` and the `-shm`.
+    format(&connection).map(|_| connection)
+}
+
+pub fn writable(home: &Home) -> Result<Connection> {
     let mut connection =
         Connection::open_with_flags(home.database(), EXISTING | OpenFlags::SQLITE_OPEN_CREATE)?;
     configure(&mut connection)?;
-    // A newer format is fine: migrations only add.
-    if format(&connection)? < FORMAT {
-        in_one_wait(|| migrate(&mut connection, home))?;
+    Ok(connection)
+}
+
+/// A connection that can't create or change the database, with a snapshot taken.
+pub fn snapshot(home: &Home) -> Result<Connection> {
+    let connection = Connection::open_with_flags(home.database(), READ_ONLY)?;
+    connection.busy_timeout(Duration::ZERO)?;
+    connection.execute_batch("BEGIN")?;
+    format(&connection).map(|_| connection)
+}
+
+/// A snapshot that writes to no file, not even to the `-shm`. It is for a database that is locked, on a
+/// full disk, or in a folder that can't be written. Gives nothing if there is none to read.
+pub fn snapshot_despite_fault(home: &Home) -> Result<Option<Connection>> {
+    let database = home.database();
+    if !database.exists() {
+        return Ok(None);
     }
+    let open = |option| {
+        // With no `-wal`, nobody is writing. SQLite would insist on making one.
+        open_with_option(&database, if wal_path(&database).exists() { option } else { "immutable=1" })
+    };
+    // On a full disk, another process that is failing to make the `-shm` keeps readers out for a moment.
+    // Each try is a new connection, since one that stayed open would keep the others out in turn.
+    let shared = shm_path(&database).exists().then(|| {
+        Deadline::silent(READER_TIMEOUT).retry(|| open("readonly_shm=1").map_err(|_| failure::busy())).ok()
+    });
+    let Some(connection) = shared.flatten().or_else(|| open(NO_LOCKS).ok()) else { return Ok(None) };
+    Ok((format(&connection)? == FORMAT).then_some(connection))
+}
+
+/// The connection builds what the `-shm` would hold in its own memory. It is the last resort.
+const NO_LOCKS: &str = "vfs=unix-none";
+
+fn open_with_option(database: &Path, option: &str) -> rusqlite::Result<Connection> {
+    let escaped: String = database.as_os_str().as_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
+    let mut connection = Connection::open_with_flags(
+        format!("file:{escaped}?{option}"),
+        READ_ONLY | OpenFlags::SQLITE_OPEN_URI,
+    )?;
+    if option == NO_LOCKS {
+        connection.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
+    }
+    configure(&mut connection)?;
+    connection.execute_batch("BEGIN; PRAGMA user_version")?;
     Ok(connection)
 }
 
 pub fn configure(connection: &mut Connection) -> rusqlite::Result<()> {
-    connection.busy_handler(Some(wait_for_lock))?;
+    connection.busy_timeout(Duration::ZERO)?;
     define_name_functions(connection)?;
     connection.set_prepared_statement_cache_capacity(64);
     // Otherwise SQLite compiles a statement again whenever a value that it compares with is bound.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-    // A checkpoint at each close would cost four syncs a command. Leaving the log in place also
+    // A checkpoint at each close would cost four syncs a command. Leaving the `-wal` in place also
     // lets Apple's sqlite3 open the database with -readonly.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     // Commits then survive any crash of a process. A power cut may lose the last few, and their holders.
@@ -61,53 +125,32 @@ fn define_name_functions(connection: &Connection) -> rusqlite::Result<()> {
     })
 }
 
-pub fn format(connection: &Connection) -> rusqlite::Result<u32> {
-    connection.query_row("PRAGMA user_version", [], |row| row.get(0))
+/// Fails if it is newer than this binary's. As the first read of a transaction, it also takes the snapshot.
+pub fn format(connection: &Connection) -> Result<u32> {
+    match connection.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get(0))? {
+        newer if newer > FORMAT => Err(failure::newer_format(newer, FORMAT)),
+        format => Ok(format),
+    }
 }
 
-fn migrate(connection: &mut Connection, home: &Home) -> Result<()> {
-    // refinery decides in one transaction and applies in another, and the switch to WAL ignores
-    // the busy handler. Neither is safe across processes without this.
-    let _lock = home.lock("migration", BUSY_LIMIT * 3, || Ok(()))?.ok_or_else(|| {
-        Code::Storage
-            .because("another simbroker began to set up the database, and has not finished")
-            .hint("resume or kill the process that has migration.lock open, then try again")
-    })?;
-    if format(connection)? >= FORMAT {
+/// The caller has the folder's lock, since refinery decides in one transaction and applies in another.
+pub fn migrate(connection: &mut Connection) -> Result<()> {
+    if format(connection)? == FORMAT {
         return Ok(());
     }
-    connection.pragma_update(None, "page_size", PAGE_BYTES)?;
-    switch_to_wal(connection)?;
-    let runner = migrations::runner().set_grouped(true).set_abort_missing(false);
-    runner.run(connection).map_err(|cause| {
-        Code::Storage
-            .because(format!("migration failed: {cause}"))
-            .hint("nothing was changed; run `simbroker doctor`")
-    })?;
+    migrations::runner().set_grouped(true).run(connection)?;
     connection.pragma_update(None, "user_version", FORMAT)?;
     checkpoint(connection);
     Ok(())
 }
 
-fn switch_to_wal(connection: &Connection) -> Result<()> {
-    let mut tries = 0;
-    let mode: String = loop {
-        match connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0)) {
-            Err(cause) if super::failure::is_busy(&cause) && wait_for_lock(tries) => tries += 1,
-            mode => break mode?,
-        }
-    };
-    if mode == "wal" {
-        return Ok(());
-    }
-    Err(Code::Storage
-        .because("this disk can't hold a WAL database")
-        .hint("set SIMBROKER_HOME to a folder on a local disk"))
+/// Empties the `-wal`, but gives way at once to a reader or writer. The next commit tries again.
+pub fn checkpoint(connection: &Connection) {
+    let _ = connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
 }
 
-/// Empties the log, but gives way at once to a reader or writer. The next commit tries again.
-pub fn checkpoint(connection: &Connection) {
-    let _ = Urgency::Optional.applied_to(|| connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)"));
+pub fn sqlite_version() -> &'static str {
+    rusqlite::version()
 }
 
 #[cfg(test)]
@@ -133,11 +176,11 @@ mod tests {
     #[test]
     fn a_checkpoint_flushes_the_drive() {
         let folder = tempfile::tempdir().unwrap();
-        let connection = open(&Home::at(folder.path())).unwrap();
+        let connection = writable(&Home::at(folder.path())).unwrap();
         assert_eq!(connection.query_row("PRAGMA checkpoint_fullfsync", [], |row| row.get(0)), Ok(true));
     }
 
-    /// Before 3.51.3, a checkpoint that raced a restart of the log could lose commits.
+    /// Before 3.51.3, a checkpoint that raced a restart of the `-wal` could lose commits.
     #[test]
     fn sqlite_has_the_wal_reset_fix() {
         assert!(rusqlite::version_number() >= 3_051_003, "{}", rusqlite::version());

@@ -11,7 +11,7 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
     for file in [
         clean.into(),
         format!("\u{feff}{}\r\n", clean.replace('\n', "\r\n")).into_bytes(),
-        format!("// ours\n{}/* end */", clean.replace("]}", ",],}")).into_bytes(),
+        format!("// ours, \u{fffd} and all\n{}/* end */", clean.replace("]}", ",],}")).into_bytes(),
         clean.replace("\"8082\"", "8082").replace(": 1}", ": 1.0}, \"models\": null").into_bytes(),
         clean.replace(": 1}", ": \"1\"}").into_bytes(),
         utf16,
@@ -74,6 +74,9 @@ fn a_bad_file_stops_claim_with_the_place_and_the_cause() {
         (br#"{"provision": [{"name": "A"}]}"#, "\"type\" is missing"),
         (br#"{"provision": [{"name": "A", "type": "B", "cuont": 2}]}"#, "did you mean \"count\""),
         (b"{\"models\": [\"caf\xe9\"]}", ":1:17: this character is not UTF-8"),
+        (b"// \xef\xbf\xbd\n{\"models\": [\"caf\xe9\"]}", ":2:17: this character is not UTF-8"),
+        ("{“capacity”: 1}".as_bytes(), "straight quotes"),
+        ("{\"models\": [\"iPhone”]}".as_bytes(), "straight quotes"),
         (b"[]", "expected an object"),
         (br#"{"max_idle_seconds": "10m"}"#, "number of seconds"),
         (br#"{"memory": {"ios": "NaN"}}"#, "gigabytes, above 0"),

@@ -12,7 +12,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::support::{Claim, Client, Mac, Running, assert_has, column, is_stopped, until};
+use crate::support::{Claim, Client, Mac, Running, SIMBROKER, assert_has, column, is_stopped, until};
 
 /// Takes the write lock, as a sqlite3 shell might, until the connection is dropped.
 fn lock_database(mac: &Mac) -> rusqlite::Connection {
@@ -143,22 +143,22 @@ fn a_server_follows_a_state_folder_that_is_deleted_or_replaced_and_a_waiter_says
 }
 
 #[test]
-fn a_reader_blocks_nobody_and_the_log_shrinks_when_it_leaves() {
+fn a_reader_blocks_nobody_and_the_wal_shrinks_when_it_leaves() {
     let mac = Mac::with_phones(1);
     mac.json("list");
-    let log_size = || mac.state().join("simbroker.db-wal").metadata().unwrap().len();
+    let wal_size = || mac.state().join("simbroker.db-wal").metadata().unwrap().len();
     let reader = mac.database();
     reader.execute_batch("BEGIN").unwrap();
     let count =
         || reader.query_row("SELECT count(*) FROM claim_history", [], |row| row.get::<_, i64>(0)).unwrap();
     assert_eq!(count(), 0);
-    while log_size() < 300_000 {
+    while wal_size() < 300_000 {
         mac.release(&mac.claim("--class phone"));
     }
     assert_eq!(count(), 0);
     reader.execute_batch("COMMIT").unwrap();
     mac.claim("--class phone");
-    assert!(log_size() < 100_000);
+    assert!(wal_size() < 100_000);
 }
 
 #[test]
@@ -206,7 +206,7 @@ fn the_first_open_waits_for_a_lock_that_sqlite_would_not_wait_for() {
     let reader = mac.database();
     reader.execute_batch("CREATE TABLE notes (text); BEGIN; SELECT * FROM notes;").unwrap();
     let claimer = mac.spawn("claim --class phone");
-    until("it is migrating", || mac.state().join("migration.lock").exists());
+    until("it is setting the database up", || mac.state().join("writer.lock").exists());
     drop(reader);
     claimer.finish().ok();
     assert_eq!(mac.sql("PRAGMA journal_mode"), ["wal"]);
@@ -237,24 +237,63 @@ fn a_kill_at_any_point_of_the_first_migration_is_recovered_from() {
 }
 
 #[test]
-fn an_older_server_and_cli_keep_working_when_a_newer_simbroker_migrates() {
-    let mac = Mac::with_phones(2);
+fn a_database_of_a_newer_format_is_refused_and_left_as_it_is() {
+    let mac = Mac::with_phones(1);
     let mut client = Client::connect(mac.command("mcp"));
     let held = Claim::from(&client.call("claim_simulator", json!({ "class": "phone" })));
-    let other = mac.claim("--class phone");
-    let migration = format!(
-        "ALTER TABLE claims ADD COLUMN colour TEXT; ALTER TABLE devices ADD COLUMN colour TEXT DEFAULT 'red';
-         CREATE TABLE novelties (id); PRAGMA user_version = 99;
-         INSERT INTO refinery_schema_history SELECT 99, 'later', applied_on, '1' FROM refinery_schema_history LIMIT 1;
-         UPDATE devices SET state = 'hibernating', colour = 'blue';
-         UPDATE claims SET ended_at = created_at, held_ms = 0, end_reason = 'evaporated' WHERE id = '{}'",
-        other.id
-    );
-    mac.database().execute_batch(&migration).unwrap();
-    assert_eq!(client.call("claim_simulator", json!({ "class": "phone" }))["udid"], "p2");
-    mac.release(&held);
-    assert_has(&mac.refused(&format!("check {}", other.id), "claim_gone"), &["evaporated"]);
-    assert_eq!(mac.sql("SELECT colour FROM devices"), ["blue", "blue"]);
+    let waiter = mac.enqueue("claim --class phone --wait=forever --json");
+    mac.sql("PRAGMA user_version = 99");
+    let events = mac.sql("SELECT count(*) FROM events");
+
+    let advice = ["format 99", "upgrade", "restart"];
+    for command in ["claim --class phone --wait=forever", "list", "history", &format!("release {}", held.id)]
+    {
+        assert_has(&mac.refused(command, "storage"), &advice);
+    }
+    assert_has(&mac.run("doctor").stdout, &advice);
+    for (tool, arguments) in
+        [("list_simulators", json!({})), ("release_simulator", json!({ "claim_id": held.id }))]
+    {
+        assert_has(&client.call(tool, arguments)["error"].to_string(), &advice);
+    }
+    assert_has(&waiter.finish().error("storage"), &advice);
+    client.close();
+    assert_eq!(mac.sql("SELECT count(*) FROM events"), events);
+
+    let mut reader = mac.unprivileged("list --json");
+    mac.sh("chmod -R a+r,a-w .simbroker").ok();
+    assert_has(&Running::start(&mut reader).finish().error("storage"), &advice);
+    mac.sh("chmod -R u+w .simbroker").ok();
+}
+
+#[test]
+fn the_hook_judges_nothing_by_a_database_of_a_newer_format() {
+    let (mac, _) = Mac::with_iphones(1);
+    let held = mac.claim("");
+    let event = json!({
+        "hook_event_name": "PreToolUse",
+        "session_id": "s",
+        "tool_name": "Bash",
+        "tool_input": { "command": format!("xcrun simctl erase {}", held.udid) },
+    });
+    let guard = || mac.sh(&format!("echo '{event}' | simbroker guard")).stdout;
+    assert_has(&guard(), &["deny"]);
+    mac.sql("PRAGMA user_version = 99");
+    assert_eq!(guard(), "");
+}
+
+#[test]
+fn a_server_whose_binary_is_replaced_still_has_its_emulator_stopped() {
+    let mut mac = Mac::with_avds(&["Pixel"]);
+    let install = format!("cp '{SIMBROKER}' new && mv new installed");
+    mac.sh(&install).ok();
+    mac.use_binary(mac.home.join("installed"));
+    let mut client = Client::connect(mac.command("mcp"));
+    client.call("claim_simulator", json!({ "class": "android", "boot": true }));
+    assert_eq!(mac.consoles().len(), 1);
+    mac.sh(&install).ok();
+    client.close().ok();
+    until("the emulator is stopped", || mac.consoles().is_empty());
 }
 
 #[test]
@@ -272,12 +311,12 @@ fn a_database_that_lost_its_file_or_a_table_is_damaged_and_not_started_afresh() 
     for loss in [": > .simbroker/simbroker.db", "rm .simbroker/simbroker.db"] {
         let mac = Mac::with_phones(1);
         mac.claim("--class phone");
-        let log = || fs::read(mac.state().join("simbroker.db-wal")).ok();
-        let before = log();
+        let wal = || fs::read(mac.state().join("simbroker.db-wal")).ok();
+        let before = wal();
         mac.sh(loss).ok();
         assert_has(&mac.refused("claim --class phone", "storage"), &["damaged", "aside"]);
         assert_has(&mac.run("doctor").stdout, &["damaged"]);
-        assert!(log() == before);
+        assert!(wal() == before);
     }
     let mac = Mac::with_phones(1);
     mac.json("list");

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::Duration;
 
 use super::applicant::Applicant;
 use super::attempt::{Attempt, Outcome};
@@ -13,17 +14,19 @@ use crate::broker::base::Broker;
 use crate::broker::discover::{Freshness, LIMIT_WITH_CACHE, ListingLimit};
 use crate::broker::housekeeping::PeriodicCheck;
 use crate::broker::transaction::LeaveReason;
+use crate::deadline::LockWait;
 use crate::error::{Code, Error, Result};
 use crate::model::{Chore, Class, EndReason, Request, Waiter};
-use crate::{store, workspace};
+use crate::workspace;
+
+/// A chore that is still owed after a `gc` most likely can't be done from here, so another is seldom started.
+const GC_INTERVAL: Duration = Duration::from_secs(30);
 
 impl Broker {
     pub fn claim(&self, request: &Request) -> Result<Handover> {
         let mut applicant = Applicant::arrive(request, &*self.machine);
-        let pipe = self.home.wake_pipes().join(applicant.waiter.id.as_str());
-        self.patience.begin_request(request.wait.0, Some(pipe));
         self.pursue(&mut applicant).inspect_err(|error| {
-            self.patience.end_request();
+            self.deadline.clear();
             // A row that can't be removed goes silent, and so holds nobody up.
             if applicant.is_queued && error.code != Code::Storage {
                 let why = if error.code == Code::Interrupted {
@@ -37,23 +40,24 @@ impl Broker {
     }
 
     fn pursue(&self, applicant: &mut Applicant) -> Result<Handover> {
-        loop {
-            // A caller that has named a limit is not kept past it by a locked database.
-            let waited = if applicant.request.wait.0.is_zero() {
-                self.wait_for_grant(applicant)
-            } else {
-                self.patience.briefly(|| self.wait_for_grant(applicant))
-            };
-            match waited.and_then(|granted| self.make_ready_or_requeue(granted, applicant)) {
-                Ok(Some(handover)) => return Ok(handover),
-                Ok(None) => {}
-                Err(fault) => self.sit_out(fault, applicant)?,
+        let mut wait = applicant.request.wait;
+        self.within(&mut wait, || {
+            loop {
+                let ready = self.wait_for_grant(applicant).and_then(|granted| {
+                    let make_ready = || self.make_ready_or_requeue(granted, applicant);
+                    self.deadline.with_lock_wait(LockWait::Long, make_ready)
+                });
+                if let Some(handover) = ready.map_err(|it| self.stay_through_config_error(it, applicant))? {
+                    return Ok(handover);
+                }
             }
-        }
+        })
     }
 
     fn wait_for_grant(&self, applicant: &mut Applicant) -> Result<Granted> {
         loop {
+            let pipe = self.home.wake_pipes().join(applicant.waiter.id.as_str());
+            self.deadline.keep_place(pipe, applicant.position);
             match self.advance(applicant)? {
                 Continue(_) if self.interrupt.is_away() => self.stand_aside(applicant)?,
                 Continue(plan) => self.sleep(applicant, plan)?,
@@ -67,8 +71,8 @@ impl Broker {
     fn make_ready_or_requeue(&self, granted: Granted, applicant: &mut Applicant) -> Result<Option<Handover>> {
         let ids: Vec<_> = granted.claims.iter().map(|claim| claim.id.clone()).collect();
         match self.make_ready(granted, applicant) {
-            Err(fault) if store::is_passing(&fault) && !self.patience.left().is_zero() => {
-                self.outlast(|| {
+            Err(fault) if fault.may_pass() && !self.deadline.left().is_zero() => {
+                self.deadline.retry(|| {
                     self.end_claims_after(
                         |txn| applicant.stay(txn, Waiter::HEARTBEAT),
                         &ids,
@@ -128,9 +132,18 @@ impl Broker {
         for decision in log {
             tracing::debug!("request {} of \"{}\": {decision}", applicant.waiter.id, applicant.waiter.label);
         }
-        let is_new = |chore: &Chore| !applicant.chores_left_to_gc.contains(&chore.token);
+        // Each try at a chore changes its token, and wakes the waiters.
+        let now = self.machine.now().awake;
+        let tried = applicant.last_gc.as_ref().filter(|(started, _)| now.is_within(GC_INTERVAL, *started));
+        let is_new = |chore: &Chore| {
+            let is_same = |old: &Chore| {
+                (&old.device, old.kind, &old.claim) == (&chore.device, chore.kind, &chore.claim)
+            };
+            tried.is_none_or(|(_, chores)| !chores.iter().any(is_same))
+        };
         if other_chores.iter().any(is_new) {
-            applicant.chores_left_to_gc = other_chores.into_iter().map(|chore| chore.token).collect();
+            let earlier = tried.into_iter().flat_map(|(_, chores)| chores.iter().cloned());
+            applicant.last_gc = Some((now, other_chores.into_iter().chain(earlier).collect()));
             self.leave_chores_to_gc();
         }
         Ok(outcome)
@@ -198,7 +211,7 @@ impl Broker {
 
     fn look_at_queue(&self, applicant: &mut Applicant) -> Result<()> {
         let (waiter, now) = (&applicant.waiter, self.machine.now().awake);
-        let may_wait = !applicant.patience(now).is_zero();
+        let may_wait = !applicant.time_left(now).is_zero();
         if waiter.workspace.is_none() && !may_wait {
             return Ok(());
         }

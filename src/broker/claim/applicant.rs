@@ -6,8 +6,7 @@ use crate::broker::transaction::{LeaveReason, Transaction};
 use crate::error::{Error, Result};
 use crate::host::{Machine, WakePipe};
 use crate::model::{
-    Awake, Caller, ChoreToken, Claim, ClaimId, Class, DeviceId, Holder, Label, Process, Request, Waiter,
-    Workspace,
+    Awake, Caller, Chore, Claim, ClaimId, Class, DeviceId, Holder, Label, Process, Request, Waiter, Workspace,
 };
 use crate::workspace;
 
@@ -34,8 +33,8 @@ pub struct Applicant<'a> {
     pub lapsed_workspaces: Vec<Workspace>,
     /// Claims that look idle, each with whether a look at the machine has confirmed that.
     pub idle_checks: Vec<(ClaimId, bool)>,
-    /// The chores for which it has started a `gc`.
-    pub chores_left_to_gc: Vec<ChoreToken>,
+    /// When it last started a `gc`, and for which chores.
+    pub last_gc: Option<(Awake, Vec<Chore>)>,
     /// Why each device that it has tried failed.
     pub failures: Vec<Error>,
     pub deferring_since: Option<Awake>,
@@ -59,7 +58,7 @@ impl<'a> Applicant<'a> {
             is_paused: false,
             lapsed_workspaces: Vec::new(),
             idle_checks: Vec::new(),
-            chores_left_to_gc: Vec::new(),
+            last_gc: None,
             failures: Vec::new(),
             deferring_since: None,
             deadlocked_since: None,
@@ -68,7 +67,7 @@ impl<'a> Applicant<'a> {
     }
 
     /// How much longer it is willing to wait.
-    pub fn patience(&self, now: Awake) -> Duration {
+    pub fn time_left(&self, now: Awake) -> Duration {
         (self.waiter.arrived + self.request.wait.0).since(now)
     }
 

@@ -81,7 +81,7 @@ impl Applicant<'_> {
         if was_paused && !self.is_paused {
             return Ok(Some(Outcome::LookAgain));
         }
-        let may_wait = !self.patience(txn.now.awake).is_zero();
+        let may_wait = !self.time_left(txn.now.awake).is_zero();
         let ask = Ask { waiter: &self.waiter, may_wait, deferring_since: self.deferring_since };
         let decision = txn.read_queue(Some(&self.waiter), |ahead| rule::decide(&snapshot, ahead, &ask))?;
         if tracing::enabled!(tracing::Level::DEBUG) {
@@ -145,7 +145,7 @@ impl Applicant<'_> {
             Decision::Defer { until } => {
                 self.deferring_since.get_or_insert(txn.now.awake);
                 self.stay(txn, Waiter::HEARTBEAT)?;
-                let limit = until.min(txn.now.awake + self.patience(txn.now.awake));
+                let limit = until.min(txn.now.awake + self.time_left(txn.now.awake));
                 Outcome::Sleep(WaitPlan::until(limit))
             }
             Decision::AwaitChores(chores) => {

@@ -24,8 +24,8 @@ impl Handover {
 impl Broker {
     /// Lets the claims outlive this process. With a `job`, they last as long as that.
     pub fn confirm(&self, handover: &Handover, job: Option<Job>) -> Result<()> {
-        let confirmed = self.outlast(|| self.record_handover(handover, job));
-        self.patience.end_request();
+        let confirmed = self.deadline.retry(|| self.record_handover(handover, job));
+        self.deadline.clear();
         confirmed
     }
 

@@ -13,10 +13,10 @@ use std::time::Duration;
 
 use super::applicant::Applicant;
 use super::refusal;
-use crate::broker::reporter::Progress;
 use crate::broker::transaction::{Facts, Transaction};
 use crate::error::Result;
 use crate::model::{Awake, Chore, Claim, Now, Pause, Process, listed};
+use crate::reporter::Progress;
 use crate::rule::{self, Obstacles, Shortage, Snapshot};
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub struct WaitPlan {
     /// When to try again at the latest.
     pub retry_at: Option<Awake>,
     pub is_following: bool,
-    /// Whether the request has its devices, and sleeps past the end of its patience if need be.
+    /// Whether the request has its devices, and sleeps past its deadline if need be.
     pub is_nearly_granted: bool,
     pub news: Option<Progress>,
     pub warning: Option<String>,
@@ -159,6 +159,6 @@ fn estimate(typical: Duration, ages: Vec<Duration>, position: usize) -> Option<D
     left.sort();
     let ahead = position - 1;
     let rounds = typical.checked_mul(ahead.checked_div(left.len())?.try_into().ok()?)?;
-    // Once a claim has outlasted the typical one, the past says nothing of when it will end.
+    // Once a claim has lasted longer than the typical one, the past says nothing of when it will end.
     Some(left[ahead % left.len()] + rounds).filter(|estimate| !estimate.is_zero())
 }

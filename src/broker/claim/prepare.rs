@@ -10,12 +10,12 @@ use super::handover::Handover;
 use crate::broker::base::Broker;
 use crate::broker::failure::Failure;
 use crate::broker::housekeeping::{ActiveChore, PeriodicCheck};
-use crate::broker::reporter::Progress;
 use crate::broker::transaction::Transaction;
 use crate::broker::view::ClaimView;
 use crate::error::{Code, Error, Result};
 use crate::model::{Chore, ChoreKind, Claim, Device, EndReason, EventKind, Status, UsedBy, millis};
 use crate::platform::Platform;
+use crate::reporter::Progress;
 
 /// One boot or erase.
 pub struct Preparation<'a> {

@@ -5,11 +5,10 @@ use std::time::Duration;
 use super::applicant::Applicant;
 use super::plan::WaitPlan;
 use crate::broker::base::Broker;
-use crate::broker::faults;
 use crate::config::Config;
-use crate::error::{Code, Error, Result};
+use crate::deadline::LockWait;
+use crate::error::{Code, Error, Fault, Result};
 use crate::model::{Process, Waiter};
-use crate::store::Urgency;
 
 /// How long an MCP ticket keeps its turn between two calls.
 const TICKET_TURN: Duration = Duration::from_secs(20);
@@ -32,13 +31,13 @@ impl Broker {
             let mut limit = plan.retry_at.map_or(heartbeat, |time| time.since(now).min(heartbeat));
             if plan.is_nearly_granted {
                 limit = limit.min(WORKER_CHECK);
-                if !applicant.request.wait.0.is_zero() && applicant.patience(now).is_zero() {
+                if !applicant.request.wait.0.is_zero() && applicant.time_left(now).is_zero() {
                     self.warn(
                         "the time to wait is up, but the device is yours as soon as its housekeeping is done",
                     );
                 }
             } else {
-                limit = limit.min(applicant.patience(now));
+                limit = limit.min(applicant.time_left(now));
             }
             plan.watched.extend(applicant.request.holder.process());
             let was_woken = self.sleep_on_pipe(applicant, &plan.watched, limit);
@@ -52,17 +51,17 @@ impl Broker {
         }
     }
 
-    /// Sleeps a moment if the fault may pass and the request is willing to wait. Otherwise it gives the fault back.
-    pub(super) fn sit_out(&self, fault: Error, applicant: &mut Applicant) -> Result<()> {
-        if !faults::is_worth_waiting_out(&fault, applicant.is_queued) {
-            return Err(fault);
+    /// A request in the queue waits for a mistake in the config to be put right, and keeps its place. A
+    /// new command fails at once, since whoever started it is the likeliest to have made the mistake.
+    pub(super) fn stay_through_config_error(&self, error: Error, applicant: &mut Applicant) -> Error {
+        if error.code != Code::Config || !applicant.is_queued {
+            return error;
         }
-        let is_due = !self.machine.now().awake.is_within(Waiter::HEARTBEAT, applicant.waiter.heard);
-        if applicant.is_queued && is_due && fault.code == Code::Config {
+        if !self.machine.now().awake.is_within(Waiter::HEARTBEAT, applicant.waiter.heard) {
             // If this fails too, the next attempt will say why.
             let _ = self.transact(|txn| applicant.stay(txn, applicant.heartbeat()));
         }
-        self.wait_out(fault, faults::RETRY * (1 + applicant.position as u32 / 100))
+        error.fault(Fault::ConfigBeingEdited)
     }
 
     fn sleep_on_pipe(&self, applicant: &Applicant, watched: &[Process], limit: Duration) -> bool {
@@ -88,11 +87,12 @@ impl Broker {
         let holds = claims.iter().any(|claim| awaited.contains(&claim.class) && caller.owns(claim));
         let is_behind_another = first_in_lane.is_some_and(|first| first.is_ahead_of(&waiter));
         let Some(previous) =
-            previous.filter(|_| is_behind_another && !holds && self.config().is_ok_and(|it| it == *config))
+            previous.filter(|_| is_behind_another && !holds && self.config().is_ok_and(|it| *it == *config))
         else {
             return Ok(None);
         };
-        Urgency::Routine.applied_to(|| self.transact(|txn| applicant.stay(txn, applicant.heartbeat())))?;
+        let heartbeat = || self.transact(|txn| applicant.stay(txn, applicant.heartbeat()));
+        self.deadline.with_lock_wait(LockWait::Background, heartbeat)?;
         let pause = pauses.iter().find(|pause| pause.holds_back(&waiter.needs, &caller, &claims));
         applicant.is_paused = pause.is_some();
         Ok(Some(WaitPlan::following(previous.process, applicant, &claims, pause, &now)))

@@ -2,16 +2,17 @@
 
 use super::finding::Checkup;
 use crate::broker::base::Broker;
-use crate::broker::reporter::Silent;
 use crate::config::Config;
 use crate::home::Home;
 use crate::host::Interrupt;
 use crate::model::{Pause, counted};
+use crate::reporter::Silent;
 use crate::store::Store;
 
 pub fn examine(home: &Home, interrupt: Interrupt) -> Checkup {
     let mut checkup = Checkup::default();
-    let store = Store::open(home);
+    // The first read makes the database, which the check of the folder looks for.
+    let store = Store::open(home).and_then(|store| store.read(|_| Ok(())).map(|()| store));
     checkup.state_folder(home);
     let store = checkup.database(home, store);
     let config = checkup.config(home);

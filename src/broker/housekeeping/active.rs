@@ -121,6 +121,6 @@ impl ChoreContext for ActiveChore<'_> {
     }
 
     fn emulator_arguments(&self) -> Vec<String> {
-        self.check.broker.config().map(|config| config.emulator_arguments).unwrap_or_default()
+        self.check.broker.config().map(|config| config.emulator_arguments.clone()).unwrap_or_default()
     }
 }

@@ -9,13 +9,12 @@ use super::active::ActiveChore;
 use super::periodic::PeriodicCheck;
 use crate::broker::base::Broker;
 use crate::broker::failure::Failure;
-use crate::broker::reporter::Progress;
 use crate::error::{Code, Error, Result};
 use crate::model::{
     Chore, ChoreKind, Class, Device, DeviceId, EventKind, Liveness, State, Status, Trouble, millis,
 };
 use crate::platform::Platform;
-use crate::store;
+use crate::reporter::Progress;
 
 /// How long until a program that would not die is tried again.
 const STALL: Duration = Duration::from_secs(30);
@@ -89,8 +88,8 @@ impl Broker {
             return outcome;
         }
         // This process will live on, so nobody else would know that it has dropped the chore.
-        if outcome.as_ref().is_err_and(store::is_passing) && !self.patience.left().is_zero() {
-            let _ = self.outlast(|| work.put_off(Duration::ZERO));
+        if outcome.as_ref().is_err_and(Error::may_pass) && !self.deadline.left().is_zero() {
+            let _ = self.deadline.retry(|| work.put_off(Duration::ZERO));
         }
         if work.is_lost.get() { Ok(None) } else { outcome }
     }

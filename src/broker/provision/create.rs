@@ -9,10 +9,10 @@ use super::report::{Provisioned, Simulator};
 use crate::broker::base::Broker;
 use crate::broker::discover::{LIMIT_WITHOUT_CACHE, ListingLimit};
 use crate::broker::housekeeping::PeriodicCheck;
-use crate::broker::reporter::Progress;
 use crate::error::{Code, Result};
 use crate::model::{Class, ListedDevice, same_name};
 use crate::platform::ios::Ios;
+use crate::reporter::Progress;
 
 impl Broker {
     pub fn provision(&self, prune: &Prune, dry_run: bool) -> Result<Provisioned> {

@@ -4,13 +4,13 @@ use super::failure::failed_to;
 use super::report::{InUse, Simulator};
 use crate::broker::base::Broker;
 use crate::broker::housekeeping::{ActiveChore, PeriodicCheck};
-use crate::broker::reporter::Progress;
 use crate::broker::transaction::Transaction;
 use crate::config::Config;
 use crate::error::Result;
 use crate::model::{Chore, ChoreKind, Class, Device, DeviceId, ListedDevice};
 use crate::platform::Platform;
 use crate::platform::ios::{Catalog, Ios};
+use crate::reporter::Progress;
 use crate::store::Listed;
 
 /// Which of the unwanted simulators may be deleted.

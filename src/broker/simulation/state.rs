@@ -13,10 +13,10 @@ use super::view::View;
 use super::world::{Shared, World};
 use crate::broker::base::Broker;
 use crate::broker::claim::{Applicant, Handover};
-use crate::broker::reporter::Silent;
 use crate::home::Home;
 use crate::host::Interrupt;
 use crate::model::{Awake, ClaimId, Class, EndReason, Job, Process, WaiterId};
+use crate::reporter::Silent;
 use crate::store::Store;
 
 pub const TTL: Duration = Duration::from_secs(60);

@@ -1,6 +1,7 @@
 //! One write transaction, with one reading of the clock and of the config.
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 
 use crate::config::Config;
 use crate::error::{Error, Result};
@@ -14,7 +15,7 @@ pub struct Transaction<'a> {
     /// Read once the lock is held, so that transactions are in the order of their times.
     pub now: Now,
     /// A release must work while the config is broken, so its error is kept for whoever needs it.
-    config: &'a Result<Config>,
+    config: &'a Result<Arc<Config>>,
     pub(super) has_changed: Cell<bool>,
     /// The waiters that left the queue. The next waiter with the same needs takes over their watch.
     pub(super) leavers: RefCell<Vec<Waiter>>,
@@ -25,7 +26,7 @@ pub struct Transaction<'a> {
 }
 
 impl<'a> Transaction<'a> {
-    pub fn begin(db: &'a Tx<'a>, machine: &'a dyn Machine, config: &'a Result<Config>) -> Self {
+    pub fn begin(db: &'a Tx<'a>, machine: &'a dyn Machine, config: &'a Result<Arc<Config>>) -> Self {
         Self {
             db,
             machine,
@@ -39,7 +40,7 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn config(&self) -> Result<&'a Config> {
-        self.config.as_ref().map_err(Error::clone)
+        self.config.as_deref().map_err(Error::clone)
     }
 
     pub fn record(&self, event: &Event) -> Result<()> {

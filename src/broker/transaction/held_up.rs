@@ -18,7 +18,7 @@ const LATE: Duration = Duration::from_secs(1);
 impl Transaction<'_> {
     pub fn hear_held_up_waiters(&self, home: &Home) -> Result<()> {
         let now = self.now.awake;
-        // A fault that silences anybody makes the first waiter late too, so the rest are seldom read.
+        // A locked database delays every heartbeat. If the first waiter's is recent, skip the scan.
         if !self.db.has_waiters()? || self.db.first_waiter_heard()? > Some(now - (Waiter::HEARTBEAT + LATE)) {
             return Ok(());
         }

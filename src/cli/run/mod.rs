@@ -83,7 +83,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     placeholders::check(&args.command, count)?;
 
     let mut wait = args.wait.unwrap_or(if args.no_wait { Wait::NO } else { Wait::FOREVER });
-    let broker = context.broker_within(&mut wait)?;
+    let broker = context.interruptible_broker()?;
     host::cancel_on_hang_up(&context.interrupt).context("can't start a thread")?;
     let has_conditions = args.request.has_conditions();
     let request = broker.within(&mut wait, || args.request.clone().into_request(broker))?;

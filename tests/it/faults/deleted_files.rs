@@ -40,7 +40,7 @@ fn claim_phone(client: &mut Client) -> serde_json::Value {
 }
 
 #[test]
-fn a_server_and_the_cli_keep_one_view_when_the_index_is_deleted() {
+fn a_server_and_the_cli_keep_one_view_when_the_shm_is_deleted() {
     let mac = Mac::with_phones(7);
     let mut client = Client::connect(mac.command("mcp"));
     let mut udids = vec![Claim::from(&claim_phone(&mut client)).udid];
@@ -56,7 +56,7 @@ fn a_server_and_the_cli_keep_one_view_when_the_index_is_deleted() {
 }
 
 #[test]
-fn a_run_and_a_waiter_keep_one_view_when_the_index_is_deleted() {
+fn a_run_and_a_waiter_keep_one_view_when_the_shm_is_deleted() {
     let mac = Mac::with_phones(2);
     mac.hold("job");
     let run = mac.spawn("run --class phone -- job first 0");
@@ -72,7 +72,7 @@ fn a_run_and_a_waiter_keep_one_view_when_the_index_is_deleted() {
 }
 
 #[test]
-fn deleting_the_index_does_not_break_the_lock_of_a_stopped_writer() {
+fn deleting_the_shm_does_not_break_the_lock_of_a_stopped_writer() {
     let mac = Mac::with_phones(2);
     let writer = stop_inside_a_transaction(&mac);
     delete(&mac, &["shm"]);
@@ -90,7 +90,7 @@ fn deleting_the_index_does_not_break_the_lock_of_a_stopped_writer() {
 }
 
 #[test]
-fn a_stopped_writer_whose_index_is_deleted_is_named_and_the_claims_can_be_read() {
+fn a_stopped_writer_whose_shm_is_deleted_is_named_and_the_claims_can_be_read() {
     let mac = Mac::with_phones(2);
     let held = mac.claim("--class phone");
     let writer = stop_past_its_check(&mac);
@@ -106,26 +106,26 @@ fn a_stopped_writer_whose_index_is_deleted_is_named_and_the_claims_can_be_read()
     waiter.finish().ok();
 }
 
-/// SQLite makes one unasked when the index is deleted just as a process connects.
+/// SQLite makes one unasked when the -shm is deleted just as a process connects.
 #[test]
-fn an_index_that_is_made_during_a_transaction_does_not_hide_its_commit() {
+fn a_shm_that_is_made_during_a_transaction_does_not_hide_its_commit() {
     let mac = Mac::with_phones(2);
     let writer = stop_past_its_check(&mac);
     delete(&mac, &["shm"]);
     let reader = mac.database();
     reader.execute_batch("SELECT count(*) FROM claims").unwrap();
-    let index = || fs::metadata(mac.state().join("simbroker.db-shm")).map(|file| file.ino()).ok();
-    let made_meanwhile = index();
+    let shm = || fs::metadata(mac.state().join("simbroker.db-shm")).map(|file| file.ino()).ok();
+    let made_meanwhile = shm();
 
     writer.signal(Signal::SIGCONT);
     writer.finish().ok();
     mac.claim("--class phone");
-    assert_ne!(index(), made_meanwhile, "a writer went on with an index that lacks the last commit");
+    assert_ne!(shm(), made_meanwhile, "a writer went on with a -shm that lacks the last commit");
     assert_has(&mac.run("doctor").stdout, &["is sound"]);
 }
 
 #[test]
-fn a_deleted_log_is_named_and_everybody_goes_on_from_the_last_checkpoint() {
+fn a_deleted_wal_is_named_and_everybody_goes_on_from_the_last_checkpoint() {
     for (suffixes, is_cli_first) in [(&["wal"][..], true), (&["wal"], false), (&["wal", "shm"], true)] {
         let mac = Mac::with_phones(3);
         let kept = mac.claim("--class phone");
@@ -151,7 +151,7 @@ fn a_deleted_log_is_named_and_everybody_goes_on_from_the_last_checkpoint() {
 }
 
 #[test]
-fn a_deleted_log_that_a_hook_notices_first_is_named_by_the_next_command() {
+fn a_deleted_wal_that_a_hook_notices_first_is_named_by_the_next_command() {
     let mac = Mac::with_phones(2);
     mac.claim("--class phone");
     delete(&mac, &["wal"]);
@@ -169,7 +169,7 @@ fn a_deleted_log_that_a_hook_notices_first_is_named_by_the_next_command() {
 }
 
 #[test]
-fn doctor_reports_a_deleted_log() {
+fn doctor_reports_a_deleted_wal() {
     let mac = Mac::with_phones(1);
     mac.claim("--class phone");
     delete(&mac, &["wal"]);

@@ -56,14 +56,14 @@ fn while_another_program_keeps_even_readers_out() {
 
 #[test]
 fn in_a_folder_that_is_read_only() {
-    // A sqlite3 shell that closes last takes the log and the index away.
-    for has_log in [true, false] {
+    // A sqlite3 shell that closes last takes the -wal and the -shm away.
+    for has_wal in [true, false] {
         let mac = Mac::with_phones(2);
         let claims = two_claims(&mac);
-        if !has_log {
+        if !has_wal {
             mac.sql("SELECT 1 FROM claim_history");
         }
-        assert_eq!(mac.state().join("simbroker.db-wal").exists(), has_log);
+        assert_eq!(mac.state().join("simbroker.db-wal").exists(), has_wal);
         let commands = commands(&claims).map(|command| mac.unprivileged(&command));
         mac.sh("chmod -R a+r,a-w .simbroker").ok();
         assert_answers(commands.map(|mut it| Running::start(&mut it)), &claims[0], ".simbroker");
@@ -75,7 +75,7 @@ fn in_a_folder_that_is_read_only() {
 fn when_no_file_can_grow() {
     let mac = Mac::with_phones(2);
     let claims = two_claims(&mac);
-    // Its output goes to files too, so the limit leaves room for that, and none for the index.
+    // Its output goes to files too, so the limit leaves room for that, and none for the -shm.
     let limited = |command| {
         let script = format!("trap '' XFSZ; ulimit -f 8; exec simbroker {command}");
         Running::start(mac.program("/bin/sh").args(["-c", &script]))

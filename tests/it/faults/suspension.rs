@@ -27,21 +27,21 @@ fn ctrl_z_waits_until_the_transaction_is_over() {
 }
 
 #[test]
-fn ctrl_z_waits_until_the_index_is_rebuilt() {
+fn ctrl_z_waits_until_the_shm_is_rebuilt() {
     let mac = Mac::with_phones(1);
-    let index = mac.state().join("simbroker.db-shm");
+    let shm = mac.state().join("simbroker.db-shm");
     mac.json("list --class phone");
     until("the signal finds it still at work", || {
-        // A long log takes long to index.
+        // A long -wal takes long to read.
         let filler = mac.database();
         filler.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).unwrap();
         let fill = "CREATE TABLE filler AS SELECT randomblob(20000000); DROP TABLE filler";
         filler.execute_batch(&format!("PRAGMA wal_autocheckpoint = 0; {fill}")).unwrap();
         drop(filler);
-        std::fs::remove_file(&index).unwrap();
+        std::fs::remove_file(&shm).unwrap();
 
         let mut reader = mac.spawn("list --class phone");
-        until("it begins the index", || index.exists());
+        until("it begins the -shm", || shm.exists());
         reader.signal(Signal::SIGTSTP);
         until("it stops", || reader.has_exited() || is_stopped(reader.pid()));
         let was_suspended = !reader.has_exited();

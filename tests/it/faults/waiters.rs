@@ -1,13 +1,14 @@
-//! The queue outlasts a locked database, a full disk and a config that is being edited.
+//! Requests wait through a locked database, a full disk and a config that is being edited.
 
 use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::lock_database;
-use crate::support::{Claim, Client, Mac, Running, assert_has, column, until};
+use crate::support::{Claim, Client, Mac, Running, assert_has, column, is_stopped, until};
 
 const LOCKED: &str = "waiting for the database";
 const FAULT: &str = "waiting until this is put right";
@@ -32,7 +33,7 @@ fn backdate_config(mac: &Mac, seconds: u64) {
 }
 
 #[test]
-fn waiters_outlast_a_long_lock_and_are_served_in_order() {
+fn waiters_wait_through_a_long_lock_and_are_served_in_order() {
     let mac = Mac::with_phones(1);
     let held = mac.claim("--class phone --label first");
     let waiters = queue_three(&mac, "");
@@ -46,18 +47,18 @@ fn waiters_outlast_a_long_lock_and_are_served_in_order() {
 }
 
 #[test]
-fn take_and_pause_wait_for_the_lock_as_long_as_they_were_told_to() {
-    let mac = Mac::with_phones(1);
-    mac.json("list");
+fn take_pause_and_a_run_on_a_claim_wait_for_the_lock_as_long_as_they_were_told_to() {
+    let mac = Mac::with_phones(2);
+    let run = format!("run --claim {} --wait=60s -- true", mac.claim("--device p2").id);
     let lock = lock_database(&mac);
-    let patient = ["take p1", "pause --class ios --wait"].map(|command| mac.spawn(command));
-    await_news(&patient, LOCKED);
+    let waiting = ["take p1", "pause --class ios --wait", &run].map(|command| mac.spawn(command));
+    await_news(&waiting, LOCKED);
     let locked = Instant::now();
     let refusal = mac.refused("take p1 --wait=1s", "storage");
     assert!(refusal.contains("locked for") && !refusal.contains("least 10s"), "{refusal}");
-    keep_up(locked, 11);
+    keep_up(locked, 13);
     drop(lock);
-    patient.into_iter().for_each(|command| drop(command.finish().ok()));
+    waiting.into_iter().for_each(|command| drop(command.finish().ok()));
 }
 
 #[test]
@@ -65,7 +66,7 @@ fn take_and_pause_wait_for_the_lock_as_long_as_they_were_told_to() {
 fn a_new_request_waits_until_it_can_open_the_database() {
     let mac = Mac::with_phones(1);
     mac.json("list");
-    // Its output goes to files too, so the limit leaves room for that, and none for the index.
+    // Its output goes to files too, so the limit leaves room for that, and none for the -shm.
     let limited = |command| {
         let script = format!("trap '' XFSZ; ulimit -S -f 8; exec simbroker {command}");
         Running::start(mac.program("/bin/sh").args(["-c", &script]))
@@ -91,7 +92,11 @@ fn a_newcomer_passes_nobody_whom_a_lock_has_kept_silent() {
     await_news(&waiters, LOCKED);
     keep_up(locked, 11);
     // They are stopped only so that the newcomer is sure to be the first to get the lock.
+    let folder = File::open(mac.state()).unwrap();
+    folder.lock().unwrap();
     waiters.iter().for_each(|waiter| waiter.signal(Signal::SIGSTOP));
+    until("they have stopped", || waiters.iter().all(|waiter| is_stopped(waiter.pid())));
+    folder.unlock().unwrap();
     drop(lock);
     let newcomer = mac.run("claim --class phone --json");
     waiters.iter().for_each(|waiter| waiter.signal(Signal::SIGCONT));
@@ -108,10 +113,10 @@ fn a_wait_for_the_lock_ends_with_the_callers_own_limit_or_a_signal() {
     let waiters = [queued, mac.spawn("run --class phone -- true"), mac.spawn("claim --class phone")];
     let limited = mac.spawn("claim --class phone --wait=2s --json");
     await_news(&waiters[1..], LOCKED);
-    let [queued, run, impatient] = waiters;
+    let [queued, run, no_wait] = waiters;
     // Had it sat out its 10 s, it would exit 1.
-    impatient.signal(Signal::SIGINT);
-    assert_eq!(impatient.finish().status, 130);
+    no_wait.signal(Signal::SIGINT);
+    assert_eq!(no_wait.finish().status, 130);
     for waiter in [queued, run] {
         await_news(std::slice::from_ref(&waiter), LOCKED);
         waiter.signal(Signal::SIGINT);
@@ -140,7 +145,7 @@ fn a_wait_for_the_lock_ends_although_its_holder_goes_on_writing() {
 
 #[test]
 #[ignore = "needs Linux, and the right to mount"]
-fn waiters_outlast_a_full_disk_and_are_served_in_order() {
+fn waiters_wait_through_a_full_disk_and_are_served_in_order() {
     let script = r#"
         await() { until grep -qs "$1" $2; do sleep 0.05; done; }
         mount -t tmpfs -o size=1m small .simbroker
@@ -168,7 +173,7 @@ fn waiters_outlast_a_full_disk_and_are_served_in_order() {
 
 #[test]
 #[ignore = "needs Linux, and the right to mount"]
-fn a_request_outlasts_a_disk_that_fills_during_its_boot() {
+fn a_request_waits_through_a_disk_that_fills_during_its_boot() {
     let script = r#"
         await() { until grep -qs "$1" $2; do sleep 0.05; done; }
         mkdir .simbroker && mount -t tmpfs -o size=1m small .simbroker
@@ -189,7 +194,79 @@ fn a_request_outlasts_a_disk_that_fills_during_its_boot() {
 }
 
 #[test]
-fn waiters_outlast_a_typo_in_the_config_but_a_new_command_does_not_wait() {
+#[ignore = "needs Linux, and the right to mount"]
+fn a_run_on_a_claim_waits_through_a_disk_that_is_full_before_and_during_its_boot() {
+    let script = r#"
+        await() { until grep -qs "$1" $2; do sleep 0.05; done; }
+        mkdir .simbroker && mount -t tmpfs -o size=1m small .simbroker
+        eval "$(simbroker claim --env)"
+        cat /dev/zero > .simbroker/filler
+        simbroker run --claim $SIMBROKER_CLAIM_ID --wait=60s -- echo ran 2> run.log & run=$!
+        await full run.log
+        rm .simbroker/filler
+        await "held migration" .fake/journal
+        cat /dev/zero > .simbroker/filler
+        rm .fake/hold-migration
+        until [ $(grep -c full run.log) -ge 2 ]; do sleep 0.05; done
+        rm .simbroker/filler
+        wait $run"#;
+    let (mac, udids) = Mac::with_iphones(1);
+    mac.hold("migration");
+    assert_eq!(mac.sh(&format!("unshare --mount sh -c '{script}'")).ok(), "ran\n");
+    assert!(mac.is_booted(&udids[0]));
+}
+
+#[test]
+fn a_capacity_that_is_lowered_during_the_wait_for_the_lock_holds() {
+    let (mac, _) = Mac::with_iphones(2);
+    mac.config(r#"{"capacity": 2}"#);
+    mac.claim("");
+    let lock = lock_database(&mac);
+    let claim = mac.spawn("claim --json");
+    await_news(std::slice::from_ref(&claim), LOCKED);
+    mac.config(r#"{"capacity": 1}"#);
+    drop(lock);
+    claim.finish().error("busy");
+}
+
+#[test]
+fn a_waiter_sees_an_edit_that_keeps_the_configs_size_and_time() {
+    let (mac, _) = Mac::with_iphones(2);
+    let (path, written) = (mac.state().join("config.json"), Instant::now());
+    mac.config(r#"{"capacity": 1}"#);
+    mac.claim("");
+    // Only an older file is known by its `stat`.
+    keep_up(written, 3);
+    let waiter = mac.enqueue("claim --wait=forever");
+    let modified = path.metadata().unwrap().modified().unwrap();
+    let file = File::options().write(true).open(&path).unwrap();
+    file.write_all_at(br#"{"capacity": 2}"#, 0).and_then(|()| file.set_modified(modified)).unwrap();
+    waiter.finish().ok();
+}
+
+#[test]
+fn a_waiter_does_not_start_gc_over_and_over_for_a_stop_that_cannot_be_done() {
+    let (mac, udids) = Mac::with_iphones(1);
+    mac.config(r#"{"idle_shutdown_seconds": 0.001, "devices": {"phone": ["p1"]}}"#);
+    mac.release(&mac.claim("--boot"));
+    mac.claim("--class phone");
+    mac.reply("shutdown", 1, "", "CoreSimulatorService connection became invalid.");
+    let tries = || mac.logged("call ").iter().filter(|call| call.contains("simctl shutdown")).count();
+    // The first leaves the stop owed.
+    let [owed, before] = [(); 2].map(|()| {
+        mac.run("gc");
+        tries()
+    });
+    assert!(owed > 0 && mac.is_booted(&udids[0]));
+
+    mac.refused("claim --class phone --wait=4s", "busy");
+    until("its gc has tried", || tries() > before);
+    let (by_waiter, by_one_gc) = (tries() - before, before - owed);
+    assert!(by_waiter <= by_one_gc, "{by_waiter} tries, where one gc makes {by_one_gc}");
+}
+
+#[test]
+fn waiters_wait_through_a_typo_in_the_config_but_a_new_command_does_not_wait() {
     let mac = Mac::with_phones(1);
     let held = mac.claim("--class phone --label first");
     let waiters = queue_three(&mac, "");

@@ -226,8 +226,11 @@ impl Mac {
     pub fn stop_between_transactions(&self, pid: u32) {
         let lock = self.database();
         lock.execute_batch("BEGIN IMMEDIATE").unwrap();
+        let folder = fs::File::open(self.state()).unwrap();
+        folder.lock().unwrap();
         signal(pid, nix::sys::signal::Signal::SIGSTOP);
         until("it has stopped", || is_stopped(pid));
+        folder.unlock().unwrap();
     }
 
     /// Adds copies of the newest claim, which must have ended, with their events.
