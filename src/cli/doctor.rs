@@ -15,11 +15,18 @@ use crate::model::{counted, listed};
 pub struct Args {}
 
 pub fn run(context: &Context) -> Result<()> {
-    let home = Home::locate()?;
-    let mut checkup = examine(&home, context.interrupt.clone());
-    match wiring(&home) {
-        Ok(clients) => clients.iter().for_each(|client| add_client(&mut checkup, client)),
-        Err(error) => checkup.warning("agents", error.message, "run `simbroker setup --dry-run` for more"),
+    let mut checkup = Checkup::default();
+    match Home::locate() {
+        Ok(home) => {
+            checkup = examine(&home, context.interrupt.clone());
+            match wiring(&home) {
+                Ok(clients) => clients.iter().for_each(|client| add_client(&mut checkup, client)),
+                Err(error) => {
+                    checkup.warning("agents", error.message, "run `simbroker setup --dry-run` for more")
+                }
+            }
+        }
+        Err(error) => checkup.failure("state", error),
     }
     let problems = checkup.problems();
     context

@@ -43,7 +43,6 @@ use clap::{CommandFactory, Parser, Subcommand};
 use self::context::Context;
 use self::output::Output;
 use crate::error::{Code, Error, Result};
-use crate::home::Home;
 use crate::host::Interrupt;
 
 /// Lease iOS simulators and Android emulators, so that no two jobs share one
@@ -193,7 +192,7 @@ fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
         Command::Pause(args) => pause::pause(args, context),
         Command::Resume(args) => pause::resume(&args, context),
         Command::Doctor(_) => doctor::run(context),
-        Command::Mcp => crate::mcp::serve(Home::locate()?),
+        Command::Mcp => crate::mcp::serve(),
         Command::Setup(args) => setup::run(args, context),
         Command::Completions(args) => manual::completions(&args, help::for_people(Cli::command()), context),
         Command::Man(args) => manual::man(&args, help::for_people(Cli::command()), context),

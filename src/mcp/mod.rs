@@ -20,13 +20,12 @@ use self::state::ServerState;
 use self::tickets::Tickets;
 use self::tools::Tools;
 use crate::error::Result;
-use crate::home::Home;
 use crate::protocol::stdio;
 
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
-pub fn serve(home: Home) -> Result<()> {
-    let state = Arc::new(ServerState::new(home));
+pub fn serve() -> Result<()> {
+    let state = Arc::new(ServerState::default());
     let tickets = Arc::new(Tickets::new(Arc::clone(&state)));
     let renewer = Arc::clone(&state);
     std::thread::spawn(move || renewer.renew_for_ever());

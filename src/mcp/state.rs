@@ -21,9 +21,9 @@ use crate::sync::lock;
 /// A cancellation this soon after the reply has crossed it, so the client never saw the claim.
 const CROSSING: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
 pub struct ServerState {
-    home: Home,
-    pool: Mutex<Option<Pool>>,
+    pool: Mutex<Option<(Home, Pool)>>,
     held: Mutex<HashMap<ClaimId, Held>>,
     /// Wakes the thread that renews them.
     changed: Condvar,
@@ -31,34 +31,28 @@ pub struct ServerState {
 }
 
 impl ServerState {
-    pub fn new(home: Home) -> Self {
-        Self {
-            home,
-            pool: Mutex::default(),
-            held: Mutex::default(),
-            changed: Condvar::new(),
-            notices: Notices::default(),
-        }
-    }
-
     pub fn broker(&self) -> Result<Broker> {
         self.broker_for(self.notices.clone(), Interrupt::new().context("can't make a pipe")?)
     }
 
-    /// The database is opened on first use, so that a fault in it reaches the agent as a tool error.
+    /// The database is found and opened on first use, so that a fault in it reaches the agent as a tool error.
     pub fn broker_for(&self, reporter: impl Reporter + 'static, interrupt: Interrupt) -> Result<Broker> {
-        let mut pool = lock(&self.pool);
-        if pool.take_if(|pool| pool.is_stale()).is_some() {
-            let folder = self.home.folder().display();
+        let mut opened = lock(&self.pool);
+        if let Some((home, _)) = opened.take_if(|(_, pool)| pool.is_stale()) {
+            let folder = home.folder().display();
             self.notices.warn(&format!(
                 "the database in {folder} was deleted or replaced; the new one is used from now on"
             ));
         }
-        let store = match &*pool {
-            Some(pool) => pool.store(),
-            None => pool.insert(Pool::open(&self.home)?).store(),
+        let (home, pool) = match &*opened {
+            Some(opened) => opened,
+            None => {
+                let home = Home::locate()?;
+                let pool = Pool::open(&home)?;
+                opened.insert((home, pool))
+            }
         };
-        Ok(Broker::new(self.home.clone(), store, reporter, interrupt))
+        Ok(Broker::new(home.clone(), pool.store(), reporter, interrupt))
     }
 
     pub fn hold(&self, claims: &[ClaimView], call: &RequestId) {

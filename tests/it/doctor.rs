@@ -1,6 +1,4 @@
-//! The state folder, and what `doctor` finds.
-
-use std::os::unix::fs::PermissionsExt;
+//! What `doctor` finds.
 
 use crate::support::{Mac, assert_has, column};
 
@@ -11,38 +9,11 @@ fn problems(mac: &Mac, environment: &str) -> String {
 }
 
 #[test]
-fn the_state_folder_is_private_and_is_where_the_environment_says() {
-    for (environment, folder) in [
-        ("SIMBROKER_HOME=$HOME/a/b XDG_STATE_HOME=$HOME/xdg", "a/b"),
-        ("SIMBROKER_HOME= XDG_STATE_HOME=$HOME/xdg", "xdg/simbroker"),
-        ("SIMBROKER_HOME= XDG_STATE_HOME=", ".simbroker"),
-    ] {
-        let mac = Mac::bare();
-        mac.sh(&format!("{environment} simbroker gc")).ok();
-        assert!(mac.home.join(folder).join("simbroker.db").exists(), "{environment}");
-        assert_eq!(mac.home.join(folder).metadata().unwrap().permissions().mode() & 0o777, 0o700);
-    }
-}
-
-#[test]
-fn a_caller_with_a_bare_environment_finds_the_xdg_database() {
-    let (mac, _) = Mac::with_iphones(1);
-    std::os::unix::fs::symlink("nowhere", mac.state()).unwrap();
-    mac.sh("XDG_STATE_HOME=$HOME/xdg simbroker claim").ok();
-    mac.refused("claim", "busy");
-    mac.sh("XDG_STATE_HOME=$HOME/xdg simbroker doctor").ok();
-
-    mac.sh("rm -r xdg; simbroker claim").ok();
-    assert_eq!(mac.sh("XDG_STATE_HOME=$HOME/xdg simbroker claim").status, 3);
-}
-
-#[test]
-fn two_databases_fail_doctor_and_the_go_simbroker_draws_a_warning() {
+fn the_go_simbroker_draws_a_warning() {
     let (mac, _) = Mac::with_iphones(1);
     mac.json("list");
     std::fs::write(mac.state().join("state.json"), "{}").unwrap();
     assert_has(&mac.run("doctor").ok(), &["warning", "Go simbroker"]);
-    assert_has(&problems(&mac, "XDG_STATE_HOME=$HOME/xdg"), &["different databases", "ln -s"]);
 }
 
 #[test]

@@ -34,6 +34,7 @@ mod sandbox;
 mod setup;
 mod simulators;
 mod ssh;
+mod state_folder;
 mod stats;
 mod take;
 mod torture;

@@ -10,8 +10,7 @@ pub const STATE_VARIABLE: &str = "SIMBROKER_HOME";
 /// The state folder, unless it is the default one. A client may start with none of the shell's
 /// variables, and must still find the same database.
 pub fn pinned_state(home: &Home) -> Result<Option<String>> {
-    let real = |folder: &Path| folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
-    if Home::default_folder().is_some_and(|default| real(&default) == real(home.folder())) {
+    if home.is_default() {
         return Ok(None);
     }
     let unwritable = || {
