@@ -10,6 +10,7 @@ use crate::model::{Claim, ClaimId, Class};
 
 impl Broker {
     pub fn check(&self, id: &ClaimId) -> Result<ClaimView> {
+        self.refuse_device_as_id(id)?;
         let class = self.read_live(id)?.class;
         let fully = || {
             self.look_at_devices(&class)?;

@@ -2,8 +2,9 @@
 
 use super::base::Broker;
 use super::transaction::{LeaveReason, Transaction};
-use crate::error::Result;
-use crate::model::{Chore, ChoreState, Claim, ClaimId, Device, EndReason, Status};
+use super::view::ClaimView;
+use crate::error::{Code, Result};
+use crate::model::{Chore, ChoreState, Claim, ClaimId, Device, EndReason, Status, listed, same_name};
 use crate::store::Tx;
 
 /// What became of one id.
@@ -20,7 +21,32 @@ pub(super) struct LastLook(Vec<(Device, Status)>);
 
 impl Broker {
     pub fn release(&self, ids: &[ClaimId]) -> Result<Vec<Released>> {
+        ids.iter().try_for_each(|id| self.refuse_device_as_id(id))?;
         self.end_claims(ids, EndReason::Released)
+    }
+
+    /// Fails if `id` is no claim's, but names a device that is held. "There is no such claim" would make the
+    /// caller think that the device was free. Nor may it stand for that claim, which may be somebody else's by now.
+    pub(super) fn refuse_device_as_id(&self, id: &ClaimId) -> Result<()> {
+        let mut held = self.store.read(|db| {
+            if db.claim(id)?.is_some() {
+                return Ok(Vec::new());
+            }
+            let now = self.machine.now();
+            db.claims(&now)?.iter().map(|claim| ClaimView::load(claim, db, &now)).collect()
+        })?;
+        held.retain(|claim| {
+            let names = [Some(claim.udid.as_str()), Some(claim.device.as_str()), claim.serial.as_deref()];
+            names.into_iter().flatten().any(|name| same_name(name, id.as_str()))
+        });
+        if held.is_empty() {
+            return Ok(());
+        }
+        let claims =
+            listed(held.iter().map(|claim| format!("claim {} (\"{}\")", claim.claim_id, claim.label)));
+        Err(Code::Usage
+            .because(format!("\"{id}\" is a device and not a claim id. It is held as {claims}"))
+            .hint("nothing was changed; if that claim is yours, pass its id"))
     }
 
     /// The claim, and the other live claims of its request.

@@ -11,6 +11,7 @@ use crate::model::{Borrower, Claim, ClaimId, Event, EventKind, Timestamp, Ttl};
 impl Broker {
     /// Moves the deadline to `ttl` from now. A late renewal works, unless the claim has been ended.
     pub fn renew(&self, id: &ClaimId, ttl: Option<Ttl>) -> Result<ClaimView> {
+        self.refuse_device_as_id(id)?;
         self.change_own_claim(id, |txn, mut claim| {
             claim.renew(ttl.unwrap_or(claim.ttl), &txn.now);
             txn.db.save_deadline(&claim)?;

@@ -11,7 +11,8 @@ use crate::error::Result;
 use crate::model::{Claim, ClaimId};
 
 #[derive(clap::Args)]
-#[command(after_help = "A claim that is unknown or has ended is no error.
+#[command(after_help = "A claim that is unknown or has ended is no error. Naming a held device in its
+place is one, and the error gives the claim's id.
 
 Examples:
   simbroker release 7f3a9c1e5b2d8a40

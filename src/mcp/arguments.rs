@@ -58,6 +58,7 @@ pub struct ClaimArguments {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RenewArguments {
+    /// The claim_id of the claim, and not its device.
     pub claim_id: ClaimId,
     /// From now. The default is the claim's own TTL.
     pub ttl_seconds: Option<f64>,
@@ -66,6 +67,7 @@ pub struct RenewArguments {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ReleaseArguments {
+    /// The claim_id of the claim, and not its device.
     pub claim_id: ClaimId,
 }
 

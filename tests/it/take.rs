@@ -127,3 +127,28 @@ fn an_agent_is_told_that_its_device_was_taken_and_has_no_such_tool() {
     let tools = column(&client.request("tools/list", json!({}))["tools"], "name");
     assert!(tools.iter().all(|name| !name.contains("take")), "{tools:?}");
 }
+
+#[test]
+fn a_held_device_in_place_of_its_claim_id_is_an_error_that_gives_the_id() {
+    let mac = Mac::with_avds(&["Pixel"]);
+    mac.install("bin/xcrun");
+    mac.add_simulator("iPhone 17", "iOS-18-2");
+    let (phone, emulator) = (take(&mac, "'iPhone 17' --label me"), take(&mac, "Pixel --boot --label me"));
+    let serial = emulator.json["serial"].as_str().unwrap();
+    let mut client = Client::connect(mac.command("mcp"));
+    for (name, claim) in [("iPhone 17", &phone), (&phone.udid.to_lowercase(), &phone), (serial, &emulator)] {
+        for command in ["release", "renew", "check"] {
+            assert_has(&mac.refused(&format!("{command} '{name}'"), "usage"), &[&claim.id, "\"me\""]);
+        }
+        for tool in ["release_simulator", "renew_simulator"] {
+            let error = &client.call(tool, json!({ "claim_id": name }))["error"];
+            assert_has(&error.to_string(), &["usage", &claim.id]);
+        }
+    }
+    mac.refused(&format!("release {} 'iPhone 17'", emulator.id), "usage");
+    assert_eq!([mac.end_reason(&phone), mac.end_reason(&emulator)], ["", ""]);
+
+    mac.release(&phone);
+    let late = mac.json(&format!("release {} 'iPhone 17' never-was", phone.id));
+    assert_eq!(column(&late["claims"], "released"), ["false"; 3]);
+}
