@@ -27,8 +27,8 @@ pub struct Conversation {
     calls: Vec<ToolCall>,
     /// The subagents that have not stopped, with the time of each one's last event.
     subagents: BTreeMap<String, Awake>,
-    /// False while all events have come before a tool call, which is all that the first hooks sent.
-    reports_turns: bool,
+    /// False until an event has come. A client with no hooks is always silent, and that is no sign of idleness.
+    has_hooks: bool,
     is_between_turns: bool,
     has_background_work: bool,
 }
@@ -113,7 +113,6 @@ impl Conversation {
     /// Takes an event in. Gives the call that it ends, if the start of that was seen.
     pub fn hear(&mut self, activity: &Activity, now: Awake) -> Option<ToolCall> {
         let Activity { agent, moment, .. } = activity;
-        self.reports_turns |= *moment != Moment::BeforeTool;
         self.has_background_work = activity.has_background_work.unwrap_or(self.has_background_work);
         self.subagents.retain(|_, heard| now.is_within(SILENCE, *heard));
         match (moment, &agent.subagent) {
@@ -128,6 +127,7 @@ impl Conversation {
             (_, Some(subagent)) => drop(self.subagents.insert(subagent.clone(), now)),
             (_, None) => self.is_between_turns = *moment == Moment::Stop,
         }
+        self.has_hooks = true;
         match (moment, &activity.call) {
             (Moment::Stop, _) => self.calls.retain(|call| call.caller.subagent != agent.subagent),
             (Moment::BeforeTool, Some(CallActivity { id, is_claiming, .. })) => {
@@ -174,7 +174,7 @@ impl Conversation {
 
     /// From when a claim that is in use now is idle, if no event follows.
     pub fn idle_unless_heard(&self, now: Awake) -> Option<Awake> {
-        (self.reports_turns && !self.has_background_work).then(|| now + SILENCE)
+        (self.has_hooks && !self.has_background_work).then(|| now + SILENCE)
     }
 
     /// Whether a later event could matter to any claim.

@@ -7,11 +7,11 @@ use serde_json::Value;
 use crate::agents::client::Client;
 use crate::model::Moment;
 
-/// Clients add fields, and change those that aren't needed here. So all are optional, and the less
-/// certain ones are read as plain JSON.
+/// Clients add fields, and change those that aren't needed here. So all but the name are optional,
+/// and the less certain ones are read as plain JSON.
 #[derive(Deserialize)]
 pub struct Event {
-    hook_event_name: Option<String>,
+    hook_event_name: String,
     session_id: Option<String>,
     agent_id: Option<String>,
     pub tool_name: Option<String>,
@@ -31,9 +31,8 @@ pub struct Event {
 }
 
 impl Event {
-    /// An event with no name is a tool call, which is all that the first hooks sent.
     pub fn name(&self) -> &str {
-        self.hook_event_name.as_deref().unwrap_or("PreToolUse")
+        &self.hook_event_name
     }
 
     /// `None` for an event that says nothing of whether the model is working, such as a notification.

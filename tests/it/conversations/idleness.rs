@@ -93,12 +93,10 @@ fn background_work_keeps_a_claim_in_use_until_a_turn_ends_without_it() {
 }
 
 #[test]
-fn a_client_that_reports_no_turns_is_never_idle() {
+fn a_client_with_no_hooks_is_never_idle() {
     let mac = mac_with_phones(1, 600);
     let chat = Chat::silent(&mac, "a");
-    chat.before_command("simbroker claim --class phone");
     let claim = Running::start(&mut chat.in_shell(mac.command("claim --class phone --json"))).finish().json();
-    chat.before_command("make test");
     pass_minutes(&mac, 600);
     assert!(!is_idle(&mac, &Claim::from(&claim)));
 }

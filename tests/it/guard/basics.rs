@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use super::helpers::{Agent, BOOT_TAKEN, answer, event, mac_with_a_taken_simulator};
+use super::helpers::{Agent, BOOT_TAKEN, answer, event, mac_with_a_taken_simulator, tool_event};
 use crate::support::world::{BOOTED, Simulator};
 use crate::support::{Mac, assert_has, until};
 
@@ -228,10 +228,8 @@ fn a_command_that_drives_nothing_opens_no_state() {
 fn bad_input_and_bad_arguments_never_block_a_command() {
     let (mac, _) = mac_with_a_taken_simulator();
     let agent = Agent::on(&mac);
-    let other_tool = json!({ "tool_name": "Remote", "tool_input": { "command": BOOT_TAKEN } }).to_string();
-    for input in
-        [&b""[..], b"{", b"[]", b"\xff\xfe", br#"{"tool_input":{"command":7}}"#, other_tool.as_bytes()]
-    {
+    let other_tool = tool_event(json!({}), "Remote", json!({ "command": BOOT_TAKEN }));
+    for input in [&b""[..], b"{", b"[]", b"\xff\xfe", br#"{"tool_input":{"command":7}}"#, &other_tool] {
         assert_eq!(answer(&mut agent.command("guard"), input), None);
     }
     for arguments in ["guard --strict", "--json guard extra", "guard --bad --help"] {
