@@ -11,10 +11,16 @@ const VARIABLE: &str = "SIMBROKER_WORKSPACE";
 /// The workspace that is `named`, else the one that the environment names, else the git worktree
 /// that this process is in.
 pub fn find(named: Option<Workspace>) -> Result<Option<Workspace>> {
+    find_from(std::env::current_dir().ok().as_deref(), named)
+}
+
+/// The same for a caller that works in `folder`, which is also where a relative path that it names begins.
+pub fn find_from(folder: Option<&Path>, named: Option<Workspace>) -> Result<Option<Workspace>> {
+    let base = folder.filter(|_| named.is_some()).unwrap_or(Path::new("."));
     match named.map_or_else(from_environment, |named| Ok(Some(named)))? {
         Some(key) if key.as_str() == "none" => Ok(None),
-        Some(key) => Ok(Some(resolve(key))),
-        None => Ok(std::env::current_dir().ok().and_then(|folder| worktree_of(&folder))),
+        Some(key) => Ok(Some(resolve(key, base))),
+        None => Ok(folder.and_then(worktree_of)),
     }
 }
 
@@ -54,10 +60,10 @@ fn from_environment() -> Result<Option<Workspace>> {
 }
 
 /// A folder is one workspace however its path is spelled. A key such as `feature/login` is only a name.
-fn resolve(key: Workspace) -> Workspace {
+fn resolve(key: Workspace, base: &Path) -> Workspace {
     let path = Path::new(key.as_str());
     let is_path = path.is_absolute() || path.starts_with(".") || path.starts_with("..");
-    match is_path.then(|| path.canonicalize()) {
+    match is_path.then(|| base.join(path).canonicalize()) {
         Some(Ok(folder)) => Workspace::trusted(folder.to_string_lossy()),
         _ => key,
     }

@@ -1,6 +1,7 @@
 //! Which conversation a shell command or an MCP call comes from.
 
 use std::env;
+use std::path::PathBuf;
 
 use serde_json::{Map, Value};
 
@@ -16,6 +17,8 @@ const SESSION_VARIABLES: [(Client, &str); 3] = [
     (Client::Codex, "CODEX_SESSION_ID"),
     (Client::Copilot, "COPILOT_AGENT_SESSION_ID"),
 ];
+/// The key in the `_meta` of Claude Code's MCP calls. Its hook has reported a call with that id just before.
+const CLAUDE_CALL_ID: &str = "claudecode/toolUseId";
 const MAX_ID_BYTES: usize = 200;
 
 /// `None` unless the session looks like an id. Codex calls the parent a thread too, with the session's own id.
@@ -57,6 +60,15 @@ pub fn of_mcp_call(meta: &Map<String, Value>, broker: &Broker) -> Result<Option<
     if let Some(session) = text("sessionId") {
         return Ok(agent(Client::Codex, session, text("threadId")));
     }
-    // Claude Code gives only the call's id, which its hook has reported just before.
-    text("claudecode/toolUseId").map_or(Ok(None), |id| broker.caller_of(id))
+    let Some(id) = text(CLAUDE_CALL_ID) else { return Ok(None) };
+    Ok(broker.tool_call(id)?.map(|call| call.caller))
+}
+
+/// The folder that the caller of `claim_simulator` works in. It may have moved since it started the server, and
+/// one server may serve many subagents or windows.
+pub fn folder_of_mcp_call(meta: &Map<String, Value>, broker: &Broker) -> Result<Option<PathBuf>> {
+    if let Some(id) = meta.get(CLAUDE_CALL_ID).and_then(Value::as_str) {
+        return Ok(broker.tool_call(id)?.and_then(|call| call.folder));
+    }
+    of_mcp_call(meta, broker)?.map_or(Ok(None), |agent| broker.claiming_folder(&agent))
 }

@@ -1,5 +1,6 @@
 //! The arguments of the tools. Their comments are the descriptions that the model reads.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -20,7 +21,7 @@ use crate::workspace;
 pub struct ClaimArguments {
     /// ios (the default), android, or a class declared in the config.
     class: Option<Class>,
-    /// What you are doing, for others to see. The default is the server's folder.
+    /// What you are doing, for others to see. The default is your folder.
     label: Option<Label>,
     /// The id or name of one particular device.
     device: Option<DeviceId>,
@@ -32,8 +33,9 @@ pub struct ClaimArguments {
     /// Several devices, granted together or not at all. Each is CLASS[,name=GLOB][,os=RANGE][,device=ID].
     #[serde(default)]
     need: Vec<String>,
-    /// The folder or key whose last device you want back. The default is the git worktree of the server's
-    /// folder, so pass yours if you work in another. "none" means no workspace.
+    /// The folder or key whose device you want. Each worktree has a device of its own. The default is the
+    /// worktree that your client reports, or else the server's, so pass yours if you use `cd` or `workdir` to work
+    /// in another. "none" means no workspace.
     workspace: Option<Workspace>,
     /// Boot the device, and answer when it is usable.
     #[serde(default)]
@@ -77,16 +79,18 @@ impl ClaimArguments {
         !self.need.is_empty()
     }
 
-    /// A request that this server holds.
-    pub fn into_request(self, broker: &Broker) -> Result<Request> {
+    /// A request that this server holds, for an agent whose hook may have `reported` its folder.
+    pub fn into_request(self, broker: &Broker, reported: Option<PathBuf>) -> Result<Request> {
         let Self { class, label, device, name, os, need, boot, erase, headless, priority, .. } = self;
         let parse = |spec: &String| spec.parse().map_err(|cause| bad_arguments(format!("need: {cause}")));
         let needs = need.iter().map(parse).collect::<Result<_>>()?;
         let (ttl, wait) = (ttl(self.ttl_seconds)?, Wait(seconds("wait_seconds", self.wait_seconds)?));
         let needs = broker.needs(Choice { class, device, name, os, needs, erase })?;
+        let folder = agents_folder(reported);
+        let label = label.or_else(|| folder.as_ref().map(|folder| Label::clipped(&folder.to_string_lossy())));
         Ok(Request {
             holder: Holder::Server(host::me()),
-            workspace: workspace::find(self.workspace)?,
+            workspace: workspace::find_from(folder.as_deref(), self.workspace)?,
             agent_pid: host::agent_pid(),
             ttl,
             wait,
@@ -96,6 +100,13 @@ impl ClaimArguments {
             ..Request::new(needs, label.unwrap_or_else(host::working_folder))
         })
     }
+}
+
+/// The reported folder, unless only the server's is in a worktree, as when the agent has stepped out to /tmp.
+fn agents_folder(reported: Option<PathBuf>) -> Option<PathBuf> {
+    let reported = reported.and_then(|folder| folder.canonicalize().ok());
+    let folders = Vec::from_iter(reported.into_iter().chain(std::env::current_dir().ok()));
+    folders.iter().find(|folder| workspace::worktree_of(folder).is_some()).or(folders.first()).cloned()
 }
 
 pub fn ttl(given: Option<f64>) -> Result<Option<Ttl>> {

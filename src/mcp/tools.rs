@@ -142,7 +142,8 @@ impl Tools {
         }
         let is_list = arguments.is_list();
         let request = move |broker: &Broker| {
-            Ok(Request { agent: identity::of_mcp_call(&meta, broker)?, ..arguments.into_request(broker)? })
+            let request = arguments.into_request(broker, identity::folder_of_mcp_call(&meta, broker)?)?;
+            Ok(Request { agent: identity::of_mcp_call(&meta, broker)?, ..request })
         };
         Ok(self.tickets.add(PendingClaim::start(Arc::clone(&self.state), is_list, request)?))
     }

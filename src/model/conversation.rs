@@ -4,6 +4,7 @@
 //! hour ahead, because a turn that the user interrupts has no event for its end.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -66,6 +67,8 @@ pub struct ToolCall {
     pub caller: Agent,
     /// Whether its text asks simbroker for a device.
     pub is_claiming: bool,
+    /// Where the caller of `claim_simulator` is working, which the MCP server can't see for itself.
+    pub folder: Option<PathBuf>,
     pub began: Awake,
 }
 
@@ -107,6 +110,8 @@ pub struct CallActivity {
     pub id: Option<String>,
     pub is_claiming: bool,
     pub is_shell: bool,
+    /// See [`ToolCall::folder`].
+    pub folder: Option<PathBuf>,
 }
 
 impl Conversation {
@@ -130,12 +135,12 @@ impl Conversation {
         self.has_hooks = true;
         match (moment, &activity.call) {
             (Moment::Stop, _) => self.calls.retain(|call| call.caller.subagent != agent.subagent),
-            (Moment::BeforeTool, Some(CallActivity { id, is_claiming, .. })) => {
+            (Moment::BeforeTool, Some(CallActivity { id, is_claiming, folder, .. })) => {
                 if self.calls.len() >= MAX_OPEN_CALLS {
                     self.calls.remove(0);
                 }
-                let (id, caller) = (id.clone(), agent.clone());
-                self.calls.push(ToolCall { id, caller, is_claiming: *is_claiming, began: now });
+                let (id, caller, folder) = (id.clone(), agent.clone(), folder.clone());
+                self.calls.push(ToolCall { id, caller, is_claiming: *is_claiming, folder, began: now });
             }
             (Moment::AfterTool, Some(ended)) => {
                 let is_it = |call: &ToolCall| call.id == ended.id && call.is_claiming == ended.is_claiming;
@@ -188,8 +193,14 @@ impl Conversation {
         self.calls.first().map(|call| call.began).filter(|_| is_in_use)
     }
 
-    pub fn caller_of(&self, call_id: &str) -> Option<&Agent> {
-        self.calls.iter().find(|call| call.id.as_deref() == Some(call_id)).map(|call| &call.caller)
+    pub fn call(&self, id: &str) -> Option<&ToolCall> {
+        self.calls.iter().find(|call| call.id.as_deref() == Some(id))
+    }
+
+    /// The folder of this agent's latest call of `claim_simulator` that has not ended.
+    pub fn claiming_folder(&self, agent: &Agent) -> Option<PathBuf> {
+        let own_calls = self.calls.iter().filter(|call| call.caller.subagent == agent.subagent);
+        own_calls.rev().find_map(|call| call.folder.clone())
     }
 
     /// The subagent that is asking for a device right now, if no other part of the conversation could be.

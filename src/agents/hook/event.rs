@@ -1,5 +1,7 @@
 //! A hook's event, in the shape of any client.
 
+use std::path::PathBuf;
+
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -14,6 +16,8 @@ pub struct Event {
     hook_event_name: String,
     session_id: Option<String>,
     agent_id: Option<String>,
+    #[serde(default)]
+    cwd: Value,
     pub tool_name: Option<String>,
     #[serde(default)]
     pub tool_input: Value,
@@ -71,6 +75,11 @@ impl Event {
 
     pub fn subagent(&self) -> Option<&str> {
         self.agent_id.as_deref().filter(|id| !id.is_empty() && Some(*id) != self.session())
+    }
+
+    /// The folder that the agent or subagent is working in.
+    pub fn folder(&self) -> Option<PathBuf> {
+        self.cwd.as_str().map(PathBuf::from).filter(|folder| folder.is_absolute())
     }
 
     /// Whether work goes on after this stop, or `None` if the client doesn't say. A scheduled prompt counts,

@@ -18,7 +18,13 @@ const MAX_IDS: usize = 64;
 pub fn call(event: &Event) -> Option<CallActivity> {
     let is_shell = command(event).is_some();
     let is_claiming = is_tool(event, CLAIM_TOOL) || verbs(event).any(|verb| matches!(verb, "claim" | "run"));
-    (is_shell || is_claiming).then(|| CallActivity { id: event.tool_use_id.clone(), is_claiming, is_shell })
+    let folder = event.folder().filter(|_| !is_shell);
+    (is_shell || is_claiming).then(|| CallActivity {
+        id: event.tool_use_id.clone(),
+        is_claiming,
+        is_shell,
+        folder,
+    })
 }
 
 /// The claims whose ids are in a command, or in the arguments of one of our tools.

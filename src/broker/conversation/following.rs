@@ -1,18 +1,25 @@
 //! Beginning and ceasing to follow a conversation, and finding out who in it is calling.
 
 use std::fs::{self, File};
+use std::path::PathBuf;
 
 use crate::broker::base::Broker;
 use crate::error::Result;
 use crate::home;
-use crate::model::{Agent, ClaimId};
+use crate::model::{Agent, ClaimId, ToolCall};
 use crate::store::Tx;
 
 impl Broker {
-    /// Who makes the tool call with this id, if its hook has reported it.
-    pub fn caller_of(&self, call_id: &str) -> Result<Option<Agent>> {
-        let conversation = self.store.read(|db| db.conversation_with_call(call_id))?;
-        Ok(conversation.and_then(|conversation| conversation.caller_of(call_id).cloned()))
+    /// The tool call with this id, if its hook has reported it.
+    pub fn tool_call(&self, id: &str) -> Result<Option<ToolCall>> {
+        let conversation = self.store.read(|db| db.conversation_with_call(id))?;
+        Ok(conversation.and_then(|conversation| conversation.call(id).cloned()))
+    }
+
+    /// Where an agent that is calling `claim_simulator` works, if its hook has reported that.
+    pub fn claiming_folder(&self, agent: &Agent) -> Result<Option<PathBuf>> {
+        let conversation = self.store.read(|db| db.conversation(&agent.session))?;
+        Ok(conversation.and_then(|conversation| conversation.claiming_folder(agent)))
     }
 
     /// Adds the subagent where the environment names none, as in Claude Code, and the hooks leave no doubt.

@@ -30,9 +30,12 @@ scenes!(claude, Claude:
     a_subagent_shares_with_its_parent_and_not_its_sibling,
     a_resumed_conversation_still_owns_its_claim,
     an_idle_agent_yields_and_is_told,
-    clearing_the_conversation_ends_its_claim
+    clearing_the_conversation_ends_its_claim,
+    isolated_subagents_each_have_their_own_workspace,
+    entering_a_worktree_changes_the_workspace
 );
 scenes!(codex, Codex:
+    the_workspace_is_the_conversations_and_not_the_servers,
     setup_lets_it_claim_and_turns_the_guard_on,
     user_setup_reaches_a_subfolder,
     another_servers_call_is_denied,

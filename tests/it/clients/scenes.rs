@@ -1,5 +1,6 @@
 //! What each client must be seen to do.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use serde_json::json;
@@ -166,4 +167,62 @@ pub fn clearing_the_conversation_ends_its_claim(client: Client) {
         stage.listed(&claim).is_null()
     });
     assert_eq!(stage.mac.end_reason(&claim), "conversation_ended");
+}
+
+/// With a commit, from which worktrees can be made.
+fn stage_for_worktrees(client: Client) -> Stage {
+    let stage = Stage::new(client, "--user");
+    stage
+        .mac
+        .sh("git -C app -c user.name=test -c user.email=test@example.invalid commit -qm start --allow-empty")
+        .ok();
+    stage
+}
+
+/// Claims through the server, checks the claim against the folder of the agent's shell, and gives it back.
+#[track_caller]
+fn claim_in_own_worktree(stage: &Stage, agent: &mut Conversation) -> Claim {
+    let claim = agent.claim();
+    let workspace = claim.json["workspace"].as_str().unwrap();
+    assert!(agent.shell("pwd").lines().any(|line| line.trim() == workspace), "{workspace}: {}", agent.news());
+    assert_eq!([&claim.json["label"], &claim.json["same_device"]], [&json!(workspace), &json!(false)]);
+    stage.mac.release(&claim);
+    claim
+}
+
+pub fn isolated_subagents_each_have_their_own_workspace(client: Client) {
+    let stage = stage_for_worktrees(client);
+    let mut parent = stage.start(&client.headless(), "parent");
+    let mut claims = vec![claim_in_own_worktree(&stage, &mut parent)];
+    for role in ["first", "second"] {
+        let (tool, mut input) = client.subagent(&format!("ROLE:{role}"));
+        input["isolation"] = "worktree".into();
+        parent.send((tool, input));
+        let mut subagent = stage.conversation(role);
+        claims.push(claim_in_own_worktree(&stage, &mut subagent));
+        subagent.end_turn();
+        parent.listen();
+    }
+    let workspaces = BTreeSet::from_iter(claims.iter().map(|claim| claim.json["workspace"].as_str()));
+    assert_eq!(workspaces.len(), 3, "{workspaces:?}");
+    assert_eq!(parent.claim().json["workspace"], json!(stage.folder));
+}
+
+pub fn entering_a_worktree_changes_the_workspace(client: Client) {
+    let stage = stage_for_worktrees(client);
+    let mut agent = stage.start(&client.headless(), "main");
+    assert_eq!(claim_in_own_worktree(&stage, &mut agent).json["workspace"], json!(stage.folder));
+    agent.send(("EnterWorktree", json!({ "name": "login" })));
+    agent.listen();
+    let entered = stage.folder.join(".claude/worktrees/login");
+    assert_eq!(claim_in_own_worktree(&stage, &mut agent).json["workspace"], json!(entered));
+}
+
+/// Codex can run one server for windows in several folders. Here a setting puts the server in another worktree.
+pub fn the_workspace_is_the_conversations_and_not_the_servers(client: Client) {
+    let stage = stage_for_worktrees(client);
+    stage.mac.sh("git -C app worktree add -q ../other").ok();
+    let elsewhere = format!("mcp_servers.simbroker.cwd='{}'", stage.mac.home.join("other").display());
+    let mut agent = stage.start(&[client.headless(), vec!["-c", &elsewhere]].concat(), "main");
+    assert_eq!(claim_in_own_worktree(&stage, &mut agent).json["workspace"], json!(stage.folder));
 }

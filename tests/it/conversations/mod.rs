@@ -6,3 +6,4 @@ mod idleness;
 mod messages;
 mod programs;
 mod subagents;
+mod workspaces;
