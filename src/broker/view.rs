@@ -33,7 +33,7 @@ pub struct ClaimView {
     pub serial: Option<String>,
     /// The git worktree or key that it was claimed for.
     pub workspace: Option<Workspace>,
-    /// True if this workspace had the device last and it has not been erased, so your app is still on it.
+    /// True if the device's data is as this workspace left it. The app may be stale, so always install your build.
     pub same_device: bool,
     /// The conversation that it belongs to, if a coding agent claimed it.
     pub agent: Option<Agent>,

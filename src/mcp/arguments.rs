@@ -23,11 +23,11 @@ pub struct ClaimArguments {
     class: Option<Class>,
     /// What you are doing, for others to see. The default is your folder.
     label: Option<Label>,
-    /// The id or name of one particular device.
+    /// The id or name of one particular device that exists. To pick a model, use `name`.
     device: Option<DeviceId>,
-    /// A glob for the device's name, such as "iPad*".
+    /// Picks the model, or for android the AVD: a name or a glob, such as "iPhone 17" or "iPad*".
     name: Option<NameGlob>,
-    /// An OS range or API level: "18", "18.2", "17+" or "17..18".
+    /// Picks the OS version or API level: "18", "18.2", "17+" or "17..18".
     #[schemars(extend("type" = ["string", "number"]))]
     os: Option<OsRange>,
     /// Several devices, granted together or not at all. Each is CLASS[,name=GLOB][,os=RANGE][,device=ID].

@@ -34,6 +34,10 @@ install to, test on or screenshot one, call claim_simulator. Then drive only tha
 release_simulator as soon as you are done. If the answer is `busy`, call once more with wait_seconds; \
 do not loop, and do not use an unclaimed device instead.
 
+Each worktree has a device of its own; `name` and `os` pick its model and OS. Always install your build \
+before you test: `same_device` says only that the device's data is as you left it, never that the app on \
+it is current.
+
 If the answer is `pending`, call again with its ticket. `no_match` means that waiting cannot help. \
 Claims renew themselves, and end when this server exits. Read `notices` in any result: if one says \
 that your claim has ended, stop using that device.";

@@ -24,6 +24,7 @@ fn both_handshakes_lead_to_the_four_tools() {
         let instructions = greeting["instructions"].as_str().unwrap();
         assert!(instructions.len() < 2048);
         assert_has(&instructions[..512], &["claim_simulator", "only that device", "release_simulator"]);
+        assert_has(instructions, &["Always install your build", "a device of its own"]);
         let tools = &client.request("tools/list", json!({}))["tools"];
         assert_eq!(
             column(tools, "name"),

@@ -22,7 +22,7 @@ fn the_worktrees_guide_is_true() {
     fs::write(mac.home.join("stand-in"), "#!/bin/sh\necho \"${0##*/} $*\"\n").unwrap();
     let set_up =
         "set -e; ln -s /usr/bin/git bin/; chmod +x stand-in; cp stand-in bin/npx; git init -q app; cd app
-        cp ../stand-in ui-tests; cp ../stand-in install-and-log-in; git add .
+        for it in ui-tests install log-in install-and-log-in; do cp ../stand-in $it; done; git add .
         git -c user.name=test -c user.email=test@example.invalid commit -qm start";
     mac.sh(set_up).ok();
     let mut examples = blocks("sh").into_iter();
@@ -37,7 +37,7 @@ fn the_worktrees_guide_is_true() {
     let is_shown = |udid, folder| listed.lines().any(|line| line.contains(udid) && line.contains(folder));
     assert!(is_shown(login, "login") && is_shown(search, "search"), "{listed}");
 
-    assert_eq!(next(), format!("ui-tests {login}\n"), "the install is skipped");
+    assert_eq!(next(), format!("install {login}\nui-tests {login}\n"), "only the login is skipped");
 
     assert!(next().starts_with(&format!("install-and-log-in {search}\nui-tests {search}\n")));
     assert_eq!(
