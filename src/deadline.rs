@@ -12,6 +12,8 @@ use crate::reporter::{Progress, Reporter, Silent};
 
 /// A wait that is shorter than this may only mean that the machine is busy.
 pub const NOTICEABLE: Duration = Duration::from_secs(1);
+/// A wait that is shorter than this is not worth a look at who causes it.
+pub const MOMENT: Duration = Duration::from_millis(200);
 /// Any verb waits this long for the config to be saved. It is a little over what a save may take.
 const SAVE_TIMEOUT: Duration = Duration::from_millis(1250);
 /// Well under the second for which a request lets an earlier waiter go first.
@@ -97,63 +99,57 @@ impl Deadline {
     pub fn retry<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
         let mut first_failure = None;
         loop {
-            match attempt() {
-                Err(error) if error.may_pass() => {
-                    self.back_off(error, first_failure.get_or_insert_with(Instant::now).elapsed())?;
-                }
+            let error = match attempt() {
+                Err(error) if error.may_pass() => error,
                 outcome => return outcome,
+            };
+            let waited = first_failure.get_or_insert_with(Instant::now).elapsed();
+            let pause = match error.fault {
+                Some(Fault::Contended) => self.wait_turn(waited)?,
+                Some(Fault::ConfigBeingSaved) if waited < SAVE_TIMEOUT => self.wait_turn(waited)?,
+                _ => self.wait_for_repair(error, waited)?,
+            };
+            if let Some((pipe, _)) = self.waiter.borrow().as_ref().filter(|_| waited >= MOMENT) {
+                WakePipe::mark_held_up(pipe);
             }
+            // The jitter keeps those who wait from trying in step.
+            std::thread::sleep(pause.mul_f64(0.5 + f64::from(waited.subsec_nanos() % 1000) / 1000.0));
         }
     }
 
-    /// Sleeps until the next try, or fails if there is to be none.
-    fn back_off(&self, error: Error, waited: Duration) -> Result<()> {
-        let is_lock = matches!(error.fault, Some(Fault::Contended | Fault::Locked));
-        let is_ordinary = error.fault == Some(Fault::Contended)
-            || (error.fault == Some(Fault::ConfigBeingSaved) && waited < SAVE_TIMEOUT);
-        let mut longest = Waiter::HEARTBEAT;
-        if is_ordinary {
-            self.check_signal(waited)?;
-        } else if self.is_cancelled() && self.wait.get().1 != Wait::NO {
-            return Err(Error::interrupted());
-        } else if self.left().is_zero() {
-            return Err(error);
-        } else {
-            longest = longest.min(self.left());
-            // The store reports a lock itself, since it can see who has it.
-            if !is_lock {
-                self.reporter.progress(&Progress::of(format!("waiting until this is put right: {error}")));
-            }
-        }
-
-        let mut pause = if (is_lock || is_ordinary) && self.lock_wait.get() != LockWait::Background {
-            eager_pause(waited)
-        } else {
-            waited.clamp(Duration::from_millis(5), LONGEST_PAUSE)
-        };
-        if let Some((pipe, position)) = &*self.waiter.borrow()
-            && (!is_ordinary || waited >= NOTICEABLE / 5)
-        {
-            WakePipe::mark_held_up(pipe);
-            // Each try is then a whole attempt, and thousands of waiters must not swamp the machine.
-            if !is_lock {
-                pause *= 1 + *position as u32 / 100;
-            }
-        }
-        // The jitter keeps those who wait from trying in step.
-        let jitter = 0.5 + f64::from(waited.subsec_nanos() % 1000) / 1000.0;
-        std::thread::sleep(pause.mul_f64(jitter).min(longest));
-        Ok(())
-    }
-
-    /// A process that is cancelled must still tidy up, so only a signal ends an ordinary wait, and not at once.
-    fn check_signal(&self, waited: Duration) -> Result<()> {
-        let grace = if self.was_interrupted.get() { NOTICEABLE / 5 } else { NOTICEABLE };
+    /// The pause in a wait that every verb makes, whatever its deadline. A process that is cancelled must
+    /// still tidy up, so only a signal ends it, and not at once.
+    fn wait_turn(&self, waited: Duration) -> Result<Duration> {
+        let grace = if self.was_interrupted.get() { MOMENT } else { NOTICEABLE };
         if waited >= grace && self.interrupt.as_ref().and_then(Interrupt::signal).is_some() {
             self.was_interrupted.set(true);
             return Err(Error::interrupted());
         }
-        Ok(())
+        Ok(if self.lock_wait.get() == LockWait::Background {
+            slow_pause(waited)
+        } else if waited < NOTICEABLE {
+            // With longer pauses, as SQLite's own busy handler has, newcomers would overtake it.
+            (waited / 4).clamp(Duration::from_micros(100), Duration::from_millis(10))
+        } else {
+            // On a machine this slow, a crowd that tried often would leave the holder no processor.
+            (waited / 10).min(LONGEST_PAUSE)
+        })
+    }
+
+    /// The pause in a wait that lasts until the deadline. After that it gives the error back.
+    fn wait_for_repair(&self, error: Error, waited: Duration) -> Result<Duration> {
+        if self.left().is_zero() {
+            let is_cut_short = self.is_cancelled() && self.wait.get().1 != Wait::NO;
+            return Err(if is_cut_short { Error::interrupted() } else { error });
+        }
+        // The store reports a lock itself, since it can see who has it.
+        if error.fault == Some(Fault::Locked) {
+            return Ok(slow_pause(waited));
+        }
+        self.reporter.progress(&Progress::of(format!("waiting until this is put right: {error}")));
+        // Each try is a whole attempt, and thousands of waiters must not swamp the machine.
+        let position = self.waiter.borrow().as_ref().map_or(0, |(_, position)| *position as u32);
+        Ok((slow_pause(waited) * (1 + position / 100)).min(Waiter::HEARTBEAT).min(self.left()))
     }
 
     fn is_cancelled(&self) -> bool {
@@ -161,12 +157,6 @@ impl Deadline {
     }
 }
 
-/// SQLite's own busy handler soon sleeps 100 ms at a time, so newcomers overtake those who have waited.
-fn eager_pause(waited: Duration) -> Duration {
-    if waited < NOTICEABLE {
-        (waited / 4).clamp(Duration::from_micros(100), Duration::from_millis(10))
-    } else {
-        // On a machine this slow, a crowd that tried often would leave the holder no processor.
-        (waited / 10).min(LONGEST_PAUSE)
-    }
+fn slow_pause(waited: Duration) -> Duration {
+    waited.clamp(Duration::from_millis(5), LONGEST_PAUSE)
 }

@@ -17,7 +17,7 @@ use crate::host::{self, Interrupt, Signal};
 const CONFIG: &str = r#"{"devices": {"phone": ["phone-1", "phone-2", "phone-3"]}, "capacity": {"phone": 2}}"#;
 /// Time for the reader to take in a step.
 const PAUSE: Duration = Duration::from_millis(500);
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub fn run(context: &Context) -> crate::error::Result<()> {
     context.interrupt.cancel_on_signals();
@@ -137,7 +137,7 @@ impl Demo {
     fn until(&self, holds: impl Fn(&Value) -> bool) -> Result<()> {
         let began = Instant::now();
         while !holds(&self.list()?) {
-            ensure!(began.elapsed() < PATIENCE, "the demo's jobs have stalled");
+            ensure!(began.elapsed() < TIMEOUT, "the demo's jobs have stalled");
             self.pause(Duration::from_millis(20))?;
         }
         Ok(())

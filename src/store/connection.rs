@@ -6,7 +6,6 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use r2d2::PooledConnection;
 use r2d2_sqlite::SqliteConnectionManager;
 use rusqlite::Connection;
 use rusqlite::functions::FunctionFlags;
@@ -68,7 +67,7 @@ impl Source {
             }
             Self::Pooled(Pool { slot, .. }) => {
                 let (pool, files) = lock(slot).get(home, |_first, files| make_pool(home, files))?;
-                Ok(Lent { connection: Box::<PooledConnection<_>>::new(pool.get()?), files })
+                Ok(Lent { connection: Box::new(pool.get()?), files })
             }
         }
     }

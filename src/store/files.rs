@@ -1,8 +1,8 @@
 //! The database's three files, and what keeps a deleted one from splitting the database in two.
 //!
-//! The `-wal` has the latest commits. The `-shm` says where they are, and carries the
-//! write lock. A process goes on using a file that has been deleted, while a newcomer makes a new one.
-//! The two would then each have a write lock of their own, and overwrite each other's commits. So:
+//! The `-wal` has the latest commits. The `-shm` says where they are, and carries the write lock. A
+//! process goes on using a file that has been deleted, while a newcomer makes a new one. The two would
+//! then each have a write lock of their own, and overwrite each other's commits. So:
 //!
 //! - A writer locks the state folder, and then checks that the files on disk are the ones that it has
 //!   open. If they are not, it connects again.

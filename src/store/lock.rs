@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use super::failure;
 use super::files::{self, FileId};
-use crate::deadline::{Deadline, NOTICEABLE};
+use crate::deadline::{Deadline, MOMENT, NOTICEABLE};
 use crate::error::{Error, Fault, Result};
 use crate::home::{self, Home};
 use crate::host::{self, LockHolder, NoSuspension};
@@ -23,7 +23,6 @@ use crate::sync::lock;
 const WRITE_LOCK_BYTE: i64 = 120;
 /// A byte of the main file that readers share, and that `locking_mode = EXCLUSIVE` locks to keep them out.
 const EXCLUSIVE_LOCK_BYTE: i64 = (1 << 30) + 2;
-const LOOK_EVERY: Duration = Duration::from_millis(200);
 const MIGRATION_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// It is on the folder because nobody deletes that to cure a locked database.
@@ -93,7 +92,7 @@ impl<'a> LockWatch<'a> {
     /// The error for a try that has found the lock taken. It also tells the caller of a long wait.
     pub fn explain(&mut self, deadline: &Deadline) -> Error {
         let contended = failure::busy().fault(Fault::Contended);
-        if self.looked.elapsed() < LOOK_EVERY {
+        if self.looked.elapsed() < MOMENT {
             return contended;
         }
         let holder = self.look();
