@@ -1,10 +1,11 @@
 //! Finding the workspace of a request. No program is started: it takes one `stat` a folder.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::error::{Code, Result};
-use crate::model::{Label, Workspace};
+use crate::host;
+use crate::model::{Label, Timestamp, Workspace, WorkspaceId};
 
 const VARIABLE: &str = "SIMBROKER_WORKSPACE";
 
@@ -24,10 +25,27 @@ pub fn find_from(folder: Option<&Path>, named: Option<Workspace>) -> Result<Opti
     }
 }
 
-/// The top folder of the git worktree that `folder` is in. There `.git` is a folder or a file.
+/// The top folder of the git worktree or jj workspace that `folder` is in.
 pub fn worktree_of(folder: &Path) -> Option<Workspace> {
-    let top = folder.ancestors().find(|folder| folder.join(".git").exists())?;
+    let top = folder.ancestors().find(|folder| marker_in(folder).is_some())?;
     Some(Workspace::trusted(top.to_string_lossy()))
+}
+
+/// What makes a folder the top of a worktree. In a linked git worktree, `.git` is a file.
+fn marker_in(folder: &Path) -> Option<PathBuf> {
+    [".git", ".jj"].into_iter().map(|name| folder.join(name)).find(|marker| marker.exists())
+}
+
+/// The workspace as it is now. A worktree goes by its marker, since a new one can be made in the old folder.
+pub fn identify(name: &Workspace) -> WorkspaceId {
+    let stamp = |folder: &Path| host::file_stamp(marker_in(folder).as_deref().unwrap_or(folder));
+    WorkspaceId { stamp: name.folder().and_then(stamp), name: name.clone() }
+}
+
+/// The folder whose `.simbroker.json` applies. A workspace that is only a key goes by the working folder.
+pub fn project_folder(workspace: Option<&Workspace>) -> Option<PathBuf> {
+    let here = || worktree_of(&std::env::current_dir().ok()?)?.folder().map(Path::to_owned);
+    workspace.and_then(Workspace::folder).map(Path::to_owned).or_else(here)
 }
 
 /// The branch that its worktree has checked out, if it is on one.
@@ -43,10 +61,22 @@ pub fn branch_of(workspace: &Workspace) -> Option<Label> {
     head.strip_prefix("ref: refs/heads/").map(str::trim).filter(|name| *name != ".invalid")?.parse().ok()
 }
 
-/// Whether its folder has been deleted, so that its devices belong to nobody.
-pub fn has_lapsed(workspace: &Workspace) -> bool {
+/// Whether its folder is missing, or has another worktree in it now.
+pub fn is_gone(id: &WorkspaceId) -> bool {
+    let Some(folder) = id.name.folder() else { return false };
     // A folder that a sandbox hides from us may well be there.
-    workspace.folder().is_some_and(|folder| matches!(folder.try_exists(), Ok(false)))
+    match folder.join(".git").try_exists() {
+        Err(cause) if cause.kind() == std::io::ErrorKind::PermissionDenied => false,
+        _ if !folder.is_dir() => true,
+        _ => id.stamp.is_some() && identify(&id.name).stamp != id.stamp,
+    }
+}
+
+/// A time by which the workspace had gone, if it has, and if the `volume` that it was on is still mounted.
+/// The folder that it was in changed when it went, and maybe later too.
+pub fn gone_by(id: &WorkspaceId, volume: Option<&Path>) -> Option<Timestamp> {
+    let is_mounted = |volume: &Path| host::mount_point(volume).is_some_and(|it| it == volume);
+    (is_gone(id) && volume.is_none_or(is_mounted)).then(|| host::last_change_near(id.name.folder()?))?
 }
 
 fn from_environment() -> Result<Option<Workspace>> {

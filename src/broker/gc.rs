@@ -1,4 +1,4 @@
-//! `gc`: ending what is due, and stopping what is idle.
+//! `gc`: ending what is due, stopping what is idle, and deleting the made devices that nobody needs.
 
 use std::time::{Duration, Instant};
 
@@ -6,22 +6,39 @@ use serde::Serialize;
 
 use super::base::Broker;
 use super::discover::{LIMIT_WITH_CACHE, ListingLimit};
+use super::housekeeping::ChoreReport;
 use super::housekeeping::PeriodicCheck;
-use super::housekeeping::Stop;
 use super::transaction::Transaction;
 use crate::config::Exclusion;
 use crate::error::Result;
-use crate::host::WakePipe;
-use crate::model::{Chore, ChoreKind, Claim, ClaimId, Class, Device, DeviceId, EndReason, Label};
-use crate::rule::Activity;
+use crate::host::{self, WakePipe};
+use crate::model::{
+    Chore, ChoreKind, Claim, ClaimId, Class, Creator, Device, DeviceId, EndReason, Label, Megabytes,
+    Timestamp,
+};
+use crate::rule::{self, Activity};
 use crate::store::Tx;
 use crate::workspace;
+
+/// With less free, a made device whose workspace or runtime is gone is not kept for a while.
+pub const LOW_DISK: Megabytes = Megabytes::from_gb(10.0);
+/// How long the record of a device is kept after no listing shows it any longer.
+const KEEP_RECORDS: Duration = Duration::from_hours(30 * 24);
+
+/// What a look at the disk says of one made device.
+struct MadeDevice {
+    class: Class,
+    id: DeviceId,
+    workspace_gone_by: Option<Timestamp>,
+    is_short_of_disk: bool,
+}
 
 #[derive(Default, Serialize)]
 pub struct Collected {
     pub reclaimed: Vec<Reclaimed>,
-    pub stopped: Vec<Stop>,
-    pub failed_to_stop: Vec<Stop>,
+    pub stopped: Vec<ChoreReport>,
+    pub failed_to_stop: Vec<ChoreReport>,
+    pub deleted: Vec<ChoreReport>,
     /// How many claims left the history.
     pub pruned: usize,
 }
@@ -41,26 +58,61 @@ pub struct Reclaimed {
 impl Broker {
     pub fn gc(&self) -> Result<Collected> {
         let config = self.config()?;
-        let mut lapsed = self.store.read(|db| db.known_workspaces())?;
-        lapsed.retain(workspace::has_lapsed);
+        let mut gone = self.store.read(|db| db.known_workspaces())?;
+        gone.retain(|name| workspace::is_gone(&workspace::identify(name)));
         let reclaimed = self.transact(|txn| {
-            for workspace in &lapsed {
+            for workspace in &gone {
                 txn.db.forget_workspace(workspace)?;
             }
+            txn.db.prune_device_records(txn.now.wall - KEEP_RECORDS)?;
             txn.drop_lost_waiters()?;
             txn.reclaim()
         })?;
-        let mut stops = self.finish_chores(None, |_| true)?;
-        let tried: Vec<_> = stops.iter().map(|stop| stop.udid.clone()).collect();
-        for class in self.classes_with_work()? {
+        let mut reports = self.finish_chores(None, |_| true)?;
+        let tried: Vec<_> = reports.iter().map(|report| report.udid.clone()).collect();
+        let made = self.look_at_made_devices()?;
+        for class in self.classes_with_work(&made)? {
             self.refresh(&config, &class, ListingLimit::Normal, &PeriodicCheck::plain(self))?;
         }
-        self.transact(|txn| txn.owe_idle_stops(&tried))?;
-        stops.append(&mut self.finish_chores(None, |_| true)?);
+        self.transact(|txn| txn.owe_deletions(&made, &tried).and_then(|()| txn.owe_idle_stops(&tried)))?;
+        reports.append(&mut self.finish_chores(None, |_| true)?);
         WakePipe::clear_abandoned(&self.home.wake_pipes());
-        let (stopped, failed_to_stop) = stops.into_iter().partition(|stop| stop.error.is_none());
+
         let pruned = config.history.map_or(Ok(0), |kept| self.prune(kept))?;
-        Ok(Collected { reclaimed, stopped, failed_to_stop, pruned })
+        let mut collected = Collected { reclaimed, pruned, ..Collected::default() };
+        for report in reports {
+            match (report.kind, &report.error) {
+                (ChoreKind::Delete, None) => collected.deleted.push(report),
+                (ChoreKind::Delete, Some(cause)) => {
+                    self.warn(&format!("can't delete {}: {cause}", report.device))
+                }
+                (_, None) => collected.stopped.push(report),
+                (_, Some(_)) => collected.failed_to_stop.push(report),
+            }
+        }
+        Ok(collected)
+    }
+
+    fn look_at_made_devices(&self) -> Result<Vec<MadeDevice>> {
+        let mut seen = Vec::new();
+        for class in Class::BOOTABLE {
+            let (devices, platform) =
+                self.store.read(|db| Ok((db.devices(&class)?, self.platform(db, &class)?)))?;
+            for device in devices {
+                let Some(made) = device.record.made() else { continue };
+                let free_space = platform.folder_of(&device.id).and_then(|folder| host::free_space(&folder));
+                seen.push(MadeDevice {
+                    workspace_gone_by: made
+                        .workspace
+                        .as_ref()
+                        .and_then(|id| workspace::gone_by(id, made.volume.as_deref())),
+                    is_short_of_disk: free_space.is_some_and(|free| free < LOW_DISK),
+                    class: device.class,
+                    id: device.id,
+                });
+            }
+        }
+        Ok(seen)
     }
 
     /// What [`gc`](Self::gc) would do.
@@ -68,7 +120,8 @@ impl Broker {
         let config = self.config()?;
         let began = self.machine.now();
         let mut listings = Vec::new();
-        for class in self.classes_with_work()?.into_iter().filter(|class| config.may_ask_tool(class)) {
+        let made = self.look_at_made_devices()?;
+        for class in self.classes_with_work(&made)?.into_iter().filter(|class| config.may_ask_tool(class)) {
             match self.list_with_tool(&config, &class, LIMIT_WITH_CACHE, &PeriodicCheck::plain(self)) {
                 Ok(listing) => listings.push((class, listing)),
                 Err(cause) => drop(self.do_without(&class, cause, true)?),
@@ -81,13 +134,19 @@ impl Broker {
             listings
                 .into_iter()
                 .try_for_each(|(class, listing)| txn.record_listing(&class, listing, &began, None))?;
+            txn.owe_deletions(&made, &[])?;
             txn.owe_idle_stops(&[])?;
             if let Some(kept) = txn.config()?.history {
                 collected.pruned = db.count_ended_before(txn.now.wall - kept)?;
             }
-            for chore in txn.chores()?.iter().filter(|chore| chore.kind == ChoreKind::Stop) {
-                let device = db.device(&chore.class, &chore.device)?.filter(Device::is_ours);
-                collected.stopped.extend(device.map(|device| Stop::of(&device, None)));
+            for chore in txn.chores()? {
+                let Some(device) = db.device(&chore.class, &chore.device)? else { continue };
+                let report = ChoreReport::of(chore.kind, &device, None);
+                match chore.kind {
+                    ChoreKind::Stop if device.is_ours() => collected.stopped.push(report),
+                    ChoreKind::Delete => collected.deleted.push(report),
+                    _ => {}
+                }
             }
             Ok(collected)
         })
@@ -115,11 +174,15 @@ impl Broker {
         }
     }
 
-    /// The classes in which a device of ours may be running. Cron need not start a tool for the others.
-    fn classes_with_work(&self) -> Result<Vec<Class>> {
+    /// The classes in which a device may have to be stopped or deleted. Cron need not start a tool for the others.
+    fn classes_with_work(&self, made: &[MadeDevice]) -> Result<Vec<Class>> {
         let mut classes = Vec::new();
         for class in Class::BOOTABLE {
-            if self.store.read(|db| db.devices(&class))?.iter().any(|device| device.ownership.may_be_ours()) {
+            let may_go = |it: &MadeDevice| {
+                it.class == class && (it.workspace_gone_by.is_some() || it.is_short_of_disk)
+            };
+            let devices = self.store.read(|db| db.devices(&class))?;
+            if made.iter().any(may_go) || devices.iter().any(|device| device.ownership.may_be_ours()) {
                 classes.push(class);
             }
         }
@@ -140,6 +203,27 @@ impl Transaction<'_> {
             })
         };
         Ok(self.sweep()?.ended.into_iter().filter_map(reclaimed).collect())
+    }
+
+    fn owe_deletions(&self, seen: &[MadeDevice], already_tried: &[DeviceId]) -> Result<()> {
+        for MadeDevice { class, id, workspace_gone_by, .. } in seen {
+            self.change_device(class, id, |device| {
+                if let Some(Creator::OnDemand(made)) = &mut device.record.creator {
+                    // Later changes beside its folder must not put the time off.
+                    made.workspace_gone_since =
+                        workspace_gone_by.map(|by| made.workspace_gone_since.unwrap_or(by));
+                }
+            })?;
+        }
+        let facts = self.facts(self.live_claims()?, Class::BOOTABLE)?;
+        let is_short_of_disk =
+            |device: &Device| seen.iter().any(|it| it.id == device.id && it.is_short_of_disk);
+        for device in rule::due_for_deletion(&facts.snapshot(), is_short_of_disk) {
+            if !already_tried.contains(&device.id) {
+                self.db.insert_chore(&Chore::owed(ChoreKind::Delete, &device.class, &device.id))?;
+            }
+        }
+        Ok(())
     }
 
     fn owe_idle_stops(&self, already_tried: &[DeviceId]) -> Result<()> {

@@ -10,7 +10,7 @@ use super::transaction::Transaction;
 use super::view::{ClaimView, ClassView, DeviceView, MemoryView, Overview, WaiterView};
 use crate::config::Config;
 use crate::error::{Code, Result};
-use crate::model::{Claim, Class, Workspace, counted};
+use crate::model::{Claim, Class, ClassKind, WorkspaceId, counted};
 use crate::platform::ios;
 use crate::rule::{Load, Queue, Snapshot};
 use crate::workspace;
@@ -23,15 +23,15 @@ impl Broker {
             return Err(unknown_class(&config, unknown));
         }
         let is_shown = |class: &Class| only.is_none_or(|only| only == class);
-        let mut lapsed = self.store.read(|db| db.workspaces_with_devices())?;
-        lapsed.retain(workspace::has_lapsed);
+        let mut gone = self.store.read(|db| db.workspaces_with_devices())?;
+        gone.retain(workspace::is_gone);
         let fully = || {
             for class in config.classes().iter().filter(|class| is_shown(class)) {
                 self.refresh_to_show(&config, class, limit)?;
             }
-            self.transact(|txn| txn.overview(txn.tidy_up()?, is_shown, &lapsed))
+            self.transact(|txn| txn.overview(txn.tidy_up()?, is_shown, &gone))
         };
-        let by_reading = || self.look_only(|txn| txn.overview(txn.standing_claims()?, is_shown, &lapsed));
+        let by_reading = || self.look_only(|txn| txn.overview(txn.standing_claims()?, is_shown, &gone));
         let mut overview = self.answer(fully, by_reading)?;
         if is_shown(&Class::IOS) {
             overview.test_clones = ios::running_test_clones();
@@ -68,7 +68,7 @@ impl Transaction<'_> {
         &self,
         live: Vec<Claim>,
         is_shown: impl Fn(&Class) -> bool,
-        lapsed_workspaces: &[Workspace],
+        gone_workspaces: &[WorkspaceId],
     ) -> Result<Overview> {
         let config = self.config()?;
         // A claim outlives its class's place in the config.
@@ -79,7 +79,7 @@ impl Transaction<'_> {
             }
         }
         let facts = self.facts(live, classes.clone())?;
-        let snapshot = Snapshot { lapsed_workspaces, ..facts.snapshot() };
+        let snapshot = Snapshot { gone_workspaces, ..facts.snapshot() };
         let mut waiters = self.db.waiters()?;
         waiters.retain(|waiter| waiter.is_attentive(self.now.awake) && !self.is_gone(waiter.process));
         // What is free is what a request could get now, and that would go ahead of low-priority waiters.
@@ -102,14 +102,23 @@ impl Transaction<'_> {
             .into_iter()
             .zip(1..)
             .filter(|(waiter, _)| waiter.needs.iter().any(|need| is_shown(&need.class)));
-        let summary = |class: Class| ClassView {
-            capacity: config.capacity(&class),
-            held: snapshot.held(&class),
-            free: queue.free(&class),
-            why_full: why_full(&queue, &class),
-            paused: snapshot.pause_on(&class).is_some(),
-            pause_reason: snapshot.pause_on(&class).map(|pause| pause.reason.clone()),
-            class,
+        let listed_classes = self.db.listed_classes()?;
+        let summary = |class: Class| {
+            // Without its tools, or without an AVD to take the settings from, a class has nothing to give.
+            let has_source =
+                class.kind() == ClassKind::Simulator || snapshot.of_class(&class).next().is_some();
+            let can_make = config.makes_devices(&class) && listed_classes.contains(&class) && has_source;
+            let is_empty = config.makes_devices(&class) && !can_make;
+            ClassView {
+                capacity: config.capacity(&class),
+                held: snapshot.held(&class),
+                free: if is_empty { 0 } else { queue.free(&class) },
+                why_full: why_full(&queue, &class),
+                can_make: can_make && !config.is_closed(&class),
+                paused: snapshot.pause_on(&class).is_some(),
+                pause_reason: snapshot.pause_on(&class).map(|pause| pause.reason.clone()),
+                class,
+            }
         };
         Ok(Overview {
             classes: classes.into_iter().map(summary).collect(),
@@ -128,9 +137,10 @@ fn why_full(queue: &Queue, class: &Class) -> Option<String> {
         return None;
     }
     let pool: Vec<_> = snapshot.of_class(class).filter(|device| snapshot.config.in_pool(device)).collect();
-    Some(if pool.is_empty() {
+    let is_fixed = !snapshot.config.makes_devices(class);
+    Some(if is_fixed && pool.is_empty() {
         "the pool is empty".to_owned()
-    } else if pool.iter().all(|device| snapshot.claim_on(&device.id).is_some()) {
+    } else if is_fixed && pool.iter().all(|device| snapshot.claim_on(&device.id).is_some()) {
         format!("the pool has only {}", counted(pool.len(), "device"))
     } else if queue.keepers(|device| device.class == *class).next().is_some() {
         "the rest are reserved for waiters".to_owned()

@@ -4,7 +4,7 @@ use super::base::Broker;
 use super::transaction::{LeaveReason, Transaction};
 use super::view::ClaimView;
 use crate::error::{Code, Result};
-use crate::model::{Chore, ChoreState, Claim, ClaimId, Device, EndReason, Status, listed, same_name};
+use crate::model::{Chore, ChoreState, Claim, ClaimId, Device, EndReason, Status, Traces, listed, same_name};
 use crate::store::Tx;
 
 /// What became of one id.
@@ -17,7 +17,7 @@ pub struct Released {
 
 /// A last look at the devices of claims that are about to end. It settles beyond doubt whose boot
 /// each one is. It is taken before the transaction, since it reads files.
-pub(super) struct LastLook(Vec<(Device, Status)>);
+pub(super) struct LastLook(Vec<(Device, Option<Status>, Option<Traces>)>);
 
 impl Broker {
     pub fn release(&self, ids: &[ClaimId]) -> Result<Vec<Released>> {
@@ -112,9 +112,10 @@ impl Broker {
             }
             Ok(devices)
         })?;
-        let seen = devices
-            .into_iter()
-            .filter_map(|(device, platform)| platform.status_from_files(&device).map(|it| (device, it)));
+        let seen = devices.into_iter().map(|(device, platform)| {
+            let (status, traces) = (platform.status_from_files(&device), platform.traces(&device.id));
+            (device, status, traces)
+        });
         Ok(LastLook(seen.collect()))
     }
 
@@ -153,14 +154,24 @@ impl LastLook {
         reason: EndReason,
         note: Option<String>,
     ) -> Result<Claim> {
-        let seen = self.0.iter().find(|(device, _)| device.id == claim.device && claim.borrower.is_none());
-        let Some((device, status)) = seen else { return txn.end(claim, reason, note) };
+        let seen = self.0.iter().find(|(device, ..)| device.id == claim.device && claim.borrower.is_none());
+        let Some((device, status, traces)) = seen else { return txn.end(claim, reason, note) };
         if txn.db.device(&claim.class, &claim.device)?.as_ref() != Some(device) {
             return txn.end(claim, reason, note);
         }
-        txn.record_status(&claim.class, &claim.device, status.clone())?;
+        if let Some(status) = status {
+            txn.record_status(&claim.class, &claim.device, status.clone())?;
+        }
         let claim = txn.end(claim, reason, note)?;
-        txn.change_device(&claim.class, &claim.device, |device| device.ownership.forget_ended_claim())?;
+        txn.change_device(&claim.class, &claim.device, |device| {
+            if status.is_some() {
+                device.ownership.forget_ended_claim();
+            }
+            // What a person did meanwhile with a device that they had running is not the claim's.
+            if let Some(traces) = traces.clone().filter(|_| !device.is_started_outside()) {
+                device.record.note_own_traces(traces);
+            }
+        })?;
         Ok(claim)
     }
 }

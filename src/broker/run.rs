@@ -40,7 +40,7 @@ impl Broker {
             self.deadline.clear();
             let _ = self.transact(|txn| txn.return_borrowed(id));
         }
-        Ok(Handover { views: vec![view?], is_borrowed: true })
+        Ok(Handover { views: vec![view?], is_borrowed: true, receipts: Vec::new() })
     }
 
     fn boot_borrowed(&self, claim: &Claim, request: &Request) -> Result<ClaimView> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::config::DeviceOrigin;
 use crate::error::Result;
 use crate::model::{
     Agent, Claim, ClaimId, Class, Device, DeviceId, Holder, Label, Need, Now, Os, Priority, State, Timestamp,
@@ -20,6 +21,8 @@ pub struct ClaimView {
     pub udid: DeviceId,
     /// The device's name.
     pub device: String,
+    /// Such as "iPhone 17". For an emulator, it is the AVD whose settings it has.
+    pub model: Option<String>,
     pub class: Class,
     pub label: Label,
     pub pid: Option<i32>,
@@ -46,6 +49,9 @@ pub struct ClaimView {
     /// The label with the workspace's folder and branch, for people.
     #[serde(skip)]
     pub origin: String,
+    /// The model and OS, where the name does not say them.
+    #[serde(skip)]
+    pub kind: Option<String>,
     #[serde(skip)]
     pub held: Duration,
     #[serde(skip)]
@@ -93,6 +99,8 @@ impl ClaimView {
             claim_id: claim.id.clone(),
             udid: claim.device.clone(),
             device: claim.device_name.clone(),
+            model: claim.model.clone(),
+            kind: device.and_then(Device::kind_if_made),
             class: claim.class.clone(),
             label: claim.label.clone(),
             pid: claim.holder.process().map(|holder| holder.pid),
@@ -121,6 +129,10 @@ impl ClaimView {
 pub struct DeviceView {
     pub id: DeviceId,
     pub name: String,
+    pub model: Option<String>,
+    /// made, lent, personal or declared.
+    #[schemars(with = "String")]
+    pub origin: DeviceOrigin,
     pub class: Class,
     #[schemars(with = "Option<String>")]
     pub os: Option<Os>,
@@ -137,20 +149,25 @@ pub struct DeviceView {
     /// boot_failed or stop_failed, if it is a last resort.
     #[schemars(with = "Option<String>")]
     pub trouble: Option<Trouble>,
-    /// boot, erase, stop or evict, while that is under way or owed.
+    /// boot, erase, stop, evict or delete, while that is under way or owed.
     pub housekeeping: Option<String>,
-    /// The workspace that claimed it last, and that gets it back first.
+    /// The workspace that it was made for. Otherwise, the one that had it last and gets it back first.
     pub workspace: Option<Workspace>,
+    /// When it last ran or was last claimed.
+    pub last_used_at: Option<Timestamp>,
     /// It failed to boot, so until then it goes only to requests that have no other choice.
     pub set_aside_until: Option<Timestamp>,
 }
 
 impl DeviceView {
     pub(super) fn of(device: &Device, snapshot: &Snapshot) -> Self {
-        let set_aside = device.set_aside.filter(|set_aside| set_aside.is_in_force(snapshot.now.wall));
+        let set_aside = device.record.set_aside.filter(|set_aside| set_aside.is_in_force(snapshot.now.wall));
+        let made_for = device.record.made().and_then(|made| made.workspace.as_ref());
         Self {
             id: device.id.clone(),
             name: device.name.clone(),
+            model: device.model().map(str::to_owned),
+            origin: snapshot.config.origin(device),
             class: device.class.clone(),
             os: device.os,
             version: device.version,
@@ -161,7 +178,8 @@ impl DeviceView {
             disabled: device.disabled.clone(),
             trouble: device.trouble,
             housekeeping: snapshot.chore_on(&device.id).map(|chore| chore.kind.to_string()),
-            workspace: snapshot.workspace_of(device).cloned(),
+            workspace: snapshot.workspace_of(device).or(made_for).map(|id| id.name.clone()),
+            last_used_at: device.used_at(),
             set_aside_until: set_aside.map(|set_aside| set_aside.until),
         }
     }
@@ -206,6 +224,9 @@ pub struct ClassView {
     /// Why nothing is free, where the capacity is not the reason.
     #[serde(skip)]
     pub why_full: Option<String>,
+    /// Whether a request for the class would have a device made for it.
+    #[serde(skip)]
+    pub can_make: bool,
     /// Whether `simbroker pause` has stopped new grants.
     pub paused: bool,
     #[serde(skip_serializing_if = "Option::is_none")]

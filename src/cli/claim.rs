@@ -87,9 +87,10 @@ pub fn describe(verb: &str, claim: &ClaimView) -> Page {
     if claim.udid.as_str() != claim.device {
         page.line(format!("  udid      {}", claim.udid));
     }
+    claim.kind.iter().for_each(|kind| page.line(format!("  model     {kind}")));
     claim.serial.iter().for_each(|serial| page.line(format!("  serial    {serial}")));
     if claim.same_device {
-        page.line("  state     as this workspace left it");
+        page.line("  data      as this workspace left it");
     }
     if let Some(loss) = claim.device_lost {
         page.line(format!("  trouble   the device {loss}"));

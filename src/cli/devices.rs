@@ -6,13 +6,14 @@ use super::context::Context;
 use super::fit;
 use super::output::{Page, cell};
 use crate::broker::{DeviceView, ListingLimit};
+use crate::config::DeviceOrigin;
 use crate::error::Result;
 use crate::host;
-use crate::model::{Class, Trouble, brief};
+use crate::model::{Class, Timestamp, Trouble, brief};
 use crate::workspace::branch_of;
 
 /// A UDID takes 36 columns, and is no use when it is cut.
-const WIDTH_FOR_UDIDS: usize = 110;
+const WIDTH_FOR_UDIDS: usize = 130;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  simbroker devices\n  simbroker devices --class android --json")]
@@ -28,12 +29,14 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     let devices = broker.overview(args.class.as_ref(), ListingLimit::Normal)?.devices;
     context.out.show(&json!({ "devices": devices }), |_| {
         if devices.is_empty() {
-            return Page::of("There are no devices. `simbroker doctor` says what is missing.");
+            return Page::of(
+                "There are no devices yet. `simbroker doctor` says what the first claim would get.",
+            );
         }
         let mut page = Page::default();
         let has_room = fit::width_of(std::io::stdout()).is_none_or(|width| width >= WIDTH_FOR_UDIDS);
         page.table(
-            ["CLASS", "NAME", "OS", "STATE", "POOL", "UDID", "WORKSPACE", "NOTE"],
+            ["CLASS", "NAME", "MODEL", "OS", "STATE", "POOL", "UDID", "WORKSPACE", "USED", "NOTE"],
             devices.iter().map(|device| row(device, has_room)),
         );
         if !has_room && devices.iter().any(|device| device.id.as_str() != device.name) {
@@ -44,7 +47,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     })
 }
 
-fn row(device: &DeviceView, with_udid: bool) -> [String; 8] {
+fn row(device: &DeviceView, with_udid: bool) -> [String; 10] {
     let pool = match (&device.claim_id, device.in_pool) {
         (Some(_), _) => "held",
         (None, true) => "yes",
@@ -53,13 +56,24 @@ fn row(device: &DeviceView, with_udid: bool) -> [String; 8] {
     [
         device.class.to_string(),
         device.name.clone(),
+        cell(device.model.as_ref().filter(|_| device.origin == DeviceOrigin::Made)),
         cell(device.os.map(|os| os.at(device.version))),
         cell((!device.class.is_declared()).then_some(device.state)),
         pool.to_owned(),
         cell(Some(&device.id).filter(|id| with_udid && id.as_str() != device.name)),
         cell(device.workspace.as_ref().map(|workspace| workspace.name_on(branch_of(workspace).as_ref()))),
+        cell(device.last_used_at.filter(|_| device.claim_id.is_none()).map(how_long_ago)),
         remarks(device),
     ]
+}
+
+fn how_long_ago(time: Timestamp) -> String {
+    match host::wall_clock().since(time).as_secs() / 60 {
+        0 => "just now".to_owned(),
+        minutes @ 1..60 => format!("{minutes}m ago"),
+        minutes @ 60..2880 => format!("{}h ago", minutes / 60),
+        minutes => format!("{}d ago", minutes / 1440),
+    }
 }
 
 /// Whatever is out of the ordinary about a device.

@@ -27,10 +27,10 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
 }
 
 fn describe(collected: &Collected, dry_run: bool) -> Page {
-    let [reclaimed, stopped, pruned] = if dry_run {
-        ["Would reclaim", "Would stop", "Would prune"]
+    let [reclaimed, stopped, deleted, pruned] = if dry_run {
+        ["Would reclaim", "Would stop", "Would delete", "Would prune"]
     } else {
-        ["Reclaimed", "Stopped", "Pruned"]
+        ["Reclaimed", "Stopped", "Deleted", "Pruned"]
     };
     let mut page = Page::default();
     for claim in &collected.reclaimed {
@@ -45,6 +45,9 @@ fn describe(collected: &Collected, dry_run: bool) -> Page {
     }
     for stop in &collected.failed_to_stop {
         page.line(format!("Could not stop {}", stop.device));
+    }
+    for deletion in &collected.deleted {
+        page.line(format!("{deleted} {}", deletion.device));
     }
     if collected.pruned > 0 {
         page.line(format!("{pruned} {} from the history", counted(collected.pruned, "claim")));

@@ -23,9 +23,9 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
 
 fn describe(overview: &Overview) -> Page {
     let mut page = Page::default();
-    for summary @ ClassView { class, held, .. } in &overview.classes {
+    for summary @ ClassView { class, held, can_make, .. } in &overview.classes {
         let devices: Vec<_> = overview.devices.iter().filter(|device| device.class == *class).collect();
-        if devices.is_empty() && *held == 0 {
+        if devices.is_empty() && *held == 0 && !can_make {
             continue;
         }
         page.gap();

@@ -99,7 +99,7 @@ enum Command {
     History(history::Args),
     /// Show utilisation, waits and refusals per class
     Stats(stats::Args),
-    /// End claims that are due, and stop idle devices
+    /// End claims that are due, and stop or delete unused devices
     Gc(gc::Args),
     /// Create the simulators that config.json lists
     Provision(provision::Args),

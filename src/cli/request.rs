@@ -14,10 +14,10 @@ pub struct RequestArgs {
     /// This device and no other
     #[arg(long, value_name = "ID|NAME")]
     pub device: Option<DeviceId>,
-    /// A device whose name matches, such as 'iPad*'
+    /// The model, such as 'iPad*'. In a pool that config.json sets, the device's name
     #[arg(long, value_name = "GLOB")]
     name: Option<NameGlob>,
-    /// A device whose OS or API level is in a range: 18, 18.2, 17+ or 17..18
+    /// The OS or API level, as a range: 18, 18.2, 17+ or 17..18
     #[arg(long, value_name = "RANGE")]
     os: Option<OsRange>,
     /// One of several devices, granted all together: CLASS[,name=GLOB][,os=RANGE][,device=ID]
@@ -26,7 +26,7 @@ pub struct RequestArgs {
     /// What others see as the holder [default: the current folder]
     #[arg(long, value_name = "TEXT")]
     label: Option<Label>,
-    /// Whose last device to get back: a folder, a key, or "none" [default: $SIMBROKER_WORKSPACE, or the git worktree]
+    /// Whose device to use: a folder, a key, or "none" [default: $SIMBROKER_WORKSPACE, or the worktree]
     #[arg(long, value_name = "KEY")]
     workspace: Option<Workspace>,
     /// How long until the claim's deadline, at most 30d [default: 30m, or as configured]
@@ -35,7 +35,7 @@ pub struct RequestArgs {
     /// In the queue, high counts as having come ten minutes earlier, and low ten later
     #[arg(long, value_enum, default_value_t)]
     priority: Priority,
-    /// Wipe the device first. An emulator is wiped by booting it
+    /// Wipe the device first, which is never done to a person's. An emulator is wiped by booting it
     #[arg(long)]
     erase: bool,
     /// Start an emulator with no window

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::parse;
-use super::reader::Reader;
+use super::reader::{Parsed, Reader};
 use super::settings::Config;
 use crate::error::{Code, Error, Fault, Result};
 use crate::sync::lock;
@@ -116,8 +116,8 @@ fn stat(path: &Path) -> Result<Option<Stamp>> {
     }
 }
 
-/// Gives nothing if the file has only white space and comments, or has just gone.
-fn read(path: &Path) -> Result<Option<Config>> {
+/// Gives nothing if there is no such file, or if `parse` finds only white space and comments.
+pub(super) fn read_with<T>(path: &Path, parse: impl FnOnce(&str) -> Parsed<Option<T>>) -> Result<Option<T>> {
     let mut bytes = Vec::with_capacity(4096);
     match File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
         Ok(length) if length as u64 > MAX_BYTES => {
@@ -128,10 +128,12 @@ fn read(path: &Path) -> Result<Option<Config>> {
         Err(cause) => return Err(refuse(path, &format!(": {cause}"))),
     }
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    let parsed = if is_malformed { Err(malformed(&bytes, &text)) } else { parse::parse(&text) };
-    let Some(mut config) = parsed.map_err(|cause| refuse(path, &format!(":{cause}")))? else {
-        return Ok(None);
-    };
+    let parsed = if is_malformed { Err(malformed(&bytes, &text)) } else { parse(&text) };
+    parsed.map_err(|cause| refuse(path, &format!(":{cause}")))
+}
+
+fn read(path: &Path) -> Result<Option<Config>> {
+    let Some(mut config) = read_with(path, parse::parse)? else { return Ok(None) };
     for note in &mut config.unknown {
         *note = format!("{}:{note}", path.display());
     }

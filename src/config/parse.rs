@@ -26,6 +26,8 @@ const KEYS: &[&str] = &[
     "max_idle_seconds",
     "memory",
     "android_emulator_args",
+    "max_devices",
+    "keep_devices_seconds",
 ];
 const MEMORY_KEYS: &[&str] = &["budget_gb", "ios", "android"];
 const RANGE_KEYS: &[&str] = &["from", "to"];
@@ -38,13 +40,20 @@ const BUILT_IN_CLASSES: &[&str] = &["ios", "android"];
 
 /// Gives nothing for a text that has only white space and comments.
 pub fn parse(text: &str) -> Parsed<Option<Config>> {
+    Ok(read_document(text, |reader, root| reader.read(root))?.map(|((), config)| config))
+}
+
+/// Gives what `read` makes of the text, and the settings and notes that it left in its reader.
+pub fn read_document<T>(
+    text: &str,
+    read: impl FnOnce(&mut Reader, &Value) -> Parsed<T>,
+) -> Parsed<Option<(T, Config)>> {
     let mut reader = Reader { text, config: Config::default() };
     let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
     let document = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options)
         .map_err(|fault| reader.syntax_error(fault.range().start, &fault.kind().to_string()))?;
     let Some(root) = &document.value else { return Ok(None) };
-    reader.read(root)?;
-    Ok(Some(reader.config))
+    Ok(Some((read(&mut reader, root)?, reader.config)))
 }
 
 impl Reader<'_> {
@@ -60,6 +69,11 @@ impl Reader<'_> {
                     let capacity = self.per_class(value, Self::whole_number)?;
                     self.config.capacity.extend(capacity);
                 }
+                "max_devices" => {
+                    let max_devices = self.per_class(value, Self::whole_number)?;
+                    self.config.max_devices.extend(max_devices);
+                }
+                "keep_devices_seconds" => self.config.keep_devices = self.seconds(value)?,
                 "models" => self.config.models = self.per_class(value, Self::names)?,
                 "os" => self.config.os = self.per_class(value, Self::os_range)?,
                 "default_ttl_seconds" => {
@@ -83,8 +97,6 @@ impl Reader<'_> {
         }
         self.config.globs =
             self.config.models.iter().map(|(class, models)| (class.clone(), globs(models))).collect();
-        let provisioned = self.config.provision.iter().flat_map(|entry| entry.names.clone());
-        self.config.models.entry(Class::IOS).or_default().extend(provisioned);
         Ok(())
     }
 

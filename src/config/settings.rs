@@ -9,7 +9,7 @@ use crate::model::{Class, ClassKind, Device, DeviceId, Megabytes, NameGlob, OsRa
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub(super) capacity: BTreeMap<Class, usize>,
-    /// The names that `provision` makes come last.
+    pub(super) max_devices: BTreeMap<Class, usize>,
     pub(super) models: BTreeMap<Class, Vec<String>>,
     /// Those of the models that can be read as a glob, each with its position.
     pub(super) globs: BTreeMap<Class, Vec<(usize, NameGlob)>>,
@@ -23,6 +23,7 @@ pub struct Config {
     pub max_idle: Option<Duration>,
     pub memory: Memory,
     pub idle_shutdown: Option<Duration>,
+    pub keep_devices: Duration,
     pub history: Option<Duration>,
     pub provision: Vec<Provision>,
     /// A sentence for each key or class that means nothing to this version.
@@ -59,6 +60,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             capacity: BTreeMap::from([(Class::IOS, 3), (Class::ANDROID, 1)]),
+            max_devices: BTreeMap::from([(Class::IOS, 12), (Class::ANDROID, 6)]),
             models: BTreeMap::new(),
             globs: BTreeMap::new(),
             declared: BTreeMap::new(),
@@ -71,6 +73,7 @@ impl Default for Config {
             max_idle: Some(Duration::from_mins(10)),
             memory: Memory { budget: None, ios: Megabytes::from_gb(3.0), android: Megabytes::from_gb(5.0) },
             idle_shutdown: Some(Duration::from_mins(15)),
+            keep_devices: Duration::from_hours(1),
             history: None,
             provision: Vec::new(),
             unknown: Vec::new(),
@@ -113,6 +116,11 @@ impl Config {
             .unwrap_or_else(|| self.declared.get(class).map_or(0, Declared::count))
     }
 
+    /// How many devices of the class may have been made on demand.
+    pub fn max_devices(&self, class: &Class) -> usize {
+        self.max_devices.get(class).copied().unwrap_or(0).max(self.capacity(class))
+    }
+
     pub fn is_closed(&self, class: &Class) -> bool {
         self.capacity(class) == 0
     }
@@ -127,7 +135,13 @@ impl Config {
         self.capacity.insert(class, capacity);
     }
 
-    /// The names and globs of the pool, best first. An empty list means everything.
+    /// For asking what would happen if the class had a fixed pool.
+    pub fn lend_all(&mut self, class: Class) {
+        self.globs.insert(class.clone(), "*".parse().into_iter().map(|glob| (0, glob)).collect());
+        self.models.insert(class, vec!["*".to_owned()]);
+    }
+
+    /// The names and globs of the devices that are lent, best first.
     pub fn models(&self, class: &Class) -> &[String] {
         self.models.get(class).map_or(&[], Vec::as_slice)
     }

@@ -2,6 +2,7 @@
 
 mod entry;
 mod file_lock;
+mod files;
 mod hang_up;
 mod interrupt;
 mod job;
@@ -24,6 +25,7 @@ mod os;
 mod os;
 
 pub use file_lock::{LockHolder, lock_byte, locking_pid};
+pub use files::{content_stamp, disk_usage, file_stamp, free_space, last_change_near, mount_point};
 pub use hang_up::{cancel_on_hang_up, has_stdout_hung_up};
 pub use interrupt::Interrupt;
 pub use job::{JobEnd, RunningJob};

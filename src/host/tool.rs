@@ -62,11 +62,6 @@ impl Tool {
         Self { command, shown: format!("`{name} {}`", arguments.join(" ")) }
     }
 
-    pub fn with_stdin(mut self, file: File) -> Self {
-        self.command.stdin(file);
-        self
-    }
-
     pub fn with_variable(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.command.env(name, value);
         self

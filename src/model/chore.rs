@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use strum::{Display, EnumString};
 
+use super::blueprint::{Blueprint, DeviceModel};
 use super::claim::Claim;
 use super::ids::{ChoreToken, ClaimId, Class, DeviceId};
 use super::process::{Job, Process};
+use super::record::Creator;
 use super::status::Port;
 use super::time::Awake;
 
@@ -19,6 +21,9 @@ pub enum ChoreKind {
     Stop,
     /// End what is left of a job whose claim has ended.
     Evict,
+    Make,
+    /// Delete the device, unless it turns out to be running for somebody else.
+    Delete,
 }
 
 impl ChoreKind {
@@ -30,6 +35,9 @@ impl ChoreKind {
             // An emulator takes up to 20 s to save its snapshot.
             Self::Stop => Duration::from_secs(30),
             Self::Evict => Duration::from_secs(5),
+            Self::Make => Duration::from_mins(2),
+            // A used simulator has gigabytes of small files.
+            Self::Delete => Duration::from_mins(10),
         }
     }
 
@@ -45,7 +53,7 @@ pub enum ChoreState {
     Owed,
     /// It is owed again when the worker dies, or at `until`.
     Underway { worker: Process, until: Awake },
-    /// A program would not die, so waiting a moment won't free the device. It is owed again at `until`.
+    /// It can't be finished yet, as when a program would not die. It is owed again at `until`.
     Stalled { until: Awake },
 }
 
@@ -65,6 +73,7 @@ pub struct Chore {
     pub job: Option<Job>,
     /// Kept for an emulator that is about to start.
     pub port: Option<Port>,
+    pub blueprint: Option<Box<Blueprint>>,
 }
 
 impl Chore {
@@ -79,7 +88,13 @@ impl Chore {
             tool: None,
             job: None,
             port: None,
+            blueprint: None,
         }
+    }
+
+    pub fn making(class: &Class, name: &DeviceId, model: DeviceModel, creator: Creator) -> Self {
+        let blueprint = Blueprint { model, creator, was_looked_for: false };
+        Self { blueprint: Some(Box::new(blueprint)), ..Self::owed(ChoreKind::Make, class, name) }
     }
 
     pub fn for_claim(kind: ChoreKind, claim: &Claim) -> Self {

@@ -18,7 +18,10 @@ pub struct Claim {
     pub id: ClaimId,
     pub device: DeviceId,
     pub device_name: String,
+    pub model: Option<String>,
     pub class: Class,
+    /// False for a `take` of a device that a person had running already.
+    pub takes_slot: bool,
     pub label: Label,
     pub hostname: String,
     pub holder: Holder,
@@ -33,7 +36,7 @@ pub struct Claim {
     pub workspace: Option<Workspace>,
     /// The git branch that the workspace was on.
     pub branch: Option<Label>,
-    /// Whether the device is as the workspace's last claim left it.
+    /// Whether the device's data is as the workspace's last claim left it.
     pub same_device: bool,
     /// Shared by the claims that were granted together. Format 1 did not record it.
     pub request: Option<WaiterId>,
@@ -142,9 +145,6 @@ pub enum EndReason {
     Revoked,
     Idle,
     ConversationEnded,
-    /// Written by a newer simbroker.
-    #[strum(default)]
-    Other(String),
 }
 
 impl EndReason {
@@ -154,7 +154,7 @@ impl EndReason {
     }
 
     /// Completes "the claim ended because…".
-    pub fn explanation(&self) -> &str {
+    pub fn explanation(&self) -> &'static str {
         match self {
             Self::Released => "it was released",
             Self::Expired => "it expired",
@@ -165,7 +165,6 @@ impl EndReason {
             Self::Revoked => "it was revoked",
             Self::Idle => "its agent was idle while somebody needed the device",
             Self::ConversationEnded => "its conversation ended",
-            Self::Other(reason) => reason,
         }
     }
 }

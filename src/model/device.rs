@@ -1,4 +1,4 @@
-//! A device as the database knows it: the last listing, and what simbroker has learnt of it since.
+//! A device as the database knows it: the last listing, its present boot, and its record.
 
 use std::fmt;
 
@@ -6,13 +6,13 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use strum::{Display, EnumString};
 
-use super::ids::{Class, DeviceId, Label, Workspace};
+use super::ids::{Class, DeviceId, Label};
 use super::listing::{Hardware, ListedDevice, Os};
 use super::ownership::Ownership;
+use super::record::{DeviceRecord, SetAside, UsedBy, WorkspaceId};
 use super::status::{Boot, Port, State, Status};
 use super::text::same_name;
 use super::time::{Awake, Now, Timestamp};
-use super::usage::{LastClaim, SetAside, UsedBy};
 use super::version::Version;
 
 /// Why a device is a last resort.
@@ -38,19 +38,15 @@ pub struct Device {
     /// When its status was last read on its own. A listing that began earlier must not undo that.
     pub status_read: Option<Awake>,
     pub ownership: Ownership,
-    pub used_by: UsedBy,
-    /// Claims, and boots of ours, explain any use up to this time. Later use was a person's.
-    pub explained_until: Option<Timestamp>,
-    pub last_claim: Option<LastClaim>,
+    pub record: DeviceRecord,
     /// When its last claim ended.
     pub idle_since: Option<Awake>,
     /// It was running for its present claim, and has been seen down since.
     pub went_down: bool,
     pub trouble: Option<Trouble>,
-    pub set_aside: Option<SetAside>,
     /// The reason, if somebody took it out of the pool.
     pub disabled: Option<Label>,
-    /// The last listing left it out. It is remembered only while it is held or ours, in case it comes back.
+    /// The last listing left it out. It is still here because it is held, ours or made.
     pub has_vanished: bool,
 }
 
@@ -68,16 +64,22 @@ impl Device {
             status,
             status_read: None,
             ownership: Ownership::default(),
-            used_by: UsedBy::Nobody,
-            explained_until: None,
-            last_claim: None,
+            record: DeviceRecord::default(),
             idle_since: None,
             went_down: false,
             trouble: None,
-            set_aside: None,
             disabled: None,
             has_vanished: false,
         }
+    }
+
+    /// A device of which nothing is known but its id.
+    pub fn unlisted(class: Class, id: DeviceId) -> Self {
+        let (name, hardware, status) = (id.to_string(), Hardware::default(), Status::DOWN);
+        Self::first_seen(
+            class,
+            ListedDevice { id, name, os: None, version: None, hardware, last_used: None, status },
+        )
     }
 
     pub fn listed_as(&self) -> ListedDevice {
@@ -99,17 +101,35 @@ impl Device {
     }
 
     pub fn is_set_aside(&self, now: Timestamp) -> bool {
-        self.set_aside.is_some_and(|set_aside| set_aside.is_in_force(now))
+        self.record.set_aside.is_some_and(|set_aside| set_aside.is_in_force(now))
     }
 
-    /// The workspace that claimed it last, whether or not that folder still exists.
-    pub fn workspace(&self) -> Option<&Workspace> {
-        self.last_claim.as_ref()?.workspace.as_ref()
+    pub fn model(&self) -> Option<&str> {
+        self.hardware.type_name.as_deref()
     }
 
-    /// Whether what `workspace` installed in its last claim is still on the device.
-    pub fn is_as_left_by(&self, workspace: &Workspace) -> bool {
-        self.last_claim.as_ref().is_some_and(|last| last.is_as_left) && self.workspace() == Some(workspace)
+    /// As `iPhone 17 on iOS 26.0`. The name of a made device says only whom it is for.
+    pub fn kind_if_made(&self) -> Option<String> {
+        self.record.made()?;
+        Some(format!("{} on {}", self.model()?, self.runtime()?))
+    }
+
+    /// The workspace that it was made for, or else the one that had it last. That may be gone by now.
+    pub fn workspace(&self) -> Option<&WorkspaceId> {
+        match self.record.made() {
+            Some(made) => made.workspace.as_ref(),
+            None => self.record.recipient.as_ref()?.workspace.as_ref(),
+        }
+    }
+
+    /// When it last ran or was last claimed.
+    pub fn used_at(&self) -> Option<Timestamp> {
+        self.last_used.max(self.record.claimed_at)
+    }
+
+    /// Its platform can't say that it is up or down, as with an AVD whose system image has been deleted.
+    pub fn is_broken(&self) -> bool {
+        self.class.can_boot() && self.status.state == State::Unknown
     }
 
     pub fn port(&self) -> Option<Port> {
@@ -127,30 +147,39 @@ impl Device {
 
     /// Takes in all of a listing but the status, which may be out of date.
     pub fn update_from(&mut self, listed: ListedDevice) {
+        let was_claimed = self.ownership.is_claimed();
         // A record of use is lost only by an erase.
-        if self.last_used.is_some()
-            && listed.last_used.is_none()
-            && !self.ownership.is_claimed()
-            && let Some(last_claim) = &mut self.last_claim
-        {
-            last_claim.is_as_left = false;
+        if self.last_used.is_some() && listed.last_used.is_none() && !was_claimed {
+            self.record.note_disturbed();
+        }
+        if listed.hardware.type_id.is_some() || self.hardware.type_id.is_none() {
+            // An AVD's id is only its name, which a person may give to a new one once ours is gone.
+            if self
+                .hardware
+                .type_id
+                .as_ref()
+                .is_some_and(|known| listed.hardware.type_id.as_ref() != Some(known))
+            {
+                self.record = DeviceRecord::default();
+            }
+            self.hardware = listed.hardware;
         }
         (self.name, self.os, self.version) = (listed.name, listed.os, listed.version);
-        (self.hardware, self.last_used) = (listed.hardware, listed.last_used);
-        self.has_vanished = false;
-        if self.last_used.is_none() || self.ownership.is_claimed() || self.is_ours() {
-            return;
+        (self.last_used, self.has_vanished) = (listed.last_used, false);
+
+        if was_claimed || self.is_ours() {
+            self.record.explained_until = self.record.explained_until.max(self.last_used);
+        } else if self.last_used > self.record.explained_until {
+            self.record.note_use_by_person();
         }
-        if self.last_used > self.explained_until {
-            self.used_by = UsedBy::Person;
-        } else if self.used_by == UsedBy::Nobody {
-            self.used_by = UsedBy::Claims;
+        if self.last_used.is_some() && self.record.used_by == UsedBy::Nobody {
+            self.record.used_by = UsedBy::Claims;
         }
     }
 
     /// Takes in a status that was read no earlier than `at`, and judges a boot not met before.
     pub fn observe(&mut self, status: Status, at: Timestamp) {
-        let (was_running, was_ours) = (self.is_running(), self.is_ours());
+        let was_running = self.is_running();
         match (&self.status.boot, &status.boot) {
             (Some(known), Some(seen)) if known.mark == seen.mark => {
                 let port = seen.port.or(known.port);
@@ -168,45 +197,43 @@ impl Device {
         self.went_down = self.ownership.is_claimed() && !self.is_running() && (was_running || self.went_down);
 
         if self.is_started_outside() {
-            self.used_by = UsedBy::Person;
-        } else if self.is_running() && self.used_by == UsedBy::Nobody {
-            self.used_by = UsedBy::Claims;
-        } else if was_ours && !self.is_running() {
-            self.explained_until = Some(at);
+            self.record.note_use_by_person();
+        } else if self.is_running() && self.record.used_by == UsedBy::Nobody {
+            self.record.used_by = UsedBy::Claims;
         }
     }
 
     /// `is_listing_fresh` says whether the status can be trusted to be that of this moment.
-    pub fn begin_claim(&mut self, workspace: Option<Workspace>, is_listing_fresh: bool, now: Timestamp) {
+    pub fn begin_claim(&mut self, is_listing_fresh: bool, now: Timestamp) {
         let was_clear = is_listing_fresh && (self.is_ours() || self.status.state == State::Shutdown);
         self.ownership.begin_claim(now, was_clear);
-        self.last_claim = Some(LastClaim { workspace, at: now, is_as_left: true });
+        self.record.claimed_at = Some(now);
         self.went_down = false;
         self.trouble.take_if(|trouble| *trouble == Trouble::StopFailed);
     }
 
-    /// `may_boot_until` is as for [`Ownership::end_claim`].
-    pub fn end_claim(&mut self, may_boot_until: Option<Timestamp>, now: &Now) {
+    /// `may_boot_until` is as for [`Ownership::end_claim`]. The holder's use ended by `used_until`.
+    pub fn end_claim(&mut self, may_boot_until: Option<Timestamp>, used_until: Timestamp, now: &Now) {
         self.ownership.end_claim(may_boot_until);
         self.idle_since = Some(now.awake);
-        self.explained_until = Some(now.wall);
+        self.record.explained_until = self.record.explained_until.max(Some(used_until));
+        self.record.claimed_at = Some(now.wall);
         self.went_down = false;
-        if let Some(last_claim) = &mut self.last_claim {
-            last_claim.at = now.wall;
-        }
     }
 
     /// A boot or an erase has failed. The workspace that it was for will get another device.
     pub fn note_failure(&mut self, now: Timestamp) {
         self.trouble = Some(Trouble::BootFailed);
-        self.set_aside = Some(SetAside::after_failure(self.set_aside, now));
-        self.last_claim = None;
+        self.record.set_aside = Some(SetAside::after_failure(self.record.set_aside, now));
+        if self.record.made().is_none() {
+            self.record.recipient = None;
+        }
     }
 
     /// It has booted well, or somebody has said that it is mended.
     pub fn forget_failures(&mut self) {
         self.trouble.take_if(|trouble| *trouble == Trouble::BootFailed);
-        self.set_aside = None;
+        self.record.set_aside = None;
     }
 
     pub fn runtime(&self) -> Option<String> {

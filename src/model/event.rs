@@ -22,6 +22,8 @@ pub enum EventKind {
     Stopped,
     StopFailed,
     Erased,
+    Made,
+    Deleted,
     Disabled,
     Enabled,
     Paused,

@@ -97,9 +97,14 @@ text_type!(
     "a label or reason"
 );
 text_type!(
-    /// The top folder of a git worktree, or any other key under which a caller wants its device back.
+    /// The top folder of a worktree, or any other key under which a caller wants a device of its own.
     Workspace,
     "a workspace"
+);
+text_type!(
+    /// Tells a file or folder from an earlier one at the same path.
+    FileStamp,
+    "a stamp"
 );
 random_ids!(ClaimId, WaiterId, ChoreToken);
 
@@ -111,7 +116,7 @@ impl Class {
 }
 
 impl Workspace {
-    /// The folder that it names. A key that is no path has none, and so never lapses.
+    /// The folder that it names. A key that is no path has none, and so is never gone.
     pub fn folder(&self) -> Option<&Path> {
         Some(Path::new(self.as_str())).filter(|path| path.is_absolute())
     }

@@ -8,7 +8,7 @@ use super::status::Status;
 use super::time::Timestamp;
 use super::version::Version;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, Serialize, Deserialize)]
 pub enum Os {
     #[strum(to_string = "iOS")]
     #[serde(rename = "iOS")]
@@ -51,9 +51,10 @@ pub enum Form {
 #[serde(default)]
 pub struct Hardware {
     pub form: Form,
-    /// A simulator's type, such as `com.apple.CoreSimulator.SimDeviceType.iPhone-16`.
+    /// A simulator's type, such as `com.apple.CoreSimulator.SimDeviceType.iPhone-16`. For an AVD, it is the one
+    /// that simbroker took its settings from, or else the AVD itself.
     pub type_id: Option<String>,
-    /// The same as Xcode shows it, such as `iPhone 16`.
+    /// The same as people know it, such as `iPhone 16`.
     pub type_name: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! Amounts of memory. They are whole megabytes, so that sums of costs such as 2.4 GB come out exact.
+//! Amounts of memory or disk. They are whole megabytes, so that sums of costs such as 2.4 GB come out exact.
 
 use std::fmt;
 use std::iter::Sum;
@@ -10,7 +10,7 @@ pub struct Megabytes(u64);
 impl Megabytes {
     pub const ZERO: Self = Self(0);
 
-    pub fn from_gb(gigabytes: f64) -> Self {
+    pub const fn from_gb(gigabytes: f64) -> Self {
         Self((gigabytes * 1000.0).round() as u64)
     }
 

@@ -1,6 +1,7 @@
 //! Plain types. Nothing here touches the machine.
 
 mod agent;
+mod blueprint;
 mod caller;
 mod chore;
 mod claim;
@@ -18,15 +19,16 @@ mod ownership;
 mod past;
 mod pause;
 mod process;
+mod record;
 mod request;
 mod status;
 mod text;
 mod time;
-mod usage;
 mod version;
 mod waiter;
 
 pub use agent::Agent;
+pub use blueprint::{Blueprint, DeviceModel, ModelChoice, ModelQuery, is_named_like_made, made_name};
 pub use caller::Caller;
 pub use chore::{Chore, ChoreKind, ChoreState};
 pub use claim::{Claim, EndReason, Ending, Obstacle};
@@ -35,18 +37,18 @@ pub use conversation::{Activity, CallActivity, Conversation, Followed, Moment, T
 pub use device::{Device, Trouble};
 pub use event::{Event, EventKind};
 pub use holder::{Borrower, Holder, Run};
-pub use ids::{BootId, ChoreToken, ClaimId, Class, DeviceId, Label, WaiterId, Workspace};
+pub use ids::{BootId, ChoreToken, ClaimId, Class, DeviceId, FileStamp, Label, WaiterId, Workspace};
 pub use listing::{Form, Hardware, ListedDevice, ListingCache, Os};
 pub use memory::Megabytes;
-pub use need::{NameGlob, Need};
+pub use need::{NameGlob, Need, Supply};
 pub use ownership::{ClaimPeriod, Owner, Ownership, PeriodStart};
 pub use past::{PastHold, PastPause, PastRequest};
 pub use pause::Pause;
 pub use process::{Job, Liveness, PidSpace, Process};
+pub use record::{Creator, DataStamps, DeviceRecord, Made, Recipient, SetAside, Traces, UsedBy, WorkspaceId};
 pub use request::{Priority, Request, Wait};
 pub use status::{Boot, Port, State, Status};
 pub use text::{counted, first_few, folded_name, listed, printable, same_name};
 pub use time::{Awake, Now, Timestamp, Ttl, brief, millis, parse_duration};
-pub use usage::{LastClaim, SetAside, UsedBy};
 pub use version::{OsRange, Version};
 pub use waiter::Waiter;

@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::blueprint::DeviceModel;
 use super::device::Device;
 use super::ids::{Class, DeviceId, Label};
 use super::text::{folded_name, serde_as_text};
@@ -21,23 +22,72 @@ pub struct Need {
     /// The devices that this request has tried, and that would not boot or erase.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed: Vec<DeviceId>,
+    /// The devices that it has failed to delete, to make room for a new one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub undeletable: Vec<DeviceId>,
+    #[serde(default, skip_serializing_if = "Supply::is_undecided")]
+    pub supply: Supply,
+}
+
+/// What a need resolves to, in a class whose devices are made on demand.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Supply {
+    #[default]
+    Undecided,
+    /// A device of this model, made for the request's workspace.
+    Model(DeviceModel),
+    /// No model meets the conditions. A name may still mean a device that exists.
+    NoModel,
+    /// No device could be made, so a simulator that has never been booted will do.
+    Spare(Option<DeviceModel>),
+}
+
+impl Supply {
+    fn is_undecided(&self) -> bool {
+        *self == Self::Undecided
+    }
+
+    pub fn model(&self) -> Option<&DeviceModel> {
+        match self {
+            Self::Model(model) => Some(model),
+            Self::Spare(model) => model.as_ref(),
+            Self::Undecided | Self::NoModel => None,
+        }
+    }
 }
 
 impl Need {
     pub fn any(class: Class) -> Self {
-        Self { class, name: None, os: None, device: None, erase: false, failed: Vec::new() }
+        let (failed, undeletable, supply) = Default::default();
+        Self { class, name: None, os: None, device: None, erase: false, failed, undeletable, supply }
+    }
+
+    /// The conditions alone, without what the request has learnt since it came.
+    pub fn as_asked(&self) -> Self {
+        let Self { class, name, os, device, erase, .. } = self.clone();
+        Self { name, os, device, erase, ..Self::any(class) }
     }
 
     /// Whether `device` is of the kind asked for, whatever state it is in.
     pub fn describes(&self, device: &Device) -> bool {
+        // A made device is named after its workspace, so a name means its model too.
+        let model = || device.model().filter(|_| device.record.made().is_some());
+        let is_named =
+            |glob: &NameGlob| glob.matches(&device.name) || model().is_some_and(|it| glob.matches(it));
         self.class == device.class
             && self.device.as_ref().is_none_or(|called| device.is_called(called))
-            && self.name.as_ref().is_none_or(|glob| glob.matches(&device.name))
+            && self.name.as_ref().is_none_or(is_named)
             && self.os.is_none_or(|range| range.contains(device.version))
     }
 
     pub fn has_conditions(&self) -> bool {
         self.is_by_name() || self.os.is_some()
+    }
+
+    /// Whether it picks among the devices that exist, even in a class whose devices are made on demand.
+    pub fn names_a_device(&self) -> bool {
+        self.device.is_some() || (self.name.is_some() && self.supply == Supply::NoModel)
     }
 
     /// Whether it picks by name or id.

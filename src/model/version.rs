@@ -28,6 +28,15 @@ impl Version {
         self.parts
     }
 
+    /// The major and the minor version.
+    pub fn release(self) -> [u16; 2] {
+        [self.parts[0], self.parts[1]]
+    }
+
+    pub fn without_patch(self) -> Self {
+        Self { parts: [self.parts[0], self.parts[1], 0], written: self.written.min(2) }
+    }
+
     fn from_parts(parts: impl IntoIterator<Item = u16>) -> Option<Self> {
         let mut version = Self { parts: [0; 3], written: 0 };
         for part in parts {

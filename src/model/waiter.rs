@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use super::caller::Caller;
 use super::claim::{Claim, Obstacle};
-use super::ids::{Label, WaiterId, Workspace};
+use super::ids::{Label, WaiterId};
 use super::need::Need;
 use super::origin::Origin;
 use super::process::Process;
+use super::record::WorkspaceId;
 use super::request::{Priority, Request};
 use super::time::{Awake, Now, Timestamp};
 
@@ -21,7 +22,7 @@ pub struct Waiter {
     pub priority: Priority,
     /// Whether it is a `simbroker take`, which goes ahead of all others.
     pub is_take: bool,
-    pub workspace: Option<Workspace>,
+    pub workspace: Option<WorkspaceId>,
     pub arrived: Awake,
     pub arrived_at: Timestamp,
     pub process: Process,
@@ -47,7 +48,7 @@ impl Waiter {
     /// How much earlier a `take` counts as having come: longer than any machine stays up.
     pub const TAKE_HEAD_START: Duration = Duration::from_hours(100 * 365 * 24);
 
-    pub fn arrive(request: &Request, process: Process, now: &Now) -> Self {
+    pub fn arrive(request: &Request, workspace: Option<WorkspaceId>, process: Process, now: &Now) -> Self {
         let priority = if request.is_take { Priority::High } else { request.priority };
         let head_start = if request.is_take { Self::TAKE_HEAD_START } else { Duration::ZERO };
         Self {
@@ -57,7 +58,7 @@ impl Waiter {
             needs: request.needs.clone(),
             priority,
             is_take: request.is_take,
-            workspace: request.workspace.clone(),
+            workspace,
             arrived: now.awake,
             arrived_at: now.wall,
             process,
@@ -75,7 +76,7 @@ impl Waiter {
     }
 
     pub fn origin(&self) -> Origin<'_> {
-        Origin { label: &self.label, workspace: self.workspace.as_ref(), branch: None }
+        Origin { label: &self.label, workspace: self.workspace.as_ref().map(|it| &it.name), branch: None }
     }
 
     pub fn is_ahead_of(&self, other: &Self) -> bool {
@@ -92,9 +93,9 @@ impl Waiter {
         self.silent_from = now + interval + (Self::SILENCE - Self::HEARTBEAT);
     }
 
-    /// From now on it holds nobody up, in the eyes of a format 1 binary too.
+    /// From now on it holds nobody up.
     pub fn fall_silent(&mut self, now: Awake) {
-        (self.heard, self.silent_from) = (now - Self::SILENCE, now);
+        self.silent_from = now;
     }
 
     /// Whether the claim was granted by passing this waiter.

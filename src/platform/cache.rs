@@ -1,4 +1,4 @@
-//! What a platform remembers between listings, as JSON. Older and newer binaries share it.
+//! What a platform remembers between listings, as JSON.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -1,11 +1,15 @@
 //! What the broker may ask of a platform, and what a platform may ask of the broker.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use crate::host::CancelCheck;
-use crate::model::{Boot, Class, Device, DeviceId, ListedDevice, ListingCache, Port, Process, Status};
+use crate::model::{
+    Boot, Class, Device, DeviceId, DeviceModel, ListedDevice, ListingCache, ModelChoice, ModelQuery, Port,
+    Process, Status, Traces,
+};
 
 pub struct Listing {
     pub devices: Vec<ListedDevice>,
@@ -50,9 +54,47 @@ pub trait Platform {
 
     /// Wipes a device that is down.
     fn erase(&self, device: &Device, chore: &dyn ChoreContext) -> Result<Status>;
+
+    /// What the device's own files show of its use, if they can be read.
+    fn traces(&self, _device: &DeviceId) -> Option<Traces> {
+        None
+    }
+
+    /// Where the device's data is.
+    fn folder_of(&self, _device: &DeviceId) -> Option<PathBuf> {
+        None
+    }
+
+    /// Changes whenever a choice of model might. There is none if choosing is as cheap as remembering.
+    fn catalog_version(&self) -> Option<String> {
+        None
+    }
+
+    /// The one model and OS that a query resolves to.
+    fn choose_model(
+        &self,
+        _query: &ModelQuery,
+        _known: &[Device],
+        _cancel: &dyn CancelCheck,
+    ) -> Result<ModelChoice> {
+        bail!("devices of this class can't be made")
+    }
+
+    /// Makes a device that has no data.
+    fn make(&self, _name: &str, _model: &DeviceModel, _chore: &dyn ChoreContext) -> Result<ListedDevice> {
+        bail!("devices of this class can't be made")
+    }
+
+    /// Removes what is left of a `make` that was cut short before there was a device.
+    fn remove_half_made(&self, _name: &str) {}
+
+    /// Deletes a device that is down. One that has gone already is no error.
+    fn delete(&self, _device: &DeviceId, _chore: &dyn ChoreContext) -> Result<()> {
+        bail!("devices of this class can't be deleted")
+    }
 }
 
-/// The broker's side of a boot, stop or erase. Each call fails once the work is no longer this worker's.
+/// The broker's side of a chore. Each call fails once the work is no longer this worker's.
 pub trait ChoreContext: CancelCheck {
     /// Records a program that is about to act on the device.
     fn record_tool(&self, tool: Process) -> Result<()>;

@@ -1,4 +1,4 @@
-//! Finding, booting, stopping and erasing devices. Nothing here knows of claims or the database.
+//! Finding, making, booting, stopping, erasing and deleting devices. Nothing here knows of claims or the database.
 
 mod android;
 mod cache;

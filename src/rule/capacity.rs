@@ -32,7 +32,11 @@ impl<'a> Load<'a> {
     pub fn of_claims(snapshot: &Snapshot<'a>) -> Self {
         let mut load = Self { config: snapshot.config, slots: BTreeMap::new(), memory: Megabytes::ZERO };
         for claim in &snapshot.claims {
-            load.add(&claim.class);
+            if claim.takes_slot {
+                load.add(&claim.class);
+            } else {
+                load.memory = load.memory + load.config.memory.cost(&claim.class);
+            }
         }
         load
     }

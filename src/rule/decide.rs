@@ -5,8 +5,9 @@ use std::time::Duration;
 use super::capacity::{Load, Shortage};
 use super::deadlock::deadlock_of;
 use super::decision::{Decision, Grant, Never, Obstacles};
+use super::making::step_to_make;
 use super::matching::Matching;
-use super::order::{Scope, Wants};
+use super::order::{Candidate, Scope, Wants, Withheld};
 use super::queue::{Offer, Queue};
 use super::reclaim::{idle_claim, overheld_claim};
 use super::room::{Room, room_for};
@@ -38,6 +39,9 @@ pub fn decide<'a>(snapshot: &Snapshot<'a>, ahead: impl Iterator<Item = Waiter>, 
             deadlock: None,
         };
         return if ask.may_wait { Decision::Wait(obstacles) } else { Decision::Busy(obstacles) };
+    }
+    if let Some(decision) = take_running_device(snapshot, waiter) {
+        return decision;
     }
     let queue = Queue::of(snapshot, ahead);
     if let Some(offer) = queue.offer_to(waiter) {
@@ -78,6 +82,9 @@ pub fn decide<'a>(snapshot: &Snapshot<'a>, ahead: impl Iterator<Item = Waiter>, 
 
 fn accept<'a>(queue: &Queue<'_, 'a>, offer: Offer<'a>, ask: &Ask) -> Decision<'a> {
     let snapshot = queue.snapshot;
+    if let Some(step) = step_to_make(snapshot, &offer, ask.waiter) {
+        return step;
+    }
     let is_rival = |devices: &[&Device]| devices.iter().any(|device| shares_class(device, &ask.waiter.needs));
     let rivals = queue.served().filter(|(_, devices)| is_rival(devices)).count();
     let until = ask.deferring_since.unwrap_or(snapshot.now.awake) + COURTESY * rivals as u32;
@@ -85,13 +92,29 @@ fn accept<'a>(queue: &Queue<'_, 'a>, offer: Offer<'a>, ask: &Ask) -> Decision<'a
         return Decision::Defer { until };
     }
     match room_for(snapshot, &offer) {
-        Room::Enough => Decision::Grant(Grant { devices: offer.devices, passes_others: offer.passes_others }),
+        Room::Enough => Decision::Grant(Grant {
+            devices: offer.devices,
+            passes_others: offer.passes_others,
+            takes_slots: true,
+        }),
         Room::AfterStopping(devices) => Decision::Stop(devices),
-        Room::AfterChores(chores) => match chores.iter().find(|chore| chore.can_start(snapshot.chores)) {
-            Some(chore) => Decision::DoChore(chore),
-            None => Decision::AwaitChores(chores),
-        },
+        Room::AfterChores(chores) => Decision::after(chores, snapshot),
     }
+}
+
+/// A device that a person has running adds nothing to the machine's load, so a `take` of it waits for no slot.
+fn take_running_device<'a>(snapshot: &Snapshot<'a>, waiter: &Waiter) -> Option<Decision<'a>> {
+    let [need] = &waiter.needs[..] else { return None };
+    if !waiter.is_take || snapshot.config.is_closed(&need.class) {
+        return None;
+    }
+    let wants = Wants::of(waiter).within(Scope::WithSetAside);
+    let is_it = |it: &Candidate| !it.is_held && it.device.is_started_outside() && wants.accepts(need, it);
+    let device = Candidate::all(snapshot).into_iter().find(is_it)?.device;
+    Some(match snapshot.chore_on(&device.id) {
+        Some(chore) => Decision::after(vec![chore], snapshot),
+        None => Decision::Grant(Grant { devices: vec![device], passes_others: false, takes_slots: false }),
+    })
 }
 
 fn shares_class(device: &Device, needs: &[Need]) -> bool {
@@ -109,21 +132,36 @@ fn claim_to_take<'a>(snapshot: &Snapshot<'a>, waiter: &Waiter) -> Option<&'a Cla
 }
 
 fn never<'a>(snapshot: &Snapshot<'a>, waiter: &Waiter) -> Option<Never<'a>> {
-    if let Err(shortage) = could_ever_meet(&snapshot.keeping(|_| false), &waiter.needs) {
+    if let Err(shortage) = could_ever_have(&snapshot.keeping(|_| false), Wants::of(waiter)) {
         return Some(Never::TooLittle(shortage));
     }
     let enclosed = snapshot.keeping(|claim| waiter.caller.runs_inside(claim));
-    let is_shut_out = !enclosed.claims.is_empty() && could_ever_meet(&enclosed, &waiter.needs).is_err();
+    let is_shut_out = !enclosed.claims.is_empty() && could_ever_have(&enclosed, Wants::of(waiter)).is_err();
     is_shut_out.then_some(Never::EnclosingRun(enclosed.claims))
 }
 
 /// Whether the needs could be met beside the snapshot's claims, once every other device was down.
 pub fn could_ever_meet(snapshot: &Snapshot, needs: &[Need]) -> Result<(), Shortage> {
+    could_ever_have(snapshot, Wants::plain(needs))
+}
+
+fn could_ever_have(snapshot: &Snapshot, wants: Wants) -> Result<(), Shortage> {
     let load = Load::of_claims(snapshot);
-    if let Some(shortage) = load.shortage_with(needs.iter().map(|need| &need.class)) {
+    if let Some(shortage) = load.shortage_with(wants.needs.iter().map(|need| &need.class)) {
         return Err(shortage);
     }
-    let mut matching = Matching::new(snapshot, load);
-    let party = matching.seat(Wants::new(needs, Scope::Eventually { with_set_aside: true }));
+    let mut matching = Matching::new(snapshot, load.clone());
+    let party = matching.seat(wants.clone().within(Scope::Eventually { with_set_aside: true }));
     matching.complete(party).map(drop).ok_or(Shortage::Devices)
+}
+
+/// The devices that one of the waiter's needs means, each with why waiting would not get it, if it would not.
+pub fn withheld_for_good<'a>(
+    snapshot: &Snapshot<'a>,
+    waiter: &Waiter,
+    need: &Need,
+) -> Vec<(&'a Device, Option<Withheld>)> {
+    let wants = Wants::of(waiter).within(Scope::Eventually { with_set_aside: true });
+    let meant = Candidate::all(snapshot).into_iter().filter(|candidate| wants.is_meant(need, candidate));
+    meant.map(|candidate| (candidate.device, wants.withheld(need, &candidate))).collect()
 }

@@ -4,8 +4,9 @@ use std::fmt;
 
 use super::capacity::Shortage;
 use super::deadlock::Deadlock;
-use super::order::Refusal;
-use crate::model::{Awake, Chore, Claim, Device, Waiter, listed};
+use super::order::Withheld;
+use super::snapshot::Snapshot;
+use crate::model::{Awake, Chore, Claim, Device, DeviceId, Waiter, listed};
 
 pub enum Decision<'a> {
     Grant(Grant<'a>),
@@ -15,6 +16,20 @@ pub enum Decision<'a> {
     },
     /// Stop these idle devices to make room, and ask again.
     Stop(Vec<&'a Device>),
+    /// Make a device of this name for one of the needs, and ask again.
+    Make {
+        need: usize,
+        name: DeviceId,
+    },
+    /// Delete this device to make room for a new one, and ask again.
+    Delete {
+        need: usize,
+        device: &'a Device,
+    },
+    /// The class is at `max_devices`, and none of them may be deleted.
+    CannotMake {
+        need: usize,
+    },
     /// Do this chore, and ask again.
     DoChore(&'a Chore),
     /// Others are doing these chores. Ask again when one is done.
@@ -34,6 +49,17 @@ pub struct Grant<'a> {
     /// In the order of the needs.
     pub devices: Vec<&'a Device>,
     pub passes_others: bool,
+    pub takes_slots: bool,
+}
+
+impl<'a> Decision<'a> {
+    /// Sees to the chores: does one if it can, and otherwise waits for those who are doing them.
+    pub(super) fn after(chores: Vec<&'a Chore>, snapshot: &Snapshot) -> Self {
+        match chores.iter().find(|chore| chore.can_start(snapshot.chores)) {
+            Some(chore) => Self::DoChore(chore),
+            None => Self::AwaitChores(chores),
+        }
+    }
 }
 
 /// Why a request can't be granted now.
@@ -43,7 +69,7 @@ pub struct Obstacles<'a> {
     pub claims: Vec<&'a Claim>,
     /// The earlier waiters that keep something that it could use.
     pub keepers: Vec<Waiter>,
-    pub withheld: Vec<(&'a Device, Refusal)>,
+    pub withheld: Vec<(&'a Device, Withheld)>,
     pub deadlock: Option<Deadlock<'a>>,
 }
 
@@ -65,9 +91,15 @@ impl fmt::Display for Decision<'_> {
             Self::Grant(grant) if grant.passes_others => {
                 write!(f, "grant {}, passing waiters that its own claims block", ids(&grant.devices))
             }
+            Self::Grant(grant) if !grant.takes_slots => {
+                write!(f, "grant {}, which is running already and takes no slot", ids(&grant.devices))
+            }
             Self::Grant(grant) => write!(f, "grant {}: the best that is free and fits", ids(&grant.devices)),
             Self::Defer { .. } => f.write_str("defer: earlier waiters have their devices too"),
             Self::Stop(devices) => write!(f, "stop {} to make room", ids(devices)),
+            Self::Make { name, .. } => write!(f, "make {name}"),
+            Self::Delete { device, .. } => write!(f, "delete {} to stay within max_devices", device.id),
+            Self::CannotMake { .. } => f.write_str("make nothing: at max_devices, and none can be deleted"),
             Self::DoChore(chore) => write!(f, "do {}, which is in the way", work(chore)),
             Self::AwaitChores(chores) => write!(f, "await {}", listed(chores.iter().map(work))),
             Self::EndIdle(claim) => write!(f, "end the claim on {}: it is idle", claim.device),

@@ -126,7 +126,9 @@ impl<'a> Matching<'a> {
         let mut matching = self.clone();
         matching.supposed_free =
             self.candidates.iter().position(|candidate| candidate.device.id == claim.device);
-        matching.can_meet_another(party, |class| *class == claim.class)
+        matching.can_meet_another(party, |class| {
+            *class == claim.class && (claim.takes_slot || self.load.free_slots(class) > 0)
+        })
     }
 
     /// Whether what is open now would meet another of the party's needs.

@@ -17,6 +17,9 @@
 //!    One that could not be granted on an empty machine is refused for good.
 //! 6. While one of its classes is paused, a request keeps nothing and ends nothing: it waits, or is
 //!    busy. The exception is a holder whose live claim is from before the pause.
+//! 7. In a class with no fixed pool there is always a device still to be made, which a request gets if
+//!    none that was made for its workspace fits. It makes that one before it is granted, and at
+//!    `max_devices` deletes another first.
 //!
 //! # An example
 //!
@@ -34,13 +37,14 @@
 //!
 //! `decide` is the rule as a whole, and gives a `decision`. `capacity` has the one sum for "does it fit", `order` says which
 //! device suits a request best, `matching` seats requests on devices, and `queue` does that for the
-//! waiters in order. `room` is step 4, `reclaim` step 5, and `deadlock` finds waits that can't end.
+//! waiters in order. `room` is step 4, `reclaim` step 5, `making` step 7, and `deadlock` finds waits that can't end.
 //! `replay` puts the requests of the history through the rule again, for `stats`.
 
 mod capacity;
 mod deadlock;
 mod decide;
 mod decision;
+mod making;
 mod matching;
 mod order;
 mod queue;
@@ -54,9 +58,10 @@ mod tests;
 
 pub use capacity::{Load, Shortage};
 pub use deadlock::{Deadlock, deadlock_of};
-pub use decide::{Ask, could_ever_meet, decide};
+pub use decide::{Ask, could_ever_meet, decide, withheld_for_good};
 pub use decision::{Decision, Grant, Never, Obstacles};
-pub use order::{Refusal, is_personal};
+pub use making::due_for_deletion;
+pub use order::Withheld;
 pub use queue::Queue;
 pub use reclaim::next_reclaim;
 pub use replay::{Demand, Record, WhatIf, replay};

@@ -1,34 +1,52 @@
 //! Which devices a request may have, and which of them suits it best.
 
 use std::cmp::Reverse;
+use std::sync::LazyLock;
 
 use super::snapshot::Snapshot;
-use crate::config::Config;
-use crate::model::{Class, ClassKind, Device, Form, Need, State, UsedBy, Waiter, Workspace};
+use crate::model::{
+    Chore, ChoreKind, Class, ClassKind, Device, DeviceId, Form, Need, State, Supply, UsedBy, Waiter,
+    WorkspaceId, same_name,
+};
 
-/// A device in the pool, with all that is the same whoever asks for it.
+/// More could be seated only on a machine with a capacity that no Mac has.
+const MAX_UNMADE: usize = 256;
+
+/// A device that some request could have, with all that is the same whoever asks for it.
 pub struct Candidate<'a> {
     pub device: &'a Device,
     pub is_held: bool,
+    /// Whether its class makes devices on demand.
+    is_on_demand: bool,
     is_stuck: bool,
     is_set_aside: bool,
     /// It goes only to a request that names it, as a watch does when there are phones.
     is_by_name_only: bool,
+    is_named_by_config: bool,
+    may_erase: bool,
     has_nothing_to_lose: bool,
-    is_personal: bool,
-    workspace: Option<&'a Workspace>,
-    /// From worst to least bad: somebody's own running device, one that has failed, one that is stopping.
-    last_resorts: (bool, bool, bool),
+    has_workspace: bool,
+    drawbacks: Drawbacks,
     /// Where `models` names it.
     model_position: Option<usize>,
     declared_position: Option<usize>,
+}
+
+/// What makes a device a last resort, from the worst to the least bad.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Drawbacks {
+    is_unmade: bool,
+    is_started_outside: bool,
+    has_failed: bool,
+    is_stopping: bool,
 }
 
 /// What one request would take.
 #[derive(Clone)]
 pub struct Wants {
     pub needs: Vec<Need>,
-    workspace: Option<Workspace>,
+    workspace: Option<WorkspaceId>,
+    is_take: bool,
     pub scope: Scope,
     /// Whether to take only devices that are running, which need no more memory.
     pub only_running: bool,
@@ -46,7 +64,11 @@ pub enum Scope {
 
 /// Why a device that a need describes is not given to it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Refusal {
+pub enum Withheld {
+    /// It was made for another workspace.
+    OtherWorkspace,
+    /// The need would erase it, and a person's data may be on it.
+    NotErasable,
     /// This request has tried it already.
     Failed,
     ByNameOnly,
@@ -54,13 +76,19 @@ pub enum Refusal {
     HasData,
     SetAside,
     Stuck,
-    /// It was started outside a claim, so it is not erased.
     StartedOutside,
 }
 
-/// Whether a person has used the device, so that an erase would destroy their data.
-pub fn is_personal(device: &Device, config: &Config) -> bool {
-    device.used_by == UsedBy::Person && !config.is_provisioned(device)
+/// Stands for any device of the class that has yet to be made. Waiters reserve these as they do real ones,
+/// and with them a slot and memory.
+fn unmade(class: &Class) -> &'static Device {
+    static UNMADE: LazyLock<[Device; 2]> =
+        LazyLock::new(|| Class::BOOTABLE.map(|class| Device::unlisted(class, DeviceId::trusted(""))));
+    &UNMADE[usize::from(*class != UNMADE[0].class)]
+}
+
+pub fn is_unmade(device: &Device) -> bool {
+    std::ptr::eq(device, unmade(&device.class))
 }
 
 /// Watches, TVs and headsets are not what a plain request means, and nor is a simulator that is still being made.
@@ -69,42 +97,44 @@ fn is_unusual(device: &Device) -> bool {
         || (device.class.kind() == ClassKind::Simulator && device.status.state == State::Unknown)
 }
 
-/// Its platform can't say that it is up or down, as with an AVD whose system image has been deleted.
-fn is_broken(device: &Device) -> bool {
-    device.class.can_boot() && device.status.state == State::Unknown
+/// Whether a listing has come across a device whose maker has yet to put it on record.
+fn is_being_made(snapshot: &Snapshot, device: &Device) -> bool {
+    let is_for_it =
+        |chore: &Chore| chore.kind == ChoreKind::Make && same_name(chore.device.as_str(), &device.name);
+    device.record.creator.is_none() && snapshot.chores.iter().any(is_for_it)
 }
 
 impl<'a> Candidate<'a> {
     pub fn all(snapshot: &Snapshot<'a>) -> Vec<Self> {
         let config = snapshot.config;
-        let pool: Vec<_> = snapshot.devices.iter().filter(|device| config.in_pool(device)).collect();
-        let has_usual =
-            |class: &Class| pool.iter().any(|device| device.class == *class && !is_unusual(device));
-        let mut candidates = Vec::with_capacity(pool.len());
-        for &device in &pool {
-            let model_position = config.preference(device);
-            let is_stopping =
-                snapshot.chore_on(&device.id).is_some() || device.status.state == State::ShuttingDown;
-            candidates.push(Self {
-                device,
-                is_held: snapshot.claim_on(&device.id).is_some(),
-                is_stuck: snapshot.is_stuck(device),
-                is_set_aside: device.is_set_aside(snapshot.now.wall),
-                is_by_name_only: is_unusual(device) && has_usual(&device.class),
-                has_nothing_to_lose: matches!(device.used_by, UsedBy::Nobody | UsedBy::ClaimsSinceErase)
-                    || config.is_provisioned(device),
-                is_personal: is_personal(device, config),
-                workspace: snapshot.workspace_of(device),
-                last_resorts: (
-                    device.is_started_outside() && model_position.is_none(),
-                    device.trouble.is_some() || is_broken(device),
-                    is_stopping,
-                ),
-                model_position,
-                declared_position: config.declared_position(device),
-            });
+        let is_in_reach = |device: &&Device| config.is_in_reach(device) && !is_being_made(snapshot, device);
+        let mut devices: Vec<_> = snapshot.devices.iter().filter(is_in_reach).collect();
+        for class in Class::BOOTABLE.iter().filter(|class| config.makes_devices(class)) {
+            devices.extend(std::iter::repeat_n(unmade(class), config.capacity(class).min(MAX_UNMADE)));
         }
-        candidates
+        let has_usual = |class: &Class| devices.iter().any(|it| it.class == *class && !is_unusual(it));
+        let candidate = |&device: &&'a Device| Self {
+            device,
+            is_held: snapshot.claim_on(&device.id).is_some(),
+            is_on_demand: config.makes_devices(&device.class),
+            is_stuck: snapshot.is_stuck(device),
+            is_set_aside: device.is_set_aside(snapshot.now.wall),
+            is_by_name_only: is_unusual(device) && device.record.made().is_none() && has_usual(&device.class),
+            is_named_by_config: config.names_exactly(device),
+            may_erase: config.may_erase(device),
+            has_nothing_to_lose: config.has_nothing_to_lose(device),
+            has_workspace: snapshot.workspace_of(device).is_some(),
+            drawbacks: Drawbacks {
+                is_unmade: is_unmade(device),
+                is_started_outside: device.is_started_outside(),
+                has_failed: device.trouble.is_some() || device.is_broken(),
+                is_stopping: snapshot.chore_on(&device.id).is_some()
+                    || device.status.state == State::ShuttingDown,
+            },
+            model_position: config.preference(device),
+            declared_position: config.declared_position(device),
+        };
+        devices.iter().map(candidate).collect()
     }
 
     pub fn is_set_aside(&self) -> bool {
@@ -114,69 +144,119 @@ impl<'a> Candidate<'a> {
 
 impl Wants {
     pub fn of(waiter: &Waiter) -> Self {
-        Self { workspace: waiter.workspace.clone(), ..Self::new(&waiter.needs, Scope::Sound) }
+        Self { workspace: waiter.workspace.clone(), is_take: waiter.is_take, ..Self::plain(&waiter.needs) }
     }
 
-    pub fn new(needs: &[Need], scope: Scope) -> Self {
-        Self { needs: needs.to_vec(), workspace: None, scope, only_running: false }
+    /// Those of a request that has no workspace.
+    pub fn plain(needs: &[Need]) -> Self {
+        Self {
+            needs: needs.to_vec(),
+            workspace: None,
+            is_take: false,
+            scope: Scope::Sound,
+            only_running: false,
+        }
+    }
+
+    pub fn within(self, scope: Scope) -> Self {
+        Self { scope, ..self }
     }
 
     pub fn accepts(&self, need: &Need, candidate: &Candidate) -> bool {
         let needs_memory = candidate.device.class.can_boot() && !candidate.device.is_running();
-        need.describes(candidate.device)
-            && self.refusal(need, candidate).is_none()
+        self.is_meant(need, candidate)
+            && self.withheld(need, candidate).is_none()
             && !(self.only_running && needs_memory)
     }
 
-    pub fn refusal(&self, need: &Need, candidate: &Candidate) -> Option<Refusal> {
+    /// Whether the candidate is what the need asks for, whatever state it is in.
+    pub fn is_meant(&self, need: &Need, candidate: &Candidate) -> bool {
+        let device = candidate.device;
+        if need.class != device.class {
+            return false;
+        }
+        if !candidate.is_on_demand || need.names_a_device() {
+            return !candidate.drawbacks.is_unmade && need.describes(device);
+        }
+        let can_make = matches!(need.supply, Supply::Model(_) | Supply::Undecided);
+        match device.record.made() {
+            Some(made) => {
+                made.workspace == self.workspace
+                    && need.supply.model().is_some_and(|it| it.is_model_of(device))
+            }
+            None if candidate.drawbacks.is_unmade => can_make,
+            None => !can_make && self.is_spare(device) && need.describes(device),
+        }
+    }
+
+    /// A simulator that has never been booted, or that has served this workspace alone since then.
+    fn is_spare(&self, device: &Device) -> bool {
+        let has_served_us = || {
+            device.record.used_by != UsedBy::Person && device.record.is_as_left_by(self.workspace.as_ref())
+        };
+        device.class.kind() == ClassKind::Simulator
+            && (device.record.used_by == UsedBy::Nobody || has_served_us())
+    }
+
+    pub fn withheld(&self, need: &Need, candidate: &Candidate) -> Option<Withheld> {
         let (is_now, takes_set_aside) = match self.scope {
             Scope::Sound => (true, false),
             Scope::WithSetAside => (true, true),
             Scope::Eventually { with_set_aside } => (false, with_set_aside),
         };
-        if need.failed.contains(&candidate.device.id) {
-            Some(Refusal::Failed)
+        let device = candidate.device;
+        let may_share_with_person = !need.erase && (need.device.is_some() || candidate.is_named_by_config);
+        if !self.is_take && device.record.made().is_some_and(|made| made.workspace != self.workspace) {
+            Some(Withheld::OtherWorkspace)
+        } else if need.erase && !candidate.may_erase {
+            Some(Withheld::NotErasable)
+        } else if need.failed.contains(&device.id) {
+            Some(Withheld::Failed)
         } else if candidate.is_by_name_only && !need.is_by_name() {
-            Some(Refusal::ByNameOnly)
+            Some(Withheld::ByNameOnly)
         } else if need.erase && !need.failed.is_empty() && !candidate.has_nothing_to_lose {
-            Some(Refusal::HasData)
+            Some(Withheld::HasData)
         } else if candidate.is_set_aside && !takes_set_aside {
-            Some(Refusal::SetAside)
+            Some(Withheld::SetAside)
         } else if is_now && candidate.is_stuck {
-            Some(Refusal::Stuck)
-        } else if is_now && need.erase && candidate.device.is_started_outside() {
-            Some(Refusal::StartedOutside)
+            Some(Withheld::Stuck)
+        } else if is_now && device.is_started_outside() && !may_share_with_person {
+            Some(Withheld::StartedOutside)
         } else {
             None
         }
     }
 
     pub fn is_own(&self, candidate: &Candidate) -> bool {
-        self.workspace.is_some() && self.workspace.as_ref() == candidate.device.workspace()
+        // By name, since a database of format 2 knows no more of a device's workspace.
+        let workspaces = self.workspace.as_ref().zip(candidate.device.workspace());
+        workspaces.is_some_and(|(mine, its)| mine.name == its.name)
     }
 
     /// Lower is better. Ties keep the order of ids.
     pub fn preference(&self, need: &Need, candidate: &Candidate) -> impl Ord + use<> {
         let device = candidate.device;
-        let last_claimed = device.last_claim.as_ref().map_or(0, |claim| claim.at.0);
+        let last_claimed = device.record.claimed_at.map_or(0, |time| time.0);
         // The workspace's own, the most recently used first. Then nobody's. Then the one that
         // another workspace has left alone for longest.
         let (step, recency) = if self.is_own(candidate) {
             (1, -last_claimed)
-        } else if self.workspace.is_none() || candidate.workspace.is_none() {
+        } else if self.workspace.is_none() || !candidate.has_workspace {
             (2, 0)
         } else {
             (3, last_claimed)
         };
-        let would_erase_personal = need.erase && candidate.is_personal;
         let would_erase_data = need.erase && !candidate.has_nothing_to_lose;
+        let would_erase_personal = would_erase_data && device.record.used_by == UsedBy::Person;
         let plain_order = (
+            device.record.made().is_none(),
+            need.supply.model().is_some_and(|model| !model.is_model_of(device)),
             !device.is_running(),
             candidate.model_position,
             (device.hardware.form != Form::Phone, device.hardware.form != Form::Tablet),
             Reverse(device.version),
             candidate.declared_position,
         );
-        (would_erase_personal, candidate.last_resorts, step, would_erase_data, recency, plain_order)
+        (would_erase_personal, candidate.drawbacks, step, would_erase_data, recency, plain_order)
     }
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::capacity::Load;
 use super::matching::{Matching, Party};
-use super::order::{Candidate, Refusal, Scope, Wants};
+use super::order::{Candidate, Scope, Wants, Withheld};
 use super::snapshot::Snapshot;
 use crate::model::{Claim, Class, Device, Need, Waiter};
 
@@ -90,7 +90,7 @@ impl<'s, 'a> Queue<'s, 'a> {
     /// Lets a request try the devices that are set aside, if only they could ever meet it.
     fn widened(&self, mut wants: Wants) -> Wants {
         if let Some(mut matching) = self.empty_machine.clone() {
-            let party = matching.seat(Wants::new(&wants.needs, Scope::Eventually { with_set_aside: false }));
+            let party = matching.seat(wants.clone().within(Scope::Eventually { with_set_aside: false }));
             if matching.complete(party).is_none() {
                 wants.scope = Scope::WithSetAside;
             }
@@ -200,13 +200,13 @@ impl<'s, 'a> Queue<'s, 'a> {
     }
 
     /// The free devices that fit the description in one of the needs and are still not given, each with why.
-    pub fn withheld_from(&self, waiter: &Waiter) -> Vec<(&'a Device, Refusal)> {
+    pub fn withheld_from(&self, waiter: &Waiter) -> Vec<(&'a Device, Withheld)> {
         let wants = self.widened(Wants::of(waiter));
         let mut withheld = Vec::new();
         for candidate in self.matching.candidates().iter().filter(|candidate| !candidate.is_held) {
-            let need = waiter.needs.iter().find(|need| need.describes(candidate.device));
-            if let Some(refusal) = need.and_then(|need| wants.refusal(need, candidate)) {
-                withheld.push((candidate.device, refusal));
+            let need = waiter.needs.iter().find(|need| wants.is_meant(need, candidate));
+            if let Some(why) = need.and_then(|need| wants.withheld(need, candidate)) {
+                withheld.push((candidate.device, why));
             }
         }
         withheld
@@ -246,7 +246,7 @@ impl<'s, 'a> Queue<'s, 'a> {
     }
 
     fn plain_wants(&self, class: &Class) -> Wants {
-        self.widened(Wants::new(&[Need::any(class.clone())], Scope::Sound))
+        self.widened(Wants::plain(&[Need::any(class.clone())]))
     }
 
     /// How many devices of the class a plain request could have, if there were memory for all.

@@ -63,16 +63,17 @@ pub fn room_for<'a>(snapshot: &Snapshot<'a>, offer: &Offer<'a>) -> Room<'a> {
 
     // A device in housekeeping has its slot and its memory until that is over.
     let is_on_offered = |chore: &Chore| offer.devices.iter().any(|device| device.id == chore.device);
-    let under_way: Vec<_> = snapshot.housekeeping().filter(|chore| !chore.is_stalled()).collect();
-    for chore in under_way.iter().filter(|chore| !is_on_offered(chore)) {
+    let under_way: Vec<_> =
+        snapshot.housekeeping().filter(|it| !it.is_stalled() && !is_on_offered(it)).collect();
+    for chore in &under_way {
         load.add(&chore.class);
     }
     let is_in_the_way = |chore: &&Chore| {
         let is_class_offered = offer.devices.iter().any(|device| device.class == chore.class);
-        is_on_offered(chore)
-            || (is_class_offered && load.is_over_capacity(&chore.class))
+        (is_class_offered && load.is_over_capacity(&chore.class))
             || (boots_any && chore.class.can_boot() && load.is_over_budget())
     };
-    let chores: Vec<_> = under_way.into_iter().filter(is_in_the_way).collect();
+    let on_offered = offer.devices.iter().filter_map(|device| snapshot.chore_on(&device.id));
+    let chores: Vec<_> = on_offered.chain(under_way.into_iter().filter(is_in_the_way)).collect();
     if chores.is_empty() { Room::Enough } else { Room::AfterChores(chores) }
 }

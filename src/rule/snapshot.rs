@@ -2,7 +2,8 @@
 
 use crate::config::Config;
 use crate::model::{
-    Chore, Claim, ClaimId, Class, Device, DeviceId, Now, Pause, State, Trouble, Waiter, Workspace,
+    Chore, ChoreKind, Claim, ClaimId, Class, Device, DeviceId, Now, Pause, State, Trouble, Waiter,
+    WorkspaceId,
 };
 
 #[derive(Clone)]
@@ -20,8 +21,8 @@ pub struct Snapshot<'a> {
     pub awaited_classes: &'a [Class],
     /// The waiters that hold a claim while they wait, in order.
     pub waiting_holders: &'a [Waiter],
-    /// The workspaces whose folders are gone.
-    pub lapsed_workspaces: &'a [Workspace],
+    /// The workspaces whose folders have been removed or replaced.
+    pub gone_workspaces: &'a [WorkspaceId],
     /// Claims that look idle, but whose devices were just found to be in use.
     pub not_idle: &'a [ClaimId],
 }
@@ -68,8 +69,9 @@ impl<'a> Snapshot<'a> {
         self.chores.iter().find(|chore| chore.device == *device)
     }
 
+    /// How many of the class's slots are held.
     pub fn held(&self, class: &Class) -> usize {
-        self.claims.iter().filter(|claim| claim.class == *class).count()
+        self.claims.iter().filter(|claim| claim.class == *class && claim.takes_slot).count()
     }
 
     pub fn pause_on(&self, class: &Class) -> Option<&'a Pause> {
@@ -89,8 +91,8 @@ impl<'a> Snapshot<'a> {
     }
 
     /// The workspace that the device belongs to.
-    pub fn workspace_of<'d>(&self, device: &'d Device) -> Option<&'d Workspace> {
-        device.workspace().filter(|workspace| !self.lapsed_workspaces.contains(workspace))
+    pub fn workspace_of<'d>(&self, device: &'d Device) -> Option<&'d WorkspaceId> {
+        device.workspace().filter(|workspace| !self.gone_workspaces.contains(workspace))
     }
 
     pub fn activity(&self, device: &Device) -> Activity {
@@ -116,10 +118,19 @@ impl<'a> Snapshot<'a> {
         hangs_on_its_way_down || self.chore_on(&device.id).is_some_and(Chore::is_stalled)
     }
 
-    /// The first chore of each device that nobody holds. Its device may no longer be listed.
+    /// The first chore of each device that nobody holds, and that may be running. It may no longer be listed.
     pub fn housekeeping(&self) -> impl Iterator<Item = &'a Chore> {
         let is_first =
             |chore: &Chore| self.chore_on(&chore.device).is_some_and(|first| first.token == chore.token);
-        self.chores.iter().filter(move |chore| is_first(chore) && self.claim_on(&chore.device).is_none())
+        let may_run = |chore: &Chore| match chore.kind {
+            ChoreKind::Make => false,
+            ChoreKind::Delete => {
+                self.devices.iter().any(|device| device.id == chore.device && device.is_running())
+            }
+            _ => true,
+        };
+        self.chores
+            .iter()
+            .filter(move |it| is_first(it) && self.claim_on(&it.device).is_none() && may_run(it))
     }
 }

@@ -5,21 +5,19 @@ use rusqlite::{Row, named_params};
 use super::columns::select_columns;
 use super::tx::Tx;
 use crate::error::Result;
-use crate::model::{Awake, Chore, ChoreKind, ChoreState, ChoreToken, Process};
+use crate::model::{Awake, Blueprint, Chore, ChoreKind, ChoreState, ChoreToken, Process};
 
-select_columns!(token, udid, class, task, claim_id, worker, tool, job, port, due);
+select_columns!(token, udid, class, task, claim_id, worker, tool, job, port, due, blueprint);
 
 impl Tx<'_> {
-    /// Oldest first. Those of a kind that only a newer simbroker knows are left to that one.
+    /// Oldest first.
     pub fn chores(&self, now: Awake) -> Result<Vec<Chore>> {
-        let rows =
-            self.rows(&format!("SELECT {COLUMNS} FROM chores ORDER BY seq"), [], |row| read(row, now))?;
-        Ok(rows.into_iter().flatten().collect())
+        self.rows(&format!("SELECT {COLUMNS} FROM chores ORDER BY seq"), [], |row| read(row, now))
     }
 
     pub fn insert_chore(&self, chore: &Chore) -> Result<()> {
-        let sql = "INSERT INTO chores (token, udid, class, task, claim_id, worker, tool, job, port, due)
-                   VALUES (:token, :udid, :class, :task, :claim, :worker, :tool, :job, :port, :due)";
+        let sql = "INSERT INTO chores (token, udid, class, task, claim_id, worker, tool, job, port, due, blueprint)
+                   VALUES (:token, :udid, :class, :task, :claim, :worker, :tool, :job, :port, :due, :blueprint)";
         let values = named_params! {
             ":token": chore.token,
             ":udid": chore.device,
@@ -29,6 +27,7 @@ impl Tx<'_> {
             ":worker": chore.worker(),
             ":tool": chore.tool,
             ":job": chore.job,
+            ":blueprint": chore.blueprint.as_deref(),
             ":port": chore.port,
             ":due": owed_from(chore),
         };
@@ -37,10 +36,13 @@ impl Tx<'_> {
 
     /// Tells whether the chore still had `token`.
     pub fn update_chore(&self, token: &ChoreToken, chore: &Chore) -> Result<bool> {
-        let sql = "UPDATE chores SET token = :token, worker = :worker, tool = :tool, port = :port, due = :due
+        let sql =
+            "UPDATE chores SET token = :token, worker = :worker, tool = :tool, port = :port, due = :due,
+                       blueprint = :blueprint
                    WHERE token = :old_token";
         let values = named_params! {
             ":old_token": token,
+            ":blueprint": chore.blueprint.as_deref(),
             ":token": chore.token,
             ":worker": chore.worker(),
             ":tool": chore.tool,
@@ -63,8 +65,8 @@ fn owed_from(chore: &Chore) -> Awake {
     }
 }
 
-fn read(row: &Row, now: Awake) -> rusqlite::Result<Option<Chore>> {
-    let Ok(kind) = Column::task.of::<ChoreKind>(row) else { return Ok(None) };
+fn read(row: &Row, now: Awake) -> rusqlite::Result<Chore> {
+    let kind: ChoreKind = Column::task.of(row)?;
     let until: Awake = Column::due.of(row)?;
     // A time further ahead than any that is ever set comes from before a reboot.
     let is_due = until <= now || until > now + kind.allowance();
@@ -73,7 +75,7 @@ fn read(row: &Row, now: Awake) -> rusqlite::Result<Option<Chore>> {
         Some(worker) => ChoreState::Underway { worker, until },
         None => ChoreState::Stalled { until },
     };
-    Ok(Some(Chore {
+    Ok(Chore {
         token: Column::token.of(row)?,
         device: Column::udid.of(row)?,
         class: Column::class.of(row)?,
@@ -81,7 +83,8 @@ fn read(row: &Row, now: Awake) -> rusqlite::Result<Option<Chore>> {
         state,
         claim: Column::claim_id.of(row)?,
         tool: Column::tool.of(row)?,
-        job: Column::job.of(row).unwrap_or_default(),
+        job: Column::job.of(row)?,
         port: Column::port.of(row)?,
-    }))
+        blueprint: Column::blueprint.of::<Option<Blueprint>>(row)?.map(Box::new),
+    })
 }

@@ -7,13 +7,15 @@ use rusqlite::{Row, named_params};
 use super::columns::{Json, Millis, select_columns};
 use super::tx::Tx;
 use crate::error::{Code, Result};
-use crate::model::{Awake, Borrower, Claim, ClaimId, Ending, Holder, Job, Now, Run, Wait, Waiter};
+use crate::model::{Awake, Borrower, Claim, ClaimId, Ending, Holder, Job, Need, Now, Run, Wait, Waiter};
 
 select_columns!(
     id,
     udid,
     device,
+    model,
     class,
+    takes_slot,
     label,
     hostname,
     holder,
@@ -105,18 +107,21 @@ impl Tx<'_> {
                        id, udid, device, class, label, hostname, holder, maker, runner, by_server, agent, agent_pid,
                        idle_since, workspace, branch, same_device, request_id, needs, priority, arrived_at, wait_limit_ms,
                        passed_rank, boot_id, ttl_ms, granted, deadline, created_at, renewed_at, expires_at,
-                       waited_ms, warm, in_the_way)
+                       waited_ms, warm, in_the_way, model, takes_slot)
                    SELECT :id, :udid, :device, :class, :label, :hostname, :holder, :maker, :runner, :by_server,
                        :agent, :agent_pid, :idle_since, :workspace, :branch, :same_device, :request_id, :needs, :priority,
                        :arrived_at, :wait_limit_ms, :passed_rank, :boot_id, :ttl_ms, :granted, :deadline,
-                       :created_at, :created_at, :expires_at, :waited_ms, :warm, :in_the_way
-                   WHERE (SELECT count(*) FROM claims WHERE ended_at IS NULL AND class = :class) < :capacity";
+                       :created_at, :created_at, :expires_at, :waited_ms, :warm, :in_the_way, :model, :takes_slot
+                   WHERE NOT :takes_slot
+                      OR (SELECT total(takes_slot) FROM claims WHERE ended_at IS NULL AND class = :class) < :capacity";
         let NewClaim { claim, request, wait } = new;
         let values = named_params! {
             ":id": claim.id,
             ":udid": claim.device,
             ":device": claim.device_name,
+            ":model": claim.model,
             ":class": claim.class,
+            ":takes_slot": claim.takes_slot,
             ":label": claim.label,
             ":hostname": claim.hostname,
             ":holder": claim.holder.process(),
@@ -130,7 +135,7 @@ impl Tx<'_> {
             ":branch": claim.branch,
             ":same_device": claim.same_device,
             ":request_id": claim.request,
-            ":needs": Json(&request.needs),
+            ":needs": Json(request.needs.iter().map(Need::as_asked).collect::<Vec<_>>()),
             ":priority": request.priority,
             ":arrived_at": request.arrived_at,
             ":wait_limit_ms": (*wait != Wait::FOREVER).then_some(Millis(wait.0)),
@@ -161,6 +166,12 @@ impl Tx<'_> {
                    WHERE id = :id AND ended_at IS NULL";
         let (command, session) = (job.map(|job| job.command), job.and_then(|job| job.session));
         Ok(self.execute(sql, named_params! { ":id": id, ":command": command, ":session": session })? == 1)
+    }
+
+    /// For a claim whose device has turned out not to be as its workspace left it.
+    pub fn unset_same_device(&self, id: &ClaimId) -> Result<()> {
+        self.execute("UPDATE claims SET same_device = 0 WHERE id = :id", named_params! { ":id": id })
+            .map(drop)
     }
 
     pub fn save_deadline(&self, claim: &Claim) -> Result<()> {
@@ -206,13 +217,15 @@ pub(super) fn read(row: &Row) -> rusqlite::Result<Claim> {
         id: Column::id.of(row)?,
         device: Column::udid.of(row)?,
         device_name: Column::device.of(row)?,
+        model: Column::model.of(row)?,
         class: Column::class.of(row)?,
+        takes_slot: Column::takes_slot.of::<Option<bool>>(row)?.unwrap_or(true),
         label: Column::label.of(row)?,
         hostname: Column::hostname.of(row)?,
         holder: read_holder(row)?,
         unconfirmed_by: Column::maker.of(row)?,
-        borrower: Column::borrower.of(row).unwrap_or_default(),
-        agent: Column::agent.of(row).unwrap_or_default(),
+        borrower: Column::borrower.of(row)?,
+        agent: Column::agent.of(row)?,
         agent_pid: Column::agent_pid.of(row)?,
         idle_since: Column::idle_since.of(row)?,
         workspace: Column::workspace.of(row)?,

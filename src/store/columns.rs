@@ -7,9 +7,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::model::{
-    Agent, Awake, Boot, BootId, Borrower, ChoreKind, ChoreToken, ClaimId, Class, DeviceId, EndReason,
-    EventKind, Form, Job, Label, Os, Port, Priority, Process, SetAside, State, Timestamp, Trouble, Ttl,
-    UsedBy, Version, WaiterId, Workspace, millis,
+    Agent, Awake, Blueprint, Boot, BootId, Borrower, ChoreKind, ChoreToken, ClaimId, Class, Creator,
+    DataStamps, DeviceId, EndReason, EventKind, FileStamp, Form, Job, Label, Os, Port, Priority, Process,
+    Recipient, SetAside, State, Timestamp, Trouble, Ttl, UsedBy, Version, WaiterId, Workspace, millis,
 };
 
 /// Any value, as JSON.
@@ -54,11 +54,12 @@ macro_rules! column {
     )+};
 }
 
-column!(ClaimId, WaiterId, ChoreToken, DeviceId, Class, BootId, Label, Workspace =>
+column!(ClaimId, WaiterId, ChoreToken, DeviceId, Class, BootId, Label, Workspace, FileStamp =>
     |text| text.as_str(), |value| value.as_str().map(Self::trusted));
 column!(EndReason, Form, UsedBy, Os, Priority, State, ChoreKind, Trouble, Version =>
     |word| word.to_string(), |value| value.as_str()?.parse().map_err(|_| FromSqlError::InvalidType));
-column!(Process, Boot, Agent, Borrower, Job, SetAside => |record| to_json(record)?, |value| Ok(Json::column_result(value)?.0));
+column!(Process, Boot, Agent, Borrower, Job, SetAside, Blueprint, Creator, Recipient, DataStamps =>
+    |record| to_json(record)?, |value| Ok(Json::column_result(value)?.0));
 column!(Timestamp, Awake, Port => |number| number.0, |value| FromSql::column_result(value).map(Self));
 column!(Millis =>
     |span| millis(span.0), |value| Ok(Self(Duration::from_millis(value.as_i64()?.try_into().unwrap_or(0)))));

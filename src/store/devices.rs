@@ -1,4 +1,5 @@
-//! The devices as they were last seen, with what simbroker has learnt of each.
+//! The devices. `devices` has the last listing and the present boot of each, and `device_records` what
+//! simbroker has learnt of it, which stays when a listing leaves the device out.
 
 use rusqlite::{Row, named_params};
 use serde::{Deserialize, Serialize};
@@ -7,38 +8,19 @@ use super::columns::{Json, select_columns};
 use super::tx::Tx;
 use crate::error::Result;
 use crate::model::{
-    Awake, ClaimPeriod, Class, Device, DeviceId, Hardware, Label, LastClaim, Owner, Ownership, PeriodStart,
-    Status, Timestamp,
+    ClaimPeriod, Class, Creator, DataStamps, Device, DeviceId, DeviceRecord, Hardware, Label, Owner,
+    Ownership, PeriodStart, Recipient, Status, Timestamp, UsedBy, WorkspaceId,
 };
 
 select_columns!(
-    udid,
-    name,
-    os,
-    version,
-    form,
-    type_id,
-    type_name,
-    used_at,
-    state,
-    boot,
-    noted,
-    ours,
-    cover,
-    used_by,
-    explained_at,
-    workspace,
-    claimed_at,
-    as_left,
-    idle_since,
-    went_down,
-    trouble,
-    set_aside,
-    reason,
-    vanished,
+    udid, name, os, version, form, type_id, type_name, used_at, state, boot, noted, ours, cover, idle_since,
+    went_down, trouble, reason, vanished,
 );
+/// They come after the others in a query for a device.
+const RECORD_COLUMNS: &str = "record.creator, record.used_by, record.explained_at, record.claimed_at, \
+    record.recipient, record.stamps, record.set_aside";
 
-/// A [`ClaimPeriod`] as format 1 has it.
+/// A [`ClaimPeriod`] as it is stored.
 #[derive(Serialize, Deserialize)]
 struct StoredPeriod {
     since: Timestamp,
@@ -61,7 +43,8 @@ impl Tx<'_> {
     fn devices_between(&self, class: &Class, first: &str, last: Option<&DeviceId>) -> Result<Vec<Device>> {
         // In SQLite's order, a blob comes after all text.
         let sql = format!(
-            "SELECT {COLUMNS} FROM devices LEFT JOIN disabled USING (udid)
+            "SELECT {COLUMNS}, {RECORD_COLUMNS}
+             FROM devices LEFT JOIN disabled USING (udid) LEFT JOIN device_records AS record USING (class, udid)
              WHERE class = :class AND udid BETWEEN :first AND coalesce(:last, x'')"
         );
         self.rows(&sql, named_params! { ":class": class, ":first": first, ":last": last }, |row| {
@@ -69,21 +52,39 @@ impl Tx<'_> {
         })
     }
 
-    pub fn insert_device(&self, device: &Device) -> Result<()> {
-        let sql = "INSERT INTO devices (class, udid, name, state, ours, vanished) VALUES (:class, :udid, '', '', 0, 0)";
-        self.execute(sql, named_params! { ":class": device.class, ":udid": device.id })?;
-        self.update_device(device)
+    /// The record of a device, listed or not.
+    pub fn device_record(&self, class: &Class, id: &DeviceId) -> Result<DeviceRecord> {
+        let sql = format!(
+            "SELECT {RECORD_COLUMNS} FROM device_records AS record WHERE class = :class AND udid = :udid"
+        );
+        let values = named_params! { ":class": class, ":udid": id };
+        Ok(self.first(&sql, values, |row| read_record(row, 0))?.unwrap_or_default())
     }
 
-    pub fn update_device(&self, device: &Device) -> Result<()> {
-        let sql = "UPDATE devices SET name = :name, os = :os, version = :version, form = :form, type_id = :type_id,
-                       type_name = :type_name, used_at = :used_at, state = :state, boot = :boot, noted = :noted,
-                       ours = :ours, cover = :cover, used_by = :used_by, explained_at = :explained_at,
-                       workspace = :workspace, claimed_at = :claimed_at, as_left = :as_left,
-                       idle_since = :idle_since, went_down = :went_down, trouble = :trouble,
-                       set_aside = :set_aside, vanished = :vanished
-                   WHERE class = :class AND udid = :udid";
-        let is_as_left = device.last_claim.as_ref().is_some_and(|claim| claim.is_as_left);
+    /// The simulators that `provision` made.
+    pub fn provisioned(&self) -> Result<Vec<DeviceId>> {
+        let sql = "SELECT udid FROM device_records WHERE creator = :creator";
+        self.rows(sql, named_params! { ":creator": Creator::Provision }, |row| row.get("udid"))
+    }
+
+    /// The workspaces that devices were made for, or last handed over to.
+    pub fn workspaces_with_devices(&self) -> Result<Vec<WorkspaceId>> {
+        let sql =
+            "SELECT DISTINCT coalesce(creator ->> '$.on_demand.workspace', recipient ->> 'workspace') AS id
+                   FROM device_records WHERE id NOT NULL";
+        self.rows(sql, [], |row| Ok(row.get::<_, Json<_>>("id")?.0))
+    }
+
+    /// Writes what differs from the device as it was `before`.
+    pub fn save_device(&self, device: &Device, before: Option<&Device>) -> Result<()> {
+        if device.record != before.map_or_else(DeviceRecord::default, |before| before.record.clone()) {
+            self.save_record(device)?;
+        }
+        let sql = "REPLACE INTO devices (
+                       class, udid, name, os, version, form, type_id, type_name, used_at, state, boot, noted, ours,
+                       cover, idle_since, went_down, trouble, vanished)
+                   VALUES (:class, :udid, :name, :os, :version, :form, :type_id, :type_name, :used_at, :state, :boot,
+                       :noted, :ours, :cover, :idle_since, :went_down, :trouble, :vanished)";
         let values = named_params! {
             ":class": device.class,
             ":udid": device.id,
@@ -99,23 +100,60 @@ impl Tx<'_> {
             ":noted": device.status_read,
             ":ours": device.is_ours(),
             ":cover": StoredPeriod::of(device.ownership.period).map(Json),
-            ":used_by": device.used_by,
-            ":explained_at": device.explained_until,
-            ":workspace": device.workspace(),
-            ":claimed_at": device.last_claim.as_ref().map(|claim| claim.at),
-            ":as_left": is_as_left.then(|| as_left_mark(device.idle_since)),
             ":idle_since": device.idle_since,
             ":went_down": device.went_down,
             ":trouble": device.trouble,
-            ":set_aside": device.set_aside,
             ":vanished": device.has_vanished,
         };
         self.execute(sql, values).map(drop)
     }
 
-    pub fn delete_device(&self, device: &Device) -> Result<()> {
+    fn save_record(&self, Device { class, id, record, .. }: &Device) -> Result<()> {
+        let sql = "REPLACE INTO device_records (
+                       class, udid, creator, used_by, explained_at, claimed_at, recipient, stamps, set_aside)
+                   VALUES (:class, :udid, :creator, :used_by, :explained_at, :claimed_at, :recipient, :stamps, :set_aside)";
+        let values = named_params! {
+            ":class": class,
+            ":udid": id,
+            ":creator": record.creator,
+            ":used_by": record.used_by,
+            ":explained_at": record.explained_until,
+            ":claimed_at": record.claimed_at,
+            ":recipient": record.recipient,
+            ":stamps": Some(&record.stamps).filter(|stamps| **stamps != DataStamps::default()),
+            ":set_aside": record.set_aside,
+        };
+        self.execute(sql, values).map(drop)
+    }
+
+    /// From now on its holder may boot it, so the stamp that it had while it was down says nothing.
+    pub fn set_recipient(&self, class: &Class, id: &DeviceId, recipient: &Recipient) -> Result<()> {
+        let sql =
+            "UPDATE device_records SET recipient = :recipient, stamps = json_remove(stamps, '$.while_down')
+                   WHERE class = :class AND udid = :udid";
+        self.execute(sql, named_params! { ":class": class, ":udid": id, ":recipient": recipient }).map(drop)
+    }
+
+    /// Its record stays.
+    pub fn unlist_device(&self, class: &Class, id: &DeviceId) -> Result<()> {
         let sql = "DELETE FROM devices WHERE class = :class AND udid = :udid";
-        self.execute(sql, named_params! { ":class": device.class, ":udid": device.id }).map(drop)
+        self.execute(sql, named_params! { ":class": class, ":udid": id }).map(drop)
+    }
+
+    /// For a device that has been deleted.
+    pub fn forget_device(&self, class: &Class, id: &DeviceId) -> Result<()> {
+        self.unlist_device(class, id)?;
+        self.set_disabled(id, None)?;
+        let sql = "DELETE FROM device_records WHERE class = :class AND udid = :udid";
+        self.execute(sql, named_params! { ":class": class, ":udid": id }).map(drop)
+    }
+
+    /// Deletes the records of others' devices that are not listed, and have had no claim since `time`.
+    pub fn prune_device_records(&self, time: Timestamp) -> Result<()> {
+        let sql = "DELETE FROM device_records
+                   WHERE creator IS NULL AND coalesce(claimed_at, explained_at, 0) < :time
+                     AND (class, udid) NOT IN (SELECT class, udid FROM devices)";
+        self.execute(sql, named_params! { ":time": time }).map(drop)
     }
 
     /// With no reason, it puts the device back.
@@ -130,48 +168,44 @@ impl Tx<'_> {
     }
 }
 
-/// A format 1 binary knows no workspaces, but it moves `idle_since` when one of its claims ends. So
-/// `as_left` is a copy of that column, and stops matching once such a claim has used the device.
-fn as_left_mark(idle_since: Option<Awake>) -> Awake {
-    idle_since.unwrap_or(Awake(0))
+/// `first` is the number of the record's first column. They are all null if there is no record.
+fn read_record(row: &Row, first: usize) -> rusqlite::Result<DeviceRecord> {
+    let Some(used_by) = row.get::<_, Option<UsedBy>>(first + 1)? else { return Ok(DeviceRecord::default()) };
+    Ok(DeviceRecord {
+        creator: row.get(first)?,
+        used_by,
+        explained_until: row.get(first + 2)?,
+        claimed_at: row.get(first + 3)?,
+        recipient: row.get(first + 4)?,
+        stamps: row.get::<_, Option<_>>(first + 5)?.unwrap_or_default(),
+        set_aside: row.get(first + 6)?,
+    })
 }
 
 fn read(class: &Class, row: &Row) -> rusqlite::Result<Device> {
-    let idle_since = Column::idle_since.of(row)?;
-    let last_claim = match Column::claimed_at.of(row)? {
-        Some(at) => {
-            let is_as_left = Column::as_left.of::<Option<Awake>>(row)? == Some(as_left_mark(idle_since));
-            Some(LastClaim { workspace: Column::workspace.of(row)?, at, is_as_left })
-        }
-        None => None,
-    };
     let period = Column::cover.of::<Option<Json<StoredPeriod>>>(row)?;
-    // A newer simbroker may write words that this one doesn't know, so those fall back on a default.
     Ok(Device {
         class: class.clone(),
         id: Column::udid.of(row)?,
         name: Column::name.of(row)?,
-        os: Column::os.of(row).unwrap_or_default(),
-        version: Column::version.of(row).unwrap_or_default(),
+        os: Column::os.of(row)?,
+        version: Column::version.of(row)?,
         hardware: Hardware {
-            form: Column::form.of(row).unwrap_or_default(),
+            form: Column::form.of::<Option<_>>(row)?.unwrap_or_default(),
             type_id: Column::type_id.of(row)?,
             type_name: Column::type_name.of(row)?,
         },
         last_used: Column::used_at.of(row)?,
-        status: Status { state: Column::state.of(row).unwrap_or_default(), boot: Column::boot.of(row)? },
+        status: Status { state: Column::state.of(row)?, boot: Column::boot.of(row)? },
         status_read: Column::noted.of(row)?,
         ownership: Ownership {
             owner: if Column::ours.of(row)? { Owner::Us } else { Owner::Others },
             period: period.map_or(ClaimPeriod::None, |period| period.0.into()),
         },
-        used_by: Column::used_by.of(row).unwrap_or_default(),
-        explained_until: Column::explained_at.of(row)?,
-        last_claim,
-        idle_since,
+        record: read_record(row, Column::vanished as usize + 1)?,
+        idle_since: Column::idle_since.of(row)?,
         went_down: Column::went_down.of(row)?,
-        trouble: Column::trouble.of(row).unwrap_or_default(),
-        set_aside: Column::set_aside.of(row).unwrap_or_default(),
+        trouble: Column::trouble.of(row)?,
         disabled: Column::reason.of(row)?,
         has_vanished: Column::vanished.of(row)?,
     })

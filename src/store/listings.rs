@@ -71,6 +71,7 @@ impl Tx<'_> {
 
     pub fn forget_class(&self, class: &Class) -> Result<()> {
         self.execute("DELETE FROM devices WHERE class = :class", named_params! { ":class": class })?;
+        self.execute("DELETE FROM device_records WHERE class = :class", named_params! { ":class": class })?;
         self.execute("DELETE FROM listings WHERE class = :class", named_params! { ":class": class }).map(drop)
     }
 }

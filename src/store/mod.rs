@@ -23,10 +23,10 @@ mod files;
 mod history;
 mod listings;
 mod lock;
+mod model_choices;
 mod open;
 mod past;
 mod pauses;
-mod provisioned;
 #[cfg(feature = "sandbox")]
 mod sdk_index;
 mod stats;
@@ -38,6 +38,7 @@ pub use claims::{LiveClaim, NewClaim};
 pub use connection::Pool;
 pub use history::{Bookmark, Filter, GaveUp};
 pub use listings::Listed;
+pub use model_choices::CachedChoice;
 pub use open::sqlite_version;
 #[cfg(feature = "sandbox")]
 pub use sdk_index::SdkIndex;

@@ -18,7 +18,7 @@ use crate::model::{NameGlob, Wait, same_name};
 refinery::embed_migrations!("migrations");
 
 /// The newest migration. `user_version` mirrors it, so that most opens skip refinery.
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;
 /// A process that finds no other connection reads the whole `-wal`, so it is kept short. SQLite would not
 /// see to that: it forgets what was checkpointed whenever the last connection closes.
 pub const MAX_WAL_BYTES: u64 = 128 << 10;
@@ -171,6 +171,7 @@ mod tests {
             runner.get_migrations().iter().find(|it| it.version() == version).map(|it| it.checksum())
         };
         assert_eq!(checksum(1), Some(4_564_374_911_224_609_339));
+        assert_eq!(checksum(2), Some(5_240_486_606_678_754_036));
     }
 
     #[test]

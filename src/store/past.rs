@@ -21,7 +21,7 @@ struct GrantedClaim {
     request: PastRequest,
 }
 
-/// The needs that have been read so far, by their JSON. `None` if only a newer simbroker understands them.
+/// The needs that have been read so far, by their JSON.
 type KnownNeeds = HashMap<String, Option<Rc<[Need]>>>;
 
 impl Tx<'_> {

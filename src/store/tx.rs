@@ -11,6 +11,7 @@ use super::{failure, files, open};
 use crate::deadline::{Deadline, LockWait};
 use crate::error::{Error, Fault, Result};
 use crate::home::Home;
+use crate::model::Now;
 use crate::model::Wait;
 
 /// The database, as one verb uses it.
@@ -208,13 +209,26 @@ impl Tx<'_> {
         Ok(self.0.prepare_cached(sql)?.query_map(values, read)?.next().transpose()?)
     }
 
-    /// Reads every page, and every table.
-    pub fn check_integrity(&self) -> Result<()> {
-        let tables = "SELECT 1 FROM claims, devices, disabled, listings, chores, waiters, events LIMIT 0";
+    /// Reads every page, and every row that a command could need.
+    pub fn check_integrity(&self, now: &Now) -> Result<()> {
         match self.first("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? {
             Some(fault) if fault != "ok" => Err(failure::damaged(&fault)),
-            _ => self.rows(tables, [], |_| Ok(())).map(drop),
+            _ => self.read_current_rows(now),
         }
+    }
+
+    /// A row that can't be read is damage too. The history is left out, since it can be very long.
+    fn read_current_rows(&self, now: &Now) -> Result<()> {
+        for class in self.listed_classes()? {
+            self.listed(&class)?;
+            self.devices(&class)?;
+        }
+        self.claims(now)?;
+        self.chores(now.awake)?;
+        self.waiters()?;
+        self.pauses()?;
+        self.rows("SELECT 1 FROM events, last_devices, conversations, model_choices LIMIT 0", [], |_| Ok(()))
+            .map(drop)
     }
 
     /// Writes about as much as a claim does, and leaves no trace of it.

@@ -8,9 +8,9 @@ use rusqlite::{Params, Row, named_params};
 use super::columns::{Json, select_columns};
 use super::tx::Tx;
 use crate::error::Result;
-use crate::model::{Awake, Caller, Class, Waiter};
+use crate::model::{Awake, Caller, Class, Waiter, Workspace, WorkspaceId};
 
-// Format 1 named the column for a caller's own holders, and a column is never renamed.
+// `kin` has the caller's own holders.
 select_columns!(
     rank,
     id,
@@ -19,6 +19,7 @@ select_columns!(
     priority,
     is_take,
     workspace,
+    workspace_stamp,
     arrived,
     arrived_at,
     process,
@@ -32,8 +33,7 @@ select_columns!(
     in_the_way,
 );
 
-/// A format 1 binary leaves `silent_from` empty, and is heard every few seconds.
-const IS_ATTENTIVE: &str = "heard <= :now AND coalesce(silent_from > :now, heard > :silent_before)";
+const IS_ATTENTIVE: &str = "heard <= :now AND silent_from > :now";
 
 impl Tx<'_> {
     /// Everybody, in order.
@@ -59,8 +59,7 @@ impl Tx<'_> {
     pub fn next_waiter(&self, previous: Option<&Waiter>, now: Awake) -> Result<Option<Waiter>> {
         let (rank, id) = previous.map_or((Awake(i64::MIN), ""), |waiter| (waiter.rank, waiter.id.as_str()));
         let condition = format!("WHERE (rank, id) > (:rank, :id) AND {IS_ATTENTIVE} ORDER BY rank, id");
-        let values =
-            named_params! { ":rank": rank, ":id": id, ":now": now, ":silent_before": now - Waiter::SILENCE };
+        let values = named_params! { ":rank": rank, ":id": id, ":now": now };
         self.first_waiter(&condition, values)
     }
 
@@ -68,7 +67,7 @@ impl Tx<'_> {
     pub fn previous_waiter(&self, waiter: &Waiter, now: Awake) -> Result<Option<Waiter>> {
         let condition =
             format!("WHERE (rank, id) < (:rank, :id) AND {IS_ATTENTIVE} ORDER BY rank DESC, id DESC");
-        let values = named_params! { ":rank": waiter.rank, ":id": waiter.id, ":now": now, ":silent_before": now - Waiter::SILENCE };
+        let values = named_params! { ":rank": waiter.rank, ":id": waiter.id, ":now": now };
         self.first_waiter(&condition, values)
     }
 
@@ -76,7 +75,7 @@ impl Tx<'_> {
     /// for its lane, since the rule treats it differently from those behind it.
     pub fn first_in_lane(&self, waiter: &Waiter, now: Awake) -> Result<Option<Waiter>> {
         let condition = format!("WHERE needs = :needs AND NOT holds AND {IS_ATTENTIVE} ORDER BY rank, id");
-        let values = named_params! { ":needs": Json(&waiter.needs), ":now": now, ":silent_before": now - Waiter::SILENCE };
+        let values = named_params! { ":needs": Json(&waiter.needs), ":now": now };
         self.first_waiter(&condition, values)
     }
 
@@ -84,10 +83,7 @@ impl Tx<'_> {
     pub fn waiting_holders(&self, now: Awake) -> Result<Vec<Waiter>> {
         let condition =
             format!("INDEXED BY waiters_that_hold WHERE holds AND {IS_ATTENTIVE} ORDER BY rank, id");
-        self.select_waiters(
-            &condition,
-            named_params! { ":now": now, ":silent_before": now - Waiter::SILENCE },
-        )
+        self.select_waiters(&condition, named_params! { ":now": now })
     }
 
     /// The classes that anybody is waiting for.
@@ -104,7 +100,7 @@ impl Tx<'_> {
     /// From 1, among the attentive.
     pub fn position(&self, waiter: &Waiter, now: Awake) -> Result<usize> {
         let sql = format!("SELECT count(*) FROM waiters WHERE (rank, id) < (:rank, :id) AND {IS_ATTENTIVE}");
-        let values = named_params! { ":rank": waiter.rank, ":id": waiter.id, ":now": now, ":silent_before": now - Waiter::SILENCE };
+        let values = named_params! { ":rank": waiter.rank, ":id": waiter.id, ":now": now };
         let ahead: Option<u32> = self.first(&sql, values, |row| row.get(0))?;
         Ok(ahead.unwrap_or(0) as usize + 1)
     }
@@ -112,13 +108,11 @@ impl Tx<'_> {
     pub fn save_waiter(&self, waiter: &Waiter) -> Result<()> {
         let sql = "INSERT INTO waiters (
                        rank, id, label, needs, priority, is_take, workspace, arrived, arrived_at, process, kin, agent,
-                       agent_pid, holds, heard, silent_from, announced, in_the_way)
+                       agent_pid, holds, heard, silent_from, announced, in_the_way, workspace_stamp)
                    VALUES (:rank, :id, :label, :needs, :priority, :is_take, :workspace, :arrived, :arrived_at, :process,
-                       :own_holders, :agent, :agent_pid, :holds, :heard, :silent_from, :announced, :in_the_way)
-                   ON CONFLICT DO UPDATE SET kin = :own_holders, holds = :holds, heard = :heard,
+                       :own_holders, :agent, :agent_pid, :holds, :heard, :silent_from, :announced, :in_the_way, :workspace_stamp)
+                   ON CONFLICT DO UPDATE SET needs = :needs, kin = :own_holders, holds = :holds, heard = :heard,
                        silent_from = :silent_from, announced = :announced, in_the_way = :in_the_way";
-        // A format 1 binary works the rank out again from the arrival and the priority, and must get the same.
-        let arrived = if waiter.is_take { waiter.arrived - Waiter::TAKE_HEAD_START } else { waiter.arrived };
         let values = named_params! {
             ":rank": waiter.rank,
             ":id": waiter.id,
@@ -126,8 +120,9 @@ impl Tx<'_> {
             ":needs": Json(&waiter.needs),
             ":priority": waiter.priority,
             ":is_take": waiter.is_take,
-            ":workspace": waiter.workspace,
-            ":arrived": arrived,
+            ":workspace": waiter.workspace.as_ref().map(|it| &it.name),
+            ":workspace_stamp": waiter.workspace.as_ref().and_then(|it| it.stamp.as_ref()),
+            ":arrived": waiter.arrived,
             ":arrived_at": waiter.arrived_at,
             ":process": waiter.process,
             ":own_holders": Json(&waiter.caller.own_holders),
@@ -156,46 +151,36 @@ impl Tx<'_> {
     }
 
     fn select_waiters(&self, rest: &str, values: impl Params) -> Result<Vec<Waiter>> {
-        let rows =
-            self.rows(&format!("SELECT {COLUMNS} FROM waiters {rest}"), values, |row| Ok(read(row).ok()))?;
-        Ok(rows.into_iter().flatten().collect())
+        self.rows(&format!("SELECT {COLUMNS} FROM waiters {rest}"), values, read)
     }
 
     fn first_waiter(&self, rest: &str, values: impl Params) -> Result<Option<Waiter>> {
-        let mut statement = self.0.prepare_cached(&format!("SELECT {COLUMNS} FROM waiters {rest}"))?;
-        let mut rows = statement.query(values)?;
-        while let Some(row) = rows.next()? {
-            if let Ok(waiter) = read(row) {
-                return Ok(Some(waiter));
-            }
-        }
-        Ok(None)
+        self.first(&format!("SELECT {COLUMNS} FROM waiters {rest}"), values, read)
     }
 }
 
-/// It fails for a waiter whose needs only a newer simbroker understands, and callers skip that one.
 fn read(row: &Row) -> rusqlite::Result<Waiter> {
-    let (is_take, arrived, heard): (bool, Awake, Awake) =
-        (Column::is_take.of(row)?, Column::arrived.of(row)?, Column::heard.of(row)?);
+    let (name, stamp): (Option<Workspace>, _) =
+        (Column::workspace.of(row)?, Column::workspace_stamp.of(row)?);
     Ok(Waiter {
         id: Column::id.of(row)?,
         rank: Column::rank.of(row)?,
         label: Column::label.of(row)?,
         needs: Column::needs.of::<Json<_>>(row)?.0,
-        priority: Column::priority.of(row).unwrap_or_default(),
-        is_take,
-        workspace: Column::workspace.of(row)?,
-        arrived: if is_take { arrived + Waiter::TAKE_HEAD_START } else { arrived },
+        priority: Column::priority.of(row)?,
+        is_take: Column::is_take.of(row)?,
+        workspace: name.map(|name| WorkspaceId { name, stamp }),
+        arrived: Column::arrived.of(row)?,
         arrived_at: Column::arrived_at.of(row)?,
         process: Column::process.of(row)?,
         caller: Caller {
             own_holders: Column::kin.of::<Json<_>>(row)?.0,
-            agent: Column::agent.of(row).unwrap_or_default(),
+            agent: Column::agent.of(row)?,
             agent_pid: Column::agent_pid.of(row)?,
         },
         holds: Column::holds.of(row)?,
-        heard,
-        silent_from: Column::silent_from.of::<Option<_>>(row)?.unwrap_or(heard + Waiter::SILENCE),
+        heard: Column::heard.of(row)?,
+        silent_from: Column::silent_from.of::<Option<_>>(row)?.unwrap_or(Awake(0)),
         announced: Column::announced.of(row)?,
         in_the_way: Column::in_the_way.of::<Json<_>>(row)?.0,
     })

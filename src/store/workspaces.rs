@@ -1,10 +1,10 @@
-//! The device that each workspace was last given in each class.
+//! The device that each workspace was last handed in each class.
 
 use rusqlite::named_params;
 
 use super::tx::Tx;
 use crate::error::Result;
-use crate::model::{Claim, Class, DeviceId, Workspace};
+use crate::model::{Class, DeviceId, Workspace};
 
 impl Tx<'_> {
     /// Its id and its name.
@@ -14,10 +14,16 @@ impl Tx<'_> {
         self.first(sql, values, |row| Ok((row.get("udid")?, row.get("name")?)))
     }
 
-    pub fn set_last_device(&self, workspace: &Workspace, claim: &Claim) -> Result<()> {
+    pub fn set_last_device(
+        &self,
+        workspace: &Workspace,
+        class: &Class,
+        id: &DeviceId,
+        name: &str,
+    ) -> Result<()> {
         let sql = "INSERT INTO last_devices (workspace, class, udid, name) VALUES (:workspace, :class, :udid, :name)
                    ON CONFLICT DO UPDATE SET udid = :udid, name = :name";
-        let values = named_params! { ":workspace": workspace, ":class": claim.class, ":udid": claim.device, ":name": claim.device_name };
+        let values = named_params! { ":workspace": workspace, ":class": class, ":udid": id, ":name": name };
         self.execute(sql, values).map(drop)
     }
 
@@ -26,15 +32,7 @@ impl Tx<'_> {
     }
 
     pub fn forget_workspace(&self, workspace: &Workspace) -> Result<()> {
-        let values = named_params! { ":workspace": workspace };
-        self.execute("UPDATE devices SET workspace = NULL WHERE workspace = :workspace", values)?;
-        self.execute("DELETE FROM last_devices WHERE workspace = :workspace", values).map(drop)
-    }
-
-    /// The workspaces that claimed some device last.
-    pub fn workspaces_with_devices(&self) -> Result<Vec<Workspace>> {
-        self.rows("SELECT DISTINCT workspace FROM devices WHERE workspace NOT NULL", [], |row| {
-            row.get("workspace")
-        })
+        let sql = "DELETE FROM last_devices WHERE workspace = :workspace";
+        self.execute(sql, named_params! { ":workspace": workspace }).map(drop)
     }
 }

@@ -28,6 +28,7 @@ fn main() {
         ("sdkrunhost", [udid, "--sdkrun-port", port]) => host_app::run(&world, udid, port),
         ("simdeck", ["service", verb]) => world.step(&format!("simdeck-{verb}")),
         ("xcrun", ["simctl", rest @ ..]) => simctl::run(&world, rest),
+        ("xcrun", ["--sdk", sdk, "--show-sdk-version"]) => simctl::show_sdk_version(&world, sdk),
         ("adb", rest) => android::adb(&world, rest),
         ("emulator", rest) => android::emulator(&world, rest),
         ("job", [label, millis, devices @ ..]) => {

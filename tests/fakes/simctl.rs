@@ -67,7 +67,9 @@ pub fn run(world: &World, arguments: &[&str]) {
             world.step("erase");
             world.scripted_step(&format!("erase-{udid}"));
             change(world, udid, "erase contents and settings", SHUTDOWN, SHUTDOWN, || {
-                world.disturb("erased", udid)
+                world.disturb("erased", udid);
+                let _ = std::fs::remove_dir_all(world.data_folder(udid));
+                std::fs::create_dir(world.data_folder(udid)).unwrap();
             });
         }
         ["create", name, device_type, runtime] => {
@@ -76,15 +78,44 @@ pub fn run(world: &World, arguments: &[&str]) {
             if !types(runtime).iter().any(|known| known["identifier"] == *device_type) {
                 fail(147, "Incompatible device");
             }
-            println!("{}", world.add_simulator_of_type(name, runtime, device_type));
+            let service = world.lock_file("service");
+            service.lock().unwrap();
+            let udid = world.add_simulator_of_type(name, runtime, device_type);
+            world.log(format!("created {udid} {name}"));
+            world.log(format!("simulators {}", world.simulators().len()));
+            drop(service);
+            world.step("created");
+            println!("{udid}");
         }
         ["delete", udid] => {
             world.step("delete");
             // The real one shuts a running device down first, and does not refuse.
             world.disturb("deleted", &find(world, udid).udid);
-            std::fs::remove_dir_all(world.device_set().join(udid)).unwrap();
+            let service = world.lock_file("service");
+            service.lock().unwrap();
+            // The service finishes a deletion whatever becomes of simctl.
+            let trash = world.file(&format!("trash-{udid}"));
+            std::fs::rename(world.device_set().join(udid), &trash).unwrap();
+            std::fs::remove_dir_all(trash).unwrap();
+            drop(service);
+            world.step("deleted");
         }
         _ => fail(64, &format!("the fake simctl does not know {arguments:?}")),
+    }
+}
+
+/// That of the newest runtime, unless `DEVELOPER_DIR` names a folder with another in its file `sdk-version`.
+pub fn show_sdk_version(world: &World, sdk: &str) {
+    world.step("sdk");
+    let of_xcode = std::env::var("DEVELOPER_DIR").and_then(|folder| {
+        std::fs::read_to_string(format!("{folder}/sdk-version")).map_err(|_| std::env::VarError::NotPresent)
+    });
+    let os = if sdk == "iphonesimulator" { "iOS" } else { "watchOS" };
+    let newest =
+        world.runtimes().into_iter().filter(|it| it.key.starts_with(os)).max_by_key(|it| it.key.clone());
+    match of_xcode.ok().or(newest.map(|runtime| runtime.version)) {
+        Some(version) => println!("{version}"),
+        None => fail(1, &format!("xcrun: error: SDK \"{sdk}\" cannot be located")),
     }
 }
 

@@ -269,8 +269,14 @@ impl World {
         let mut xml = Vec::new();
         plist::to_writer_xml(&mut xml, simulator).unwrap();
         let folder = self.device_set().join(&simulator.udid);
-        fs::create_dir_all(&folder).unwrap();
+        fs::create_dir_all(self.data_folder(&simulator.udid)).unwrap();
         replace(&folder.join("device.plist"), &xml);
+    }
+
+    /// Where a simulator or an AVD keeps what its users put on it.
+    pub fn data_folder(&self, device: &str) -> PathBuf {
+        let avd = self.avd_home().join(format!("{device}.avd"));
+        if avd.exists() { avd } else { self.device_set().join(device).join("data") }
     }
 
     pub fn simulator(&self, udid: &str) -> Option<Simulator> {

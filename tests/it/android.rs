@@ -208,7 +208,7 @@ fn an_emulator_that_exits_is_quoted() {
 #[test]
 fn erase_and_headless_reach_the_emulator() {
     let mac = Mac::with_avds(&["Pixel"]);
-    mac.config(r#"{"android_keep_emulator_on_release": true}"#);
+    mac.config(r#"{"android_keep_emulator_on_release": true, "models": {"android": ["Pixel"]}}"#);
     mac.release(&mac.claim("--class android --boot"));
     assert!(mac.claim("--class android --erase --headless").json["serial"].is_string());
     assert_has(&mac.logged("call emulator -avd")[1], &["-wipe-data", "-no-window"]);
@@ -234,7 +234,7 @@ fn either_variable_names_the_sdk() {
 
 #[test]
 fn the_sdk_and_avd_home_are_remembered_for_a_bare_environment() {
-    let mac = Mac::bare();
+    let mac = Mac::bare().lending();
     mac.install_sdk("opt/sdk");
     mac.add_avd("Pixel", 35);
     std::fs::rename(mac.avd_home(), mac.home.join("avds")).unwrap();

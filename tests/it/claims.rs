@@ -9,7 +9,7 @@ fn a_claim_has_the_documented_fields_and_the_views_agree() {
     let (mac, udids) = Mac::with_iphones(1);
     let claim = mac.claim("--ttl 15m").json;
     let fields: Vec<_> = claim.as_object().unwrap().keys().map(String::as_str).collect();
-    let expected = "claim_id udid device class label pid hostname created_at expires_at last_renewed_at overdue \
+    let expected = "claim_id udid device model class label pid hostname created_at expires_at last_renewed_at overdue \
          workspace same_device agent idle_since";
     assert_eq!(fields.join(" "), expected);
     assert_eq!([&claim["udid"], &claim["device"], &claim["class"]], [&udids[0], "iPhone 1", "ios"]);
@@ -65,7 +65,7 @@ fn twelve_racing_on_a_fresh_folder_get_three_grants() {
 fn what_waiting_cannot_help_is_refused_at_once() {
     let (mac, _) = Mac::with_iphones(4);
     mac.add_simulator("Apple Watch", "watchOS-11-2");
-    mac.config(r#"{"devices": {"port": ["8082"], "none": []}, "capacity": {"android": 0, "none": 1}}"#);
+    mac.config(r#"{"models": ["iPhone*"], "devices": {"port": ["8082"], "none": []}, "capacity": {"android": 0, "none": 1}}"#);
     for (options, cause) in [
         ("--class toaster", "the classes are ios, android, none, port"),
         ("--device Nokia", "no device has the id or name \"Nokia\""),

@@ -31,10 +31,10 @@ fn a_file_as_people_save_it_reads_like_a_clean_one() {
 fn whatever_is_left_out_keeps_its_default() {
     let (mac, _) = Mac::with_iphones(4);
     for (file, capacities, pooled) in [
-        ("", ["3", "1"], 4),
-        (" // nothing yet\n", ["3", "1"], 4),
-        (r#"{"capacity": 5, "models": []}"#, ["5", "1"], 4),
-        (r#"{"capacity": {"android": 2}, "models": {"android": ["Pixel"]}}"#, ["3", "2"], 4),
+        ("", ["3", "1"], 0),
+        (" // nothing yet\n", ["3", "1"], 0),
+        (r#"{"capacity": 5, "models": []}"#, ["5", "1"], 0),
+        (r#"{"capacity": {"android": 2}, "models": {"android": ["Pixel"]}}"#, ["3", "2"], 0),
         (r#"{"models": ["IPHONE 1 "]}"#, ["3", "1"], 1),
     ] {
         mac.config(file);
@@ -50,7 +50,7 @@ fn whatever_is_left_out_keeps_its_default() {
 
 #[test]
 fn a_bad_file_stops_claim_with_the_place_and_the_cause() {
-    let (mac, _) = Mac::with_iphones(1);
+    let mac = Mac::unconfigured();
     let huge = format!("{{{}}}", " ".repeat(1 << 20));
     let deep = "[".repeat(100_000);
     for (file, cause) in [

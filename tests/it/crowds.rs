@@ -50,6 +50,7 @@ fn a_hundred_runs_on_three_devices_all_finish_in_order() {
 #[test]
 fn two_hundred_boots_with_kills_never_pass_the_ceiling_or_stop_a_held_device() {
     let (mac, udids) = Mac::with_iphones(10);
+    mac.lend_by_name("{}");
     let caller = |seed: u64| {
         let mut random = fastrand::Rng::with_seed(seed);
         for _ in 0..40 {

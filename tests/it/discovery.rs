@@ -49,29 +49,29 @@ fn every_era_of_availability_is_read_through_any_noise() {
 #[test]
 fn runtimes_and_states_are_named_as_documented() {
     for (runtime, state, expected) in [
-        ("iOS 10.0", "Booted", json!(["iOS", "10.0", "booted", true])),
+        ("iOS 10.0", "Booted", json!(["iOS", "10.0", "booted"])),
         (
             "com.apple.CoreSimulator.SimRuntime.iOS-27-2-iPhone19-4",
             "Booting",
-            json!(["iOS", "27.2", "booting", true]),
+            json!(["iOS", "27.2", "booting"]),
         ),
         (
             "com.apple.CoreSimulator.SimRuntime.xrOS-1-0",
             "Shutting Down",
-            json!(["visionOS", "1.0", "shutting_down", false]),
+            json!(["visionOS", "1.0", "shutting_down"]),
         ),
         (
             "com.apple.CoreSimulator.SimRuntime.watchOS-11-2",
             "Creating",
-            json!(["watchOS", "11.2", "unknown", false]),
+            json!(["watchOS", "11.2", "unknown"]),
         ),
-        ("tvOS 9.2", "Shutdown", json!(["tvOS", "9.2", "shutdown", false])),
-        ("com.apple.CoreSimulator.SimRuntime.carOS-1", "Shutdown", json!([null, "1", "shutdown", false])),
+        ("tvOS 9.2", "Shutdown", json!(["tvOS", "9.2", "shutdown"])),
+        ("com.apple.CoreSimulator.SimRuntime.carOS-1", "Shutdown", json!([null, "1", "shutdown"])),
     ] {
         let device =
             replaying(listing(runtime, json!([{ "udid": "A", "name": "iPhone Xʀ", "state": state }])))
                 .device("A");
-        assert_eq!(json!(["os", "version", "state", "in_pool"].map(|field| &device[field])), expected);
+        assert_eq!(json!(["os", "version", "state"].map(|field| &device[field])), expected);
     }
 }
 
@@ -179,10 +179,10 @@ fn the_choice_is_running_then_models_then_newest_and_last_somebodys_own() {
         let claims: Vec<_> = (0..count).map(|_| mac.claim("")).collect();
         claims.into_iter().inspect(|claim| mac.release(claim)).map(|claim| claim.device).collect::<Vec<_>>()
     };
-    assert_eq!(order(r#"{"capacity": 9}"#, 5), ["Warm", "New", "Middle", "Old", "Own"]);
+    assert_eq!(order(r#"{"capacity": 9}"#, 4), ["Warm", "New", "Middle", "Old"]);
     assert_eq!(
         order(r#"{"capacity": 9, "models": [" old ", "NEW", "Own", "Warm"]}"#, 4),
-        ["Own", "Warm", "Old", "New"]
+        ["Warm", "Old", "New", "Own"]
     );
     assert_eq!(order(r#"{"capacity": 9, "os": {"ios": "18..18"}}"#, 1), ["Middle"]);
     mac.refused("claim --device New", "no_match");

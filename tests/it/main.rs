@@ -19,6 +19,7 @@ mod grants;
 mod guard;
 mod history;
 mod holders;
+mod made;
 mod manual;
 mod mcp;
 #[cfg(target_os = "linux")]

@@ -41,7 +41,7 @@ fn already_booted_is_no_error_from_boot_or_from_bootstatus() {
     let (mac, udids) = Mac::with_iphones(1);
     mac.set_quirk("bootstatus-149-once");
     simctl(&mac, "boot", &udids[0]);
-    mac.release(&mac.claim("--boot"));
+    mac.release(&mac.claim("--boot --device 'iPhone 1'"));
     assert_eq!(mac.logged("usable"), udids);
     assert_eq!(mac.device(&udids[0])["started_outside"], true);
 }
@@ -189,7 +189,7 @@ fn a_device_and_its_slot_are_out_of_reach_until_it_is_down() {
 fn a_tool_left_by_a_dead_process_never_reaches_the_next_holder() {
     for (command, step) in [("gc", "shutdown"), ("claim --erase", "shutdown"), ("claim --erase", "erase")] {
         let (mac, udids) = Mac::with_iphones(1);
-        mac.config(EAGER);
+        mac.lend_by_name(EAGER);
         warm_up(&mac, &udids[0]);
         mac.hold(step);
         let worker = mac.spawn(command);
@@ -348,6 +348,7 @@ fn provision_names_what_is_installed_when_nothing_fits() {
 #[test]
 fn a_device_started_by_hand_while_simctl_was_listing_is_not_ours() {
     let (mac, udids) = Mac::with_iphones(1);
+    mac.lend_by_name("{}");
     mac.hold("list");
     let eraser = mac.spawn("claim --erase --json");
     mac.await_held("list");
@@ -361,14 +362,14 @@ fn a_device_started_by_hand_while_simctl_was_listing_is_not_ours() {
 fn a_device_of_ours_stays_ours_through_a_listing_that_lacks_it() {
     let (mac, udids) = Mac::with_iphones(1);
     warm_up(&mac, &udids[0]);
-    mac.reply("list", 0, r#"{"devices": {}}"#, "");
-    mac.run("doctor");
+    let away = mac.home.join("away");
+    std::fs::rename(mac.device_set(), &away).unwrap();
     assert_eq!(
         (mac.json("devices"), mac.sql("SELECT * FROM known_devices")),
         (json!({ "devices": [] }), vec![])
     );
     mac.refused("claim", "no_match");
-    mac.mend("list");
+    std::fs::rename(away, mac.device_set()).unwrap();
     mac.config(EAGER);
     assert_eq!(mac.run("gc").ok(), "Stopped iPhone 1\n");
 }
@@ -376,6 +377,7 @@ fn a_device_of_ours_stays_ours_through_a_listing_that_lacks_it() {
 #[test]
 fn an_interrupted_erase_leaves_its_device_out_of_reach_until_it_is_down() {
     let (mac, udids) = Mac::with_iphones(1);
+    mac.lend_by_name("{}");
     warm_up(&mac, &udids[0]);
     mac.hold("shutting-down");
     let eraser = mac.spawn("claim --erase");

@@ -24,6 +24,7 @@ const GC_INTERVAL: Duration = Duration::from_secs(30);
 
 impl Broker {
     pub fn claim(&self, request: &Request) -> Result<Handover> {
+        let request = &self.with_project_defaults(request)?;
         let mut applicant = Applicant::arrive(request, &*self.machine);
         self.pursue(&mut applicant).inspect_err(|error| {
             self.deadline.clear();
@@ -119,6 +120,8 @@ impl Broker {
                 Outcome::LookAgain => {}
                 Outcome::MakePipe => self.get_ready_to_queue(applicant)?,
                 Outcome::DoChore(chore) => drop(self.perform(chore, &self.keeping_place(applicant))?),
+                Outcome::Make { need, chore } => self.make_for(applicant, need, chore)?,
+                Outcome::Delete { need, chore } => self.delete_for(applicant, need, chore)?,
                 Outcome::CheckIdle(claim) => {
                     applicant.idle_checks.push((claim.id.clone(), !self.is_in_use(&claim)))
                 }
@@ -194,6 +197,7 @@ impl Broker {
             }
         }
         applicant.stale_classes = stale_classes;
+        self.choose_models(config, applicant)?;
         if config.memory.budget.is_some() && classes.iter().any(Class::can_boot) {
             // What runs in the other class takes memory too. Its tools' faults are not this request's.
             for other in Class::BOOTABLE.iter().filter(|it| !classes.contains(it)) {
@@ -212,17 +216,13 @@ impl Broker {
     fn look_at_queue(&self, applicant: &mut Applicant) -> Result<()> {
         let (waiter, now) = (&applicant.waiter, self.machine.now().awake);
         let may_wait = !applicant.time_left(now).is_zero();
-        if waiter.workspace.is_none() && !may_wait {
-            return Ok(());
-        }
         let (mut workspaces, position) = self.store.read(|db| {
-            let workspaces =
-                if waiter.workspace.is_some() { db.workspaces_with_devices()? } else { Vec::new() };
+            let workspaces = db.workspaces_with_devices()?;
             let position = if may_wait && db.has_waiters()? { db.position(waiter, now)? } else { 1 };
             Ok((workspaces, position))
         })?;
-        workspaces.retain(|it| Some(it) != waiter.workspace.as_ref() && workspace::has_lapsed(it));
-        (applicant.lapsed_workspaces, applicant.position) = (workspaces, position);
+        workspaces.retain(|it| Some(it) != waiter.workspace.as_ref() && workspace::is_gone(it));
+        (applicant.gone_workspaces, applicant.position) = (workspaces, position);
         // Behind others it will most likely have to wait, so this saves a transaction.
         if position > 1 && applicant.pipe.is_none() {
             self.get_ready_to_queue(applicant)?;

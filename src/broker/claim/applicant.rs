@@ -6,7 +6,8 @@ use crate::broker::transaction::{LeaveReason, Transaction};
 use crate::error::{Error, Result};
 use crate::host::{Machine, WakePipe};
 use crate::model::{
-    Awake, Caller, Chore, Claim, ClaimId, Class, DeviceId, Holder, Label, Process, Request, Waiter, Workspace,
+    Awake, Caller, Chore, Claim, ClaimId, Class, DeviceId, Holder, Label, Process, Request, Waiter,
+    WorkspaceId,
 };
 use crate::workspace;
 
@@ -30,7 +31,12 @@ pub struct Applicant<'a> {
     pub has_asked_tools_again: bool,
     /// Whether a pause was last seen to hold it back. It does not look at the devices meanwhile.
     pub is_paused: bool,
-    pub lapsed_workspaces: Vec<Workspace>,
+    pub has_chosen_again: bool,
+    pub gone_workspaces: Vec<WorkspaceId>,
+    /// Why one of its needs can't have a new device.
+    pub cannot_make: Option<Error>,
+    pub makings: usize,
+    pub failed_makings: usize,
     /// Claims that look idle, each with whether a look at the machine has confirmed that.
     pub idle_checks: Vec<(ClaimId, bool)>,
     /// When it last started a `gc`, and for which chores.
@@ -47,7 +53,12 @@ impl<'a> Applicant<'a> {
     pub fn arrive(request: &'a Request, machine: &dyn Machine) -> Self {
         Self {
             request,
-            waiter: Waiter::arrive(request, machine.me(), &machine.now()),
+            waiter: Waiter::arrive(
+                request,
+                request.workspace.as_ref().map(workspace::identify),
+                machine.me(),
+                &machine.now(),
+            ),
             branch: request.workspace.as_ref().and_then(workspace::branch_of),
             is_queued: false,
             pipe: None,
@@ -56,7 +67,11 @@ impl<'a> Applicant<'a> {
             stale_classes: Vec::new(),
             has_asked_tools_again: false,
             is_paused: false,
-            lapsed_workspaces: Vec::new(),
+            has_chosen_again: false,
+            gone_workspaces: Vec::new(),
+            cannot_make: None,
+            makings: 0,
+            failed_makings: 0,
             idle_checks: Vec::new(),
             last_gc: None,
             failures: Vec::new(),

@@ -10,7 +10,9 @@ use super::plan::WaitPlan;
 use super::refusal;
 use crate::broker::transaction::{Facts, LeaveReason, Transaction, request_detail};
 use crate::error::{Code, Error, Result};
-use crate::model::{Chore, ChoreKind, Claim, EndReason, EventKind, Obstacle, Waiter, brief};
+use crate::model::{
+    Chore, ChoreKind, Claim, Creator, EndReason, EventKind, Made, Need, Obstacle, Supply, Waiter, brief,
+};
 use crate::rule::{self, Ask, Decision, Never, Obstacles, Shortage, Snapshot};
 
 /// The history keeps this many of the claims that were in a waiter's way.
@@ -32,11 +34,21 @@ pub enum Outcome {
     Refused(Error),
     /// Do this chore, which is now this process's, and try again.
     DoChore(Chore),
+    /// Do this chore, which makes a device for one of the needs, and try again.
+    Make {
+        need: usize,
+        chore: Chore,
+    },
+    /// Do this chore, which deletes a device to make room for that, and try again.
+    Delete {
+        need: usize,
+        chore: Chore,
+    },
     /// Look whether this claim's device is really unused, and try again.
     CheckIdle(Box<Claim>),
     /// Ask the device tools for a new listing, and try again.
     AskTools,
-    /// A pause has ended. Look at the devices, and try again.
+    /// A pause has ended, or the config has changed. Look at the devices, and try again.
     LookAgain,
     /// Make a wake pipe, and try again. It must be there before the request is in the queue, or a
     /// release could try to wake us before it exists.
@@ -71,11 +83,11 @@ impl Applicant<'_> {
         }
         self.note_own_claims(txn, facts);
 
-        let lapsed_workspaces = self.lapsed_workspaces.clone();
+        let gone_workspaces = self.gone_workspaces.clone();
         let not_idle: Vec<_> =
             self.idle_checks.iter().filter(|check| !check.1).map(|check| check.0.clone()).collect();
         let snapshot =
-            Snapshot { lapsed_workspaces: &lapsed_workspaces, not_idle: &not_idle, ..facts.snapshot() };
+            Snapshot { gone_workspaces: &gone_workspaces, not_idle: &not_idle, ..facts.snapshot() };
         let was_paused =
             std::mem::replace(&mut self.is_paused, snapshot.pause_against(&self.waiter).is_some());
         if was_paused && !self.is_paused {
@@ -115,6 +127,33 @@ impl Applicant<'_> {
             Decision::DoChore(chore) => {
                 self.stay(txn, Waiter::HEARTBEAT)?;
                 Outcome::DoChore(txn.take_chore(chore)?)
+            }
+            Decision::Make { need, name } => {
+                let Need { class, supply, .. } = &self.waiter.needs[need];
+                let Some(model) = supply.model().cloned() else { return Ok(Some(Outcome::LookAgain)) };
+                let creator =
+                    Creator::OnDemand(Made { workspace: self.waiter.workspace.clone(), ..Made::default() });
+                let chore = txn.begin_chore(Chore::making(class, &name, model, creator))?;
+                self.stay(txn, Waiter::HEARTBEAT)?;
+                Outcome::Make { need, chore }
+            }
+            Decision::Delete { need, device } => {
+                self.stay(txn, Waiter::HEARTBEAT)?;
+                let chore = txn.begin_chore(Chore::owed(ChoreKind::Delete, &device.class, &device.id))?;
+                Outcome::Delete { need, chore }
+            }
+            Decision::CannotMake { need } => {
+                self.do_without_making(
+                    need,
+                    refusal::at_max_devices(snapshot, &self.waiter.needs[need].class),
+                );
+                return Ok(None);
+            }
+            // Nobody waits for a spare, since the next request may well be able to make a device.
+            Decision::Busy(obstacles) | Decision::Wait(obstacles)
+                if obstacles.shortage == Shortage::Devices && self.has_given_up_making() =>
+            {
+                self.refuse_for_good(txn, snapshot, &Never::TooLittle(Shortage::Devices))?
             }
             Decision::EndIdle(claim) if !self.idle_checks.contains(&(claim.id.clone(), true)) => {
                 Outcome::CheckIdle(Box::new(claim.clone()))
@@ -223,10 +262,21 @@ impl Applicant<'_> {
             return Ok(Outcome::Refused(failure));
         }
         // The files on disk can't show everything, such as a runtime that has been added.
-        if matches!(never, Never::TooLittle(Shortage::Devices)) && !self.has_asked_tools_again {
+        let lacks_devices = matches!(never, Never::TooLittle(Shortage::Devices));
+        if lacks_devices && !self.has_asked_tools_again {
             return Ok(Outcome::AskTools);
         }
-        self.refuse(txn, refusal::never(snapshot, never, &self.waiter.needs))
+        let has_no_model = |need: &Need| {
+            need.supply == Supply::NoModel && rule::withheld_for_good(snapshot, &self.waiter, need).is_empty()
+        };
+        let is_for_making =
+            lacks_devices && (self.has_given_up_making() || self.waiter.needs.iter().any(has_no_model));
+        let refusal = self.cannot_make.clone().filter(|_| is_for_making);
+        self.refuse(txn, refusal.unwrap_or_else(|| refusal::never(snapshot, never, &self.waiter)))
+    }
+
+    fn has_given_up_making(&self) -> bool {
+        self.waiter.needs.iter().any(|need| matches!(need.supply, Supply::Spare(_)))
     }
 
     pub fn refuse(&mut self, txn: &Transaction, refusal: Error) -> Result<Outcome> {

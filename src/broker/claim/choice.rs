@@ -1,8 +1,10 @@
 //! Turning a caller's conditions into needs.
 
 use crate::broker::base::Broker;
+use crate::config::ProjectDefaults;
 use crate::error::{Code, Result};
 use crate::model::{Class, DeviceId, NameGlob, Need, OsRange, Request, listed};
+use crate::workspace;
 
 /// A caller's conditions, as the front doors take them: for one device, or a list of needs.
 #[derive(Default)]
@@ -36,6 +38,19 @@ impl Broker {
             return Err(Code::Usage.because(cause).hint("ask for fewer"));
         }
         Ok(needs.into_iter().map(|need| Need { erase, ..need }).collect())
+    }
+
+    /// The request, with the conditions of its project's `.simbroker.json` where it has none of its own.
+    pub(super) fn with_project_defaults(&self, request: &Request) -> Result<Request> {
+        let mut request = request.clone();
+        let takes_defaults = request.needs.iter().any(|need| need.class.can_boot() && need.device.is_none());
+        if let Some(folder) = workspace::project_folder(request.workspace.as_ref()).filter(|_| takes_defaults)
+        {
+            let defaults = ProjectDefaults::load(&folder)?;
+            defaults.unknown.iter().for_each(|note| self.warn(note));
+            request.needs.iter_mut().for_each(|need| defaults.fill_in(need));
+        }
+        Ok(request)
     }
 
     /// Narrows the need of a `take`. Of several devices with one name, it means the one that is held.

@@ -5,19 +5,26 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::applicant::Applicant;
+use super::handover::Receipt;
 use super::refusal;
 use crate::broker::transaction::Transaction;
 use crate::broker::view::ClaimView;
 use crate::error::Result;
 use crate::host::hostname;
-use crate::model::{Claim, ClaimId, Device, EventKind, Holder, Need, State, listed, millis};
-use crate::rule::{self, Activity, Grant, Load, Snapshot};
+use crate::model::{
+    Claim, ClaimId, Device, DeviceId, EventKind, Holder, Need, Recipient, State, Supply, listed, millis,
+};
+use crate::rule::{Activity, Grant, Load, Snapshot};
 use crate::store::NewClaim;
 
+#[derive(Default)]
 pub struct Granted {
     /// They end with this process until they are confirmed.
     pub claims: Vec<Claim>,
     pub views: Vec<ClaimView>,
+    pub receipts: Vec<Receipt>,
+    /// As they were before the grant.
+    pub devices: Vec<Device>,
     pub warnings: Vec<String>,
 }
 
@@ -33,7 +40,7 @@ pub fn grant(
     // The first waiter must hear of a new holder to watch.
     txn.note_change();
 
-    let mut granted = Granted { claims: Vec::new(), views: Vec::new(), warnings: Vec::new() };
+    let mut granted = Granted::default();
     if applicant.request.is_take {
         for lost in applicant
             .waiter
@@ -48,7 +55,7 @@ pub fn grant(
     }
     granted.warnings.extend(overcrowding(snapshot, &offer.devices));
     for (need, &device) in applicant.waiter.needs.iter().zip(&offer.devices) {
-        let claim = new_claim(txn, applicant, need, device, offer.passes_others)?;
+        let claim = new_claim(txn, applicant, need, device, offer)?;
         let new = NewClaim { claim: &claim, request: &applicant.waiter, wait: applicant.request.wait };
         txn.db.insert_claim(&new, snapshot.config.capacity(&device.class))?;
         let waiter = applicant.waiter.announced.then_some(&applicant.waiter.id);
@@ -56,26 +63,47 @@ pub fn grant(
         txn.record(&EventKind::Claimed.of_claim(&claim, detail))?;
 
         granted.warnings.extend(second_device(snapshot, applicant, need, device));
-        if granted.claims.iter().all(|earlier| earlier.class != claim.class) {
-            granted.warnings.extend(note_workspaces_device(txn, snapshot, &claim, need, &offer.devices)?);
-        }
-        if need.erase && device.class.can_boot() && rule::is_personal(device, snapshot.config) {
-            granted
-                .warnings
-                .push(format!("erasing {device}, which a person has used: no other free device fits"));
+        granted.warnings.extend(whose_device(applicant, need, device));
+        let recipient = Recipient {
+            workspace: applicant.waiter.workspace.clone(),
+            need: need.to_string(),
+            is_as_left: true,
+        };
+        let mut is_new_to_workspace = false;
+        if granted.claims.iter().all(|earlier| earlier.class != claim.class)
+            && let Some(workspace) = &claim.workspace
+        {
+            let last = txn.db.last_device(workspace, &claim.class)?;
+            is_new_to_workspace =
+                last.as_ref().is_none_or(|(id, _)| offer.devices.iter().all(|it| it.id != *id));
+            let last = last.filter(|_| is_new_to_workspace);
+            let changed = || different_device(snapshot, &claim, need, &recipient, last?);
+            granted.warnings.extend(changed_model(snapshot, &recipient, device).or_else(changed));
         }
 
         let is_listing_fresh = !applicant.stale_classes.contains(&device.class);
         if is_listing_fresh {
             txn.db.confirm_listed(&device.class, txn.now.wall)?;
         }
-        let mut device = device.clone();
-        device.begin_claim(claim.workspace.clone(), is_listing_fresh, txn.now.wall);
-        txn.db.update_device(&device)?;
-        granted.views.push(ClaimView::of(&claim, Some(&device), &txn.now));
+        let mut claimed = device.clone();
+        claimed.begin_claim(is_listing_fresh, txn.now.wall);
+        // Whatever comes of the request, it may boot or wipe the device before the hand-over.
+        if is_erased(need) || !device.record.is_as_left_by(recipient.workspace.as_ref()) {
+            claimed.record.note_disturbed();
+        }
+        txn.db.save_device(&claimed, Some(device))?;
+        let is_on_record = claimed.record.recipient.as_ref() == Some(&recipient)
+            && claimed.record.stamps.while_down.is_none();
+        granted.receipts.push(Receipt { recipient, is_on_record, is_new_to_workspace });
+        granted.views.push(ClaimView::of(&claim, Some(&claimed), &txn.now));
+        granted.devices.push(device.clone());
         granted.claims.push(claim);
     }
     Ok(granted)
+}
+
+fn is_erased(need: &Need) -> bool {
+    need.erase && need.class.can_boot()
 }
 
 fn new_claim(
@@ -83,16 +111,17 @@ fn new_claim(
     applicant: &Applicant,
     need: &Need,
     device: &Device,
-    passes_others: bool,
+    offer: &Grant,
 ) -> Result<Claim> {
     let (request, waiter, now) = (applicant.request, &applicant.waiter, &txn.now);
     let ttl = request.ttl.unwrap_or(txn.config()?.default_ttl);
-    let is_erased = need.erase && device.class.can_boot();
     Ok(Claim {
         id: ClaimId::random(),
         device: device.id.clone(),
         device_name: device.name.clone(),
+        model: device.model().map(str::to_owned),
         class: device.class.clone(),
+        takes_slot: offer.takes_slots,
         label: request.label.clone(),
         hostname: hostname(),
         holder: request.holder,
@@ -103,9 +132,11 @@ fn new_claim(
         idle_since: None,
         workspace: request.workspace.clone(),
         branch: applicant.branch.clone(),
-        same_device: !is_erased && request.workspace.as_ref().is_some_and(|it| device.is_as_left_by(it)),
+        same_device: !is_erased(need)
+            && waiter.workspace.is_some()
+            && device.record.is_as_left_by(waiter.workspace.as_ref()),
         request: Some(waiter.id.clone()),
-        passed_rank: passes_others.then_some(waiter.rank),
+        passed_rank: offer.passes_others.then_some(waiter.rank),
         boot: now.boot.clone(),
         ttl,
         granted: now.awake,
@@ -120,40 +151,70 @@ fn new_claim(
     })
 }
 
-/// Remembers the workspace's device in the claim's class. Gives a warning if that has changed.
-fn note_workspaces_device(
-    txn: &Transaction,
+/// A warning for a device that is not the request's own to use as it likes.
+fn whose_device(applicant: &Applicant, need: &Need, device: &Device) -> Option<String> {
+    if device.is_started_outside() {
+        return Some(format!("{} was started outside a claim, so somebody may be using it", device.name));
+    }
+    let is_spare =
+        need.supply != Supply::Undecided && !need.names_a_device() && device.record.made().is_none();
+    let why = applicant.cannot_make.as_ref().filter(|_| is_spare)?;
+    Some(format!("{why}; {device} serves instead, since no person has used it"))
+}
+
+/// A warning for a workspace whose need now resolves to another model or OS, as after an upgrade of Xcode.
+/// Only the first claim of the new device gets it.
+fn changed_model(snapshot: &Snapshot, recipient: &Recipient, new: &Device) -> Option<String> {
+    let was_for_same_need = |device: &&Device| {
+        let is_same = |last: &Recipient| last.workspace == recipient.workspace && last.need == recipient.need;
+        device.class == new.class
+            && device.record.made().is_some()
+            && device.record.recipient.as_ref().is_some_and(is_same)
+    };
+    let old =
+        snapshot.devices.iter().filter(was_for_same_need).max_by_key(|device| device.record.claimed_at)?;
+    let kind =
+        |device: &Device| Some((device.model()?.to_owned(), device.os?, device.version?.without_patch()));
+    let ((old_model, old_os, old_version), (model, os, version)) = (kind(old)?, kind(new)?);
+    let is_first_claim = new.record.made().is_some() && new.record.recipient.is_none();
+    let pin = json!({ new.class.as_str(): { "name": old_model, "os": old_version } });
+    (is_first_claim && (&old_model, old_version) != (&model, version)).then(|| {
+        format!(
+            "this workspace now gets {model} on {os} {version}, a new device with none of your data. To stay on \
+             {old_model} on {old_os} {old_version}, put {pin} in .simbroker.json"
+        )
+    })
+}
+
+/// A warning for a workspace that does not get the device that it had `last`.
+fn different_device(
     snapshot: &Snapshot,
     claim: &Claim,
     need: &Need,
-    granted: &[&Device],
-) -> Result<Option<String>> {
-    let Some(workspace) = &claim.workspace else { return Ok(None) };
-    let last = txn.db.last_device(workspace, &claim.class)?;
-    if last.as_ref().is_some_and(|(id, _)| granted.iter().any(|device| device.id == *id)) {
-        return Ok(None);
-    }
-    txn.db.set_last_device(workspace, claim)?;
-    let Some((last_id, last_name)) = last else { return Ok(None) };
-
+    recipient: &Recipient,
+    (last_id, last_name): (DeviceId, String),
+) -> Option<String> {
     let holder = snapshot.claim_on(&last_id);
     // A workspace that uses several devices, side by side or by name, expects to get each of them.
     let uses_several =
         need.has_conditions() || holder.is_some_and(|holder| holder.workspace == claim.workspace);
-    if claim.same_device && uses_several {
-        return Ok(None);
+    let last_made =
+        snapshot.devices.iter().find(|device| device.id == last_id).and_then(|it| it.record.made());
+    let was_for_earlier_worktree = last_made.is_some_and(|made| made.workspace != recipient.workspace);
+    if (claim.same_device && uses_several) || was_for_earlier_worktree {
+        return None;
     }
     let held =
         holder.map_or_else(String::new, |holder| format!(", which \"{}\" holds now", holder.origin().name()));
     let advice = match (claim.class.can_boot(), claim.same_device) {
-        (true, true) => ". This one has your app as you left it earlier",
-        (true, false) => ". Install your app again",
+        (true, true) => ". This one has your data as you left it earlier",
+        (true, false) => ". Your data is not on this one",
         (false, _) => "",
     };
-    Ok(Some(format!(
+    Some(format!(
         "{} is a different device: this workspace last had {last_name}{held}{advice}",
         claim.device_name
-    )))
+    ))
 }
 
 /// A warning for a `run` that takes a device although its caller holds one that would do.

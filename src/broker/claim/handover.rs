@@ -2,10 +2,10 @@
 //! a caller that is killed before it learns their ids leaves nothing behind.
 
 use crate::broker::base::Broker;
-use crate::broker::transaction::live_claim;
+use crate::broker::transaction::{Transaction, live_claim};
 use crate::broker::view::ClaimView;
 use crate::error::Result;
-use crate::model::{Borrower, ClaimId, EndReason, Job, Run};
+use crate::model::{Borrower, ClaimId, EndReason, Job, Recipient, Run};
 
 /// Claims whose devices are ready.
 #[must_use]
@@ -13,6 +13,17 @@ pub struct Handover {
     pub views: Vec<ClaimView>,
     /// Whether the claim is somebody else's, and is only lent to this `run --claim`.
     pub is_borrowed: bool,
+    /// One for each claim, unless it is borrowed.
+    pub receipts: Vec<Receipt>,
+}
+
+/// What goes on record once a device has been handed over, and not if its request is cancelled before that.
+pub struct Receipt {
+    pub recipient: Recipient,
+    /// Whether the device's record says just that already.
+    pub is_on_record: bool,
+    /// Whether the workspace last had another device of the class, or none.
+    pub is_new_to_workspace: bool,
 }
 
 impl Handover {
@@ -47,6 +58,14 @@ impl Broker {
                     live_claim(db, &id, self.now())??;
                 }
             }
+            for (claim, receipt) in handover.views.iter().zip(&handover.receipts) {
+                if !receipt.is_on_record {
+                    db.set_recipient(&claim.class, &claim.udid, &receipt.recipient)?;
+                }
+                if let Some(workspace) = claim.workspace.as_ref().filter(|_| receipt.is_new_to_workspace) {
+                    db.set_last_device(workspace, &claim.class, &claim.udid, &claim.device)?;
+                }
+            }
             if let Some(agent) = agent {
                 self.follow(db, agent, &handover.ids())?;
             }
@@ -58,5 +77,17 @@ impl Broker {
     /// Gives back claims that could not be handed over. What can't be ended here ends with this process.
     pub fn withdraw(&self, handover: &Handover) {
         let _ = self.end_claims(&handover.ids(), EndReason::Released);
+    }
+}
+
+impl Transaction<'_> {
+    /// For confirmed claims whose answer never reached their caller, which therefore left nothing on the devices.
+    pub fn undo_handover(&self, ids: &[ClaimId]) -> Result<()> {
+        for id in ids {
+            if let Some(claim) = self.live_claim(id)?.ok().filter(|claim| !claim.same_device) {
+                self.change_device(&claim.class, &claim.device, |device| device.record.note_disturbed())?;
+            }
+        }
+        Ok(())
     }
 }

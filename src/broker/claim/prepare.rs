@@ -13,7 +13,9 @@ use crate::broker::housekeeping::{ActiveChore, PeriodicCheck};
 use crate::broker::transaction::Transaction;
 use crate::broker::view::ClaimView;
 use crate::error::{Code, Error, Result};
-use crate::model::{Chore, ChoreKind, Claim, Device, EndReason, EventKind, Status, UsedBy, millis};
+use crate::model::{
+    Chore, ChoreKind, Claim, DataStamps, Device, EndReason, EventKind, Status, Traces, UsedBy, millis,
+};
 use crate::platform::Platform;
 use crate::reporter::Progress;
 
@@ -50,9 +52,14 @@ impl Broker {
                 self.warn(&format!("{} is a declared device, so there is nothing to erase", claim.device));
             }
         }
-        let mut handover = Handover { views: granted.views, is_borrowed: false };
+        let mut handover = Handover { views: granted.views, is_borrowed: false, receipts: granted.receipts };
         let mut moves_on = false;
         let mut run_steps = || {
+            for (at, device) in granted.devices.iter().enumerate() {
+                if claims[at].same_device && self.note_if_wiped(&claims[at], device)? {
+                    (handover.views[at].same_device, handover.receipts[at].is_on_record) = (false, false);
+                }
+            }
             for &(claim, kind) in &steps {
                 let preparation = Preparation { kind, claim, granted: claims, headless: request.headless };
                 self.prepare(&preparation, |txn, failed| {
@@ -86,6 +93,22 @@ impl Broker {
         }
     }
 
+    /// Tells whether the device has been wiped by hand since its last claim. No listing shows that.
+    fn note_if_wiped(&self, claim: &Claim, device: &Device) -> Result<bool> {
+        let known = &device.record.stamps;
+        if *known == DataStamps::default() {
+            return Ok(false);
+        }
+        let traces = self.store.read(|db| self.platform(db, &device.class))?.traces(&device.id);
+        if traces.is_none_or(|traces| known.are_kept_in(&traces.stamps)) {
+            return Ok(false);
+        }
+        self.transact(|txn| {
+            txn.change_device(&device.class, &device.id, |device| device.record.note_disturbed())?;
+            txn.db.unset_same_device(&claim.id).map(|()| true)
+        })
+    }
+
     /// If the device tool fails, `on_failure` runs in the transaction that records it.
     pub(in crate::broker) fn prepare(
         &self,
@@ -104,9 +127,7 @@ impl Broker {
             let device = txn.db.device(&claim.class, &claim.device)?.ok_or_else(|| {
                 Code::Device.because(format!("{} has vanished", claim.device_name)).hint("claim again")
             })?;
-            let chore = Chore { state: txn.underway(kind), ..Chore::for_claim(kind, claim) };
-            txn.db.insert_chore(&chore)?;
-            Ok((chore, device))
+            Ok((txn.begin_chore(Chore::for_claim(kind, claim))?, device))
         })?;
 
         let began = self.machine.now().awake;
@@ -131,8 +152,10 @@ impl Broker {
         let (cause, is_devices_fault) = match result.map_err(Failure::of) {
             Ok(status) => {
                 let took = self.machine.now().awake.since(began);
-                return work
-                    .finish(|txn, chore| record_success(txn, chore, status, work.has_launched.get(), took));
+                let traces = platform.traces(&device.id);
+                return work.finish(|txn, chore| {
+                    record_success(txn, chore, status, traces, work.has_launched.get(), took)
+                });
             }
             Err(Failure::Device(cause)) => (cause, true),
             Err(Failure::CutOff(cause) | Failure::NotInstalled(cause)) => (cause, false),
@@ -169,6 +192,17 @@ impl Broker {
     }
 
     fn erase(&self, device: &Device, platform: &dyn Platform, work: &ActiveChore) -> anyhow::Result<Status> {
+        // The grant may have gone by a cached listing, which doesn't show what a person has done since.
+        let last_used = platform.traces(&device.id).and_then(|traces| traces.last_used);
+        if !device.is_running() && last_used > device.last_used.max(device.record.explained_until) {
+            let note_use = |device: &mut Device| device.record.note_use_by_person();
+            let used = work.step(|txn, chore| txn.change_device(&chore.class, &chore.device, note_use))?;
+            let config = self.config()?;
+            anyhow::ensure!(
+                used.is_none_or(|it| config.may_erase(&it)),
+                "a person has used it since it was listed"
+            );
+        }
         match work.record_status(platform.status(device, work)?)? {
             Some(device) if device.is_started_outside() => {
                 anyhow::bail!("somebody has started it outside a claim")
@@ -184,13 +218,17 @@ fn record_success(
     txn: &Transaction,
     chore: &Chore,
     status: Status,
+    traces: Option<Traces>,
     has_launched: bool,
     took: Duration,
 ) -> Result<()> {
     txn.record_status(&chore.class, &chore.device, status)?;
     txn.change_device(&chore.class, &chore.device, |device| {
         if chore.kind == ChoreKind::Erase {
-            (device.used_by, device.went_down) = (UsedBy::ClaimsSinceErase, false);
+            (device.record.used_by, device.went_down) = (UsedBy::ClaimsSinceErase, false);
+        }
+        if let Some(traces) = traces.filter(|_| !device.is_started_outside()) {
+            device.record.note_own_traces(traces);
         }
         // An erase that works says nothing of whether the device will boot.
         if device.is_running() {

@@ -3,8 +3,12 @@
 use super::applicant::Applicant;
 use crate::config::{Config, Exclusion};
 use crate::error::{Code, Error};
-use crate::model::{Claim, Class, Device, Holder, Megabytes, Need, Now, Wait, brief, first_few, listed};
-use crate::rule::{Activity, Deadlock, Load, Never, Obstacles, Refusal, Shortage, Snapshot};
+use crate::model::{
+    Claim, Class, Device, Holder, Megabytes, Need, Now, Wait, Waiter, brief, first_few, listed,
+};
+use crate::rule::{
+    Activity, Deadlock, Load, Never, Obstacles, Shortage, Snapshot, Withheld, withheld_for_good,
+};
 
 pub fn unknown_class(config: &Config, class: &Class) -> Error {
     Code::NoMatch
@@ -12,7 +16,8 @@ pub fn unknown_class(config: &Config, class: &Class) -> Error {
         .hint("choose one of those, or declare it under \"devices\" in config.json")
 }
 
-pub fn never(snapshot: &Snapshot, never: &Never, needs: &[Need]) -> Error {
+pub fn never(snapshot: &Snapshot, never: &Never, waiter: &Waiter) -> Error {
+    let needs = &waiter.needs;
     match never {
         Never::EnclosingRun(claims) => {
             let held = listed(claims.iter().map(|claim| &claim.device_name));
@@ -33,7 +38,12 @@ pub fn never(snapshot: &Snapshot, never: &Never, needs: &[Need]) -> Error {
                 .hint("ask for fewer devices, or see \"memory\" in config.json")
         }
         Never::TooLittle(_) => {
-            let fault = |need| over_capacity(snapshot, need, needs).or_else(|| ruled_out(snapshot, need));
+            let fault = |need| {
+                let conditions = || ruled_out(snapshot, need);
+                over_capacity(snapshot, need, needs)
+                    .or_else(|| forbidden(snapshot, waiter, need))
+                    .or_else(conditions)
+            };
             needs.iter().find_map(fault).unwrap_or_else(|| too_few(snapshot, needs))
         }
     }
@@ -44,8 +54,9 @@ fn cost_of(config: &Config, needs: &[Need]) -> Megabytes {
 }
 
 fn too_few(snapshot: &Snapshot, needs: &[Need]) -> Error {
-    let fits =
-        |device: &&Device| snapshot.config.in_pool(device) && needs.iter().any(|need| need.describes(device));
+    let fits = |device: &&Device| {
+        snapshot.config.is_in_reach(device) && needs.iter().any(|need| need.describes(device))
+    };
     let pool = listed(snapshot.devices.iter().filter(fits));
     if needs.len() == 1 {
         return Code::NoMatch
@@ -72,10 +83,44 @@ fn over_capacity(snapshot: &Snapshot, need: &Need, needs: &[Need]) -> Option<Err
     Some(Code::NoMatch.because(cause).hint("see \"capacity\" in config.json"))
 }
 
+/// The refusal for a need whose devices are all there, and are all somebody else's business.
+fn forbidden(snapshot: &Snapshot, waiter: &Waiter, need: &Need) -> Option<Error> {
+    let meant = withheld_for_good(snapshot, waiter, need);
+    let with = |why| meant.iter().filter(move |(_, it)| *it == Some(why)).map(|&(device, _)| device);
+    if meant.iter().any(|(_, why)| why.is_none()) {
+        None
+    } else if with(Withheld::NotErasable).next().is_some() {
+        let cause =
+            format!("--erase could destroy a person's data on {}", listed(with(Withheld::NotErasable)));
+        let hint = "leave out --erase, ask for a device that simbroker makes, or allow it by giving the device's \
+            exact name under \"models\" in config.json";
+        Some(Code::NoMatch.because(cause).hint(hint))
+    } else {
+        let device = with(Withheld::OtherWorkspace).next()?;
+        let owner = device.workspace().map_or_else(
+            || "requests that have no workspace".to_owned(),
+            |id| format!("another workspace, {}", id.name),
+        );
+        Some(Code::NoMatch.because(format!("{} was made for {owner}", device.name)).hint(
+            "ask by model with --name, and you get one of your own. A person can have this one with `simbroker take`",
+        ))
+    }
+}
+
+pub fn at_max_devices(snapshot: &Snapshot, class: &Class) -> Error {
+    let most = snapshot.config.max_devices(class);
+    Code::Device
+        .because(format!("can't make another {class} device: max_devices is {most}, and all are in use"))
+        .hint("shut down those that `simbroker list` shows as started outside a claim, or raise \"max_devices\" in config.json")
+}
+
 /// Names the first condition that leaves no device, and what there was before it.
 fn ruled_out(snapshot: &Snapshot, need: &Need) -> Option<Error> {
     let no = |cause: String, hint: &str| Some(Code::NoMatch.because(cause).hint(hint));
     let (class, config) = (&need.class, snapshot.config);
+    if config.makes_devices(class) && !need.names_a_device() {
+        return None;
+    }
     let see_devices = "`simbroker devices` lists them all";
     let mut left: Vec<&Device> = snapshot.of_class(class).collect();
     left.sort_by_key(|device| &device.name);
@@ -88,7 +133,8 @@ fn ruled_out(snapshot: &Snapshot, need: &Need) -> Option<Error> {
             return no(format!("no {class} device has the id or name \"{called}\""), see_devices);
         }
     }
-    let (mut left, outside): (Vec<_>, Vec<_>) = left.into_iter().partition(|device| config.in_pool(device));
+    let (mut left, outside): (Vec<_>, Vec<_>) =
+        left.into_iter().partition(|device| config.is_in_reach(device));
     if left.is_empty() {
         let why = |device: &&Device| match &device.disabled {
             Some(reason) => format!("{device}, as it is disabled ({reason})"),
@@ -147,7 +193,7 @@ pub fn busy(snapshot: &Snapshot, obstacles: &Obstacles, applicant: &Applicant) -
                 takes_room.push(format!("{} was started outside a claim", device.name))
             }
             (_, Shortage::Paused(_)) => {}
-            (Activity::Stalled, _) => takes_room.extend(withholding(device, Refusal::Stuck, snapshot.now)),
+            (Activity::Stalled, _) => takes_room.extend(withholding(device, Withheld::Stuck, snapshot.now)),
             _ => {}
         }
     }
@@ -213,17 +259,21 @@ fn holding(claim: &Claim, now: &Now) -> String {
     )
 }
 
-fn withholding(device: &Device, why: Refusal, now: &Now) -> Option<String> {
+fn withholding(device: &Device, why: Withheld, now: &Now) -> Option<String> {
     let why = match why {
-        Refusal::Stuck => "is stuck in housekeeping, which `simbroker gc` retries".to_owned(),
-        Refusal::StartedOutside => "was started outside a claim, so it is not erased".to_owned(),
-        Refusal::HasData => {
+        Withheld::Stuck => "is stuck in housekeeping, which `simbroker gc` retries".to_owned(),
+        Withheld::StartedOutside => "was started outside a claim, so somebody may be using it".to_owned(),
+        Withheld::NotErasable => "may have a person's data, so it is not erased".to_owned(),
+        Withheld::HasData => {
             "has data to lose, so it is not erased in place of the one that failed".to_owned()
         }
-        Refusal::Failed | Refusal::SetAside => {
-            format!("failed to boot, and is set aside for {}", brief(device.set_aside?.until.since(now.wall)))
+        Withheld::Failed | Withheld::SetAside => {
+            format!(
+                "failed to boot, and is set aside for {}",
+                brief(device.record.set_aside?.until.since(now.wall))
+            )
         }
-        Refusal::ByNameOnly => return None,
+        Withheld::ByNameOnly | Withheld::OtherWorkspace => return None,
     };
     Some(format!("{} {why}", device.name))
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::broker::base::Broker;
 use crate::error::Result;
 use crate::home;
-use crate::model::{Agent, ClaimId, ToolCall};
+use crate::model::{Agent, ClaimId, EndReason, ToolCall};
 use crate::store::Tx;
 
 impl Broker {
@@ -51,7 +51,7 @@ impl Broker {
         if let Some(agent) = self.store.read(|db| db.claim(first))?.and_then(|claim| claim.agent) {
             self.expect_release(&agent.session, ids)?;
         }
-        self.release(ids).map(drop)
+        self.end_claims_after(|txn| txn.undo_handover(ids), ids, EndReason::Released, None).map(drop)
     }
 
     /// Adds new claims to their conversation. They count as in use, even if the turn ended during the wait.

@@ -3,12 +3,13 @@
 use super::finding::Checkup;
 use crate::error::Result;
 use crate::home::Home;
+use crate::host::{Machine, ThisMachine};
 use crate::store::{self, Store};
 
 impl Checkup {
     pub(super) fn database(&mut self, home: &Home, store: Result<Store>) -> Option<Store> {
         let checked = store.and_then(|store| {
-            store.read(|db| db.check_integrity())?;
+            store.read(|db| db.check_integrity(&ThisMachine { wake_pipes: home.wake_pipes() }.now()))?;
             store.write(|db| db.check_space()).map(|()| store)
         });
         let store = checked.map_err(|error| self.failure("database", error)).ok()?;

@@ -33,25 +33,31 @@ impl Checkup {
             let Some(devices) = self.devices(broker, config, &class) else { continue };
             let (capacity, found) = (config.capacity(&class), counted(devices.len(), "device"));
             let pooled = devices.iter().filter(|device| config.in_pool(device)).count();
-            self.fine(class.as_str(), format!("capacity {capacity}, {found} found, {pooled} in the pool"));
+            let is_on_demand = config.makes_devices(&class) && !config.is_closed(&class);
+            let pool = if is_on_demand { String::new() } else { format!(", {pooled} in the pool") };
+            self.fine(class.as_str(), format!("capacity {capacity}, {found} found{pool}"));
+            let can_make = is_on_demand && self.model(broker, config, &class, !devices.is_empty());
+            if class.can_boot() {
+                self.made_devices(broker, config, &class);
+            }
             if !config.is_closed(&class) {
                 self.models(config, &class, &devices);
                 self.outdated(config, &class, &devices);
                 self.set_aside(&class, &devices, broker.now());
             }
-            has_devices |= !devices.is_empty();
-            if !config.is_closed(&class) && !pauses.iter().any(|pause| pause.covers(&class)) {
+            let has_any = can_make || !devices.is_empty();
+            has_devices |= has_any;
+            if has_any && !config.is_closed(&class) && !pauses.iter().any(|pause| pause.covers(&class)) {
                 self.could_grant(broker, config, &class, &devices);
             }
             self.running(&class, &devices);
-            if pooled > 0 {
+            if can_make || pooled > 0 {
                 with_pool.push(class);
             }
         }
         // A class that has devices has said itself why none is in its pool.
         if !has_devices {
-            let fix =
-                "install Xcode or the Android SDK and make a device, or declare \"devices\" in config.json";
+            let fix = "install Xcode, or the Android SDK with an AVD, or declare \"devices\" in config.json";
             self.problem("pool", "no class has any device in its pool".to_owned(), fix);
         }
         self.memory(config, &with_pool);

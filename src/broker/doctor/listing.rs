@@ -20,7 +20,9 @@ impl Checkup {
             Err(cause) => cause,
         };
         // A machine need not have both platforms, unless the config names devices of the missing one.
-        let is_optional = |code| code == Code::NoMatch && config.models(class).is_empty();
+        let names_devices =
+            config.models(class).iter().chain(config.provisioned_names(class)).any(|it| it != "*");
+        let is_optional = |code| code == Code::NoMatch && !names_devices;
         match cause.downcast() {
             Ok(NotInstalled(why)) if config.is_closed(class) || is_optional(why.code) => {
                 self.fine(class.as_str(), why.message);

@@ -7,6 +7,7 @@ mod database;
 mod examine;
 mod finding;
 mod listing;
+mod made;
 mod memory;
 mod models;
 mod pool;

@@ -14,6 +14,13 @@ impl Checkup {
                 self.problem(class.as_str(), message, fix);
             }
         }
+        for name in config.provisioned_names(class) {
+            if !devices.iter().any(|it| same_name(&it.name, name) && config.provision_entry_of(it).is_some())
+            {
+                let message = format!("the simulator \"{name}\" has not been made");
+                self.problem(class.as_str(), message, "run `simbroker provision`");
+            }
+        }
     }
 
     /// Simulators that have the name of an entry of `provision`, but another type or OS.
@@ -38,11 +45,9 @@ impl Checkup {
 /// What is wrong with an entry of `models` that matches these devices, and the fix.
 fn fault_of_model(config: &Config, model: &str, matching: &[&Device]) -> Option<(String, &'static str)> {
     if matching.is_empty() {
-        return Some(if config.provision_entry(model).is_some() {
-            (format!("the simulator \"{model}\" has not been made"), "run `simbroker provision`")
-        } else {
-            (format!("\"{model}\" in models matches no device"), "use a name from `simbroker devices`")
-        });
+        let fault =
+            (format!("\"{model}\" in models matches no device"), "use a name from `simbroker devices`");
+        return Some(fault).filter(|_| config.provision_entry(model).is_none());
     }
     if matching.iter().all(|device| config.exclusion(device) == Some(Exclusion::Os)) {
         let message = format!("\"{model}\" in models matches only devices that \"os\" rules out");

@@ -17,9 +17,6 @@ impl Checkup {
         class: &Class,
         devices: &[Device],
     ) {
-        if devices.is_empty() {
-            return;
-        }
         let answer = broker.transact(|txn| {
             let nothing_held = txn.facts(Vec::new(), [class.clone()])?;
             Ok(could_ever_meet(&nothing_held.snapshot(), &[Need::any(class.clone())]))
@@ -54,7 +51,7 @@ impl Checkup {
 
     pub(super) fn set_aside(&mut self, class: &Class, devices: &[Device], now: Timestamp) {
         for device in devices {
-            let Some(set_aside) = device.set_aside.filter(|it| it.is_in_force(now)) else { continue };
+            let Some(set_aside) = device.record.set_aside.filter(|it| it.is_in_force(now)) else { continue };
             let message = format!(
                 "{device} is set aside for another {}, after {} to boot or erase",
                 brief(set_aside.until.since(now)),

@@ -41,7 +41,7 @@ impl<'a> ActiveChore<'a> {
     }
 
     /// The last transaction, on the same condition.
-    pub fn finish(&self, change: impl FnOnce(&Transaction, &Chore) -> Result<()>) -> Result<()> {
+    pub fn finish<T>(&self, change: impl FnOnce(&Transaction, &Chore) -> Result<T>) -> Result<T> {
         let chore = self.chore();
         self.check.broker.transact(|txn| {
             if !txn.db.delete_chore(&chore.token)? {

@@ -11,17 +11,19 @@ use crate::broker::base::Broker;
 use crate::broker::failure::Failure;
 use crate::error::{Code, Error, Result};
 use crate::model::{
-    Chore, ChoreKind, Class, Device, DeviceId, EventKind, Liveness, State, Status, Trouble, millis,
+    Chore, ChoreKind, Class, Device, DeviceId, EventKind, Liveness, State, Status, Traces, Trouble, millis,
 };
 use crate::platform::Platform;
 use crate::reporter::Progress;
 
 /// How long until a program that would not die is tried again.
-const STALL: Duration = Duration::from_secs(30);
+pub(super) const STALL: Duration = Duration::from_secs(30);
 
-/// A device that was stopped, or that should have been.
+/// A device that was stopped or deleted, or that should have been.
 #[derive(Debug, Serialize)]
-pub struct Stop {
+pub struct ChoreReport {
+    #[serde(skip)]
+    pub kind: ChoreKind,
     pub udid: DeviceId,
     pub device: String,
     pub class: Class,
@@ -29,9 +31,15 @@ pub struct Stop {
     pub error: Option<String>,
 }
 
-impl Stop {
-    pub(in crate::broker) fn of(device: &Device, error: Option<String>) -> Self {
-        Self { udid: device.id.clone(), device: device.name.clone(), class: device.class.clone(), error }
+impl ChoreReport {
+    pub(in crate::broker) fn of(kind: ChoreKind, device: &Device, error: Option<String>) -> Self {
+        Self {
+            kind,
+            udid: device.id.clone(),
+            device: device.name.clone(),
+            class: device.class.clone(),
+            error,
+        }
     }
 }
 
@@ -41,7 +49,7 @@ impl Broker {
         &self,
         taken: Option<Chore>,
         wanted: impl Fn(&Chore) -> bool,
-    ) -> Result<Vec<Stop>> {
+    ) -> Result<Vec<ChoreReport>> {
         self.finish_chores_with(taken, wanted, &PeriodicCheck::plain(self))
     }
 
@@ -50,7 +58,7 @@ impl Broker {
         mut taken: Option<Chore>,
         wanted: impl Fn(&Chore) -> bool,
         check: &PeriodicCheck,
-    ) -> Result<Vec<Stop>> {
+    ) -> Result<Vec<ChoreReport>> {
         let (mut stops, mut out_of_reach) = (Vec::new(), Vec::new());
         loop {
             if taken.is_none() {
@@ -79,9 +87,18 @@ impl Broker {
 
     /// Does a chore that this process has taken. A device that won't stop is reported, and is no
     /// error. A device error means that this process is cut off from the devices, and the chore stays owed.
-    pub(in crate::broker) fn perform(&self, chore: Chore, check: &PeriodicCheck) -> Result<Option<Stop>> {
+    pub(in crate::broker) fn perform(
+        &self,
+        chore: Chore,
+        check: &PeriodicCheck,
+    ) -> Result<Option<ChoreReport>> {
         let work = ActiveChore::new(chore, check);
         let outcome = self.check_interrupt().and_then(|()| self.settle(&work));
+        self.conclude(&work, outcome)
+    }
+
+    /// Leaves the chore to others if this process can't finish it. One that they have taken over has no outcome.
+    pub(super) fn conclude<T>(&self, work: &ActiveChore, outcome: Result<Option<T>>) -> Result<Option<T>> {
         if outcome.as_ref().is_err_and(|error| error.code == Code::Interrupted) {
             let _ = work.put_off(Duration::ZERO);
             self.leave_chores_to_gc();
@@ -94,7 +111,7 @@ impl Broker {
         if work.is_lost.get() { Ok(None) } else { outcome }
     }
 
-    fn settle(&self, work: &ActiveChore) -> Result<Option<Stop>> {
+    fn settle(&self, work: &ActiveChore) -> Result<Option<ChoreReport>> {
         let chore = work.chore();
         if !self.end_programs(work) {
             return work.put_off(STALL).map(|()| None);
@@ -102,15 +119,24 @@ impl Broker {
         let (device, platform) = self
             .store
             .read(|db| Ok((db.device(&chore.class, &chore.device)?, self.platform(db, &chore.class)?)))?;
-        let Some(device) = device.filter(|_| chore.kind != ChoreKind::Evict) else {
-            return work.finish(|_, _| Ok(())).map(|()| None);
+        let device = match (chore.kind, device) {
+            (ChoreKind::Make, _) => return self.look_for_made(&*platform, work).map(|_| None),
+            (ChoreKind::Delete, Some(device)) if device.record.made().is_some() => {
+                return self.delete(&device, &*platform, work);
+            }
+            // `provision --prune` was cut short. Whether to go on is for whoever runs it again to say.
+            (ChoreKind::Delete, _) => {
+                return work.finish(|txn, chore| txn.db.distrust_listing(&chore.class).map(|()| None));
+            }
+            (ChoreKind::Evict, _) | (_, None) => return work.finish(|_, _| Ok(())).map(|()| None),
+            (_, Some(device)) => device,
         };
         match self.stop_if_ours(&device, &*platform, work).map_err(Failure::of) {
             Ok(was_stopped) => {
                 // With its tool gone and the device seen, no later boot can be this chore's doing.
                 let forget = |device: &mut Device| device.ownership.forget_ended_claim();
                 work.finish(|txn, chore| txn.change_device(&chore.class, &chore.device, forget).map(drop))?;
-                Ok(was_stopped.then(|| Stop::of(&device, None)))
+                Ok(was_stopped.then(|| ChoreReport::of(ChoreKind::Stop, &device, None)))
             }
             Err(Failure::Device(error) | Failure::NotInstalled(error)) => {
                 self.give_up_on(&device, work, &error)
@@ -174,15 +200,17 @@ impl Broker {
         let began = self.machine.now().awake;
         self.reporter.progress(&Progress::of(format!("stopping {device}")));
         platform.stop(device, work)?;
+        let traces = platform.traces(&device.id).unwrap_or_else(|| Traces::unknown(self.now()));
         Ok(work.step(|txn, chore| {
             txn.record_status(&device.class, &device.id, Status::DOWN)?;
+            txn.change_device(&device.class, &device.id, |device| device.record.note_own_traces(traces))?;
             let detail = json!({ "duration_ms": millis(txn.now.awake.since(began)) });
             txn.record(&EventKind::Stopped.of_chore(chore, detail))
         })?)
     }
 
     /// The device goes back to the pool as a last resort, so that it can't block its class.
-    fn give_up_on(&self, device: &Device, work: &ActiveChore, error: &Error) -> Result<Option<Stop>> {
+    fn give_up_on(&self, device: &Device, work: &ActiveChore, error: &Error) -> Result<Option<ChoreReport>> {
         if !is_to_stop(device, work) {
             return work.finish(|_, _| Ok(())).map(|()| None);
         }
@@ -195,7 +223,7 @@ impl Broker {
         self.warn(&format!(
             "can't stop {device}: {error}. Stop it by hand, or `simbroker gc` will try again"
         ));
-        Ok(Some(Stop::of(device, Some(error.message.clone()))))
+        Ok(Some(ChoreReport::of(ChoreKind::Stop, device, Some(error.message.clone()))))
     }
 }
 

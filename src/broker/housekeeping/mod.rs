@@ -1,9 +1,10 @@
-//! Slow work on devices: the stops that are owed, jobs that must end, and work whose process has died.
+//! Slow work on devices: making and deleting them, the stops that are owed, jobs that must end, and work whose process has died.
 
 mod active;
 mod chores;
+mod making;
 mod periodic;
 
 pub use active::ActiveChore;
-pub use chores::Stop;
+pub use chores::ChoreReport;
 pub use periodic::PeriodicCheck;

@@ -219,8 +219,8 @@ impl Simulation {
     /// Promise 2 for slots. A device that must be booted has room beside our idle ones too.
     fn check_capacity(&self, claim: &Claim, live: &[Claim]) {
         let capacity = self.config().capacity(&claim.class);
-        let held = live.iter().filter(|other| other.class == claim.class).count();
-        assert!(held <= capacity, "{held} claims at capacity {capacity}");
+        let held = live.iter().filter(|other| other.class == claim.class && other.takes_slot).count();
+        assert!(held <= capacity || !claim.takes_slot, "{held} claims at capacity {capacity}");
         let mut world = self.world.borrow_mut();
         if world.device(&claim.device).running.is_none() && !self.clock_was_shifted {
             let unheld = world

@@ -85,6 +85,7 @@ impl Simulation {
     pub fn configure(&self, settings: &Settings) {
         let mut config = json!({
             "capacity": { "ios": settings.ios, "android": settings.android },
+            "models": { "ios": ["phone-a", "phone-b", "pad-a", "pad-b"], "android": ["phone-x", "pad-x"] },
             "android_keep_emulator_on_release": settings.keep_emulator,
             "default_ttl_seconds": TTL.as_secs(),
             "idle_shutdown_seconds": 100,

@@ -6,7 +6,7 @@ use crate::model::{Chore, ChoreKind, ChoreState, ChoreToken};
 
 impl Transaction<'_> {
     /// Oldest first. One whose worker has died is owed again, and so is one whose stuck tool has.
-    /// So is a stop or an eviction whose worker is suspended: its token shuts it out when it resumes.
+    /// So is one that others wait for, if its worker is suspended: its token shuts it out when it resumes.
     pub fn chores(&self) -> Result<Vec<Chore>> {
         let mut chores = self.db.chores(self.now.awake)?;
         for chore in &mut chores {
@@ -16,7 +16,7 @@ impl Transaction<'_> {
                 ChoreState::Stalled { .. } if chore.job.is_none() => chore.tool,
                 ChoreState::Stalled { .. } | ChoreState::Owed => None,
             };
-            let is_suspended = matches!(chore.kind, ChoreKind::Stop | ChoreKind::Evict)
+            let is_suspended = !matches!(chore.kind, ChoreKind::Boot | ChoreKind::Erase)
                 && chore.worker().is_some_and(|worker| self.machine.is_stopped(worker));
             if is_suspended || awaited.is_some_and(|process| self.is_gone(process)) {
                 chore.state = ChoreState::Owed;
@@ -26,7 +26,7 @@ impl Transaction<'_> {
     }
 
     /// The state of a chore that this process begins now.
-    pub fn underway(&self, kind: ChoreKind) -> ChoreState {
+    fn underway(&self, kind: ChoreKind) -> ChoreState {
         ChoreState::Underway { worker: self.machine.me(), until: self.now.awake + kind.allowance() }
     }
 
@@ -35,6 +35,12 @@ impl Transaction<'_> {
         let taken = Chore { token: ChoreToken::random(), state: self.underway(chore.kind), ..chore.clone() };
         self.db.update_chore(&chore.token, &taken)?;
         Ok(taken)
+    }
+
+    /// Records a chore that this process begins now.
+    pub fn begin_chore(&self, chore: Chore) -> Result<Chore> {
+        let chore = Chore { state: self.underway(chore.kind), ..chore };
+        self.db.insert_chore(&chore).map(|()| chore)
     }
 
     /// Takes the oldest `wanted` chore that can start.

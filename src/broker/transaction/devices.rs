@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::base::Transaction;
 use crate::error::Result;
-use crate::model::{Class, Device, DeviceId, Now, Status};
+use crate::model::{Class, Creator, Device, DeviceId, DeviceRecord, ListedDevice, Now, Status};
 use crate::platform::Listing;
 use crate::store::Listed;
 
@@ -16,9 +16,12 @@ impl Transaction<'_> {
         id: &DeviceId,
         change: impl FnOnce(&mut Device),
     ) -> Result<Option<Device>> {
-        let Some(mut device) = self.db.device(class, id)? else { return Ok(None) };
+        let Some(before) = self.db.device(class, id)? else { return Ok(None) };
+        let mut device = before.clone();
         change(&mut device);
-        self.db.update_device(&device)?;
+        if device != before {
+            self.db.save_device(&device, Some(&before))?;
+        }
         Ok(Some(device))
     }
 
@@ -28,6 +31,35 @@ impl Transaction<'_> {
             device.observe(status, self.now.wall);
             device.status_read = Some(self.now.awake);
         })
+    }
+
+    /// A device that the last listing did not have, with whatever was learnt of it before that.
+    pub fn recall(&self, class: &Class, listed: ListedDevice) -> Result<Device> {
+        let record = self.db.device_record(class, &listed.id)?;
+        Ok(Device { record, ..Device::first_seen(class.clone(), listed) })
+    }
+
+    /// Records a device that simbroker has just made. A listing may have come across it first.
+    pub fn record_made(&self, class: &Class, listed: ListedDevice, creator: Creator) -> Result<Device> {
+        let before = self.db.device(class, &listed.id)?;
+        let mut device = before.clone().unwrap_or_else(|| Device::first_seen(class.clone(), listed));
+        let claimed_at = Some(self.now.wall);
+        device.record = DeviceRecord { creator: Some(creator), claimed_at, ..DeviceRecord::default() };
+        // A listing that began earlier must not take it for gone.
+        device.status_read = Some(self.now.awake);
+        self.db.save_device(&device, before.as_ref())?;
+        Ok(device)
+    }
+
+    /// Forgets a device that simbroker has just deleted.
+    pub fn record_deleted(&self, class: &Class, id: &DeviceId) -> Result<()> {
+        self.db.forget_device(class, id)?;
+        // A listing that began before the deletion must not bring the device back.
+        if let Some(listed) = self.db.listed(class)? {
+            self.db.save_listed(class, &Listed { began: self.now.awake, ..listed })?;
+        }
+        // That makes the last listing look newer than it is, so the next caller asks the tool.
+        self.db.distrust_listing(class)
     }
 
     /// Takes in a listing that was begun at `began`. One read from files names the tool's listing that it `extends`.
@@ -48,25 +80,22 @@ impl Transaction<'_> {
             self.db.devices(class)?.into_iter().map(|it| (it.id.clone(), it)).collect();
         for listed in listing.devices {
             let before = known.remove(&listed.id);
-            let mut device =
-                before.clone().unwrap_or_else(|| Device::first_seen(class.clone(), listed.clone()));
+            let mut device = before.clone().map_or_else(|| self.recall(class, listed.clone()), Ok)?;
             let status = listed.status.clone();
             if !device.status_read.is_some_and(is_newer) {
                 device.observe(status, began.wall);
             }
             device.update_from(listed);
-            match before {
-                Some(before) if before == device => continue,
-                Some(_) => self.db.update_device(&device)?,
-                None => self.db.insert_device(&device)?,
+            if before.as_ref() != Some(&device) {
+                self.db.save_device(&device, before.as_ref())?;
+                self.note_change();
             }
-            self.note_change();
         }
         for vanished in known.into_values().filter(|device| !device.status_read.is_some_and(is_newer)) {
-            if vanished.is_ours() || vanished.ownership.is_claimed() {
-                self.db.update_device(&Device { has_vanished: true, ..vanished })?;
+            if vanished.is_ours() || vanished.ownership.is_claimed() || vanished.record.made().is_some() {
+                self.change_device(class, &vanished.id, |device| device.has_vanished = true)?;
             } else {
-                self.db.delete_device(&vanished)?;
+                self.db.unlist_device(class, &vanished.id)?;
             }
         }
         let (asked, asked_at) =

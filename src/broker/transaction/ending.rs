@@ -97,8 +97,9 @@ impl Transaction<'_> {
         self.note_change();
 
         let may_boot_until = self.last_moment_to_boot(&claim, &reason, &self.call_off_preparation(&claim)?);
+        let used_until = may_boot_until.unwrap_or(self.now.wall.min(claim.expires_at));
         self.change_device(&claim.class, &claim.device, |device| {
-            device.end_claim(may_boot_until, &self.now);
+            device.end_claim(may_boot_until, used_until, &self.now);
             // The boot counted as ours while the claim seemed live, but its holder had gone by then.
             let is_late = device.status.boot.as_ref().is_some_and(|boot| boot.not_after > claim.expires_at);
             if reason.is_unattended() && is_late {
@@ -168,7 +169,6 @@ impl Transaction<'_> {
     }
 
     fn owe_eviction(&self, claim: &Claim, job: Job) -> Result<()> {
-        // A format 1 binary knows no jobs, but it ends the chore's tool.
         let chore =
             Chore { job: Some(job), tool: Some(job.command), ..Chore::for_claim(ChoreKind::Evict, claim) };
         self.db.insert_chore(&chore)

@@ -73,7 +73,7 @@ impl Facts<'_> {
             devices: &self.devices,
             awaited_classes: &self.awaited_classes,
             waiting_holders: &self.waiting_holders,
-            lapsed_workspaces: &[],
+            gone_workspaces: &[],
             not_idle: &[],
         }
     }

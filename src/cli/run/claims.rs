@@ -16,7 +16,10 @@ const MAX_RENEWAL_INTERVAL: Duration = Duration::from_secs(3);
 pub fn describe(claims: &[ClaimView]) -> String {
     let name = |claim: &ClaimView| match claim.serial.as_deref().unwrap_or(claim.udid.as_str()) {
         id if id == claim.device => format!("{} {id}", claim.class),
-        id => format!("{} ({id})", claim.device),
+        id => match &claim.kind {
+            Some(kind) => format!("{} ({kind}, {id})", claim.device),
+            None => format!("{} ({id})", claim.device),
+        },
     };
     format!("running on {}", claims.iter().map(name).collect::<Vec<_>>().join(", "))
 }
@@ -31,7 +34,7 @@ pub struct ClaimWatch<'a> {
 impl<'a> ClaimWatch<'a> {
     pub fn new(handover: &'a Handover, broker: &'a Broker) -> Self {
         // A claim is safe while its `run` lives, except from those who can't tell that it does: processes
-        // outside a private pid namespace, and older binaries, which know no `run --claim`.
+        // outside a private pid namespace. A borrowed claim would be shown to its holder as overdue.
         let needs_renewal = handover.is_borrowed || host::me().space != PidSpace::default();
         let shortest_ttl = handover.views.iter().map(|claim| claim.ttl).min().filter(|_| needs_renewal);
         let renewal_interval =

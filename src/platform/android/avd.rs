@@ -1,23 +1,32 @@
 //! AVDs, as their files define them.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, Result};
 
-use crate::model::{DeviceId, Form, Hardware, ListedDevice, Os, State, Status, Timestamp, Version};
+use crate::host::file_stamp;
+use crate::model::{
+    DataStamps, DeviceId, Form, Hardware, ListedDevice, Os, State, Status, Timestamp, Traces, Version,
+};
 
 /// Every start writes the first two. The disk is the last resort, since it changes all the while that it runs.
 const LEFT_BY_A_RUN: [&str; 3] = ["hardware-qemu.ini", "emu-launch-params.txt", "userdata-qemu.img.qcow2"];
 
+/// In the `config.ini` of an AVD that simbroker made, this key names the one that its settings came from.
+pub const SOURCE_KEY: &str = "simbroker.source";
+
 pub struct Avd {
     pub id: DeviceId,
     pub folder: PathBuf,
-    api_level: Option<Version>,
-    form: Form,
+    /// `NAME.ini`, which is beside the folder.
+    pub pointer: Ini,
+    pub config: Ini,
+    pub api_level: Option<Version>,
+    pub form: Form,
     /// Its folder or its system image has been deleted, and the emulator still lists it.
-    is_broken: bool,
+    pub is_broken: bool,
 }
 
 /// The same names as `emulator -list-avds` gives, without the log lines that it mixes in.
@@ -54,12 +63,15 @@ impl Avd {
             let properties = Ini::read(&sdk_root.join(image?).join("source.properties"));
             Version::leading(properties.get("AndroidVersion.ApiLevel")?)
         };
+        let api_level = targets.into_iter().flatten().find_map(api_level).or_else(level_of_image);
         Self {
-            api_level: targets.into_iter().flatten().find_map(api_level).or_else(level_of_image),
-            form: form(&config, &id),
+            api_level,
+            form: form(&config, config.get(SOURCE_KEY).unwrap_or(id.as_str())),
             is_broken: config.0.is_empty() || lacks_image,
             id,
             folder,
+            pointer,
+            config,
         }
     }
 
@@ -69,16 +81,29 @@ impl Avd {
     }
 
     pub fn listed_as(&self, status: Status) -> ListedDevice {
-        let written = |file: &&str| self.folder.join(file).metadata().ok()?.modified().ok();
+        let model = self.config.get(SOURCE_KEY).unwrap_or(self.id.as_str());
+        let model = (!self.config.0.is_empty()).then(|| model.to_owned());
         ListedDevice {
             id: self.id.clone(),
             name: self.id.to_string(),
             os: Some(Os::Android),
             version: self.api_level,
-            hardware: Hardware { form: self.form, ..Hardware::default() },
-            last_used: LEFT_BY_A_RUN.iter().find_map(written).map(Timestamp::from),
+            hardware: Hardware { form: self.form, type_id: model.clone(), type_name: model },
+            last_used: self.last_used(),
             status,
         }
+    }
+
+    fn last_used(&self) -> Option<Timestamp> {
+        let written = |file: &&str| self.folder.join(file).metadata().ok()?.modified().ok();
+        LEFT_BY_A_RUN.iter().find_map(written).map(Timestamp::from)
+    }
+
+    /// A wipe deletes the data partition. Until the first boot has made one, the folder stands for it.
+    pub fn traces(&self) -> Traces {
+        let mut files = ["userdata-qemu.img.qcow2", "userdata-qemu.img", "."].into_iter();
+        let data = files.find_map(|file| file_stamp(&self.folder.join(file)));
+        Traces { last_used: self.last_used(), stamps: DataStamps { data, while_down: None } }
     }
 }
 
@@ -90,12 +115,12 @@ fn api_level(target: &str) -> Option<Version> {
 }
 
 /// The system image says what is no phone or tablet. The AVD's name counts only where its config is silent.
-fn form(config: &Ini, name: &DeviceId) -> Form {
+fn form(config: &Ini, name: &str) -> Form {
     let image = config.get("image.sysdir.1").and_then(|path| path.split(['/', '\\']).nth(2));
     let tags = [config.get("tag.id"), config.get("tag.ids"), image];
     let profile = config.get("hw.device.name");
     let said: Vec<_> = tags.into_iter().chain([profile]).flatten().collect();
-    let described = if said.is_empty() { name.to_string() } else { said.join(" ") }.to_lowercase();
+    let described = if said.is_empty() { name.to_owned() } else { said.join(" ") }.to_lowercase();
     let has_any =
         |words: &[&str]| described.split(|c: char| !c.is_alphanumeric()).any(|it| words.contains(&it));
     if has_any(&["wear", "wearos", "watch"]) {
@@ -108,9 +133,7 @@ fn form(config: &Ini, name: &DeviceId) -> Form {
         Form::Unknown
     } else if has_any(&["fold", "foldable", "resizable"]) {
         Form::Phone
-    } else if has_any(&["tablet"])
-        || is_wide(config).unwrap_or(name.as_str().to_lowercase().contains("tablet"))
-    {
+    } else if has_any(&["tablet"]) || is_wide(config).unwrap_or(name.to_lowercase().contains("tablet")) {
         Form::Tablet
     } else {
         Form::Phone
@@ -125,7 +148,8 @@ fn is_wide(config: &Ini) -> Option<bool> {
 }
 
 /// One of the emulator's `key=value` files. One that can't be read is empty.
-pub struct Ini(HashMap<String, String>);
+#[derive(Clone, Default)]
+pub struct Ini(pub BTreeMap<String, String>);
 
 impl Ini {
     pub fn read(path: &Path) -> Self {
@@ -138,5 +162,13 @@ impl Ini {
 
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    pub fn set(&mut self, key: &str, value: impl ToString) {
+        self.0.insert(key.to_owned(), value.to_string());
+    }
+
+    pub fn text(&self) -> String {
+        self.0.iter().map(|(key, value)| format!("{key}={value}\n")).collect()
     }
 }

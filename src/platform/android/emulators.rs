@@ -1,6 +1,7 @@
 //! The platform of the class `android`.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -10,12 +11,13 @@ use tracing::debug;
 use super::adb::{Adb, Attached, DEVICES_LIMIT, Hung, QUICK_LIMIT, Readiness, at_once};
 use super::running::{self, Running, port_of, process_of};
 use super::sdk::Sdk;
-use super::{boot, launch, stop};
+use super::{boot, launch, make, stop};
 use crate::error::Code;
 use crate::home::Home;
 use crate::host::{self, CancelCheck, wall_clock};
 use crate::model::{
-    ChoreKind, Device, DeviceId, ListedDevice, ListingCache, Liveness, Port, State, Status, Timestamp, brief,
+    ChoreKind, Device, DeviceId, DeviceModel, ListedDevice, ListingCache, Liveness, ModelChoice, ModelQuery,
+    Port, State, Status, Timestamp, Traces, brief,
 };
 use crate::platform::cache;
 use crate::platform::failure::NotInstalled;
@@ -34,7 +36,6 @@ pub struct Android {
 struct Remembered {
     #[serde(flatten)]
     sdk: Sdk,
-    #[serde(default)]
     hung: Vec<HungEmulator>,
 }
 
@@ -270,5 +271,31 @@ impl Platform for Android {
     /// The emulator wipes a device only as it starts it.
     fn erase(&self, device: &Device, chore: &dyn ChoreContext) -> Result<Status> {
         self.start(device, true, chore)
+    }
+
+    fn traces(&self, device: &DeviceId) -> Option<Traces> {
+        Some(self.sdk.as_ref()?.avd(device).traces())
+    }
+
+    fn folder_of(&self, device: &DeviceId) -> Option<PathBuf> {
+        Some(self.sdk.as_ref()?.avd(device).folder)
+    }
+
+    fn choose_model(&self, query: &ModelQuery, known: &[Device], _: &dyn CancelCheck) -> Result<ModelChoice> {
+        make::choose_source(self.sdk()?, query, known)
+    }
+
+    fn make(&self, name: &str, model: &DeviceModel, _: &dyn ChoreContext) -> Result<ListedDevice> {
+        Ok(make::make(self.sdk()?, &DeviceId::trusted(name), model)?.listed_as(Status::DOWN))
+    }
+
+    fn remove_half_made(&self, name: &str) {
+        self.sdk.iter().for_each(|sdk| make::remove_half_made(sdk, &DeviceId::trusted(name)));
+    }
+
+    fn delete(&self, device: &DeviceId, _: &dyn ChoreContext) -> Result<()> {
+        make::delete(self.sdk()?, device)?;
+        let _ = std::fs::remove_file(self.home.emulator_log(device));
+        Ok(())
     }
 }

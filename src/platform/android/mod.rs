@@ -6,6 +6,7 @@ mod boot;
 mod emulators;
 mod launch;
 mod log;
+mod make;
 mod running;
 mod sdk;
 mod stop;

@@ -27,9 +27,8 @@ const FURTHER_AVD_HOMES: [(&str, &str); 2] =
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Sdk {
     pub root: PathBuf,
-    /// Apart from the others, because the first release reads this one alone.
+    /// Where new AVDs go.
     avd_home: PathBuf,
-    #[serde(default)]
     other_avd_homes: Vec<PathBuf>,
 }
 
@@ -57,6 +56,10 @@ impl Sdk {
 
     pub fn home_of(&self, avd: &DeviceId) -> &Path {
         self.avd_homes().find(|home| home.join(format!("{avd}.ini")).exists()).unwrap_or(&self.avd_home)
+    }
+
+    pub fn avd(&self, id: &DeviceId) -> Avd {
+        Avd::read(id.clone(), self.home_of(id), &self.root)
     }
 
     /// Where two homes have an AVD of one name, the first counts.

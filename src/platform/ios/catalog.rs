@@ -1,16 +1,14 @@
 //! All that simctl lists: the simulators, and the runtimes and device types that they are made from.
 
 use std::collections::{BTreeMap, HashSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use serde::Deserialize;
 
 use super::files::{Plist, Snapshot};
 use super::listing::{self, Availability, Entries};
-use crate::error::{Code, Result};
 use crate::host::wall_clock;
-use crate::model::{
-    DeviceId, Form, Hardware, ListedDevice, Os, OsRange, State, Status, Version, listed, same_name,
-};
+use crate::model::{DeviceId, Form, Hardware, ListedDevice, Os, State, Status, Version};
 
 pub struct Catalog {
     pub devices: Vec<ListedDevice>,
@@ -38,6 +36,8 @@ pub struct Runtime {
     pub name: String,
     #[serde(default)]
     version: String,
+    #[serde(default)]
+    buildversion: String,
     #[serde(flatten)]
     availability: Availability,
     /// Old versions of Xcode don't say.
@@ -45,10 +45,11 @@ pub struct Runtime {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct DeviceType {
     pub identifier: String,
     pub name: String,
+    min_runtime_version: Option<u64>,
 }
 
 impl Catalog {
@@ -123,33 +124,14 @@ impl Catalog {
         }
     }
 
-    /// The newest runtime in `range` that supports the type, which is given by name or identifier.
-    pub fn choose(&self, wanted: &str, range: Option<OsRange>) -> Result<(&Runtime, &DeviceType)> {
-        let is_wanted = |kind: &&DeviceType| same_name(&kind.name, wanted) || kind.identifier == wanted;
-        let pairs =
-            self.installed().filter_map(|runtime| Some((runtime, self.types_of(runtime).find(is_wanted)?)));
-        let supporting: Vec<_> = pairs.collect();
-        let in_range = |runtime: &Runtime| range.is_none_or(|range| range.contains(runtime.version()));
-        let best = supporting
-            .iter()
-            .filter(|(runtime, _)| in_range(runtime))
-            .max_by_key(|(runtime, _)| runtime.version());
-        best.copied().ok_or_else(|| {
-            let range = range.map_or_else(String::new, |range| format!(" in the range {range}"));
-            let installed = match listed(self.installed().map(|runtime| &runtime.name)) {
-                names if names.is_empty() => "none".to_owned(),
-                names => names,
-            };
-            let hint = if supporting.is_empty() {
-                format!("install a runtime for it in Xcode, or change \"type\"{}", self.suggestion(wanted))
-            } else {
-                let names = listed(supporting.iter().map(|(runtime, _)| &runtime.name));
-                format!("install one in Xcode, or change \"os\": the type is supported by {names}")
-            };
-            Code::NoMatch
-                .because(format!("no runtime{range} supports \"{wanted}\"; installed: {installed}"))
-                .hint(hint)
-        })
+    /// Changes when a runtime or a device type comes or goes.
+    pub(super) fn fingerprint(&self) -> u64 {
+        let types_of = |runtime| self.types_of(runtime).map(|kind| &kind.identifier).collect::<Vec<_>>();
+        let offered: BTreeMap<_, _> = self
+            .installed()
+            .map(|runtime| (&runtime.identifier, (&runtime.version, types_of(runtime))))
+            .collect();
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(offered)
     }
 
     /// The build that a runtime's simulators run on. `key` is its identifier or its name.
@@ -159,26 +141,22 @@ impl Catalog {
     }
 
     /// One build for each identifier, since `simctl create` can't be told to use another.
-    fn installed(&self) -> impl Iterator<Item = &Runtime> {
+    pub(super) fn installed(&self) -> impl Iterator<Item = &Runtime> {
         let is_newest = |runtime: &&Runtime| {
             self.newest_build(&runtime.identifier).is_some_and(|newest| std::ptr::eq(newest, *runtime))
         };
         self.runtimes.iter().filter(is_newest)
     }
 
-    fn types_of<'a>(&'a self, runtime: &'a Runtime) -> impl Iterator<Item = &'a DeviceType> {
+    pub(super) fn types_of<'a>(&'a self, runtime: &'a Runtime) -> impl Iterator<Item = &'a DeviceType> {
         let is_ios = runtime.name.starts_with("iOS");
         let guessed = if is_ios { self.device_types.as_slice() } else { &[] };
         runtime.supported_device_types.as_deref().unwrap_or(guessed).iter()
     }
 
-    fn suggestion(&self, wanted: &str) -> String {
-        let by_distance: BTreeMap<_, _> = self
-            .installed()
-            .flat_map(|runtime| self.types_of(runtime))
-            .map(|kind| (strsim::levenshtein(&kind.name.to_lowercase(), &wanted.to_lowercase()), &kind.name))
-            .collect();
-        by_distance.values().next().map_or_else(String::new, |name| format!("; the nearest is \"{name}\""))
+    /// The oldest OS that a type can run, which tells how new the type is.
+    pub(super) fn first_os_of(&self, kind: &DeviceType) -> Option<u64> {
+        self.device_types.iter().find(|it| it.identifier == kind.identifier)?.min_runtime_version
     }
 }
 
@@ -192,7 +170,7 @@ pub(super) fn described_by(id: DeviceId, plist: &Plist) -> ListedDevice {
 }
 
 /// The type says what a simulator imitates. Without one, its name has to do.
-fn form(os: Option<Os>, type_or_name: &str) -> Form {
+pub(super) fn form(os: Option<Os>, type_or_name: &str) -> Form {
     match os {
         Some(Os::Ios) if type_or_name.to_lowercase().contains("ipad") => Form::Tablet,
         Some(Os::Ios) => Form::Phone,
@@ -204,7 +182,19 @@ fn form(os: Option<Os>, type_or_name: &str) -> Form {
 }
 
 impl Runtime {
-    fn version(&self) -> Option<Version> {
+    pub fn version(&self) -> Option<Version> {
         Version::leading(&self.version)
+    }
+
+    pub fn os(&self) -> Option<Os> {
+        listing::parse_runtime(&self.identifier).0
+    }
+
+    /// No key marks a beta, but its build is like `21C5046b`: four digits from 5000, and then a letter.
+    pub fn seems_beta(&self) -> bool {
+        let number =
+            self.buildversion.split(char::is_alphabetic).nth(1).and_then(|it| it.parse::<u32>().ok());
+        number.is_some_and(|it| (5000..10_000).contains(&it))
+            && self.buildversion.ends_with(char::is_alphabetic)
     }
 }

@@ -12,8 +12,8 @@ use nix::sys::stat::{Mode, fstatat};
 use serde::{Deserialize, Serialize};
 
 use super::listing::unmarked_boot;
-use crate::host::{user_home, wall_clock};
-use crate::model::{Boot, DeviceId, State, Status, Timestamp};
+use crate::host::{content_stamp, file_stamp, user_home, wall_clock};
+use crate::model::{Boot, DataStamps, DeviceId, State, Status, Timestamp, Traces};
 
 /// File times advance in ticks, so a file this new could change again and look the same.
 const SETTLING: Duration = Duration::from_millis(20);
@@ -107,7 +107,19 @@ impl DeviceSet {
     }
 
     fn plist_path(&self, id: &DeviceId) -> Option<PathBuf> {
-        Some(self.0.as_ref()?.join(id.as_str()).join("device.plist"))
+        Some(self.folder_of(id)?.join("device.plist"))
+    }
+
+    pub fn folder_of(&self, id: &DeviceId) -> Option<PathBuf> {
+        Some(self.0.as_ref()?.join(id.as_str()))
+    }
+
+    pub fn traces(&self, id: &DeviceId) -> Option<Traces> {
+        let (plist, folder) = (self.device(id)?, self.folder_of(id)?);
+        let while_down =
+            content_stamp(&folder.join("device.plist")).filter(|_| plist.status() == Some(Status::DOWN));
+        let stamps = DataStamps { data: file_stamp(&folder.join("data")), while_down };
+        Some(Traces { last_used: plist.last_used(), stamps })
     }
 
     fn open(&self) -> Option<(Dir, Vec<DeviceId>)> {

@@ -8,6 +8,7 @@
 mod catalog;
 mod files;
 mod listing;
+mod models;
 mod simctl;
 mod simulators;
 mod trust;

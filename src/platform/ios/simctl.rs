@@ -1,21 +1,19 @@
 //! simctl's commands, and which of their failures are harmless.
 
 use std::fmt;
-use std::fs::File;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use super::catalog::{DeviceType, Runtime};
 use super::xcode;
 use crate::error::Code;
 use crate::host::{CancelCheck, Output, Tool, find_on_path};
-use crate::model::{ChoreKind, DeviceId};
+use crate::model::{ChoreKind, DeviceId, DeviceModel, Os, Version};
 use crate::platform::failure::{CutOff, NotInstalled};
 use crate::platform::interface::ChoreContext;
 
-const CREATE_LIMIT: Duration = Duration::from_mins(2);
+const SDK_LIMIT: Duration = Duration::from_secs(30);
 
 pub struct Simctl {
     xcrun: PathBuf,
@@ -38,7 +36,11 @@ impl Simctl {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Tool {
-        let tool = Tool::new(&self.xcrun, &[&["simctl"], arguments].concat());
+        self.xcrun(&[&["simctl"], arguments].concat())
+    }
+
+    fn xcrun(&self, arguments: &[&str]) -> Tool {
+        let tool = Tool::new(&self.xcrun, arguments);
         match &self.developer_dir {
             Some(folder) => tool.with_variable("DEVELOPER_DIR", folder),
             None => tool,
@@ -57,20 +59,30 @@ impl Simctl {
         reached_service(self.command(&["list", "devices"]).run(limit, cancel)?)?.checked()
     }
 
-    /// simctl is given `lock` as its stdin, so that the lock lasts while it runs, even if this process is killed.
-    pub fn create(
+    /// The version of this Xcode's SDK for an OS, unless it has none.
+    pub(super) fn sdk_version(&self, os: Os, cancel: &dyn CancelCheck) -> Result<Option<Version>> {
+        let sdk = match os {
+            Os::Ios => "iphonesimulator",
+            Os::Watch => "watchsimulator",
+            Os::Tv => "appletvsimulator",
+            Os::Vision => "xrsimulator",
+            Os::Android => return Ok(None),
+        };
+        let output = self.xcrun(&["--sdk", sdk, "--show-sdk-version"]).run(SDK_LIMIT, cancel)?;
+        Ok(output.checked().ok().and_then(|text| text.lines().rev().find_map(Version::leading)))
+    }
+
+    pub(super) fn create(
         &self,
         name: &str,
-        kind: &DeviceType,
-        runtime: &Runtime,
-        lock: &File,
-        cancel: &dyn CancelCheck,
+        model: &DeviceModel,
+        chore: &dyn ChoreContext,
     ) -> Result<DeviceId> {
-        let tool = self
-            .command(&["create", name, &kind.identifier, &runtime.identifier])
-            .with_stdin(lock.try_clone()?);
-        let output = reached_service(tool.run(CREATE_LIMIT, cancel)?)?.checked()?;
-        Ok(DeviceId::trusted(output.lines().last().context("`simctl create` printed no UDID")?.trim()))
+        let runtime = model.runtime.as_deref().context("the model has no runtime")?;
+        let deadline = Instant::now() + ChoreKind::Make.limit();
+        let output = self.act(&["create", name, &model.id, runtime], deadline, chore)?.checked()?;
+        let udid = output.lines().map(str::trim).rfind(|line| uuid::Uuid::try_parse(line).is_ok());
+        Ok(DeviceId::trusted(udid.context("`simctl create` printed no UDID")?))
     }
 
     /// Tells whether this call started the device.
@@ -81,8 +93,9 @@ impl Simctl {
             if is_already(&output, "Booted") || is_already(&output, "Booting") {
                 return Ok(false);
             }
-            // A shutdown that is under way is waited for, but one can be stuck.
-            if !is_already(&output, "Shutting Down") || began.elapsed() >= ChoreKind::Stop.limit() {
+            // A shutdown or a creation that is under way is waited for, but one can be stuck.
+            let is_passing = is_already(&output, "Shutting Down") || is_already(&output, "Creating");
+            if !is_passing || began.elapsed() >= ChoreKind::Stop.limit() {
                 return output.checked().map(|_| true);
             }
             chore.pause()?;
@@ -129,8 +142,8 @@ impl Simctl {
     }
 
     /// simctl shuts a running simulator down and deletes it all the same, so the caller must look first.
-    pub fn delete(&self, id: &DeviceId, chore: &dyn ChoreContext) -> Result<()> {
-        let output = self.act(&["delete", id.as_str()], Instant::now() + ChoreKind::Erase.limit(), chore)?;
+    pub(super) fn delete(&self, id: &DeviceId, chore: &dyn ChoreContext) -> Result<()> {
+        let output = self.act(&["delete", id.as_str()], Instant::now() + ChoreKind::Delete.limit(), chore)?;
         if output.mentions("Invalid device") { Ok(()) } else { output.checked().map(drop) }
     }
 

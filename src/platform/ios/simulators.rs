@@ -11,14 +11,18 @@ use super::catalog::{self, Catalog};
 use super::files::{DeviceSet, Snapshot};
 use super::simctl::Simctl;
 use super::trust::Trust;
-use super::{listing, xcode};
+use super::{listing, models, xcode};
 use crate::host::{CancelCheck, wall_clock};
-use crate::model::{Boot, ChoreKind, Device, DeviceId, ListedDevice, ListingCache, State, Status, brief};
+use crate::model::{
+    Boot, ChoreKind, Device, DeviceId, DeviceModel, Hardware, ListedDevice, ListingCache, ModelChoice,
+    ModelQuery, State, Status, Traces, brief,
+};
 use crate::platform::cache;
 use crate::platform::interface::{ChoreContext, Listing, Platform};
 
 /// How long simctl gets to say what state one device is in.
 const STATUS_LIMIT: Duration = Duration::from_secs(10);
+const CATALOG_LIMIT: Duration = Duration::from_secs(45);
 
 pub struct Ios {
     files: DeviceSet,
@@ -28,6 +32,8 @@ pub struct Ios {
 #[derive(Default, Serialize, Deserialize)]
 struct Remembered {
     developer_dir: Option<PathBuf>,
+    /// The fingerprint of the runtimes and device types that simctl last listed.
+    catalog: Option<u64>,
     #[serde(flatten)]
     trust: Option<Trust>,
 }
@@ -37,13 +43,13 @@ impl Ios {
         Self { files: DeviceSet::default_set(), remembered: cache::decode(cache).unwrap_or_default() }
     }
 
-    pub fn simctl(&self) -> Result<Simctl> {
+    fn simctl(&self) -> Result<Simctl> {
         Simctl::of_xcode(self.developer_dir())
     }
 
     /// Asks simctl for everything that it knows.
-    pub fn catalog(&self, limit: Duration, cancel: &dyn CancelCheck) -> Result<Catalog> {
-        self.ask_simctl(self.files.snapshot().as_ref(), limit, cancel)
+    pub fn catalog(&self, cancel: &dyn CancelCheck) -> Result<Catalog> {
+        self.ask_simctl(self.files.snapshot().as_ref(), CATALOG_LIMIT, cancel)
     }
 
     fn ask_simctl(
@@ -72,8 +78,9 @@ impl Ios {
         xcode::developer_dir(self.remembered.developer_dir.clone())
     }
 
-    fn listing(&self, devices: Vec<ListedDevice>, trust: Option<Trust>) -> Listing {
-        Listing { devices, cache: cache::encode(&Remembered { developer_dir: self.developer_dir(), trust }) }
+    fn listing(&self, devices: Vec<ListedDevice>, trust: Option<Trust>, catalog: Option<u64>) -> Listing {
+        let remembered = Remembered { developer_dir: self.developer_dir(), catalog, trust };
+        Listing { devices, cache: cache::encode(&remembered) }
     }
 
     fn status_from_simctl(&self, id: &DeviceId, cancel: &dyn CancelCheck) -> Result<Status> {
@@ -135,7 +142,7 @@ impl Platform for Ios {
             devices.inspect_err(|doubt| debug!("the simulators' files don't suffice: {doubt}")).ok()?;
         debug!(count = devices.len(), "listed the simulators from their files");
         trust.fingerprint = files.fingerprint;
-        Some(self.listing(devices, Some(trust)))
+        Some(self.listing(devices, Some(trust), self.remembered.catalog))
     }
 
     fn list_without_tool(&self, known: &[Device]) -> Option<Listing> {
@@ -149,13 +156,23 @@ impl Platform for Ios {
             let last_used = plist.last_used().or(before.last_used);
             devices.push(ListedDevice { name: plist.name, status, last_used, ..before });
         }
-        Some(self.listing(devices, None))
+        Some(self.listing(devices, None, self.remembered.catalog))
     }
 
-    fn list_with_tool(&self, _: &[Device], limit: Duration, cancel: &dyn CancelCheck) -> Result<Listing> {
+    fn list_with_tool(&self, known: &[Device], limit: Duration, cancel: &dyn CancelCheck) -> Result<Listing> {
         // Read first, so that a device made while simctl runs is not taken for an unavailable one.
         let before = self.files.snapshot();
         let mut catalog = self.ask_simctl(before.as_ref(), limit, cancel)?;
+        let is_on_disk = |device: &Device| {
+            before
+                .as_ref()
+                .and_then(|files| files.devices.get(&device.id))
+                .is_some_and(|plist| !plist.is_deleted)
+        };
+        if catalog.devices.is_empty() && catalog.unavailable.is_empty() && known.iter().any(is_on_disk) {
+            bail!("`xcrun simctl list -j` printed no simulators, although their files are still there");
+        }
+        let fingerprint = catalog.fingerprint();
         let trust = match before.zip(self.files.snapshot()) {
             Some((before, after)) => {
                 update_from_files(&mut catalog.devices, &before, &after);
@@ -167,7 +184,7 @@ impl Platform for Ios {
             Ok(_) => debug!("the simulators' files agree with simctl, and are trusted from now on"),
             Err(doubt) => debug!("the simulators' files are not trusted: {doubt}"),
         }
-        Ok(self.listing(catalog.devices, trust.ok()))
+        Ok(self.listing(catalog.devices, trust.ok(), Some(fingerprint)))
     }
 
     fn status_from_files(&self, device: &Device) -> Option<Status> {
@@ -209,5 +226,48 @@ impl Platform for Ios {
     fn erase(&self, device: &Device, chore: &dyn ChoreContext) -> Result<Status> {
         self.simctl()?.erase(&device.id, Instant::now() + ChoreKind::Erase.limit(), chore)?;
         Ok(Status::DOWN)
+    }
+
+    fn traces(&self, device: &DeviceId) -> Option<Traces> {
+        self.files.traces(device)
+    }
+
+    fn folder_of(&self, device: &DeviceId) -> Option<PathBuf> {
+        self.files.folder_of(device)
+    }
+
+    fn catalog_version(&self) -> Option<String> {
+        let xcode = xcode::stamp(self.developer_dir()).map(|stamp| stamp.to_string()).unwrap_or_default();
+        Some(format!("{} {xcode}", self.remembered.catalog?))
+    }
+
+    fn choose_model(
+        &self,
+        query: &ModelQuery,
+        _: &[Device],
+        cancel: &dyn CancelCheck,
+    ) -> Result<ModelChoice> {
+        let catalog = self.catalog(cancel)?;
+        if catalog.installed().next().is_none() && self.remembered.trust.is_some() {
+            bail!("`xcrun simctl list -j` printed no runtimes, although there are simulators");
+        }
+        catalog.choose_model(query, |os| self.simctl()?.sdk_version(os, cancel))
+    }
+
+    fn make(&self, name: &str, model: &DeviceModel, chore: &dyn ChoreContext) -> Result<ListedDevice> {
+        let (type_id, type_name) = (Some(model.id.clone()), Some(model.name.clone()));
+        Ok(ListedDevice {
+            id: self.simctl()?.create(name, model, chore)?,
+            name: name.to_owned(),
+            os: model.os,
+            version: model.version,
+            hardware: Hardware { form: models::form_of(model), type_id, type_name },
+            last_used: None,
+            status: Status::DOWN,
+        })
+    }
+
+    fn delete(&self, device: &DeviceId, chore: &dyn ChoreContext) -> Result<()> {
+        self.simctl()?.delete(device, chore)
     }
 }

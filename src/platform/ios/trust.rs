@@ -9,9 +9,6 @@ use super::files::{Fingerprint, Snapshot};
 use crate::model::{DeviceId, ListedDevice, State, Version};
 
 /// What simctl last said that the files can't say. It exists only if the two agreed in all else.
-///
-/// The first release reads `fingerprint` and `unavailable` from this too. What it writes has no `versions`, and
-/// is rightly ignored, since it lists simulators without their types.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Trust {
     pub fingerprint: Option<Fingerprint>,

@@ -7,7 +7,8 @@ use anyhow::Result;
 
 use super::files::has_simulators_on_disk;
 use crate::error::Code;
-use crate::host::{CancelCheck, Tool, env_path, find_on_path};
+use crate::host::{CancelCheck, Tool, content_stamp, env_path, find_on_path};
+use crate::model::FileStamp;
 use crate::platform::failure::NotInstalled;
 
 pub const HINT: &str = "install Xcode (the Command Line Tools alone have no simctl), then select it: \
@@ -46,4 +47,14 @@ pub fn missing(why: &str) -> NotInstalled {
         Code::NoMatch.because(format!("there are no iOS simulators, because {why}"))
     };
     NotInstalled(error.hint(format!("{HINT}. For other devices, choose a --class")))
+}
+
+/// Changes when another Xcode is selected, or the selected one is updated in place. No tool is asked.
+pub fn stamp(developer_dir: Option<PathBuf>) -> Option<FileStamp> {
+    let selected = developer_dir.or_else(|| std::fs::read_link("/var/db/xcode_select_link").ok());
+    let folder = selected.unwrap_or_else(|| "/Applications/Xcode.app/Contents/Developer".into());
+    // DEVELOPER_DIR may also name the app itself.
+    ["../version.plist", "Contents/version.plist"]
+        .into_iter()
+        .find_map(|file| content_stamp(&folder.join(file)))
 }

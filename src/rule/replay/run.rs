@@ -65,20 +65,21 @@ struct Place {
 
 /// Gives the figures of every class, had the record's requests met `config` and these devices.
 pub fn replay(record: &Record, config: &Config, devices: &[Device]) -> BTreeMap<Class, WhatIf> {
-    let mut pool = pool(config, devices);
+    let mut config = config.clone();
+    let mut pool = pool(&mut config, devices);
     pool.retain(|device| record.requests.iter().any(|request| request.asks_for(&device.class)));
     let now = Now { wall: record.period.end, awake: Awake(0), boot: None };
     let classes = config.classes();
     let empty = Snapshot {
         now: &now,
-        config,
+        config: &config,
         claims: Vec::new(),
         chores: &[],
         pauses: &[],
         devices: &pool,
         awaited_classes: &classes,
         waiting_holders: &[],
-        lapsed_workspaces: &[],
+        gone_workspaces: &[],
         not_idle: &[],
     };
     let script = Script::of(record, &empty);
@@ -101,7 +102,12 @@ impl<'a> Replay<'a> {
             claims: BTreeMap::new(),
             pauses: Vec::new(),
             waits: vec![None; script.entries.len()],
-            blank_waiter: Waiter::arrive(&Request::new(Vec::new(), Label::trusted("")), nobody, empty.now),
+            blank_waiter: Waiter::arrive(
+                &Request::new(Vec::new(), Label::trusted("")),
+                None,
+                nobody,
+                empty.now,
+            ),
             empty,
         }
     }
@@ -236,7 +242,9 @@ fn claim_on(device: &Device) -> Claim {
         id: ClaimId::trusted(""),
         device: device.id.clone(),
         device_name: String::new(),
+        model: None,
         class: device.class.clone(),
+        takes_slot: true,
         label: Label::trusted(""),
         hostname: String::new(),
         holder: Holder::Anonymous,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
+use super::pool::is_on_demand;
 use crate::model::{Awake, Class, Need, PastPause, PastRequest, Timestamp};
 use crate::rule::decide::could_ever_meet;
 use crate::rule::snapshot::Snapshot;
@@ -88,8 +89,14 @@ impl<'r> Script<'r> {
 
 impl Lane {
     fn of(recorded: &[Need], empty: &Snapshot) -> Self {
-        let mut needs: Vec<_> =
-            recorded.iter().map(|need| Need { failed: Vec::new(), ..need.clone() }).collect();
+        let in_replay = |need: &Need| {
+            if is_on_demand(empty.devices, &need.class) {
+                Need::any(need.class.clone())
+            } else {
+                need.as_asked()
+            }
+        };
+        let mut needs: Vec<_> = recorded.iter().map(in_replay).collect();
         let is_relaxed = could_ever_meet(empty, &needs).is_err();
         if is_relaxed {
             needs = needs.into_iter().map(|need| Need::any(need.class)).collect();

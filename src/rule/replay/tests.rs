@@ -51,6 +51,7 @@ fn what_if(record: &Record, capacity: usize) -> WhatIf {
         Device::first_seen(Class::IOS, listed)
     });
     let mut config = Config::default();
+    config.lend_all(Class::IOS);
     config.set_capacity(Class::IOS, capacity);
     replay(record, &config, &devices).remove(&Class::IOS).unwrap()
 }

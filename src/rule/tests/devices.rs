@@ -1,6 +1,6 @@
 //! Which device a request gets.
 
-use super::scene::check;
+use super::scene::{Pool, check, check_in};
 
 #[test]
 #[rustfmt::skip]
@@ -34,12 +34,35 @@ fn the_sound_and_ordinary_device_comes_first() {
 
 #[test]
 #[rustfmt::skip]
-fn an_erase_prefers_devices_with_nothing_to_lose() {
+fn an_erase_takes_only_what_has_nothing_to_lose_or_is_named_exactly() {
     check("{}", &[
         ("pA dirty warm, t", &[], "cy ios erase", "grant t"),
-        ("pA dirty in:web, pB", &[], "cy ios erase in:web", "grant pA"),
-        ("pA personal in:web, t dirty in:api", &[], "cy ios erase in:web", "grant t"),
-        ("pA personal", &[], "cy ios erase", "grant pA"),
+        ("pA dirty in:web, pB", &[], "cy ios erase in:web", "grant pB"),
+        ("pA wiped in:web, pB", &[], "cy ios erase in:web", "grant pA"),
+        ("pA personal, pB wiped held:ann", &[], "cy ios erase", "wait"),
+        ("pA personal", &[], "cy ios erase", "never"),
+        ("pA personal", &[], "cy ios,device=pA erase take", "never"),
+        ("pA outside", &[], "cy ios erase", "never"),
+    ]);
+    check_in(Pool::AsConfigured, r#"{"models": ["pA", "pB", "t*"]}"#, &[
+        ("pA personal, t personal", &[], "cy ios erase", "grant pA"),
+        ("pA personal in:web, pB dirty in:api", &[], "cy ios erase in:web", "grant pB"),
+        ("pA dirty, t", &[], "cy ios erase", "grant t"),
         ("pA outside", &[], "cy ios erase", "wait"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_device_that_a_person_has_running_goes_only_to_who_names_it() {
+    check_in(Pool::AsConfigured, r#"{"models": ["pA", "p*"], "capacity": 1}"#, &[
+        ("pA outside, pB", &[], "cy ios", "grant pB"),
+        ("pA outside", &[], "cy ios", "grant pA"),
+        ("pB outside", &[], "cy ios", "wait: too few devices; pB is withheld (StartedOutside)"),
+        ("pB outside", &[], "cy ios,name=pB", "wait"),
+        ("pB outside", &[], "cy ios,device=pB", "grant pB: the best"),
+        ("pB outside, pC held:ann", &[], "cy ios,device=pB", "wait: too few ios slots"),
+        ("pB outside, pC held:ann", &["bob ios"], "me ios,device=pB take", "grant pB, which is running already"),
+        ("pB outside held:me taken, pC", &[], "cy ios", "grant pC"),
     ]);
 }

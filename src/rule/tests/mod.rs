@@ -2,6 +2,7 @@
 
 mod devices;
 mod limits;
+mod making;
 mod pause;
 mod queue;
 mod scene;

@@ -1,6 +1,6 @@
 //! Who goes first.
 
-use super::scene::{Scene, check};
+use super::scene::{Pool, Scene, check};
 
 const BOTH_PHONES: &[&str] = &["bob ios,name=p* ios,name=p*"];
 
@@ -57,7 +57,7 @@ fn a_wait_that_cannot_end_is_named() {
         ("pA held:ann", &[], "ann ios", "wait: too few devices; ann holds pA; deadlock"),
         ("pA held:ann, e held:bob", &["bob ios"], "ann android", "wait: too few android slots; bob holds e; deadlock"),
     ]);
-    let ends_by_itself = Scene::new("{}", "pA held:ann, pB held:bob").decide(&[], "ann ios");
+    let ends_by_itself = Scene::new(Pool::Lent, "{}", "pA held:ann, pB held:bob").decide(&[], "ann ios");
     assert_eq!(ends_by_itself, "wait: too few devices; ann holds pA; bob holds pB");
 }
 

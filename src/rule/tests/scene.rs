@@ -12,22 +12,36 @@
 //! | `stopping`, `stalled` | has a stop that is owed, or that is stalled |
 //! | `in:web`, `used:5` | was last claimed by the workspace web, 5 minutes ago |
 //! | `personal`, `dirty`, `aside` | has been used by a person or by claims, or is set aside |
+//! | `made`, `vanished`, `wiped` | was made for its workspace, is no longer listed, or was erased for a claim |
+//! | `making`, `deleting` | is being made, or is to be deleted |
+//! | `taken`, `failed` | is held with no slot, or failed at its first boot |
+//! | `gone:5` | was made for a workspace that has been gone for 5 minutes |
 //! | `paused`, `late` | is in a class that is paused, or was granted during that pause |
 //!
 //! A request is a name and its needs, with any of `in:web`, `erase`, `now` (it won't wait), `take`
-//! and `queued` (it has been told to wait before).
+//! and `queued` (it has been told to wait before). Where devices are made, it resolves to the model `p`, to the
+//! one in `model:t`, or to `model:none`. With `unmakeable`, making one has failed.
 
 use std::time::Duration;
 
 use crate::config::{self, Config};
 use crate::model::{
-    Awake, Boot, Chore, ChoreKind, ChoreState, Claim, ClaimId, Class, Device, DeviceId, Form, Hardware,
-    Holder, Label, LastClaim, ListedDevice, Now, Os, Owner, Pause, PidSpace, Process, Request, SetAside,
-    State, Status, Timestamp, Ttl, UsedBy, Waiter, Workspace,
+    Awake, Boot, Chore, ChoreKind, ChoreState, Claim, ClaimId, Class, Creator, Device, DeviceId, DeviceModel,
+    Form, Hardware, Holder, Label, ListedDevice, Made, Now, Os, Owner, Pause, PidSpace, Process, Recipient,
+    Request, SetAside, State, Status, Supply, Timestamp, Trouble, Ttl, UsedBy, Waiter, Workspace,
+    WorkspaceId, listed,
 };
-use crate::rule::{Ask, Snapshot, decide};
+use crate::rule::{Ask, Snapshot, decide, due_for_deletion};
 
 const NOW: Now = Now { wall: Timestamp(1_800_000_000_000), awake: Awake(86_400_000_000), boot: None };
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pool {
+    /// Every device is lent.
+    Lent,
+    /// It is as the config says, which by default is to make devices on demand.
+    AsConfigured,
+}
 
 pub struct Scene {
     config: Config,
@@ -39,8 +53,12 @@ pub struct Scene {
 
 /// Checks rows of: the devices, the earlier waiters, the request, and how the decision begins.
 pub fn check(config: &str, rows: &[(&str, &[&str], &str, &str)]) {
+    check_in(Pool::Lent, config, rows);
+}
+
+pub fn check_in(pool: Pool, config: &str, rows: &[(&str, &[&str], &str, &str)]) {
     for &(devices, ahead, request, expected) in rows {
-        let decision = Scene::new(config, devices).decide(ahead, request);
+        let decision = Scene::new(pool, config, devices).decide(ahead, request);
         assert!(
             decision.starts_with(expected),
             "{devices} | {ahead:?} | {request}\n     got: {decision}\nexpected: {expected}"
@@ -56,17 +74,29 @@ fn value<'t>(words: &[&'t str], key: &str) -> Option<&'t str> {
     words.iter().find_map(|word| word.strip_prefix(key)?.strip_prefix(':'))
 }
 
+fn workspace(name: &str) -> WorkspaceId {
+    WorkspaceId { name: Workspace::trusted(name), stamp: None }
+}
+
+/// A device's model is the first letter of its id.
+fn model_called(letter: &str) -> DeviceModel {
+    DeviceModel { id: letter.to_owned(), name: letter.to_owned(), os: None, version: None, runtime: None }
+}
+
 fn minutes(words: &[&str], key: &str) -> Option<Duration> {
     value(words, key).map(|count| Duration::from_mins(count.parse().unwrap()))
 }
 
 impl Scene {
-    pub fn new(config: &str, devices: &str) -> Self {
-        let config = config::parse(config).unwrap().unwrap_or_default();
+    pub fn new(pool: Pool, config: &str, devices: &str) -> Self {
+        let mut config = config::parse(config).unwrap().unwrap_or_default();
+        if pool == Pool::Lent {
+            Class::BOOTABLE.into_iter().for_each(|class| config.lend_all(class));
+        }
         let mut scene =
             Self { config, devices: Vec::new(), claims: Vec::new(), chores: Vec::new(), pauses: Vec::new() };
         let mut late = Vec::new();
-        for description in devices.split(',') {
+        for description in devices.split_terminator(',') {
             let words: Vec<_> = description.split_whitespace().collect();
             let device = device(&words);
             scene.claims.extend(claim(&device, &words));
@@ -75,6 +105,18 @@ impl Scene {
                 scene.chores.push(stop);
             } else if words.contains(&"stalled") {
                 scene.chores.push(Chore { state: ChoreState::Stalled { until: Awake(i64::MAX) }, ..stop });
+            }
+            if words.contains(&"deleting") {
+                scene.chores.push(Chore::owed(ChoreKind::Delete, &device.class, &device.id));
+            }
+            if words.contains(&"making") {
+                let creator = device.record.creator.clone().unwrap();
+                let worker = ChoreState::Underway { worker: process_of("maker"), until: Awake(i64::MAX) };
+                scene.chores.push(Chore {
+                    state: worker,
+                    ..Chore::making(&device.class, &device.id, model_called("p"), creator)
+                });
+                continue;
             }
             if words.contains(&"paused") {
                 let class = Some(device.class.clone());
@@ -97,22 +139,39 @@ impl Scene {
         scene
     }
 
-    pub fn decide(&self, ahead: &[&str], request: &str) -> String {
-        let mut waiters: Vec<_> =
-            ahead.iter().chain([&request]).zip(0..).map(|(text, at)| self.waiter(text, at)).collect();
-        let holders: Vec<_> = waiters.iter().filter(|waiter| waiter.holds).cloned().collect();
-        let snapshot = Snapshot {
+    fn snapshot<'a>(
+        &'a self,
+        waiting_holders: &'a [Waiter],
+        gone_workspaces: &'a [WorkspaceId],
+    ) -> Snapshot<'a> {
+        static CLASSES: [Class; 2] = Class::BOOTABLE;
+        Snapshot {
             now: &NOW,
             config: &self.config,
             claims: self.claims.iter().collect(),
             chores: &self.chores,
             devices: &self.devices,
-            awaited_classes: &Class::BOOTABLE,
-            waiting_holders: &holders,
-            lapsed_workspaces: &[Workspace::trusted("deleted")],
+            awaited_classes: &CLASSES,
+            waiting_holders,
+            gone_workspaces,
             not_idle: &[],
             pauses: &self.pauses,
-        };
+        }
+    }
+
+    /// The devices that `gc` would delete.
+    pub fn due_for_deletion(&self, is_short_of_disk: bool) -> String {
+        listed(
+            due_for_deletion(&self.snapshot(&[], &[]), |_| is_short_of_disk).iter().map(|device| &device.id),
+        )
+    }
+
+    pub fn decide(&self, ahead: &[&str], request: &str) -> String {
+        let mut waiters: Vec<_> =
+            ahead.iter().chain([&request]).zip(0..).map(|(text, at)| self.waiter(text, at)).collect();
+        let holders: Vec<_> = waiters.iter().filter(|waiter| waiter.holds).cloned().collect();
+        let gone = [workspace("deleted")];
+        let snapshot = self.snapshot(&holders, &gone);
         let waiter = waiters.pop().unwrap();
         let may_wait = !request.split_whitespace().any(|word| word == "now");
         let ask = Ask { waiter: &waiter, may_wait, deferring_since: None };
@@ -125,11 +184,20 @@ impl Scene {
         let needs = words.iter().filter(|word| word.starts_with("ios") || word.starts_with("android"));
         let mut request =
             Request::new(needs.map(|need| need.parse().unwrap()).collect(), Label::trusted(words[0]));
-        request.needs.iter_mut().for_each(|need| need.erase = words.contains(&"erase"));
-        request.workspace = value(&words, "in").map(Workspace::trusted);
+        for need in &mut request.needs {
+            need.erase = words.contains(&"erase");
+            let model = model_called(value(&words, "model").unwrap_or("p"));
+            need.supply = match value(&words, "model") {
+                _ if need.device.is_some() || !self.config.makes_devices(&need.class) => Supply::Undecided,
+                Some("none") => Supply::NoModel,
+                _ if words.contains(&"unmakeable") => Supply::Spare(Some(model)),
+                _ => Supply::Model(model),
+            };
+        }
         request.is_take = words.contains(&"take");
         let arrived = Now { awake: NOW.awake - Duration::from_secs(30 - at), ..NOW };
-        let mut waiter = Waiter::arrive(&request, process_of(text), &arrived);
+        let mut waiter =
+            Waiter::arrive(&request, value(&words, "in").map(workspace), process_of(text), &arrived);
         waiter.caller.own_holders.push(process_of(words[0]));
         waiter.announced = words.contains(&"queued");
         waiter.holds = self.claims.iter().any(|claim| waiter.caller.owns(claim));
@@ -152,7 +220,7 @@ fn device(words: &[&str]) -> Device {
         name: words[0].to_owned(),
         os: Some(os),
         version: None,
-        hardware: Hardware { form, ..Hardware::default() },
+        hardware: Hardware { form, type_id: Some(words[0][..1].to_owned()), type_name: None },
         last_used: None,
         status: if is_ours || has("outside") {
             Status { state: State::Booted, boot: Some(boot) }
@@ -164,13 +232,28 @@ fn device(words: &[&str]) -> Device {
     device.ownership.owner = if is_ours { Owner::Us } else { Owner::Others };
     let unused = minutes(words, "used").unwrap_or_default();
     device.idle_since = Some(NOW.awake - unused);
-    let workspace = value(words, "in").map(Workspace::trusted);
-    device.last_claim = Some(LastClaim { workspace, at: NOW.wall - unused, is_as_left: true });
-    device.set_aside = has("aside").then(|| SetAside::after_failure(None, NOW.wall));
-    if has("personal") {
-        device.used_by = UsedBy::Person;
+    let workspace = value(words, "in").map(workspace);
+    if has("made") || has("making") {
+        let workspace_gone_since = minutes(words, "gone").map(|gone| NOW.wall - gone);
+        let made = Made { workspace: workspace.clone(), volume: None, workspace_gone_since };
+        device.record.creator = Some(Creator::OnDemand(made));
+    }
+    device.record.claimed_at = Some(NOW.wall - unused);
+    device.record.recipient = (workspace.is_some() && !has("failed")).then(|| Recipient {
+        workspace,
+        need: String::new(),
+        is_as_left: true,
+    });
+    device.record.set_aside =
+        (has("aside") || has("failed")).then(|| SetAside::after_failure(None, NOW.wall));
+    device.trouble = has("failed").then_some(Trouble::BootFailed);
+    device.has_vanished = has("vanished");
+    if has("personal") || has("outside") {
+        device.record.used_by = UsedBy::Person;
     } else if has("dirty") {
-        device.used_by = UsedBy::Claims;
+        device.record.used_by = UsedBy::Claims;
+    } else if has("wiped") {
+        device.record.used_by = UsedBy::ClaimsSinceErase;
     }
     device
 }
@@ -185,7 +268,9 @@ fn claim(device: &Device, words: &[&str]) -> Option<Claim> {
         id: ClaimId::random(),
         device: device.id.clone(),
         device_name: device.name.clone(),
+        model: None,
         class: device.class.clone(),
+        takes_slot: !words.contains(&"taken"),
         label: Label::trusted(name),
         hostname: String::new(),
         holder: holder(process_of(name)),

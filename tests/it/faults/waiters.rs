@@ -231,7 +231,7 @@ fn a_capacity_that_is_lowered_during_the_wait_for_the_lock_holds() {
 
 #[test]
 fn a_waiter_sees_an_edit_that_keeps_the_configs_size_and_time() {
-    let (mac, _) = Mac::with_iphones(2);
+    let mac = Mac::unconfigured();
     let (path, written) = (mac.state().join("config.json"), Instant::now());
     mac.config(r#"{"capacity": 1}"#);
     mac.claim("");

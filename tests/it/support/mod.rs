@@ -33,6 +33,8 @@ pub struct Mac {
     world: World,
     folder: TempDir,
     binary: PathBuf,
+    /// Whether its config lends every device of a class for which it sets no pool.
+    lends: bool,
 }
 
 impl Deref for Mac {
@@ -52,17 +54,30 @@ impl Mac {
             world: World::at(folder.path().canonicalize().unwrap()),
             folder,
             binary: SIMBROKER.into(),
+            lends: false,
         };
         mac.link(SIMBROKER, &mac.home.join("bin/simbroker"));
         mac.install("bin/job");
         mac
     }
 
-    /// With Xcode, and no simulators.
-    pub fn new() -> Self {
+    /// With Xcode, no simulators and no config, so that devices are made on demand.
+    pub fn unconfigured() -> Self {
         let mac = Self::bare();
         mac.install("bin/xcrun");
         mac
+    }
+
+    /// With Xcode and no simulators. Its pool is whatever devices the test adds.
+    pub fn new() -> Self {
+        Self::unconfigured().lending()
+    }
+
+    /// Gives it a fixed pool of all its devices, in this config and in any later one that sets no pool.
+    pub fn lending(mut self) -> Self {
+        self.lends = true;
+        self.config("{}");
+        self
     }
 
     /// With simulators called `iPhone 1`, `iPhone 2` and so on. Gives their UDIDs too.
@@ -75,7 +90,7 @@ impl Mac {
 
     /// With the Android SDK in its usual place, and these AVDs.
     pub fn with_avds(names: &[&str]) -> Self {
-        let mac = Self::bare();
+        let mac = Self::bare().lending();
         mac.install_sdk("Library/Android/sdk");
         names.iter().for_each(|name| mac.add_avd(name, 35));
         mac
@@ -117,7 +132,20 @@ impl Mac {
 
     pub fn config(&self, text: impl AsRef<[u8]>) {
         fs::create_dir_all(self.state()).unwrap();
-        world::replace(&self.state().join("config.json"), text.as_ref());
+        let lending = self.lends.then(|| with_everything_lent(text.as_ref())).flatten();
+        world::replace(
+            &self.state().join("config.json"),
+            lending.as_ref().map_or(text.as_ref(), String::as_bytes),
+        );
+    }
+
+    /// Writes a config in which `models` has the exact name of every device, so that any may be erased.
+    pub fn lend_by_name(&self, config: &str) {
+        let mut config: Value = serde_json::from_str(config).unwrap();
+        let mut simulators: Vec<_> = self.simulators().into_iter().map(|simulator| simulator.name).collect();
+        simulators.sort();
+        config["models"] = serde_json::json!({ "ios": simulators, "android": ["*"] });
+        self.config(config.to_string());
     }
 
     /// Any program, with only HOME and PATH set. /bin has `sh`, and on a Mac no `xcrun`.
@@ -288,6 +316,16 @@ impl Mac {
         );
         assert_eq!(self.sql("PRAGMA integrity_check"), ["ok"]);
     }
+}
+
+/// Gives nothing for a config that sets its own pool, or that is not plain JSON.
+fn with_everything_lent(config: &[u8]) -> Option<String> {
+    let mut config: serde_json::Map<String, Value> = serde_json::from_slice(config).ok()?;
+    if config.contains_key("models") || config.contains_key("provision") {
+        return None;
+    }
+    config.insert("models".to_owned(), serde_json::json!({ "ios": ["*"], "android": ["*"] }));
+    serde_json::to_string(&config).ok()
 }
 
 #[derive(Clone, Debug)]

@@ -10,7 +10,9 @@ use crate::support::world::Chaos;
 use crate::support::{Claim, Mac};
 
 /// The budget has no room for three simulators beside the emulator.
-pub const CONFIG: &str = r#"{"os": {"ios": "18"}, "devices": {"port": {"from": 1, "to": 3}}, "memory": {"budget_gb": 13},
+pub const CONFIG: &str = r#"{"os": {"ios": "18"},
+    "models": {"ios": ["iPhone 1", "iPhone 2", "iPhone 3", "iPhone 4", "iPhone 5", "iPhone 6", "*"], "android": ["*"]},
+    "devices": {"port": {"from": 1, "to": 3}}, "memory": {"budget_gb": 13},
     "grace_seconds": 0, "idle_shutdown_seconds": 0.2}"#;
 /// It only keeps a failing run from hanging.
 pub const LIMIT: Duration = Duration::from_mins(5);

@@ -1,27 +1,23 @@
 //! `--erase` wipes what is cheapest to lose.
 
-use serde_json::json;
-
 use super::scene::*;
-use crate::support::{Client, Mac, assert_has};
+use crate::support::Mac;
 
-/// A simulator that somebody booted by hand, and shut down again. It has the newest OS, so a plain claim prefers it.
+/// It has the newest OS, so a plain claim prefers it.
 fn add_personal(mac: &Mac) -> String {
-    let udid = mac.add_simulator("Personal", "iOS-26-0");
-    mac.sh(&format!("xcrun simctl boot {udid} && xcrun simctl shutdown {udid}")).ok();
-    udid
+    crate::made::add_used(mac, "Personal", "iOS-26-0")
 }
 
 #[test]
 fn it_keeps_the_three_steps_and_within_each_takes_those_with_nothing_to_lose() {
     let mac = Mac::new();
-    mac.config(r#"{"capacity": 9}"#);
     add_personal(&mac);
     let names = ["Own wiped", "Own used", "Unused", "Used", "Their wiped", "Their used"];
     // Every second one has something to lose. It gets the newer OS, which a plain claim prefers.
     for (name, runtime) in names.into_iter().zip(["iOS-17-5", "iOS-18-2"].into_iter().cycle()) {
         mac.add_simulator(name, runtime);
     }
+    mac.lend_by_name(r#"{"capacity": 9}"#);
     visit(&mac, "mine", "--device 'Own wiped' --erase --boot");
     visit(&mac, "mine", "--device 'Own used' --boot");
     mac.run("run --device Used -- true").ok();
@@ -29,13 +25,9 @@ fn it_keeps_the_three_steps_and_within_each_takes_those_with_nothing_to_lose() {
     visit(&mac, "other", "--device 'Their wiped' --erase --boot");
 
     for name in names {
-        let ran = run_in(&mac, "mine", "claim --json --erase");
-        assert_eq!(ran.json()["device"], name);
-        assert!(!ran.stderr.contains("a person"), "{ran:#?}");
+        assert_eq!(claim_in(&mac, "mine", "--erase").device, name);
     }
-    let last = run_in(&mac, "mine", "claim --json --erase");
-    assert_eq!(last.json()["device"], "Personal");
-    assert_has(&last.stderr, &["erasing Personal", "a person has used"]);
+    assert_eq!(claim_in(&mac, "mine", "--erase").device, "Personal");
 }
 
 #[test]
@@ -54,17 +46,5 @@ fn a_provisioned_simulator_has_nothing_to_lose() {
     mac.config(r#"{"models": ["Personal"], "provision": [{"name": "CI", "type": "iPhone 16", "os": "18"}]}"#);
     let udid = mac.json("provision")["created"][0]["udid"].as_str().unwrap().to_owned();
     mac.sh(&format!("xcrun simctl boot {udid} && xcrun simctl shutdown {udid}")).ok();
-    let ran = mac.run("claim --json --erase");
-    assert_eq!(ran.json()["udid"], udid);
-    assert!(!ran.stderr.contains("a person"), "{ran:#?}");
-}
-
-#[test]
-fn an_agent_is_warned_too() {
-    let mac = Mac::with_iphones(1).0;
-    add_personal(&mac);
-    let mut client = Client::connect(mac.command("mcp"));
-    let [first, second] = [(); 2].map(|()| client.call("claim_simulator", json!({ "erase": true })));
-    assert_eq!([&first["device"], &second["device"]], ["iPhone 1", "Personal"]);
-    assert_has(&second["notices"].to_string(), &["a person has used"]);
+    assert_eq!(mac.claim("--erase").udid, udid);
 }

@@ -4,4 +4,4 @@ mod erase;
 mod finding;
 mod order;
 mod same_device;
-mod scene;
+pub mod scene;

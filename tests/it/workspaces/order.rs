@@ -72,6 +72,7 @@ fn among_nobodys_devices_running_comes_before_models_and_phones_before_tablets()
 #[test]
 fn its_own_device_is_a_last_resort_while_a_person_has_it_running() {
     let (mac, udids) = Mac::with_iphones(2);
+    mac.lend_by_name("{}");
     visit(&mac, "other", "--device 'iPhone 2'");
     visit(&mac, "mine", "--device 'iPhone 1'");
     mac.json("devices");

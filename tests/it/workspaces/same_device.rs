@@ -1,13 +1,15 @@
-//! Telling a caller whether its app is still on the device.
+//! Telling a caller whether its data is still on the device.
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 
 use super::scene::*;
-use crate::support::{Client, Mac, assert_has};
+use crate::support::{Client, Mac, Running, assert_has, until};
 
 #[test]
 fn it_is_true_only_if_this_workspace_had_the_previous_claim_and_nothing_erased_it() {
     let mac = Mac::with_iphones(1).0;
+    mac.config(r#"{"models": ["iPhone 1"]}"#);
     for (step, (name, options, expected)) in [
         ("a", "", false),
         ("a", "", true),
@@ -32,6 +34,100 @@ fn it_outlasts_a_shutdown() {
     visit(&mac, "a", "--boot");
     mac.sh(&format!("xcrun simctl shutdown {}", udids[0])).ok();
     assert_eq!(visit(&mac, "a", "").json["same_device"], true);
+}
+
+#[test]
+fn a_request_that_is_interrupted_before_the_hand_over_earns_nothing() {
+    for (name, options, step) in [("b", "", "migration"), ("a", "--erase", "erase")] {
+        for signal in [Signal::SIGINT, Signal::SIGKILL] {
+            let mac = Mac::with_iphones(1).0;
+            visit(&mac, "a", "");
+            mac.hold(step);
+            let run = Running::start(&mut command_in(&mac, name, &format!("run {options} -- true")));
+            mac.await_held(step);
+            run.signal(signal);
+            run.finish();
+            mac.mend(step);
+            assert_eq!(visit(&mac, name, "--wait").json["same_device"], false, "{step} {signal}");
+            assert_eq!(visit(&mac, name, "").json["same_device"], true);
+        }
+    }
+}
+
+#[test]
+fn nor_does_a_cancelled_call() {
+    let mac = Mac::with_iphones(1).0;
+    let mut client = Client::connect(command_in(&mac, "b", "mcp"));
+    let is_free = || mac.sql("SELECT claim_id FROM active_claims").is_empty();
+    // The second cancellation crosses the answer, which the client then ignores.
+    for is_late in [false, true] {
+        visit(&mac, "a", "--wait");
+        mac.hold("migration");
+        let call = client.begin("claim_simulator", json!({ "boot": !is_late, "wait_seconds": 60 }));
+        if is_late {
+            client.content(call);
+        } else {
+            mac.await_held("migration");
+        }
+        client.notify("notifications/cancelled", json!({ "requestId": call }));
+        until("the claim is given back", is_free);
+        mac.mend("migration");
+        assert_eq!(visit(&mac, "b", "--wait").json["same_device"], false);
+    }
+}
+
+#[test]
+fn nor_does_a_request_that_moves_on_from_a_failed_boot() {
+    let (mac, udids) = Mac::with_iphones(3);
+    visit(&mac, "a", "--device 'iPhone 1'");
+    mac.reply(&format!("boot-{}", udids[1]), 1, "", "launchd failed to respond");
+    run_in(&mac, "b", "claim --json --boot --need 'ios,device=iPhone 1' --need 'ios,device=iPhone 2'")
+        .error("device");
+    for name in ["b", "a"] {
+        assert_eq!(visit(&mac, name, "--device 'iPhone 1'").json["same_device"], false);
+    }
+}
+
+#[test]
+fn whatever_a_person_does_to_the_device_in_between_ends_it() {
+    for (options, deeds) in [
+        ("", &["boot", "shutdown"][..]),
+        ("", &["boot"]),
+        ("", &["erase"]),
+        ("--boot", &["shutdown", "erase"]),
+        ("--boot", &["shutdown", "boot", "shutdown"]),
+    ] {
+        for mac in [Mac::unconfigured(), Mac::with_iphones(1).0] {
+            let udid = visit(&mac, "a", options).udid;
+            deeds.iter().for_each(|deed| drop(mac.sh(&format!("xcrun simctl {deed} {udid}")).ok()));
+            let claim = || visit(&mac, "a", &format!("--device {udid}")).json["same_device"].clone();
+            assert_eq!(claim(), false, "{deeds:?}");
+            assert_eq!(mac.json("history")["claims"][0]["same_device"], false);
+            if deeds.last() != Some(&"boot") {
+                assert_eq!(claim(), true, "{deeds:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn what_its_holder_or_gc_does_keeps_it() {
+    let mac = Mac::unconfigured();
+    mac.config(r#"{"idle_shutdown_seconds": 0.001}"#);
+    let script = "xcrun simctl boot $SIMBROKER_UDID; xcrun simctl shutdown $SIMBROKER_UDID";
+    run_in(&mac, "a", &format!("run --no-boot -- sh -c '{script}'")).ok();
+    let claim = visit(&mac, "a", "--boot");
+    until("it is stopped", || mac.json("gc")["stopped"] != json!([]));
+    assert_eq!([&claim.json["same_device"], &visit(&mac, "a", "").json["same_device"]], [true, true]);
+}
+
+#[test]
+fn a_new_worktree_at_the_same_path_does_not_have_it() {
+    let mac = Mac::with_phones(1);
+    visit(&mac, "a", "--class phone");
+    std::fs::remove_file(mac.home.join("a/.git")).unwrap();
+    assert_eq!(visit(&mac, "a", "--class phone").json["same_device"], false);
+    assert_eq!(visit(&mac, "a", "--class phone").json["same_device"], true);
 }
 
 #[test]

@@ -1,0 +1,102 @@
+//! When a device is made, and when a made one is deleted again.
+
+use super::decision::Decision;
+use super::order::is_unmade;
+use super::queue::Offer;
+use super::snapshot::{Activity, Snapshot};
+use crate::model::{Chore, ChoreKind, Class, Creator, Device, Need, Waiter, made_name, same_name};
+
+/// What comes first if the offer has a device that is still to be made.
+pub fn step_to_make<'a>(snapshot: &Snapshot<'a>, offer: &Offer<'a>, waiter: &Waiter) -> Option<Decision<'a>> {
+    let at = offer.devices.iter().position(|device| is_unmade(device))?;
+    let (need, class) = (&waiter.needs[at], &waiter.needs[at].class);
+    let chores_of = |kind| {
+        let is_of_kind = move |chore: &&Chore| chore.class == *class && chore.kind == kind;
+        snapshot.chores.iter().filter(is_of_kind)
+    };
+    // A stalled one has most likely made nothing, and is only there to be looked for once more.
+    let makings: Vec<_> = chores_of(ChoreKind::Make).filter(|chore| !chore.is_stalled()).collect();
+
+    // What the workspace's other request is making may be just what this one needs.
+    let is_for_same_workspace = |chore: &&Chore| {
+        let creator = chore.blueprint.as_ref().map(|blueprint| &blueprint.creator);
+        matches!(creator, Some(Creator::OnDemand(made)) if made.workspace == waiter.workspace)
+    };
+    let own_makings: Vec<_> = makings.iter().copied().filter(is_for_same_workspace).collect();
+    if !own_makings.is_empty() {
+        return Some(Decision::after(own_makings, snapshot));
+    }
+
+    if made_devices(snapshot, class).count() + makings.len() < snapshot.config.max_devices(class) {
+        let workspace = waiter.workspace.as_ref().map(|id| &id.name);
+        let names = snapshot.devices.iter().map(|device| device.name.as_str());
+        let taken: Vec<_> = names.chain(chores_of(ChoreKind::Make).map(|it| it.device.as_str())).collect();
+        let mut names = (1..).map(|number| made_name(class, workspace, number));
+        let name = names.find(|name| !taken.iter().any(|other| same_name(other, name.as_str())))?;
+        return Some(Decision::Make { need: at, name });
+    }
+
+    // One deletion at a time, so that no more go than must. A making whose worker died may have made nothing.
+    let abandoned = makings.iter().copied().filter(|chore| chore.can_start(snapshot.chores));
+    let first: Vec<_> = chores_of(ChoreKind::Delete).filter(|it| !it.is_stalled()).chain(abandoned).collect();
+    if !first.is_empty() {
+        return Some(Decision::after(first, snapshot));
+    }
+    Some(match first_to_go(snapshot, offer, need) {
+        Some(device) => match snapshot.chore_on(&device.id) {
+            Some(chore) => Decision::after(vec![chore], snapshot),
+            None => Decision::Delete { need: at, device },
+        },
+        None if makings.is_empty() => Decision::CannotMake { need: at },
+        None => Decision::after(makings, snapshot),
+    })
+}
+
+/// Those that no listing shows any longer count too. A simulator that has lost its runtime still takes its disk.
+fn made_devices<'a>(snapshot: &Snapshot<'a>, class: &Class) -> impl Iterator<Item = &'a Device> {
+    snapshot.devices.iter().filter(move |device| device.class == *class && device.record.made().is_some())
+}
+
+/// The device to delete so that `need` can have a new one.
+fn first_to_go<'a>(snapshot: &Snapshot<'a>, offer: &Offer<'a>, need: &Need) -> Option<&'a Device> {
+    let is_reserved =
+        |device: &Device| offer.devices.iter().chain(&offer.kept_ahead).any(|it| it.id == device.id);
+    let may_go = |device: &&Device| {
+        let is_out_of_reach = matches!(snapshot.activity(device), Activity::Held | Activity::Stalled);
+        !is_out_of_reach
+            && !device.is_started_outside()
+            && !is_reserved(device)
+            && !need.undeletable.contains(&device.id)
+    };
+    made_devices(snapshot, &need.class).filter(may_go).min_by_key(|device| {
+        let is_workspace_gone = device.workspace().is_some() && snapshot.workspace_of(device).is_none();
+        // Otherwise a Mac on which nothing boots would swap every workspace's device for a dead one.
+        let has_never_worked = device.trouble.is_some() && device.record.recipient.is_none();
+        (!(is_workspace_gone || has_lost_runtime(device)), !has_never_worked, device.used_at())
+    })
+}
+
+fn has_lost_runtime(device: &Device) -> bool {
+    device.has_vanished || device.is_broken()
+}
+
+/// The devices that `gc` deletes. `is_short_of_disk` tells of the disk that a device is on.
+pub fn due_for_deletion<'a>(
+    snapshot: &Snapshot<'a>,
+    is_short_of_disk: impl Fn(&Device) -> bool,
+) -> Vec<&'a Device> {
+    let is_due = |device: &&Device| {
+        let Some(made) = device.record.made() else { return false };
+        // A job may go on using its device after its folder has been removed.
+        let unwanted_since =
+            made.workspace_gone_since.map(|gone| device.used_at().map_or(gone, |used| used.max(gone)));
+        let has_been_kept =
+            unwanted_since.is_some_and(|it| snapshot.now.wall.since(it) >= snapshot.config.keep_devices);
+        let is_unused =
+            matches!(snapshot.activity(device), Activity::Off | Activity::Idle | Activity::WontStop);
+        is_unused
+            && (has_been_kept
+                || ((unwanted_since.is_some() || has_lost_runtime(device)) && is_short_of_disk(device)))
+    };
+    snapshot.devices.iter().filter(is_due).collect()
+}
