@@ -33,7 +33,7 @@ jobs:
           rustup toolchain install stable --profile minimal
           cargo +stable build --release --locked --target "$TARGET"
           mkdir -p "$NAME/completions"
-          cp "target/$TARGET/release/simbroker" README.md LICENSE "$NAME"
+          cp "target/$TARGET/release/simbroker" README.md CHANGELOG.md LICENSE "$NAME"
       - name: Check that the tag is the version
         if: github.ref_type == 'tag'
         run: test "$("$NAME/simbroker" version)" = "simbroker ${GITHUB_REF_NAME#v}"

@@ -17,7 +17,8 @@ fn with_tools(mac: &Mac, script: &str) -> Ran {
 
 /// Its capacity is below the number of workers, so that some of them must wait.
 fn mac_with(files: &[(&str, &str)]) -> Mac {
-    let (mac, _) = Mac::with_iphones(2);
+    let mac = Mac::unconfigured();
+    mac.config(r#"{"capacity": 2}"#);
     for (name, text) in files {
         fs::write(mac.home.join(name), text).unwrap();
     }

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::support::{Mac, assert_has};
+use crate::workspaces::scene::{visit, worktree};
 
 /// The pages whose examples need only the usual make-believe Mac.
 const PAGES: &[&str] = &[
@@ -37,14 +38,16 @@ fn examples(language: &str) -> Vec<String> {
     examples
 }
 
-/// A developer's Mac. Their own tools are stand-ins that note their arguments, and refuse an empty or unfilled one.
+/// A developer's Mac, with the default pool and a simulator made for `login`. Their own tools are stand-ins that note their arguments, and refuse an empty or unfilled one.
 fn developers_mac() -> Mac {
-    let mac = Mac::with_avds(&["Pixel"]);
-    mac.install("bin/xcrun");
+    let mac = Mac::unconfigured();
+    mac.install_sdk("Library/Android/sdk");
+    mac.add_avd("Pixel_8", 35);
     for (name, runtime) in [("iPhone 16", "iOS-18-2"), ("iPad Air", "iOS-26-0"), ("iPhone 15", "iOS-17-5")] {
         mac.add_simulator(name, runtime);
     }
     mac.config(r#"{"devices": {"port": ["8082"]}}"#);
+    visit(&mac, "login", "");
     let stand_in = "#!/bin/sh\nfor word; do case $word in ''|null|*{udid*|*{serial*) exit 9; esac; done\necho \"ran $*\"\n";
     fs::write(mac.home.join("stand-in"), stand_in).unwrap();
     let tools = "ui-tests gradlew bin/xcodebuild bin/maestro bin/npx bin/adb bin/launchctl";
@@ -62,12 +65,36 @@ fn needs_other_programs(script: &str) -> bool {
 #[test]
 fn the_shell_examples_run() {
     let cron = examples("crontab").into_iter().map(|line| line.splitn(6, ' ').last().unwrap().to_owned());
-    let ci =
-        examples("yaml").into_iter().map(|workflow| workflow.split_once("- run: ").unwrap().1.to_owned());
-    let scripts = examples("sh").into_iter().chain(cron).chain(ci);
+    let scripts = examples("sh").into_iter().chain(cron);
     for script in scripts.filter(|script| !script.starts_with("cargo ") && !needs_other_programs(script)) {
         let ran = developers_mac().sh(&format!("set -e\n{script}"));
         assert_eq!(ran.status, 0, "{script}\n{ran:#?}");
+    }
+}
+
+#[test]
+fn the_workflows_checkouts_share_one_simulator() {
+    let [workflow] = &examples("yaml")[..] else { panic!("a workflow is not tested") };
+    let after = |key| workflow.split_once(key).unwrap().1.lines().next().unwrap();
+    let (workspace, step) = (after("SIMBROKER_WORKSPACE: "), after("- run: "));
+    let mac = developers_mac();
+    let [first, second] = ["checkout-1", "checkout-2"].map(|name| {
+        let folder = worktree(&mac, name);
+        mac.sh(&format!("cp ui-tests '{folder}'; cd '{folder}'; SIMBROKER_WORKSPACE={workspace} {step}")).ok()
+    });
+    assert_eq!(first, second);
+    assert_eq!(mac.device(first.trim().strip_prefix("ran ").unwrap())["name"], "simbroker ci 1");
+}
+
+#[test]
+fn the_projects_file_pins_its_devices() {
+    let mac = developers_mac();
+    mac.add_avd("Newer", 36);
+    let file = examples("json").into_iter().find(|text| text.starts_with(r#"{"ios""#)).unwrap();
+    fs::write(format!("{}/.simbroker.json", worktree(&mac, "app")), file).unwrap();
+    for (class, pinned) in [("ios", ["iPhone 16", "18.2"]), ("android", ["Pixel_8", "35"])] {
+        let device = mac.device(&visit(&mac, "app", &format!("--class {class}")).udid);
+        assert_eq!([&device["model"], &device["version"]], pinned);
     }
 }
 
@@ -78,13 +105,16 @@ fn the_examples_with_jq_and_sqlite3_run() {
     let held = mac.claim("--device 'iPhone 15' --label on-show");
     let scripts = examples("sh").into_iter().filter(|script| needs_other_programs(script));
     let printed: String = scripts.map(|script| mac.sh(&format!("set -e\n{script}")).ok()).collect();
-    let used = mac.sql("SELECT udid FROM claim_history WHERE end_reason = 'released'").remove(0);
+    let used = mac
+        .sql("SELECT udid FROM claim_history WHERE end_reason = 'released' ORDER BY created_at")
+        .pop()
+        .unwrap();
     assert_has(&printed, &[&format!("ran {used}"), &format!("│ {} │ on-show", held.device)]);
 }
 
 #[test]
 fn the_configs_load_and_the_queries_answer() {
-    let mac = developers_mac();
+    let mac = Mac::unconfigured();
     let holder = mac.holder();
     mac.claim(&format!("--boot --pid {}", holder.pid()));
     holder.kill();
@@ -98,15 +128,27 @@ fn the_configs_load_and_the_queries_answer() {
     }
 }
 
+/// The page's headings, as GitHub spells them in a link.
+fn anchors(page: &Path) -> Vec<String> {
+    let anchor = |line: &str| {
+        let title = line.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        title.replace(|c: char| !c.is_alphanumeric() && c != '-' && c != '_', "")
+    };
+    fs::read_to_string(page).unwrap().lines().filter(|line| line.starts_with('#')).map(anchor).collect()
+}
+
 #[test]
 fn every_link_between_pages_leads_somewhere() {
-    let pages =
-        fs::read_dir(path("docs")).unwrap().map(|page| page.unwrap().path()).chain([path("README.md")]);
+    let manual = fs::read_dir(path("docs")).unwrap().map(|page| page.unwrap().path());
+    let pages = manual.chain(["README.md", "CHANGELOG.md"].map(path));
     for page in pages.filter(|page| page.extension().is_some_and(|extension| extension == "md")) {
         let text = fs::read_to_string(&page).unwrap();
-        for target in text.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next()) {
+        let targets = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for target in targets.filter(|target| !target.contains("://")) {
+            let (file, heading) = target.split_once('#').unwrap_or((target, ""));
+            let file = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
             assert!(
-                target.contains("://") || page.with_file_name(target).exists(),
+                file.exists() && (heading.is_empty() || anchors(&file).iter().any(|it| it == heading)),
                 "{page:?} links to {target}"
             );
         }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::Mac;
+use crate::support::{Mac, assert_has};
 
 const PAGE: &str = include_str!("../../../docs/worktrees.md");
 
@@ -14,10 +14,8 @@ fn blocks(language: &str) -> Vec<&'static str> {
 #[test]
 #[ignore = "needs git"]
 fn the_worktrees_guide_is_true() {
-    let mac = Mac::new();
-    for name in ["iPhone 14", "iPhone 15", "iPhone 16", "iPhone 17"] {
-        mac.add_simulator(name, "iOS-18-2");
-    }
+    let mac = Mac::unconfigured();
+    let personal = mac.add_simulator("iPhone 16", "iOS-26-0");
     mac.config(blocks("jsonc")[0]);
     fs::write(mac.home.join("stand-in"), "#!/bin/sh\necho \"${0##*/} $*\"\n").unwrap();
     let set_up =
@@ -49,20 +47,22 @@ fn the_worktrees_guide_is_true() {
     assert_eq!(next(), format!("npx expo run:ios --device {login} --port 8082\n"));
 
     mac.config(blocks("jsonc")[1]);
-    mac.run("provision").ok();
+    let agents = ["login", "search"].map(|folder| mac.claim(&format!("--workspace ./{folder}")));
+    assert_has(&mac.refused("claim --workspace ./app", "busy"), &["too little memory"]);
+    agents.iter().for_each(|claim| mac.release(claim));
 
     next();
     let newest = "SELECT workspace FROM claim_history ORDER BY created_at DESC LIMIT 2";
     assert_eq!(mac.sql(newest), ["", "nightly"]);
 
-    let agent = mac.claim("--device MyApp-1");
+    let agent = mac.claim("--workspace ./login");
     next();
     assert_eq!(mac.end_reason(&agent), "revoked");
 
-    let printed = mac.sh("cd search && simbroker run -- ./ui-tests {udid}").ok();
-    let last_used = printed.trim().strip_prefix("ui-tests ").unwrap();
-    assert!(mac.device(last_used)["workspace"].is_string());
     next();
-    assert!(mac.device(last_used)["workspace"].is_null());
+    mac.config(r#"{"keep_devices_seconds": 0}"#);
+    mac.run("gc").ok();
+    assert_eq!(mac.logged("deleted"), [search]);
+    assert!(!mac.logged("booted").contains(&personal));
     assert_eq!(examples.next(), None, "an example is not tested");
 }
