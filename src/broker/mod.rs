@@ -39,6 +39,7 @@ mod simulation;
 
 pub use base::Broker;
 pub use claim::{Choice, Handover};
+pub use conversation::news_of_claim;
 pub use discover::ListingLimit;
 pub use doctor::{Checkup, Finding, Verdict, examine};
 pub use gc::Collected;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rmcp::model::RequestId;
 
 use crate::broker::ClaimView;
-use crate::model::{Agent, DeviceId};
+use crate::model::{Agent, DeviceId, Told};
 
 pub struct Held {
     pub device: DeviceId,
@@ -16,7 +16,7 @@ pub struct Held {
     renew_every: Duration,
     /// `None` once the claim has ended, while the agent has yet to be told.
     pub renew_at: Option<Instant>,
-    pub told_loss: Option<String>,
+    pub told: Told,
 }
 
 impl Held {
@@ -29,7 +29,7 @@ impl Held {
             delivered: now,
             renew_every,
             renew_at: Some(now + renew_every),
-            told_loss: None,
+            told: Told::default(),
         }
     }
 

@@ -10,11 +10,11 @@ use rmcp::model::{JsonObject, RequestId};
 use super::held::Held;
 use super::notices::Notices;
 use crate::agents::identity;
-use crate::broker::{Broker, ClaimView, Reporter};
+use crate::broker::{Broker, ClaimView, Reporter, news_of_claim};
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::host::Interrupt;
-use crate::model::{Claim, ClaimId, EndReason};
+use crate::model::{ClaimId, EndReason};
 use crate::store::Pool;
 use crate::sync::lock;
 
@@ -94,7 +94,7 @@ impl ServerState {
                 |(id, held): (&ClaimId, &Held)| held.concerns(caller.as_ref()).then(|| id.clone());
             let ids: Vec<_> = lock(&self.held).iter().filter_map(is_callers).collect();
             for id in &ids {
-                if let Some(notice) = self.news_of(id, &broker) {
+                for notice in self.news_of(id, &broker).unwrap_or_default() {
                     self.notices.warn(&notice);
                 }
             }
@@ -103,29 +103,26 @@ impl ServerState {
     }
 
     /// What has happened to one of the server's claims since the agent was last told.
-    fn news_of(&self, id: &ClaimId, broker: &Broker) -> Option<String> {
+    fn news_of(&self, id: &ClaimId, broker: &Broker) -> Option<Vec<String>> {
         let found = broker.look_up(id).ok()?;
         let mut all_held = lock(&self.held);
-        if let Some((Claim { ending: None, .. }, view)) = &found {
-            let loss = view.loss_notice();
-            let told = std::mem::replace(&mut all_held.get_mut(id)?.told_loss, loss.clone());
-            return loss.filter(|loss| told.as_ref() != Some(loss));
-        }
-        let ended = all_held.remove(id)?;
-        let Some((Claim { ending: Some(ending), device_name, .. }, _)) = found else {
-            return Some(format!("stop using {}: there is no claim {id}", ended.device));
+        let Some((claim, view)) = found else {
+            return Some(vec![format!("stop using {}: there is no claim {id}", all_held.remove(id)?.device)]);
         };
+        let Some(ending) = &claim.ending else {
+            return Some(news_of_claim(&claim, &view, false, &mut all_held.get_mut(id)?.told));
+        };
+        let mut ended = all_held.remove(id)?;
         // This call comes from a later conversation, which never had the claim.
         if ending.reason == EndReason::ConversationEnded {
             return None;
         }
-        let news = format!("claim {id} on {device_name} ended at {}, because {ending}", ending.at);
-        let has_it_again = all_held.values().any(|newer| {
+        let has_device_again = all_held.values().any(|newer| {
             newer.device == ended.device
                 && newer.session == ended.session
                 && newer.delivered > ended.delivered
         });
-        Some(if has_it_again { news } else { format!("stop using {device_name}: {news}") })
+        Some(news_of_claim(&claim, &view, has_device_again, &mut ended.told))
     }
 
     /// Renews claims as they fall due. It sleeps while there are none.

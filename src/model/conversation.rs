@@ -39,12 +39,19 @@ pub struct Conversation {
 #[serde(default)]
 pub struct Followed {
     user: User,
-    pub was_asked_to_release: bool,
     /// A call of the conversation's has set out to release it, so its release is no news.
     pub is_being_released: bool,
-    /// What the model was told when the device went down or vanished, while that is still so.
-    pub told_loss: Option<String>,
-    pub was_told_of_deadline: bool,
+    pub told: Told,
+}
+
+/// What an agent has been told of a live claim, so that each thing is said once.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Told {
+    /// That its device has gone down or vanished, in these words, while that is still so.
+    pub loss: Option<String>,
+    pub of_expiry: bool,
+    pub to_release: bool,
 }
 
 /// Whose work keeps a claim from being idle.

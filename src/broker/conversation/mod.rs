@@ -7,3 +7,5 @@
 mod following;
 mod hearing;
 mod news;
+
+pub use news::news_of_claim;

@@ -3,7 +3,7 @@
 use crate::broker::transaction::Transaction;
 use crate::broker::view::ClaimView;
 use crate::error::Result;
-use crate::model::{Agent, Claim, Conversation, EndReason, Followed, Need, Waiter, listed};
+use crate::model::{Agent, Claim, Conversation, EndReason, Need, Told, Waiter, listed};
 
 /// What has happened to the claims of `listener` since it was last told.
 pub fn news_of(
@@ -23,38 +23,45 @@ pub fn news_of(
         // The parent hears of every claim, and a subagent only of those that it made.
         let is_for_listener = listener.subagent.is_none()
             || claim.agent.as_ref().is_some_and(|maker| maker.subagent == listener.subagent);
-        match &claim.ending {
-            _ if !is_for_listener => {}
-            None => news.extend(news_of_live(&ClaimView::load(&claim, txn.db, &txn.now)?, &mut followed)),
-            Some(ending) => {
-                let mut text =
-                    format!("Your claim {id} on {} has ended, because {ending}.", device_of(&claim));
-                if live.iter().all(|newer| newer.device != claim.device) {
-                    text += " Stop using that device. If you need one, claim again.";
-                }
-                news.push(text);
-                continue;
-            }
+        if is_for_listener {
+            let view = ClaimView::load(&claim, txn.db, &txn.now)?;
+            let has_device_again = live.iter().any(|newer| newer.device == claim.device);
+            news.extend(news_of_claim(&claim, &view, has_device_again, &mut followed.told));
         }
-        conversation.claims.insert(id, followed);
+        if !is_for_listener || claim.ending.is_none() {
+            conversation.claims.insert(id, followed);
+        }
     }
     Ok(news)
 }
 
-fn news_of_live(claim: &ClaimView, followed: &mut Followed) -> Vec<String> {
-    let mut news = Vec::new();
-    let (loss, is_overdue) = (claim.loss_notice(), claim.overdue && claim.expires);
-    if followed.told_loss != loss {
-        followed.told_loss.clone_from(&loss);
-        news.extend(loss);
+/// What the agent has yet to be told of a claim, by a hook or by the MCP server. The end is the last
+/// news, after which the caller forgets the claim.
+pub fn news_of_claim(
+    claim: &Claim,
+    view: &ClaimView,
+    has_device_again: bool,
+    told: &mut Told,
+) -> Vec<String> {
+    let id = &claim.id;
+    if let Some(ending) = &claim.ending {
+        let advice =
+            if has_device_again { "" } else { " Stop using that device. If you need one, claim again." };
+        return vec![format!("Your claim {id} on {} has ended, because {ending}.{advice}", device_of(claim))];
     }
-    if !std::mem::replace(&mut followed.was_told_of_deadline, is_overdue) && is_overdue {
-        let ClaimView { claim_id, device, .. } = claim;
+    let mut news = Vec::new();
+    let (loss, has_expired) = (view.loss_notice(), view.overdue && view.expires);
+    if told.loss != loss {
+        news.extend(loss.clone());
+    }
+    if has_expired && !told.of_expiry {
         news.push(format!(
-            "Your claim {claim_id} on {device} has expired. Before you use that device again, run \
-             `simbroker renew {claim_id}`, and claim again if that fails."
+            "Your claim {id} on {} has expired. Before you use that device again, run \
+             `simbroker renew {id}`, and claim again if that fails.",
+            view.device
         ));
     }
+    (told.loss, told.of_expiry) = (loss, has_expired);
     news
 }
 
@@ -78,7 +85,7 @@ pub fn request_to_release(
             waiters.iter().filter(waits_for_it).map(|waiter| format!("\"{}\"", waiter.origin().name())),
         );
         let followed = conversation.claims.entry(claim.id.clone()).or_default();
-        if !labels.is_empty() && !std::mem::replace(&mut followed.was_asked_to_release, true) {
+        if !labels.is_empty() && !std::mem::replace(&mut followed.told.to_release, true) {
             wanted.push(format!(
                 "You hold {} as claim {}. Waiting for it: {labels}.",
                 device_of(claim),

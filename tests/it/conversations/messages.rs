@@ -129,7 +129,7 @@ fn a_shared_server_gives_each_conversation_its_own_notices() {
     server.meta = json!({ "sessionId": "b" });
     assert!(server.call("claim_simulator", json!({ "class": "phone" }))["notices"].is_null());
     server.meta = json!({ "sessionId": "a" });
-    assert_has(&server.call("list_simulators", json!({}))["notices"].to_string(), &["stop using", &claim.id]);
+    assert_has(&server.call("list_simulators", json!({}))["notices"].to_string(), &["Stop using", &claim.id]);
 }
 
 #[test]

@@ -190,7 +190,7 @@ fn an_agent_learns_of_a_revocation_in_its_next_result_and_only_then() {
     mac.json("revoke p1 --reason 'release build'");
     assert_has(
         &client.call("list_simulators", json!({}))["notices"].to_string(),
-        &["stop using p1", "release build"],
+        &["on p1 has ended", "Stop using", "release build"],
     );
     assert_eq!(client.call("list_simulators", json!({}))["notices"], json!(null));
 }
@@ -205,7 +205,7 @@ fn max_hold_revokes_a_servers_own_forgotten_claim_for_a_later_call() {
     assert_eq!(mac.end_reason(&forgotten), "revoked");
     let notices = later.json["notices"].to_string();
     assert_has(&notices, &[&forgotten.id, "max_hold_seconds"]);
-    assert!(!notices.contains("stop using"), "it has just been given that device again: {notices}");
+    assert!(!notices.contains("Stop using"), "it has just been given that device again: {notices}");
 }
 
 #[test]
