@@ -21,6 +21,8 @@ mod servers;
 mod shell;
 mod trespass;
 
+use std::cell::OnceCell;
+
 use serde_json::Value;
 
 use self::action::{Action, Effect, Target};
@@ -37,18 +39,46 @@ use crate::model::{ClaimId, folded_name};
 const SHELL_TOOLS: [&str; 7] =
     ["Bash", "Monitor", "Shell", "bash", "exec_command", "run_shell_command", "shell"];
 
+/// A tool call as the client reports it. Its command is parsed at most once.
+pub struct ToolUse<'a> {
+    pub tool: &'a str,
+    pub input: &'a Value,
+    reading: OnceCell<shell::Reading>,
+}
+
+impl<'a> ToolUse<'a> {
+    pub fn new(tool: &'a str, input: &'a Value) -> Self {
+        Self { tool, input, reading: OnceCell::new() }
+    }
+
+    pub fn command(&self) -> Option<&'a str> {
+        self.input["command"].as_str().or(self.input["cmd"].as_str())
+    }
+
+    /// Whether its command runs `simbroker` with one of these verbs.
+    pub fn runs(&self, verbs: &[&str]) -> bool {
+        // After a call the guard has nothing to judge, and an unrelated command need not be parsed.
+        self.command().is_some_and(|command| command.contains("simbroker"))
+            && self.reading().verbs.iter().any(|verb| verbs.contains(&verb.as_str()))
+    }
+
+    fn reading(&self) -> &shell::Reading {
+        self.reading.get_or_init(|| shell::read(self.command().unwrap_or_default()))
+    }
+}
+
 /// Why this tool call must not be made, if it must not.
-pub fn denial(tool: &str, input: &Value, caller: Caller) -> Option<String> {
+pub fn denial(used: &ToolUse, caller: Caller) -> Option<String> {
     let home = Home::locate().ok()?;
-    let actions = actions(&home, tool, input, caller);
+    let actions = actions(&home, used, caller);
     if let Some(holdings) = holdings_at_stake(&home, &actions)
         && let Some(trespass) = trespass::find(&actions, &Owner::of(caller)?, &holdings)
     {
-        tracing::debug!("the guard denies {tool}: {:?}", trespass.action);
+        tracing::debug!("the guard denies {}: {:?}", used.tool, trespass.action);
         return Some(reason::reason(&trespass));
     }
     // The call goes ahead, so the server's later calls may go to the device that this one names.
-    if let Some(call) = ServerCall::new(tool, input)
+    if let Some(call) = ServerCall::new(used.tool, used.input)
         && let Some(device) = call.new_default()
     {
         ServerDefault::of(&home, caller.session, call.server).save(device.as_deref());
@@ -57,9 +87,9 @@ pub fn denial(tool: &str, input: &Value, caller: Caller) -> Option<String> {
 }
 
 /// The live claims whose devices this tool call may drive.
-pub fn claims_in_use(tool: &str, input: &Value, caller: Caller) -> Vec<ClaimId> {
+pub fn claims_in_use(used: &ToolUse, caller: Caller) -> Vec<ClaimId> {
     let Ok(home) = Home::locate() else { return Vec::new() };
-    let actions = actions(&home, tool, input, caller);
+    let actions = actions(&home, used, caller);
     let Some(Holdings { held, devices }) = holdings_at_stake(&home, &actions) else { return Vec::new() };
     let claims = held.into_iter().map(|holding| holding.claim).filter(|claim| {
         let device = Candidate::held(claim, &devices);
@@ -68,11 +98,11 @@ pub fn claims_in_use(tool: &str, input: &Value, caller: Caller) -> Vec<ClaimId> 
     claims.map(|claim| claim.id).collect()
 }
 
-fn actions(home: &Home, tool: &str, input: &Value, caller: Caller) -> Vec<Action> {
-    if SHELL_TOOLS.contains(&tool) {
-        return shell::actions(input["command"].as_str().or(input["cmd"].as_str()).unwrap_or_default());
+fn actions(home: &Home, used: &ToolUse, caller: Caller) -> Vec<Action> {
+    if SHELL_TOOLS.contains(&used.tool) {
+        return used.reading().actions.clone();
     }
-    let Some(call) = ServerCall::new(tool, input) else { return Vec::new() };
+    let Some(call) = ServerCall::new(used.tool, used.input) else { return Vec::new() };
     call.actions(|| ServerDefault::of(home, caller.session, call.server).load())
 }
 

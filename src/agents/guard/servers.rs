@@ -63,7 +63,7 @@ impl<'a> ServerCall<'a> {
             // A server that runs shell commands is a shell, unless it runs them elsewhere.
             let command = self.arguments["command"].as_str().or(self.arguments["cmd"].as_str());
             match command.filter(|_| self.arguments.get("host").is_none()) {
-                Some(command) if !self.says("adb") => return shell::actions(command),
+                Some(command) if !self.says("adb") => return shell::read(command).actions,
                 _ => targets.extend(self.unnamed(last_named)),
             }
         }

@@ -10,7 +10,7 @@ use super::answer::Answer;
 use super::event::Event;
 use super::tool_call;
 use crate::agents::client::Client;
-use crate::agents::guard::{self, Caller};
+use crate::agents::guard::{self, Caller, ToolUse};
 use crate::agents::identity;
 use crate::broker::{Broker, Silent};
 use crate::error::Result;
@@ -29,13 +29,10 @@ pub fn respond(event: &[u8]) -> Option<Value> {
     let is_judged = event.len() <= MAX_JUDGED_BYTES;
     let event: Event = serde_json::from_slice(event).ok()?;
     let moment = event.moment()?;
-    let denial = match &event.tool_name {
-        Some(tool) if moment == Moment::BeforeTool && is_judged => {
-            guard::denial(tool, &event.tool_input, caller(&event))
-        }
-        _ => None,
-    };
-    let messages = report(&event, moment, denial.is_some()).unwrap_or_default();
+    let used = ToolUse::new(event.tool_name.as_deref().unwrap_or_default(), &event.tool_input);
+    let is_judged = is_judged && moment == Moment::BeforeTool;
+    let denial = is_judged.then(|| guard::denial(&used, caller(&event))).flatten();
+    let messages = report(&event, &used, moment, denial.is_some()).unwrap_or_default();
     let message = (!messages.is_empty()).then(|| format!("simbroker: {}", printable(&messages.join(" "))));
     let answer = match (denial, message) {
         (Some(denial), Some(message)) => Answer::Deny(format!("{denial}\n{message}")),
@@ -51,10 +48,10 @@ fn caller(event: &Event) -> Caller<'_> {
 }
 
 /// Tells the broker of the event, if it could concern a claim. Gives the messages for the model.
-fn report(event: &Event, moment: Moment, is_denied: bool) -> Option<Vec<String>> {
+fn report(event: &Event, used: &ToolUse, moment: Moment, is_denied: bool) -> Option<Vec<String>> {
     let agent = identity::agent(event.client(), event.session()?, event.subagent())?;
     let home = Home::locate().ok()?;
-    let call = tool_call::call(event).filter(|_| !is_denied);
+    let call = tool_call::call(event, used).filter(|_| !is_denied);
     // A shell's environment names the conversation in all clients but Gemini, though not always the subagent.
     let needs_hook_to_name_caller = call.as_ref().is_some_and(|call| {
         call.is_claiming && (!call.is_shell || agent.subagent.is_some() || event.client() == Client::Gemini)
@@ -64,10 +61,10 @@ fn report(event: &Event, moment: Moment, is_denied: bool) -> Option<Vec<String>>
     }
 
     let (mut uses, mut releases) = (Vec::new(), Vec::new());
-    if let Some(tool) = event.tool_name.as_ref().filter(|_| moment == Moment::BeforeTool && !is_denied) {
-        uses = guard::claims_in_use(tool, &event.tool_input, caller(event));
-        uses.extend(tool_call::named_claims(event));
-        releases = tool_call::released_claims(event);
+    if moment == Moment::BeforeTool && !is_denied {
+        uses = guard::claims_in_use(used, caller(event));
+        uses.extend(tool_call::named_claims(used));
+        releases = tool_call::released_claims(used);
     }
     let activity = Activity {
         agent,
@@ -76,7 +73,7 @@ fn report(event: &Event, moment: Moment, is_denied: bool) -> Option<Vec<String>>
         call,
         uses,
         releases,
-        printed: tool_call::printed_claims(event),
+        printed: tool_call::printed_claims(event, used),
         can_tell: is_denied || event.can_carry_news(),
         can_ask: event.can_be_continued(),
     };

@@ -76,6 +76,16 @@ fn its_own_release_is_no_news() {
 }
 
 #[test]
+fn a_command_that_only_quotes_a_release_does_not_keep_the_end_from_being_told() {
+    let mac = mac_with_phones(1, 600);
+    let chat = Chat::begin(&mac, "a");
+    let claim = chat.claim("--class phone");
+    chat.before_command(&format!("echo 'later: simbroker release {}'", claim.id));
+    mac.release(&claim);
+    assert_has(&chat.prompt(), &[&claim.id, "released"]);
+}
+
+#[test]
 fn a_denial_says_why_the_device_is_no_longer_its_own() {
     let (mac, _) = Mac::with_iphones(1);
     let chat = Chat::begin(&mac, "a");

@@ -16,23 +16,34 @@ mod variables;
 mod wrappers;
 
 use self::budget::Budget;
-use self::call::{Call, Environment};
+use self::call::{Call, Environment, operands};
 use super::action::Action;
 
 const EXTRA_BUDGET: usize = 256 << 10;
 
-pub fn actions(command: &str) -> Vec<Action> {
+/// What a command would do.
+#[derive(Default)]
+pub struct Reading {
+    pub actions: Vec<Action>,
+    /// Of each `simbroker` that it runs, such as `claim`.
+    pub verbs: Vec<String>,
+}
+
+pub fn read(command: &str) -> Reading {
     let mut budget = Budget::for_text(command, EXTRA_BUDGET);
     let mut pending: Vec<Call> = script::calls(command, Environment::default(), &mut budget);
     pending.reverse();
-    let mut actions = Vec::new();
+    let mut reading = Reading::default();
     while let Some(call) = pending.pop() {
         let claimed = &call.environment.claimed;
         let done = programs::actions(&call).into_iter();
-        actions.extend(done.map(|action| Action { claimed: claimed.clone(), ..action }));
+        if call.program() == "simbroker" {
+            reading.verbs.extend(operands(call.arguments()).next().map(str::to_owned));
+        }
+        reading.actions.extend(done.map(|action| Action { claimed: claimed.clone(), ..action }));
         if !budget.is_spent() {
             pending.extend(wrappers::started_by(&call, &mut budget).into_iter().rev());
         }
     }
-    actions
+    reading
 }
