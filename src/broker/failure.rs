@@ -6,7 +6,7 @@ use crate::platform::{CutOff, NotInstalled};
 pub enum Failure {
     /// The device would not do it.
     Device(Error),
-    /// An agent's sandbox keeps this process from the devices. A process outside it could do the work.
+    /// This process can't reach the devices. Another could do the work.
     CutOff(Error),
     NotInstalled(Error),
     /// One of the broker's own errors, such as an interruption, that the platform only passed on.
@@ -15,8 +15,8 @@ pub enum Failure {
 
 impl Failure {
     pub fn of(cause: anyhow::Error) -> Self {
-        if let Some(CutOff(error)) = cause.downcast_ref() {
-            return Self::CutOff(error.clone());
+        if let Some(error) = CutOff::find(&cause) {
+            return Self::CutOff(error);
         }
         if let Some(NotInstalled(refusal)) = cause.downcast_ref() {
             return Self::NotInstalled(Error { code: Code::Device, ..refusal.clone() });

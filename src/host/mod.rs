@@ -37,7 +37,7 @@ pub use os::is_network_disk;
 pub use process::live_processes;
 pub use process::{ancestry, await_exit, identify, invocation, liveness, me, signal, started_at};
 pub use signals::die_of_ctrl_c;
-pub use spawn::{detach, spawn_gated};
+pub use spawn::{detach, is_shortage, spawn_gated};
 pub use suspend::NoSuspension;
 pub use system::*;
 pub use tool::{CancelCheck, Output, Tool, find_on_path, path_candidates};

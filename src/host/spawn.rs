@@ -5,6 +5,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
+use nix::libc::{EAGAIN, EMFILE, ENFILE, ENOMEM};
+
 use super::{process, signals};
 use crate::model::Process;
 
@@ -17,6 +19,11 @@ pub fn detach(command: &mut Command) -> &mut Command {
     };
     // SAFETY: both calls are async-signal-safe, and neither allocates.
     unsafe { command.stdin(Stdio::null()).pre_exec(prepare) }
+}
+
+/// Whether this process, or the whole machine, has run out of descriptors, processes or memory.
+pub fn is_shortage(cause: &io::Error) -> bool {
+    matches!(cause.raw_os_error(), Some(EMFILE | ENFILE | EAGAIN | ENOMEM))
 }
 
 /// Forks, lets `record` record who the child is, and only then lets it execute. If `record` fails,
@@ -51,7 +58,10 @@ pub fn spawn_gated<E>(
 
     std::thread::scope(|scope| {
         // `spawn` returns only when the child has executed.
-        let spawning = scope.spawn(move || command.spawn());
+        let spawning = match std::thread::Builder::new().spawn_scoped(scope, move || command.spawn()) {
+            Ok(spawning) => spawning,
+            Err(cause) => return Ok(Err(cause)),
+        };
         let mut pid = [0; 4];
         let admitted = pid_reader
             .read_exact(&mut pid)

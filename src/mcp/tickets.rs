@@ -23,6 +23,9 @@ use crate::protocol::reply::Refusal;
 use crate::sync::lock;
 
 const TICKET_LIFE: Duration = Duration::from_mins(2);
+/// Each takes about seven descriptors, and macOS gives a process 256. The rest are for the device tools,
+/// the database and the other calls.
+const MAX_PENDING: usize = 24;
 
 pub struct Tickets {
     state: Arc<ServerState>,
@@ -34,10 +37,17 @@ impl Tickets {
         Self { state, pending: Mutex::default() }
     }
 
-    pub fn add(&self, pending: PendingClaim) -> Arc<PendingClaim> {
-        let pending = Arc::new(pending);
-        lock(&self.pending).insert(pending.ticket.clone(), Arc::clone(&pending));
-        pending
+    /// Calls `start` only if there is room for another claim.
+    pub fn add(&self, start: impl FnOnce() -> Result<PendingClaim>) -> Result<Arc<PendingClaim>> {
+        let mut all = lock(&self.pending);
+        if all.len() >= MAX_PENDING {
+            return Err(Code::Busy
+                .because(format!("{MAX_PENDING} claims are under way in this server, which is its limit"))
+                .hint("wait for one of them to finish, or cancel it, and claim again"));
+        }
+        let pending = Arc::new(start()?);
+        all.insert(pending.ticket.clone(), Arc::clone(&pending));
+        Ok(pending)
     }
 
     pub fn find(&self, ticket: &WaiterId) -> Result<Arc<PendingClaim>> {

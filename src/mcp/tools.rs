@@ -149,7 +149,7 @@ impl Tools {
             let request = arguments.into_request(broker, identity::folder_of_mcp_call(&meta, broker)?)?;
             Ok(Request { agent: identity::of_mcp_call(&meta, broker)?, ..request })
         };
-        Ok(self.tickets.add(PendingClaim::start(Arc::clone(&self.state), is_list, request)?))
+        self.tickets.add(|| PendingClaim::start(Arc::clone(&self.state), is_list, request))
     }
 
     /// Work that outlasts the call goes on without it.

@@ -324,3 +324,26 @@ fn a_database_that_lost_its_file_or_a_table_is_damaged_and_not_started_afresh() 
     assert_has(&mac.refused("claim --class phone", "storage"), &["damaged"]);
     assert_has(&mac.run("doctor").stdout, &["damaged"]);
 }
+
+#[test]
+fn no_device_is_blamed_when_its_tool_cannot_be_started_for_lack_of_descriptors() {
+    for (mac, class) in [(Mac::with_iphones(1).0, "ios"), (Mac::with_avds(&["pixel"]), "android")] {
+        mac.release(&mac.claim(&format!("--class {class}")));
+        let mut refusals = String::new();
+        // Each limit lets the claim come a little further.
+        let is_enough = |limit: &u32| {
+            let ran = mac
+                .sh(&format!("ulimit -n {limit} && exec '{SIMBROKER}' --json claim --class {class} --boot"));
+            assert_eq!(
+                mac.sql("SELECT trouble FROM devices WHERE trouble IS NOT NULL"),
+                [""; 0],
+                "{}",
+                ran.stderr
+            );
+            refusals += &ran.stderr;
+            ran.stdout.contains("claim_id")
+        };
+        (10..64).find(is_enough).expect("some limit is enough");
+        assert_has(&refusals, &["can't boot", "Too many open files", "the device is not at fault"]);
+    }
+}

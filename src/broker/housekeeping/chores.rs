@@ -70,7 +70,7 @@ impl Broker {
             match self.perform(chore, check) {
                 Ok(stop) => stops.extend(stop),
                 Err(error) if error.code == Code::Device => {
-                    self.warn(&format!("{error}; that is left for a simbroker outside the sandbox"));
+                    self.warn(&format!("{error}; that is left for another simbroker"));
                     out_of_reach.push(device);
                 }
                 Err(error) => return Err(error),

@@ -85,13 +85,8 @@ impl Adb {
     }
 
     /// `sys.boot_completed` is set some seconds before the package service takes an `adb install`.
-    pub fn readiness(
-        &self,
-        port: Port,
-        limit: Duration,
-        cancel: &dyn CancelCheck,
-    ) -> Result<Readiness, Hung> {
-        let ask = |question: &[&str]| self.to(port, question).run(limit, cancel).map_err(|_| Hung);
+    pub fn readiness(&self, port: Port, limit: Duration, cancel: &dyn CancelCheck) -> Result<Readiness> {
+        let ask = |question: &[&str]| self.to(port, question).run(limit, cancel);
         if ask(&["shell", "getprop", "sys.boot_completed"])?.stdout.trim() != "1" {
             return Ok(Readiness::Booting);
         }
@@ -119,12 +114,17 @@ impl Adb {
     }
 }
 
-/// Maps the items, each in a thread of its own.
+/// Maps the items, each in a thread of its own if one can be had.
 pub fn at_once<T: Sync, R: Send>(items: &[T], ask: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let ask = &ask;
     std::thread::scope(|scope| {
-        let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| ask(item))).collect();
-        let joined = threads.into_iter().map(|thread| thread.join());
-        joined.map(|answer| answer.unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+        let start = |item| std::thread::Builder::new().spawn_scoped(scope, move || ask(item));
+        let threads: Vec<_> = items.iter().map(start).collect();
+        let answers = threads.into_iter().zip(items).map(|(thread, item)| match thread {
+            Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            Err(_) => ask(item),
+        });
+        answers.collect()
     })
 }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use tracing::debug;
 
-use super::adb::{Adb, DEVICES_LIMIT, Hung, PATIENT_LIMIT, Readiness};
+use super::adb::{Adb, DEVICES_LIMIT, PATIENT_LIMIT, Readiness};
 use super::log::Log;
 use crate::host::{self, CancelCheck};
 use crate::model::{Boot, ChoreKind, Liveness, Port, brief};
@@ -83,7 +83,7 @@ fn obstacle(
 ) -> Result<Option<Obstacle>> {
     let attached = match adb.emulators(DEVICES_LIMIT, cancel) {
         Ok(attached) => attached.into_iter().find(|emulator| Some(emulator.port) == boot.port),
-        Err(cause) if cause.is::<CutOff>() => return Err(cause),
+        Err(cause) if CutOff::find(&cause).is_some() => return Err(cause),
         Err(cause) => return Ok(Some(Obstacle { cause: format!("{cause:#}"), limit: ADB_FAILURE_LIMIT })),
     };
     let is_online = attached.as_ref().is_some_and(|emulator| emulator.is_online());
@@ -101,7 +101,8 @@ fn obstacle(
             Ok(Readiness::Usable) => None,
             Ok(Readiness::Booting) => Some(Obstacle::ordinary("sys.boot_completed is not 1")),
             Ok(Readiness::Starting(cause)) => Some(Obstacle { cause, limit: SERVICES_LIMIT }),
-            Err(Hung) => Some(Obstacle::ordinary("`adb shell` gets no answer")),
+            Err(cause) if CutOff::find(&cause).is_some() => return Err(cause),
+            Err(_) => Some(Obstacle::ordinary("`adb shell` gets no answer")),
         },
         "offline" | "connecting" | "authorizing" => Some(Obstacle::ordinary(&shown)),
         "unauthorized" => {

@@ -126,7 +126,11 @@ impl Android {
         let ports: Vec<_> =
             ports.iter().copied().filter(|&port| devices.iter().any(|it| is_booting(it, port))).collect();
         let answers = at_once(&ports, |&port| {
-            if self.is_hung(port) { Err(Hung) } else { adb.readiness(port, QUICK_LIMIT, &|| Ok(())) }
+            if self.is_hung(port) {
+                Err(Hung)
+            } else {
+                adb.readiness(port, QUICK_LIMIT, &|| Ok(())).map_err(|_| Hung)
+            }
         });
         let mut hung = Vec::new();
         for (port, answer) in ports.into_iter().zip(answers) {

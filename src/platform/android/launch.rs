@@ -14,6 +14,7 @@ use super::adb::{Adb, DEVICES_LIMIT};
 use super::running::boot_of;
 use super::sdk::Sdk;
 use crate::home::create_private;
+use crate::host::is_shortage;
 use crate::host::{Tool, detach, spawn_gated};
 use crate::model::{Boot, DeviceId, Port};
 use crate::platform::failure::CutOff;
@@ -45,7 +46,7 @@ pub fn launch(sdk: &Sdk, avd: &DeviceId, log: &Path, wipe: bool, chore: &dyn Cho
     })?
     .with_context(|| format!("can't start {}", sdk.emulator().display()))?;
     // Left a zombie under a long-lived server, it would seem to hold its AVD's lock.
-    std::thread::spawn(move || {
+    let _ = std::thread::Builder::new().spawn(move || {
         if let Ok(status) = child.wait() {
             debug!(pid = child.id(), ms = began.elapsed().as_millis(), "the emulator ended ({status})");
         }
@@ -96,6 +97,7 @@ fn can_bind(port: u16) -> Result<bool> {
         Err(cause) if cause.kind() == ErrorKind::PermissionDenied => {
             bail!(CutOff::new(format!("can't listen on port {port}: {cause}"), "keeps loopback ports closed"))
         }
+        Err(cause) if is_shortage(&cause) => Err(cause).context(format!("can't listen on port {port}")),
         bound => Ok(bound.is_ok()),
     }
 }

@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::helpers::{claim, connect};
-use crate::support::{Client, Mac, assert_has, column, until};
+use crate::support::{Client, Mac, SIMBROKER, assert_has, column, until};
 
 #[test]
 fn both_handshakes_lead_to_the_four_tools() {
@@ -206,6 +206,33 @@ fn max_hold_revokes_a_servers_own_forgotten_claim_for_a_later_call() {
     let notices = later.json["notices"].to_string();
     assert_has(&notices, &[&forgotten.id, "max_hold_seconds"]);
     assert!(!notices.contains("Stop using"), "it has just been given that device again: {notices}");
+}
+
+#[test]
+fn with_the_256_descriptors_of_a_mac_too_many_waits_are_refused_and_the_rest_still_works() {
+    let (mac, udids) = Mac::with_iphones(1);
+    mac.config(r#"{"devices": {"phone": ["p1"]}}"#);
+    let _held = mac.claim("--class phone");
+    let mut shell = mac.program("/bin/sh");
+    shell.args(["-c", r#"ulimit -n 256 && exec "$0" mcp"#, SIMBROKER]);
+    let mut client = Client::connect(shell);
+    let own = claim(&mut client, json!({}));
+    let waiters = || mac.json("list")["waiters"].as_array().unwrap().len();
+
+    let next = client.begin("claim_simulator", json!({ "boot": true, "wait_seconds": 600 }));
+    until("it waits", || waiters() == 1);
+    let wait = json!({ "class": "phone", "wait_seconds": 600 });
+    let calls: Vec<_> = (0..49).map(|_| client.begin("claim_simulator", wait.clone())).collect();
+    let answered = || calls.iter().copied().filter(|&call| client.response(call).is_some());
+    until("24 wait, and the others are refused", || waiters() == 24 && answered().count() == 26);
+    for call in answered() {
+        assert_has(&client.content(call)["error"].to_string(), &["busy", "24 claims", "limit"]);
+    }
+
+    assert_eq!(client.call("release_simulator", json!({ "claim_id": own.id }))["released"], true);
+    assert_eq!(client.content(next)["udid"], udids[0]);
+    client.begin("claim_simulator", wait);
+    until("there is room for another", || waiters() == 24);
 }
 
 #[test]
