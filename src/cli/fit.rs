@@ -6,6 +6,8 @@ use terminal_size::terminal_size_of;
 use textwrap::{Options, WordSeparator, WordSplitter};
 use unicode_width::UnicodeWidthStr;
 
+use crate::model::{Keep, shorten};
+
 pub const COLUMN_GAP: usize = 2;
 
 pub fn width_of(stream: impl AsFd) -> Option<usize> {
@@ -54,29 +56,17 @@ impl Cut {
     }
 
     pub fn shorten(self, text: &str, width: usize) -> String {
-        if text.width() <= width {
-            return text.to_owned();
+        match self {
+            Self::Origin if text.width() > width => shorten_origin(text, width),
+            Self::End => shorten(text, width, Keep::Start),
+            _ => shorten(text, width, Keep::BothEnds),
         }
-        if self == Self::Origin {
-            return shorten_origin(text, width);
-        }
-        if self == Self::End {
-            return format!("{}…", head(text, width.saturating_sub(1)));
-        }
-        let start = head(text, width / 2);
-        format!("{start}{}", tail(text, width - start.width()))
     }
-}
-
-/// The longest start of `text` that fits. An emoji can be wider than its characters are one by one.
-fn head(text: &str, width: usize) -> &str {
-    let starts = text.char_indices().map(|(at, _)| &text[..at]);
-    starts.take_while(|start| start.width() <= width).last().unwrap_or_default()
 }
 
 fn shorten_origin(text: &str, width: usize) -> String {
     if text.starts_with('/') {
-        return tail(text, width);
+        return shorten(text, width, Keep::End);
     }
     // A label may end in brackets too, but a branch has no spaces.
     let parts = text.strip_suffix(')').and_then(|text| text.rsplit_once(" ("));
@@ -107,17 +97,6 @@ pub fn narrow(columns: &mut Vec<(Cut, usize)>, room: usize) {
             *widest -= 1;
         }
     }
-}
-
-/// The last `width` columns, since labels are often paths.
-pub fn tail(text: impl std::fmt::Display, width: usize) -> String {
-    let text = text.to_string();
-    if text.width() <= width {
-        return text;
-    }
-    let fitting =
-        text.char_indices().rev().map(|(at, _)| &text[at..]).take_while(|rest| rest.width() < width);
-    format!("…{}", fitting.last().unwrap_or_default())
 }
 
 #[cfg(test)]

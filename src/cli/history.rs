@@ -7,11 +7,13 @@ use serde::Serialize;
 
 use super::context::Context;
 use super::fit;
-use super::output::{self, BOLD, Output, Page, cell, last_folder, origin_cell, tail};
+use super::output::{self, BOLD, Output, Page, cell, last_folder, origin_cell};
 use crate::broker::{Broker, History};
 use crate::error::Result;
 use crate::host;
-use crate::model::{Class, DeviceId, NameGlob, Obstacle, Timestamp, brief, listed, parse_duration};
+use crate::model::{
+    Class, DeviceId, Keep, NameGlob, Obstacle, Timestamp, brief, listed, parse_duration, shorten,
+};
 use crate::store::Filter;
 
 const SCREENFUL: u32 = 30;
@@ -118,7 +120,7 @@ fn describe(history: &History, now: Timestamp) -> Page {
     let span = |millis: i64| brief(Duration::from_millis(millis.unsigned_abs()));
     let mut page = Page::default();
     let claims = history.claims.iter().map(|claim| {
-        let note = cell(claim.end_note.as_ref().map(|note| format!(": {}", tail(note, 60))));
+        let note = cell(claim.end_note.as_ref().map(|note| format!(": {}", shorten(note, 60, Keep::End))));
         [
             when(claim.created_at),
             claim.device.clone(),

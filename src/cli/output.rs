@@ -11,10 +11,9 @@ use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
 use super::fit::Cut;
-pub use super::fit::tail;
 use super::{fit, live_line};
 use crate::error::{Code, Error, Result};
-use crate::model::{Label, printable};
+use crate::model::{Keep, Label, printable, shorten};
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -65,12 +64,7 @@ impl Output {
 
     pub fn usage_error(self, error: &clap::Error) {
         // clap quotes the argument as it came, however long and whatever is in it.
-        let tame = |line: &str| match line.char_indices().map(|(at, _)| at).collect::<Vec<_>>().as_slice() {
-            starts if starts.len() > 400 => {
-                printable(&[&line[..starts[100]], &line[starts[starts.len() - 200]..]].join("…"))
-            }
-            _ => printable(line),
-        };
+        let tame = |line: &str| shorten(&printable(line), 400, Keep::BothEnds);
         let lines: Vec<_> = error.render().to_string().lines().map(tame).collect();
         if !self.json {
             return eprint(&fit::wrap(&(lines.join("\n") + "\n"), fit::width_of(io::stderr())));
@@ -178,7 +172,7 @@ pub fn origin_cell(origin: &str) -> String {
 pub fn last_folder(label: &Label) -> String {
     let path = Path::new(label.as_str());
     match path.file_name().filter(|_| path.is_absolute()) {
-        Some(folder) => tail(folder.display(), 24),
-        None => tail(label, 24),
+        Some(folder) => shorten(&folder.to_string_lossy(), 24, Keep::End),
+        None => shorten(label.as_str(), 24, Keep::End),
     }
 }

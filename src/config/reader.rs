@@ -7,7 +7,7 @@ use jsonc_parser::ast::{ObjectProp, Value};
 use jsonc_parser::common::Ranged;
 
 use super::settings::Config;
-use crate::model::OsRange;
+use crate::model::{Keep, OsRange, shorten};
 
 /// Past this many, unknown keys say nothing new.
 const MAX_NOTES: usize = 20;
@@ -97,14 +97,14 @@ impl Reader<'_> {
     }
 
     pub fn expected(&self, found: &Value, what: &str) -> String {
-        let written: String = found.text(self.text).chars().take(40).collect();
+        let written = shorten(found.text(self.text), 40, Keep::Start);
         self.at(found, &format!("expected {what}, but found {written}"))
     }
 
     /// Quotes the rest of the line, since the parser says no more than "Unexpected token".
     pub fn syntax_error(&self, offset: usize, cause: &str) -> String {
         let rest = self.text[self.text.floor_char_boundary(offset)..].lines().next().unwrap_or_default();
-        match rest.trim().chars().take(40).collect::<String>().as_str() {
+        match shorten(rest.trim(), 40, Keep::Start).as_str() {
             "" => self.at_offset(offset, cause),
             written if rest.contains(['“', '”', '„', '‘', '’']) => self.at_offset(
                 offset,

@@ -17,7 +17,7 @@ use tracing::debug;
 use super::os;
 use super::poll::poll_readable;
 use super::spawn::{detach, spawn_gated};
-use crate::model::{Process, brief};
+use crate::model::{Keep, Process, brief, shorten};
 
 const MAX_OUTPUT_BYTES: usize = 32 << 20;
 const TICK: Duration = Duration::from_millis(50);
@@ -186,14 +186,12 @@ impl Output {
 fn quote(stdout: &str, stderr: &str) -> String {
     const LENGTH: usize = 300;
     let one_line = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
-    let end = |text: &str| text[text.floor_char_boundary(text.len().saturating_sub(LENGTH))..].to_owned();
     match (one_line(stderr), stdout.trim()) {
         (error, "") if error.is_empty() => String::new(),
         // A log ends with its cause.
-        (error, log) if error.is_empty() => format!(": {}", one_line(&end(log))),
-        (error, _) if error.len() <= 2 * LENGTH => format!(": {error}"),
+        (error, log) if error.is_empty() => format!(": {}", one_line(&shorten(log, LENGTH, Keep::End))),
         // An error begins with what failed, and ends with the underlying cause.
-        (error, _) => format!(": {} … {}", &error[..error.floor_char_boundary(LENGTH)], end(&error)),
+        (error, _) => format!(": {}", shorten(&error, 2 * LENGTH, Keep::BothEnds)),
     }
 }
 

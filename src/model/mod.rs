@@ -48,7 +48,7 @@ pub use process::{Job, Liveness, PidSpace, Process};
 pub use record::{Creator, DataStamps, DeviceRecord, Made, Recipient, SetAside, Traces, UsedBy, WorkspaceId};
 pub use request::{Priority, Request, Wait};
 pub use status::{Boot, Port, State, Status};
-pub use text::{counted, first_few, folded_name, listed, printable, same_name};
+pub use text::{Keep, counted, first_few, folded_name, listed, printable, same_name, shorten};
 pub use time::{Awake, Now, Timestamp, Ttl, brief, millis, parse_duration};
 pub use version::{OsRange, Version};
 pub use waiter::Waiter;

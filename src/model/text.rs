@@ -3,6 +3,8 @@
 use std::fmt::Display;
 
 use unicode_normalization::UnicodeNormalization;
+use unicode_truncate::UnicodeTruncateStr;
+use unicode_width::UnicodeWidthStr;
 
 /// Whether two device names are the same, letter case, outer spaces and Unicode's twin forms aside.
 pub fn same_name(left: &str, right: &str) -> bool {
@@ -28,6 +30,29 @@ pub fn printable(text: &str) -> String {
         c => c,
     };
     text.chars().map(shown).collect()
+}
+
+/// The part of a long text that says the most.
+#[derive(Clone, Copy)]
+pub enum Keep {
+    Start,
+    End,
+    BothEnds,
+}
+
+/// `text` in at most `width` columns, with an ellipsis in place of what is left out.
+pub fn shorten(text: &str, width: usize, keep: Keep) -> String {
+    if text.width() <= width {
+        return text.to_owned();
+    }
+    let room = width.saturating_sub(1);
+    let (start, used) = text.unicode_truncate(match keep {
+        Keep::Start => room,
+        Keep::End => 0,
+        Keep::BothEnds => width / 2,
+    });
+    let (end, _) = text.unicode_truncate_start(if matches!(keep, Keep::Start) { 0 } else { room - used });
+    format!("{start}…{end}")
 }
 
 /// "1 device", "2 devices".

@@ -3,10 +3,10 @@
 use super::action::{Effect, Target};
 use super::trespass::{Trespass, Victims};
 use crate::broker::ClaimView;
-use crate::model::{brief, listed, printable};
+use crate::model::{Keep, brief, listed, printable, shorten};
 
 /// A label is often a long path, whose end says most.
-const MAX_LABEL_CHARACTERS: usize = 80;
+const MAX_LABEL_WIDTH: usize = 80;
 
 pub fn reason(trespass: &Trespass) -> String {
     let (problem, way_out) = match &trespass.on {
@@ -63,11 +63,7 @@ fn way_out(Trespass { action, own, class, .. }: &Trespass) -> String {
 }
 
 fn held(claim: &ClaimView) -> String {
-    let label = claim.label.as_str();
-    let label = match label.char_indices().nth_back(MAX_LABEL_CHARACTERS) {
-        Some((at, _)) => format!("…{}", &label[at..]),
-        None => label.to_owned(),
-    };
+    let label = shorten(claim.label.as_str(), MAX_LABEL_WIDTH, Keep::End);
     format!("{}, held by \"{label}\" for {}", device(claim), brief(claim.held))
 }
 

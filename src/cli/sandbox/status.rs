@@ -3,9 +3,10 @@
 use serde_json::json;
 
 use crate::cli::context::Context;
-use crate::cli::output::{Page, tail};
+use crate::cli::output::Page;
 use crate::error::Result;
 use crate::home::Home;
+use crate::model::{Keep, shorten};
 use crate::sandbox::registry::{Listing, Registry};
 
 pub fn run(home: &Home, context: &Context) -> Result<()> {
@@ -31,6 +32,6 @@ fn row(Listing { port, simulator, pid, started_by, label, .. }: &Listing) -> [St
         simulator.udid.to_string(),
         pid.to_string(),
         started_by.to_string(),
-        tail(label, 40),
+        shorten(&label.to_string(), 40, Keep::End),
     ]
 }

@@ -14,8 +14,8 @@ use super::timeline;
 use crate::broker::{ClaimView, ClassView, DeviceView, WaiterView};
 use crate::cli::fit::Cut;
 use crate::cli::list::class_summary;
-use crate::cli::output::{cell, tail};
-use crate::model::{DeviceId, Label, Priority, State, brief, printable};
+use crate::cli::output::cell;
+use crate::model::{DeviceId, Keep, Label, Priority, State, brief, printable, shorten};
 
 /// After this long a warning that was not repeated goes, and a snapshot counts as old.
 const FRESH: Duration = Duration::from_secs(5);
@@ -220,7 +220,7 @@ fn name(device: &DeviceView, snapshot: &Snapshot, width: u16) -> Line<'static> {
     let version = cell(device.version.filter(|_| has_namesake).map(|version| format!(" {version}")));
     // Models differ at the end of their names.
     let room = usize::from(width).saturating_sub(lamp.width() + version.len());
-    Line::from_iter([lamp, tail(printable(&device.name), room).into(), version.dim()])
+    Line::from_iter([lamp, shorten(&printable(&device.name), room, Keep::End).into(), version.dim()])
 }
 
 fn is_running(device: &DeviceView) -> bool {

@@ -11,7 +11,7 @@ use anyhow::{Result, bail, ensure};
 use super::avd;
 use super::sdk::Sdk;
 use crate::host::{CancelCheck, Output, Tool};
-use crate::model::{DeviceId, Port};
+use crate::model::{DeviceId, Keep, Port, shorten};
 use crate::platform::failure::CutOff;
 use crate::platform::interface::ChoreContext;
 
@@ -130,7 +130,7 @@ pub fn at_once<T: Sync, R: Send>(items: &[T], ask: impl Fn(&T) -> R + Sync) -> V
 
 fn first_line(output: &Output) -> String {
     let mut lines = output.stderr.lines().chain(output.stdout.lines()).map(str::trim);
-    lines.find(|line| !line.is_empty()).unwrap_or_default().chars().take(200).collect()
+    shorten(lines.find(|line| !line.is_empty()).unwrap_or_default(), 200, Keep::Start)
 }
 
 /// A serial may hold spaces, so only the tab ends it.

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
+use crate::model::{Keep, shorten};
+
 /// With `-verbose` or `-logcat` a log grows without end, and only its last part is read.
 const TAIL_BYTES: u64 = 256 << 10;
 const MAX_QUOTED_CHARS: usize = 500;
@@ -51,7 +53,7 @@ impl<'a> Log<'a> {
 
     fn quote(&self, lines: &[&str]) -> String {
         let words: Vec<_> = lines.iter().flat_map(|line| line.split_whitespace()).collect();
-        let quoted: String = words.join(" ").chars().take(MAX_QUOTED_CHARS).collect();
+        let quoted = shorten(&words.join(" "), MAX_QUOTED_CHARS, Keep::Start);
         format!("\"{quoted}\" (from {})", self.path.display())
     }
 }

@@ -8,7 +8,7 @@ use serde::de::{DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use crate::model::{Boot, DeviceId, Os, State, Status, Timestamp, Version};
+use crate::model::{Boot, DeviceId, Keep, Os, State, Status, Timestamp, Version, shorten};
 
 /// Each device with the key of its runtime. Two builds of a runtime can put one key in the JSON twice, and
 /// a map would keep only the devices of the second.
@@ -49,7 +49,7 @@ pub fn parse_json<T: DeserializeOwned>(output: &str) -> Result<T> {
     let noise: usize =
         output.split_inclusive('\n').take_while(|line| !line.starts_with('{')).map(str::len).sum();
     T::deserialize(&mut serde_json::Deserializer::from_str(&output[noise..])).with_context(|| {
-        let start: String = output.trim().chars().take(80).collect();
+        let start = shorten(output.trim(), 80, Keep::Start);
         format!("can't read what `xcrun simctl list -j` printed, which begins {start:?}")
     })
 }
