@@ -66,10 +66,15 @@ job "simbroker-node" {
       template {
         destination = "local/free.jq"
         data        = <<-EOF
-          [.classes[] | select(.free > 0) | .class] as $open
-          | [.devices[]
-              | select((.class | IN($open[])) and .in_pool and .claim_id == null and .set_aside_until == null)
-              | .class, "\(.class)-\(.version // empty | ., split(".")[0])"]
+          [(.classes[] | select(.free > 0) | .class) as $class
+            | [.devices[] | select(.class == $class)]
+            | if any(.origin | IN("lent", "declared")) then
+                .[] | select(.in_pool and .claim_id == null and .set_aside_until == null)
+              else
+                # Devices are made on demand. Any that is there, held or not, shows that its OS is installed.
+                {}, (.[] | select(.os | IN("iOS", "Android")))
+              end
+            | $class, "\($class)-\(.version // empty | ., split(".")[0])"]
           | unique
           | if . == [] then "none" else join(",") end
         EOF

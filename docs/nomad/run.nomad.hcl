@@ -68,6 +68,9 @@ job "simbroker" {
 
       env {
         DEVICE_NEED = var.os == "" ? var.class : "${var.class},os=${var.os}"
+
+        # Each job has a new folder. With one workspace, they share devices whatever they check out.
+        SIMBROKER_WORKSPACE = "nomad"
       }
 
       identity {

@@ -13,6 +13,8 @@ use crate::support::{Mac, Ran, Running, until};
 /// The simulators of each Mac, by runtime. Its capacity is their number, as in client.hcl.
 const RUNTIMES: [[&str; 2]; 3] =
     [["iOS-18-2", "iOS-18-2"], ["iOS-18-2", "iOS-18-2"], ["iOS-18-2", "iOS-26-0"]];
+/// The index of the Mac that lends its simulators. The others make devices on demand.
+const LENDER: usize = 1;
 const SERVER_PORT: usize = 4646;
 
 pub struct Cluster {
@@ -41,8 +43,7 @@ impl Cluster {
         let mut cluster = Self { nodes: Vec::new(), server, desk };
         until("the server leads", || cluster.try_run(&["node", "status"]).status == 0);
 
-        cluster.nodes =
-            RUNTIMES.iter().zip(1..).map(|(runtimes, number)| Node::start(number, runtimes)).collect();
+        cluster.nodes = (0..RUNTIMES.len()).map(Node::start).collect();
         for node in &mut cluster.nodes {
             let id_file = node.mac.home.join("data/client/client-id");
             until("the client has an id", || fs::metadata(&id_file).is_ok_and(|file| file.len() > 0));
@@ -165,8 +166,12 @@ impl Drop for Cluster {
 }
 
 impl Node {
-    fn start(number: usize, runtimes: &[&str]) -> Self {
-        let (mac, port) = (Mac::new(), SERVER_PORT + 10 * number);
+    fn start(number: usize) -> Self {
+        let (runtimes, port) = (RUNTIMES[number], SERVER_PORT + 10 * (number + 1));
+        let mac = if number == LENDER { Mac::new() } else { Mac::unconfigured() };
+        for other in mac.runtimes().iter().filter(|it| !runtimes.contains(&it.key.as_str())) {
+            mac.remove_runtime(&other.key);
+        }
         mac.config(format!(r#"{{"capacity": {}}}"#, runtimes.len()));
         for (index, runtime) in runtimes.iter().enumerate() {
             mac.add_simulator(&format!("iPhone {index}"), runtime);

@@ -54,16 +54,21 @@ fn thirty_jobs_all_run_once(cluster: &mut Cluster) {
         assert_eq!(cluster.await_end(job).last().unwrap()["ClientStatus"], "complete", "{label}");
         assert_eq!(cluster.starts_of(label).len(), 1, "{label}");
     }
+    let made: Vec<_> = cluster.nodes.iter().map(|node| node.mac.logged("created").len()).collect();
+    assert_eq!(made, [2, 0, 2], "the jobs share one device for each slot");
 }
 
 fn a_job_lands_only_where_its_os_is(cluster: &mut Cluster) {
     cluster.await_all_free();
     let node = &cluster.nodes[2];
-    let device = node.mac.sql("SELECT udid FROM known_devices WHERE version = '26.0'").remove(0);
     for (label, job) in ["new-1", "new-2"].map(|it| (it, cluster.dispatch("simbroker-ios-26", &driving(it))))
     {
         assert!(cluster.await_end(&job).iter().all(|placement| placement["NodeID"] == node.id));
-        assert_eq!(node.mac.logged(&format!("use {device} {label}")).len(), 1);
+        let uses = node.mac.logged("use ");
+        let used: Vec<_> = uses.iter().filter_map(|line| line.strip_suffix(&format!(" {label}"))).collect();
+        let [device] = used[..] else { panic!("{uses:?}") };
+        let device = node.mac.device(device);
+        assert_eq!([&device["version"], &device["origin"], &device["workspace"]], ["26.0", "made", "nomad"]);
     }
 }
 
