@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use crate::support::{Client, Mac, Running, SIMBROKER, assert_has, column};
+use crate::workspaces::scene::worktree;
 
 /// Real output of simctl and the Android tools. It belongs to other projects, so it is not kept here.
 fn capture(name: &str) -> Vec<u8> {
@@ -92,17 +93,21 @@ fn the_official_client_accepts_every_result() {
 }
 
 #[test]
-#[ignore = "needs a Mac with Xcode, and boots a simulator"]
-fn a_real_simulator_boots_and_stops() {
+#[ignore = "needs a Mac with Xcode, and makes a simulator"]
+fn a_real_simulator_is_made_booted_stopped_and_deleted() {
     let mac = Mac::bare();
-    mac.config(r#"{"idle_shutdown_seconds": 0.001}"#);
+    mac.config(r#"{"idle_shutdown_seconds": 0.001, "keep_devices_seconds": 0}"#);
+    let folder = worktree(&mac, "real-test");
     let simbroker = |arguments: &str| {
         let mut command = mac.command(arguments);
         let output = command.envs(std::env::vars_os()).env("SIMBROKER_HOME", mac.state()).output().unwrap();
         assert!(output.status.success(), "{output:#?}");
         String::from_utf8(output.stdout).unwrap()
     };
-    assert_has(&simbroker("run --name 'iPhone*' -- xcrun simctl list devices {udid}"), &["(Booted)"]);
+    let listed = simbroker(&format!("run --workspace '{folder}' -- xcrun simctl list devices {{udid}}"));
+    assert_has(&listed, &["simbroker real-test ", "(Booted)"]);
     assert!(!simbroker("doctor").contains("disagree"));
-    assert_has(&simbroker("gc"), &["Stopped iPhone"]);
+    assert_has(&simbroker("gc"), &["Stopped simbroker real-test "]);
+    fs::remove_dir_all(folder).unwrap();
+    assert_has(&simbroker("gc"), &["Deleted simbroker real-test "]);
 }

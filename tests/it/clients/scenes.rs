@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::client::Client;
 use super::stage::{Conversation, Stage, finish};
-use crate::support::{Claim, Running, assert_has};
+use crate::support::{Claim, Mac, Running, assert_has};
 
 const DENIED: &str = "somebody else holds";
 
@@ -169,9 +169,9 @@ pub fn clearing_the_conversation_ends_its_claim(client: Client) {
     assert_eq!(stage.mac.end_reason(&claim), "conversation_ended");
 }
 
-/// With a commit, from which worktrees can be made.
+/// With the default pool, and a commit from which worktrees can be made.
 fn stage_for_worktrees(client: Client) -> Stage {
-    let stage = Stage::new(client, "--user");
+    let stage = Stage::on(Mac::unconfigured(), client, "--user");
     stage
         .mac
         .sh("git -C app -c user.name=test -c user.email=test@example.invalid commit -qm start --allow-empty")
@@ -179,13 +179,15 @@ fn stage_for_worktrees(client: Client) -> Stage {
     stage
 }
 
-/// Claims through the server, checks the claim against the folder of the agent's shell, and gives it back.
+/// Claims through the server, checks that a new device was made for the folder of the agent's shell, and gives it back.
 #[track_caller]
 fn claim_in_own_worktree(stage: &Stage, agent: &mut Conversation) -> Claim {
     let claim = agent.claim();
     let workspace = claim.json["workspace"].as_str().unwrap();
     assert!(agent.shell("pwd").lines().any(|line| line.trim() == workspace), "{workspace}: {}", agent.news());
     assert_eq!([&claim.json["label"], &claim.json["same_device"]], [&json!(workspace), &json!(false)]);
+    let device = stage.mac.device(&claim.udid);
+    assert_eq!([&device["origin"], &device["workspace"]], ["made", workspace]);
     stage.mac.release(&claim);
     claim
 }
@@ -205,7 +207,10 @@ pub fn isolated_subagents_each_have_their_own_workspace(client: Client) {
     }
     let workspaces = BTreeSet::from_iter(claims.iter().map(|claim| claim.json["workspace"].as_str()));
     assert_eq!(workspaces.len(), 3, "{workspaces:?}");
-    assert_eq!(parent.claim().json["workspace"], json!(stage.folder));
+    assert_eq!(BTreeSet::from_iter(claims.iter().map(|claim| &claim.udid)).len(), 3, "{claims:?}");
+    let again = parent.claim();
+    assert_eq!([&again.json["workspace"], &again.json["same_device"]], [&json!(stage.folder), &json!(true)]);
+    assert_eq!(again.udid, claims[0].udid);
 }
 
 pub fn entering_a_worktree_changes_the_workspace(client: Client) {

@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(180);
 pub struct Stage {
     pub mac: Mac,
     pub client: Client,
-    /// A nightly job's claim. Two more simulators are free.
+    /// A nightly job's claim. Two more slots are free.
     pub taken: Claim,
     /// Where the client starts.
     pub folder: PathBuf,
@@ -30,15 +30,18 @@ pub struct Stage {
 }
 
 impl Stage {
-    /// After `simbroker setup` with these options.
+    /// After `simbroker setup` with these options, on a Mac that lends three simulators.
     pub fn new(client: Client, setup_options: &str) -> Self {
-        let (mac, _) = Mac::with_iphones(3);
+        Self::on(Mac::with_iphones(3).0, client, setup_options)
+    }
+
+    pub fn on(mac: Mac, client: Client, setup_options: &str) -> Self {
         let (folder, model) = (mac.home.join("app"), Model::start());
         mac.sh("git init -q app").ok();
         // A login shell starts from the system's PATH.
         fs::write(mac.home.join(".profile"), "PATH=$HOME/bin:$PATH\n").unwrap();
         let variables = client.sign_in(&mac.home, &folder, &model.url);
-        let taken = mac.claim("--device 'iPhone 1' --boot --label nightly");
+        let taken = mac.claim("--boot --label nightly");
         let (headless, terminal) = Default::default();
         let stage = Self { mac, client, taken, folder, model, variables, headless, terminal };
         let mut setup = stage.program("simbroker");
