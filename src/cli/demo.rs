@@ -1,6 +1,8 @@
-//! `simbroker demo`: real simbroker processes, competing for declared devices in a temporary folder.
+//! `simbroker demo`: real simbroker processes, on a make-believe Mac in a temporary folder.
 
-use std::path::PathBuf;
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -14,7 +16,35 @@ use crate::error::Code;
 use crate::home::Home;
 use crate::host::{self, Interrupt, Signal};
 
-const CONFIG: &str = r#"{"devices": {"phone": ["phone-1", "phone-2", "phone-3"]}, "capacity": {"phone": 2}}"#;
+const CONFIG: &str = r#"{"capacity": {"ios": 2}, "keep_devices_seconds": 0}"#;
+/// As much of simctl as the demo needs. Each simulator is a folder, which also holds its data.
+const XCRUN: &str = r#"#!/bin/sh
+cd "$HOME/simulators" || exit
+kind=com.apple.CoreSimulator.SimDeviceType.iPhone-17 runtime=com.apple.CoreSimulator.SimRuntime.iOS-26-0
+case $2 in
+    iphonesimulator) echo 26.0 ;;
+    create) udid=$(printf '00000000-0000-4000-8000-%012d' $$); mkdir "$udid" && echo "$3" >"$udid/name" && echo "$udid" ;;
+    boot | bootstatus) : >"$3/booted" ;;
+    shutdown) rm -f "$3/booted" ;;
+    delete) rm -r "$3" ;;
+    list)
+        for udid in *; do
+            read -r name <"$udid/name" || continue
+            [ -e "$udid/booted" ] && state=Booted || state=Shutdown
+            all=${all:+$all,}$(printf '{"udid":"%s","name":"%s","state":"%s","deviceTypeIdentifier":"%s"}' "$udid" "$name" $state $kind)
+        done
+        printf '{"devices":{"%s":[%s]},"runtimes":[{"identifier":"%s","name":"iOS 26.0","version":"26.0",' $runtime "$all" $runtime
+        printf '"supportedDeviceTypes":[{"identifier":"%s","name":"iPhone 17"}]}]}' $kind ;;
+    *) exit 64 ;;
+esac
+"#;
+const UI_TESTS: &str = r#"#!/bin/sh
+cd "$HOME/simulators/$1" || exit
+if [ -e user ]; then echo "still logged in as $(cat user)"; else echo "$2" >user; echo "logged in as $2"; fi
+"#;
+/// The only real programs on the PATH of the demo's commands, so that none of them can find a real device tool.
+const UTILITIES: [&str; 5] = ["cat", "mkdir", "rm", "sh", "sleep"];
+const PERSONS_UDID: &str = "00000000-0000-4000-8000-000000000000";
 /// Time for the reader to take in a step.
 const PAUSE: Duration = Duration::from_millis(500);
 const TIMEOUT: Duration = Duration::from_secs(20);
@@ -34,91 +64,85 @@ struct Demo {
 impl Demo {
     fn new(interrupt: Interrupt) -> Result<Self> {
         let folder = TempDir::with_prefix("simbroker-demo-").context("can't make a temporary folder")?;
-        std::fs::write(Home::at(folder.path()).config(), CONFIG).context("can't write the demo's config")?;
+        build_mac(folder.path()).context("can't set up the demo's folder")?;
         Ok(Self { simbroker: std::env::current_exe()?, interrupt, jobs: Vec::new(), folder })
     }
 
     fn play(&mut self) -> Result<()> {
-        self.say("1.", "Three make-believe phones, room for two at once, and four jobs that each want one.")?;
-        let labels = ["ci-job", "agent-1", "agent-2", "terminal"];
-        for (started, label) in labels.into_iter().enumerate() {
-            self.start_job(label)?;
+        self.say("1.", "This make-believe Mac has one simulator, yours. Each git worktree gets a new one.")?;
+        self.show("login", &["run", "--", "ui-tests", "{udid}", "ann"])?;
+        self.show("search", &["run", "--", "ui-tests", "{udid}", "bob"])?;
+
+        self.say("2.", "A worktree gets its simulator back, with its data.")?;
+        self.show("login", &["run", "--", "ui-tests", "{udid}", "ann"])?;
+
+        self.say("3.", "There is room for two at once, so a third job waits.")?;
+        for (started, worktree) in ["login", "search", "payments"].into_iter().enumerate() {
+            self.start_job(worktree)?;
             self.until(|list| count(list, "claims") + count(list, "waiters") > started)?;
         }
-        self.show(&["list", "--class", "phone"])?;
-
-        self.say("2.", "A caller that won't wait is told who is in the way.")?;
-        self.show(&["claim", "--class", "phone"])?;
+        self.show("", &["list"])?;
 
         self.say(
-            "3.",
-            "ci-job is killed with SIGKILL. There is no daemon, yet its phone goes to the next in line.",
+            "4.",
+            "The first is killed with SIGKILL. There is no daemon, yet the next in line moves up.",
         )?;
         self.kill_first_job()?;
-        self.until(|list| count(list, "waiters") == 1)?;
-        self.show(&["list", "--class", "phone"])?;
-
-        self.say("4.", "The others finish, and the history has it all.")?;
+        self.until(|list| count(list, "waiters") == 0 && count(list, "claims") == 2)?;
+        self.show("", &["list"])?;
         // Waiting closes a job's input, which ends its `cat`.
-        self.jobs[1].wait()?;
-        self.until(|list| count(list, "waiters") == 0)?;
         for job in &mut self.jobs {
             job.wait()?;
         }
-        self.show(&["history"])?;
 
-        self.say("5.", "A job that is cancelled, here by its timeout, leaves nothing behind on its phone.")?;
+        self.say("5.", "A job that is cancelled, here by its timeout, leaves no process behind.")?;
         self.show_cancelled_job()?;
 
-        self.say("6.", "Each git worktree gets its own phone back, with its app still installed.")?;
-        for worktree in ["login", "search", "search", "login"] {
-            self.show_job_in(worktree)?;
-        }
+        self.say(
+            "6.",
+            "The worktree search is removed, so its simulator goes too. Yours was never touched.",
+        )?;
+        fs::remove_dir_all(self.folder.path().join("search"))?;
+        self.show("", &["gc"])?;
+        self.show("", &["devices", "--class", "ios"])?;
+        let files = fs::read_dir(self.folder.path().join("simulators").join(PERSONS_UDID))?;
+        ensure!(files.count() == 1, "the person's simulator has been used");
         Ok(())
     }
 
     fn show_cancelled_job(&self) -> Result<()> {
-        let script = "sleep 600 & echo $!; wait";
-        let arguments = ["run", "--class", "phone", "--timeout", "1s", "--", "sh", "-c", script];
-        echo("", &arguments, "")?;
-        let printed = self.command(&arguments).stderr(std::io::stdout()).output()?.stdout;
+        let arguments = ["run", "-q", "--timeout", "1s", "--", "sh", "-c", "sleep 600 & echo $!; wait"];
+        echo("payments", &arguments, "")?;
+        let printed = self.command("payments", &arguments).stderr(std::io::stdout()).output()?.stdout;
         let pid = String::from_utf8_lossy(&printed).trim().parse().context("the job printed no pid")?;
         ensure!(host::identify(pid).is_none(), "process {pid} outlived its job");
         output::print(&format!("Process {pid}, which the job had put in the background, is gone too.\n\n"))?;
         self.pause(PAUSE)
     }
 
-    fn show_job_in(&self, worktree: &str) -> Result<()> {
-        let folder = self.folder.path().join(worktree);
-        std::fs::create_dir_all(folder.join(".git"))?;
-        let arguments = ["run", "-q", "--class", "phone", "--", "echo", "testing on {udid}"];
-        echo(worktree, &arguments, "")?;
-        self.command(&arguments).current_dir(folder).status()?;
-        self.pause(PAUSE / 2)
-    }
-
-    fn command(&self, arguments: &[&str]) -> Command {
+    /// Nothing of the real environment is passed on but how to print, so no real state, SDK or claim is in reach.
+    fn command(&self, worktree: &str, arguments: &[&str]) -> Command {
+        let home = self.folder.path();
+        let style = std::env::vars_os().filter(|(name, _)| name == "TERM" || name == "NO_COLOR");
         let mut command = Command::new(&self.simbroker);
-        host::detach(command.args(arguments).env("SIMBROKER_HOME", self.folder.path()));
-        // Whatever worktree or claim the demo was started in is no part of it.
-        command
-            .current_dir(self.folder.path())
-            .env_remove("SIMBROKER_WORKSPACE")
-            .env_remove("SIMBROKER_USE_CLAIM");
+        command.args(arguments).current_dir(home.join(worktree));
+        host::detach(command.env_clear().envs(style).env("HOME", home).env("PATH", home.join("bin")));
         command
     }
 
-    fn start_job(&mut self, label: &str) -> Result<()> {
-        let arguments = ["run", "--class", "phone", "--label", label, "--", "cat"];
-        echo("", &arguments, " &")?;
-        self.jobs.push(self.command(&arguments).stdin(Stdio::piped()).stderr(Stdio::null()).spawn()?);
+    fn start_job(&mut self, worktree: &str) -> Result<()> {
+        let arguments = ["run", "--", "cat"];
+        echo(worktree, &arguments, " &")?;
+        self.jobs
+            .push(self.command(worktree, &arguments).stdin(Stdio::piped()).stderr(Stdio::null()).spawn()?);
         Ok(())
     }
 
     /// Its `run` goes first, or that would see the command's death and release in good order.
     fn kill_first_job(&mut self) -> Result<()> {
         let pid = self.list()?["claims"][0]["pid"].as_i64();
-        let command = pid.and_then(|pid| host::identify(pid as i32)).context("ci-job holds nothing")?;
+        let command =
+            pid.and_then(|pid| host::identify(pid as i32)).context("the first job holds nothing")?;
         let run = &mut self.jobs[0];
         // Waiting would close the command's input, and end it early.
         let _input = run.stdin.take();
@@ -129,7 +153,7 @@ impl Demo {
     }
 
     fn list(&self) -> Result<Value> {
-        let list = self.command(&["list", "--class", "phone", "--json"]).output()?;
+        let list = self.command("", &["list", "--json"]).output()?;
         serde_json::from_slice(&list.stdout)
             .with_context(|| String::from_utf8_lossy(&list.stderr).into_owned())
     }
@@ -143,9 +167,10 @@ impl Demo {
         Ok(())
     }
 
-    fn show(&self, arguments: &[&str]) -> Result<()> {
-        echo("", arguments, "")?;
-        self.command(arguments).stderr(std::io::stdout()).status()?;
+    fn show(&self, worktree: &str, arguments: &[&str]) -> Result<()> {
+        echo(worktree, arguments, "")?;
+        let status = self.command(worktree, arguments).stderr(std::io::stdout()).status()?;
+        ensure!(status.success(), "the demo's `simbroker {}` failed", arguments[0]);
         self.pause(PAUSE)?;
         Ok(output::print("\n")?)
     }
@@ -171,6 +196,25 @@ impl Drop for Demo {
             let _ = job.kill().and_then(|()| job.wait());
         }
     }
+}
+
+/// Fills a home folder with the config, the make-believe tools, the person's simulator and three worktrees.
+fn build_mac(home: &Path) -> Result<()> {
+    let (state, bin, persons) =
+        (home.join(".simbroker"), home.join("bin"), home.join("simulators").join(PERSONS_UDID));
+    let worktrees = ["login", "search", "payments"].map(|name| home.join(name).join(".git"));
+    [&state, &bin, &persons].into_iter().chain(&worktrees).try_for_each(fs::create_dir_all)?;
+    fs::write(Home::at(&state).config(), CONFIG)?;
+    fs::write(persons.join("name"), "My iPhone\n")?;
+    for (name, script) in [("xcrun", XCRUN), ("ui-tests", UI_TESTS)] {
+        fs::write(bin.join(name), script)?;
+        fs::set_permissions(bin.join(name), fs::Permissions::from_mode(0o755))?;
+    }
+    for name in UTILITIES {
+        let program = host::find_on_path(name).with_context(|| format!("{name} is not on PATH"))?;
+        symlink(std::path::absolute(program)?, bin.join(name))?;
+    }
+    Ok(())
 }
 
 fn echo(folder: &str, arguments: &[&str], suffix: &str) -> Result<()> {

@@ -247,16 +247,29 @@ fn list_shows_holders_and_time_left() {
 }
 
 #[test]
-fn the_demo_runs_anywhere_and_leaves_nothing() {
-    let mac = Mac::bare();
-    let scratch = mac.home.join("tmp");
-    std::fs::create_dir(&scratch).unwrap();
-    let shown = Running::start(mac.command("demo").env("TMPDIR", &scratch)).finish().ok();
-    assert_has(&shown, &["2 of 2 held", "capacity reached", "holder_died", "released", "is gone too"]);
-    let phones: Vec<_> = shown.lines().filter_map(|line| line.strip_prefix("testing on ")).collect();
-    assert_eq!(phones, ["phone-1", "phone-2", "phone-2", "phone-1"]);
-    assert_eq!(std::fs::read_dir(scratch).unwrap().count(), 0);
-    assert!(!mac.state().exists());
+fn the_demo_runs_anywhere_reaches_no_real_tool_and_leaves_nothing() {
+    let with_tools = Mac::unconfigured();
+    with_tools.install_sdk("sdk");
+    for tool in ["bin/xcode-select", "bin/adb", "bin/emulator"] {
+        with_tools.install(tool);
+    }
+    for mac in [Mac::bare(), with_tools] {
+        let scratch = mac.home.join("tmp");
+        std::fs::create_dir(&scratch).unwrap();
+        let mut demo = mac.command("demo");
+        demo.env("TMPDIR", &scratch).env("ANDROID_HOME", mac.home.join("sdk"));
+        demo.env("SIMBROKER_HOME", mac.state()).env("SIMBROKER_WORKSPACE", "outer");
+        let shown = Running::start(&mut demo).finish().ok();
+        let logins: Vec<_> = shown.lines().filter(|line| line.contains("logged in")).collect();
+        assert_eq!(logins, ["logged in as ann", "logged in as bob", "still logged in as ann"]);
+        assert_has(&shown, &["making simbroker login 1", "2 of 2 held", "is gone too"]);
+        let (_, devices) = shown.split_once("Deleted simbroker search 1").expect(&shown);
+        assert_has(devices, &["My iPhone", "simbroker login 1", "simbroker payments 1"]);
+        assert!(!devices.contains("search") && !shown.contains("warning"), "{shown}");
+        assert_eq!(std::fs::read_dir(scratch).unwrap().count(), 0);
+        assert!(!mac.state().exists());
+        assert_eq!(mac.journal(), [""; 0]);
+    }
 }
 
 #[test]
