@@ -1,4 +1,4 @@
-//! A seeded working day: 6 worktrees share 8 simulators, of which 3 may be in use at once.
+//! A seeded working day: 6 worktrees take turns, with no config, on a Mac that has 8 simulators and 3 slots.
 //!
 //! The seed fixes the order in which jobs start and finish, so both binaries get the very same day.
 
@@ -21,6 +21,8 @@ enum Place {
     Worktrees,
     /// A checkout that is made for one job, and deleted after it.
     Throwaway,
+    /// The same, with one `SIMBROKER_WORKSPACE` for all jobs.
+    Ci,
     OutsideGit,
 }
 
@@ -38,6 +40,7 @@ pub fn devices_and_boots() {
     for (place, name) in [
         (Place::Worktrees, "6 worktrees"),
         (Place::Throwaway, "throwaway checkouts"),
+        (Place::Ci, "throwaway checkouts with one key"),
         (Place::OutsideGit, "folders outside git"),
     ] {
         let (now, before) = (work_a_day(&CURRENT, place), baseline.map(|binary| work_a_day(binary, place)));
@@ -62,10 +65,11 @@ fn work_a_day(binary: &Path, place: Place) -> Tally {
     let mut tally = Tally { jobs: scaled(120).max(20), ..Tally::default() };
     let mut last_devices = HashMap::new();
     let mut running = Vec::new();
+    let is_throwaway = matches!(place, Place::Throwaway | Place::Ci);
     let finish = |(_, folder, mut job): (usize, PathBuf, Child)| {
         drop(job.stdin.take());
         assert!(job.wait().unwrap().success());
-        if place == Place::Throwaway {
+        if is_throwaway {
             std::fs::remove_dir_all(folder).unwrap();
         }
     };
@@ -75,7 +79,7 @@ fn work_a_day(binary: &Path, place: Place) -> Tally {
         }
         let free: Vec<_> = (0..WORKTREES).filter(|it| running.iter().all(|(busy, ..)| busy != it)).collect();
         let worker = random.choice(free).unwrap();
-        let name = format!("work-{}", if place == Place::Throwaway { number } else { worker });
+        let name = format!("work-{}", if is_throwaway { number } else { worker });
         rig.folder = rig.home.join(&name);
         if place == Place::OutsideGit {
             std::fs::create_dir_all(&rig.folder).unwrap();
@@ -83,7 +87,7 @@ fn work_a_day(binary: &Path, place: Place) -> Tally {
             rig.add_worktree(&name);
         }
 
-        let (job, device) = start_job(&rig);
+        let (job, device) = start_job(&rig, place);
         if let Some(last) = last_devices.insert(name, device.clone()) {
             tally.returning += 1;
             tally.same_device += usize::from(last == device);
@@ -95,8 +99,11 @@ fn work_a_day(binary: &Path, place: Place) -> Tally {
 }
 
 /// A job that lasts until its input is closed, and its device.
-fn start_job(rig: &Rig) -> (Child, String) {
+fn start_job(rig: &Rig, place: Place) -> (Child, String) {
     let mut run = rig.command("run -- sh -c 'echo {udid}; exec cat'");
+    if place == Place::Ci {
+        run.env("SIMBROKER_WORKSPACE", "ci");
+    }
     let mut job = run.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let mut device = String::new();
     BufReader::new(job.stdout.as_mut().unwrap()).read_line(&mut device).unwrap();

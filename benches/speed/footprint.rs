@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::measure::{output, race, timed};
-use crate::rig::{CURRENT, Rig};
+use crate::rig::{CURRENT, Rig, compare};
 use crate::support::{Client, until};
 
 pub fn guard() {
@@ -18,19 +18,26 @@ pub fn guard() {
     let run = |mut command: Command| timed(|| output(command.stdin(File::open(&input).unwrap())));
     let [base, guard] = race(1000, [&|| run(rig.flock(&["lock", "true"])), &|| run(rig.command("guard"))]);
     guard.report("guard on an unrelated command, against one flock", Some(&base));
+    let set_up = |binary: &_| Rig::fresh(binary, 70).warmed_up(1);
+    compare("guard on an unrelated command", 1000, set_up, |rig| run(rig.command("guard")));
 }
 
 pub fn memory() {
     let rig = Rig::new(70);
     let report = |name: &str, kibibytes: &str| {
-        println!("{name:58} {:6.1} MB", kibibytes.trim().parse::<f64>().unwrap() * 1024.0 / 1e6);
+        println!("{name:68} {:6.1} MB", kibibytes.trim().parse::<f64>().unwrap() * 1024.0 / 1e6);
     };
     for (name, rig) in [
         ("peak memory of a claim", &rig),
-        ("  of the first, which migrates and asks simctl", &Rig::fresh(&CURRENT, 70)),
+        ("  of the first, which migrates and makes a simulator", &Rig::fresh(&CURRENT, 70)),
     ] {
-        let measured =
-            rig.program("/usr/bin/time").args(["-f", "%M"]).arg(&*CURRENT).arg("claim").output().unwrap();
+        let measured = rig
+            .program("/usr/bin/time")
+            .args(["-f", "%M"])
+            .arg(&*CURRENT)
+            .args(["claim", "-q"])
+            .output()
+            .unwrap();
         report(name, &String::from_utf8(measured.stderr).unwrap());
     }
 

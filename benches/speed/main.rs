@@ -20,7 +20,6 @@ mod sandbox;
 fn main() {
     let parts: &[(&str, fn())] = &[
         ("claim", claims::claim),
-        ("worktree", claims::worktree),
         ("history", claims::history),
         ("handover", queue::handover),
         ("idle", queue::idle),
@@ -41,7 +40,7 @@ fn main() {
         eprintln!("there is no part \"{unknown}\"; the parts are {}", names.join(", "));
         std::process::exit(2);
     }
-    println!("{:58} {:>8} {:>8}   {:>21}", "", "median", "p99", "ratio: median    p99");
+    println!("{:68} {:>8} {:>8}   {:>21}", "", "median", "p99", "ratio: median    p99");
     for (name, part) in parts {
         if wanted.is_empty() || wanted.iter().any(|word| word == name) {
             part();

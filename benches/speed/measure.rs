@@ -10,7 +10,7 @@ pub fn scaled(count: usize) -> usize {
 
 /// A row that is no time.
 pub fn note(name: &str, result: impl std::fmt::Display) {
-    println!("{name:58} {result}");
+    println!("{name:68} {result}");
 }
 
 pub struct Samples(pub Vec<Duration>);
@@ -26,7 +26,7 @@ impl Samples {
         let [median, p99] = [0.5, 0.99].map(|share| self.millis_at(share));
         let ratios = baseline
             .map(|base| format!("{:13.2} {:6.2}", median / base.millis_at(0.5), p99 / base.millis_at(0.99)));
-        println!("{name:58} {median:6.2}ms {p99:6.2}ms   {}", ratios.unwrap_or_default());
+        println!("{name:68} {median:6.2}ms {p99:6.2}ms   {}", ratios.unwrap_or_default());
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -9,12 +10,16 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use crate::measure::{note, output, race, scaled, timed};
-use crate::rig::{Rig, SETTLE};
+use crate::rig::{CURRENT, Rig, SETTLE, compare};
 use crate::support::until_within;
 
 pub fn handover() {
-    let rig = Rig::new(70);
-    rig.config(r#"{"capacity": 1}"#);
+    let with_one_slot = |binary: &Path| {
+        let rig = Rig::fresh(binary, 70).warmed_up(1);
+        rig.config(r#"{"capacity": 1}"#);
+        rig
+    };
+    let rig = with_one_slot(&CURRENT);
     let start = |command: &mut Command| {
         let child =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
@@ -30,7 +35,7 @@ pub fn handover() {
         releaser.map(|mut releaser| releaser.wait().unwrap());
         (taken, waiter.wait_with_output().unwrap().stdout)
     };
-    let brokered = |by_kill: bool| {
+    let brokered = |rig: &Rig, by_kill: bool| {
         let mut holder = start(&mut rig.program("/bin/cat"));
         let mut release =
             rig.command(&format!("release {}", rig.claim_id(&format!("--pid {}", holder.id()))));
@@ -60,9 +65,11 @@ pub fn handover() {
         taken
     };
     let [released, base_released, killed, base_killed] =
-        race(100, [&|| brokered(false), &flock_released, &|| brokered(true), &flock_killed]);
+        race(100, [&|| brokered(&rig, false), &flock_released, &|| brokered(&rig, true), &flock_killed]);
     released.report("from a release to the waiter's exit, against flock", Some(&base_released));
     killed.report("from kill -9 to the waiter's exit, against flock", Some(&base_killed));
+    compare("from a release to the waiter's exit", 100, with_one_slot, |rig| brokered(rig, false));
+    compare("from kill -9 to the waiter's exit", 100, with_one_slot, |rig| brokered(rig, true));
 }
 
 /// Fills the three slots, and queues `count` runs behind them. Gives the command that frees the slots.
@@ -106,24 +113,29 @@ pub fn idle() {
     let before: f64 = waiters.iter().map(nanos).sum();
     let span = timed(|| std::thread::sleep(Duration::from_secs(scaled(30) as u64)));
     let share = (waiters.iter().map(nanos).sum::<f64>() - before) / span.as_nanos() as f64;
-    println!("{:58} {:6.2}% of a core", "CPU of 100 idle waiters", share * 100.0);
+    println!("{:68} {:6.2}% of a core", "CPU of 100 idle waiters", share * 100.0);
     serve(release, waiters);
 }
 
 pub fn drain() {
-    let per_grant = |count: usize| {
-        let rig = Rig::new(70);
+    let per_grant = |binary: &Path, count: usize| {
+        let rig = Rig::fresh(binary, 70).warmed_up(3);
         let (release, waiters) = queue_up(&rig, count);
         timed(|| serve(release, waiters)) / count as u32
     };
-    let [hundred, thousand] = race(5, [&|| per_grant(scaled(100)), &|| per_grant(scaled(1000))]);
+    let [hundred, thousand] =
+        race(5, [&|| per_grant(&CURRENT, scaled(100)), &|| per_grant(&CURRENT, scaled(1000))]);
     thousand.report("time per grant draining 1,000 waiters, against 100", Some(&hundred));
+    compare("time per grant draining 100 waiters", 10, Path::to_owned, |binary| {
+        per_grant(binary, scaled(100))
+    });
 }
 
 pub fn different_needs() {
     let count = scaled(120);
     let drain = |is_alike: bool| {
-        let rig = Rig::new(count + 3);
+        let rig = Rig::fresh(&CURRENT, count + 3);
+        rig.config(r#"{"models": ["*"]}"#);
         let option = |udid| if is_alike { String::new() } else { format!("--device {udid}") };
         let (release, waiters) = queue_up_with(&rig, rig.udids[..count].iter().map(option));
         timed(|| serve(release, waiters))

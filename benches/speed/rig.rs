@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::measure::{note, output, timed};
+use crate::measure::{note, output, race, timed};
 use crate::support::{Mac, SIMBROKER};
 
 /// Lets a waiter that has just started fall asleep, or files that were just written grow old.
@@ -39,10 +39,22 @@ pub fn baseline(comparison: &str) -> Option<&'static Path> {
     BASELINE.as_deref()
 }
 
+/// Reports one measure of the current binary, against the same of the baseline if there is one.
+pub fn compare<T>(name: &str, rounds: usize, set_up: impl Fn(&Path) -> T, measure: impl Fn(&T) -> Duration) {
+    let current = set_up(&CURRENT);
+    match BASELINE.as_deref().map(set_up) {
+        Some(earlier) => {
+            let [now, before] = race(rounds, [&|| measure(&current), &|| measure(&earlier)]);
+            now.report(name, Some(&before));
+            before.report("  by the baseline, which that ratio is against", None);
+        }
+        None => race(rounds, [&|| measure(&current)])[0].report(name, None),
+    }
+}
+
 pub struct Rig {
     mac: Mac,
     pub udids: Vec<String>,
-    binary: PathBuf,
     /// Where its commands run.
     pub folder: PathBuf,
 }
@@ -56,23 +68,40 @@ impl Deref for Rig {
 }
 
 impl Rig {
-    /// With no state yet.
+    /// With no state and no config yet. The simulators are a person's, which only older releases lend by default.
     pub fn fresh(binary: &Path, simulators: usize) -> Self {
-        let (mac, udids) = Mac::with_iphones(simulators);
+        let mut mac = Mac::unconfigured();
+        mac.use_binary(binary.to_owned());
+        let add = |number| mac.add_simulator(&format!("iPhone {number}"), "iOS-18-2");
+        let udids = (1..=simulators).map(add).collect();
         std::thread::sleep(SETTLE);
-        Self { folder: mac.home.clone(), binary: binary.to_owned(), mac, udids }
+        Self { folder: mac.home.clone(), mac, udids }
     }
 
-    /// With the current binary, which has listed the simulators once.
+    /// With the current binary, and a device that has been claimed before.
     pub fn new(simulators: usize) -> Self {
-        let rig = Self::fresh(&CURRENT, simulators);
-        rig.claim_and_release();
-        rig
+        Self::fresh(&CURRENT, simulators).warmed_up(1)
+    }
+
+    /// Has this many devices made and listed, so that no measure pays for that.
+    pub fn warmed_up(self, devices: usize) -> Self {
+        let ids: Vec<_> = (0..devices).map(|_| self.claim_id("")).collect();
+        output(&mut self.command(&format!("release {}", ids.join(" "))));
+        std::thread::sleep(SETTLE);
+        self.claim_and_release();
+        self
+    }
+
+    /// Its commands run in a subfolder of a git worktree.
+    pub fn in_worktree(mut self) -> Self {
+        self.folder = self.add_worktree("feature").join("ios/App");
+        fs::create_dir_all(&self.folder).unwrap();
+        self
     }
 
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = self.mac.program(&self.binary);
-        command.args(shlex::split(arguments).expect("balanced quotes")).current_dir(&self.folder);
+        let mut command = self.mac.command(arguments);
+        command.current_dir(&self.folder);
         command
     }
 
