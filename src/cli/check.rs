@@ -10,12 +10,12 @@ use crate::model::ClaimId;
 
 Example:
   simbroker check && ./upload-results")]
-pub struct Args {
+pub struct CheckArgs {
     /// The id that claim printed [default: $SIMBROKER_CLAIM_ID]
     claim_id: Option<ClaimId>,
 }
 
-pub fn run(args: Args, context: &Context) -> Result<()> {
+pub fn check(args: CheckArgs, context: &Context) -> Result<()> {
     let id = env::claim_id(args.claim_id)?;
     let claim = context.reading_broker()?.check(&id)?;
     context.out.show(&claim, |claim| claim::describe("Holding", claim))

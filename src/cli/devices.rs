@@ -17,13 +17,13 @@ const WIDTH_FOR_UDIDS: usize = 130;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  simbroker devices\n  simbroker devices --class android --json")]
-pub struct Args {
+pub struct DevicesArgs {
     /// Only this class
     #[arg(long)]
     class: Option<Class>,
 }
 
-pub fn run(args: &Args, context: &Context) -> Result<()> {
+pub fn devices(args: &DevicesArgs, context: &Context) -> Result<()> {
     let broker = context.reading_broker()?;
     context.interrupt.cancel_on_signals();
     let devices = broker.overview(args.class.as_ref(), ListingLimit::Normal)?.devices;

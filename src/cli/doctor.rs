@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::context::Context;
 use super::output::{BAD, GOOD, Page, WARNING};
-use crate::agents::setup::{Scope, Wiring, wiring};
+use crate::agents::setup::{SetupScope, Wiring, wiring};
 use crate::broker::{Checkup, Finding, Verdict, examine};
 use crate::error::{Code, Result};
 use crate::home::Home;
@@ -12,9 +12,9 @@ use crate::model::{counted, listed};
 
 #[derive(clap::Args)]
 #[command(after_help = "Each problem comes with its fix. It exits 1 if there is any.")]
-pub struct Args {}
+pub struct DoctorArgs {}
 
-pub fn run(context: &Context) -> Result<()> {
+pub fn doctor(context: &Context) -> Result<()> {
     let mut checkup = Checkup::default();
     match Home::locate() {
         Ok(home) => {
@@ -43,8 +43,8 @@ pub fn run(context: &Context) -> Result<()> {
 /// A client that isn't set up is no problem, since it may never be used with devices.
 fn add_client(checkup: &mut Checkup, Wiring { client, scope, current, lacking }: &Wiring) {
     let (place, flag) = match scope {
-        Some(Scope::Project) => ("in this project", ""),
-        Some(Scope::User) | None => ("for all projects", " --user"),
+        Some(SetupScope::Project) => ("in this project", ""),
+        Some(SetupScope::User) | None => ("for all projects", " --user"),
     };
     let fix = format!("run `simbroker setup{flag} --client {}`", client.key());
     if scope.is_none() {

@@ -14,19 +14,19 @@ use crate::model::counted;
 Examples:
   simbroker gc
   simbroker gc --dry-run")]
-pub struct Args {
+pub struct GcArgs {
     /// Say what would be done, and do nothing
     #[arg(long)]
     dry_run: bool,
 }
 
-pub fn run(args: &Args, context: &Context) -> Result<()> {
+pub fn gc(args: &GcArgs, context: &Context) -> Result<()> {
     let broker = context.interruptible_broker()?;
     let collected = if args.dry_run { broker.rehearse_gc()? } else { broker.gc()? };
-    context.out.show(&collected, |collected| describe(collected, args.dry_run))
+    context.out.show(&collected, |collected| describe_collected(collected, args.dry_run))
 }
 
-fn describe(collected: &Collected, dry_run: bool) -> Page {
+fn describe_collected(collected: &Collected, dry_run: bool) -> Page {
     let [reclaimed, stopped, deleted, pruned] = if dry_run {
         ["Would reclaim", "Would stop", "Would delete", "Would prune"]
     } else {

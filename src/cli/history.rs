@@ -22,7 +22,7 @@ const SCREENFUL: u32 = 30;
 #[command(after_help = "Examples:
   simbroker history --label 'ci*' --since 3d
   simbroker history --device 'iPhone 16' --limit 5 --json")]
-pub struct Args {
+pub struct HistoryArgs {
     /// Only this device
     #[arg(long, value_name = "ID|NAME")]
     device: Option<DeviceId>,
@@ -40,8 +40,8 @@ pub struct Args {
     limit: Option<u32>,
 }
 
-pub fn run(args: Args, context: &Context) -> Result<()> {
-    let Args { device, class, label, since, limit } = args;
+pub fn run(args: HistoryArgs, context: &Context) -> Result<()> {
+    let HistoryArgs { device, class, label, since, limit } = args;
     let broker = context.reading_broker()?;
     let now = broker.now();
     let screenful = (limit.is_none() && since.is_none() && !context.out.json).then_some(SCREENFUL);

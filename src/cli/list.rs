@@ -9,13 +9,13 @@ use crate::model::{Class, Priority, State, brief, listed};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  simbroker list\n  simbroker list --class ios --json")]
-pub struct Args {
+pub struct ListArgs {
     /// Only this class
     #[arg(long)]
     class: Option<Class>,
 }
 
-pub fn run(args: &Args, context: &Context) -> Result<()> {
+pub fn list(args: &ListArgs, context: &Context) -> Result<()> {
     let broker = context.reading_broker()?;
     context.interrupt.cancel_on_signals();
     context.out.show(&broker.overview(args.class.as_ref(), ListingLimit::Short)?, describe)

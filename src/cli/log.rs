@@ -19,14 +19,15 @@ pub fn start() {
         "info" => LevelFilter::INFO,
         _ => LevelFilter::DEBUG,
     };
-    let log = tracing_subscriber::fmt().with_max_level(level).with_timer(SystemTime).with_writer(|| Line);
+    let log =
+        tracing_subscriber::fmt().with_max_level(level).with_timer(SystemTime).with_writer(|| LogWriter);
     let _ = log.try_init();
 }
 
 /// Each write is one whole event, which may quote a label or a tool's output.
-struct Line;
+struct LogWriter;
 
-impl Write for Line {
+impl Write for LogWriter {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
         let text = printable(String::from_utf8_lossy(event).trim_end());
         eprint(&format!("[{}] {text}\n", std::process::id()));

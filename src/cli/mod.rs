@@ -79,30 +79,30 @@ enum Command {
     /// Claim a device, and hold it until you release it
     Claim(claim::Args),
     /// Move a claim's deadline
-    Renew(renew::Args),
+    Renew(renew::RenewArgs),
     /// Give devices back
-    Release(release::Args),
+    Release(release::ReleaseArgs),
     /// Succeed if a claim is still live
-    Check(check::Args),
+    Check(check::CheckArgs),
     /// End somebody else's claim
-    Revoke(revoke::Args),
+    Revoke(revoke::RevokeArgs),
     /// Claim a device now, ahead of the queue and from whoever holds it
     Take(take::Args),
     /// Show what is free, who holds what, and who is waiting
-    List(list::Args),
+    List(list::ListArgs),
     /// Show every device
-    Devices(devices::Args),
+    Devices(devices::DevicesArgs),
     /// Show devices, holders, the queue and the last hour, live
     #[command(after_help = watch::HELP)]
     Watch,
     /// Show past claims, and waits that gave up
-    History(history::Args),
+    History(history::HistoryArgs),
     /// Show utilisation, waits and refusals per class
-    Stats(stats::Args),
+    Stats(stats::StatsArgs),
     /// End claims that are due, and stop or delete unused devices
-    Gc(gc::Args),
+    Gc(gc::GcArgs),
     /// Create the simulators that config.json lists
-    Provision(provision::Args),
+    Provision(provision::ProvisionArgs),
     /// Take a device out of the pool
     Disable(disable::DisableArgs),
     /// Put a disabled device back in the pool
@@ -112,19 +112,19 @@ enum Command {
     /// Grant devices again after a pause
     Resume(pause::ResumeArgs),
     /// Check the state folder, the config and the device tools
-    Doctor(doctor::Args),
+    Doctor(doctor::DoctorArgs),
     /// Serve the Model Context Protocol on stdin and stdout
     #[command(after_help = "Example:\n  claude mcp add --scope user simbroker -- simbroker mcp")]
     Mcp,
     /// Set up coding agents to claim their devices
-    Setup(setup::Args),
+    Setup(setup::SetupArgs),
     /// The agents' hook: guard others' devices, and note idle agents
     #[command(after_help = guard::HELP)]
     Guard,
     /// Run JavaScript against the live iOS or macOS SDK
     #[cfg(feature = "sandbox")]
     #[command(subcommand)]
-    Sandbox(sandbox::Command),
+    Sandbox(sandbox::SandboxCommand),
     /// Show simbroker at work, with make-believe devices
     Demo,
     /// Print a shell's completion script
@@ -175,29 +175,29 @@ fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
         #[cfg(feature = "sandbox")]
         Command::Sandbox(command) => return sandbox::dispatch(command, context),
         Command::Claim(args) => claim::run(args, context),
-        Command::Renew(args) => renew::run(args, context),
-        Command::Release(args) => release::run(args, context),
-        Command::Check(args) => check::run(args, context),
-        Command::Revoke(args) => revoke::run(args, context),
+        Command::Renew(args) => renew::renew(args, context),
+        Command::Release(args) => release::release(args, context),
+        Command::Check(args) => check::check(args, context),
+        Command::Revoke(args) => revoke::revoke(args, context),
         Command::Take(args) => take::run(args, context),
-        Command::List(args) => list::run(&args, context),
-        Command::Devices(args) => devices::run(&args, context),
+        Command::List(args) => list::list(&args, context),
+        Command::Devices(args) => devices::devices(&args, context),
         Command::Watch => watch::run(context),
         Command::History(args) => history::run(args, context),
         Command::Stats(args) => stats::run(&args, context),
-        Command::Gc(args) => gc::run(&args, context),
-        Command::Provision(args) => provision::run(&args, context),
+        Command::Gc(args) => gc::gc(&args, context),
+        Command::Provision(args) => provision::provision(&args, context),
         Command::Disable(args) => disable::disable(args, context),
         Command::Enable(args) => disable::enable(&args, context),
         Command::Pause(args) => pause::pause(args, context),
         Command::Resume(args) => pause::resume(&args, context),
-        Command::Doctor(_) => doctor::run(context),
+        Command::Doctor(_) => doctor::doctor(context),
         Command::Mcp => crate::mcp::serve(),
-        Command::Setup(args) => setup::run(args, context),
+        Command::Setup(args) => setup::setup(args, context),
         Command::Completions(args) => manual::completions(&args, help::for_people(Cli::command()), context),
         Command::Man(args) => manual::man(&args, help::for_people(Cli::command()), context),
         Command::Demo => demo::run(context),
-        Command::Version => version::run(context),
+        Command::Version => version::version(context),
     }
     .map(|()| ExitCode::SUCCESS)
 }

@@ -13,7 +13,7 @@ use crate::model::{counted, listed};
 #[command(after_help = r#"With this in config.json it makes MyApp-1 to MyApp-3:
   "provision": [{"name": "MyApp", "type": "iPhone 17", "os": "26", "count": 3}]
 Only --prune deletes simulators, and never one that is held or running."#)]
-pub struct Args {
+pub struct ProvisionArgs {
     /// Also delete the simulators whose type or OS is out of date, and those that it made and no longer lists
     #[arg(long)]
     prune: bool,
@@ -25,7 +25,7 @@ pub struct Args {
     dry_run: bool,
 }
 
-pub fn run(args: &Args, context: &Context) -> Result<()> {
+pub fn provision(args: &ProvisionArgs, context: &Context) -> Result<()> {
     let broker = context.broker()?;
     let mut prune = if args.prune { Prune::All } else { Prune::Nothing };
     let mut kept = Vec::new();
@@ -41,7 +41,7 @@ pub fn run(args: &Args, context: &Context) -> Result<()> {
     context.interrupt.cancel_on_signals();
     let mut report = broker.provision(&prune, args.dry_run)?;
     report.kept.append(&mut kept);
-    context.out.show(&report, |report| describe(report, args.dry_run))
+    context.out.show(&report, |report| describe_provisioned(report, args.dry_run))
 }
 
 fn is_agreed(plan: &Provisioned) -> Result<bool> {
@@ -53,11 +53,11 @@ fn is_agreed(plan: &Provisioned) -> Result<bool> {
             ))
             .hint("see the changes with --dry-run, then make them with --yes"));
     }
-    eprint(&describe(plan, true).0);
+    eprint(&describe_provisioned(plan, true).0);
     Ok(confirm(&format!("Delete {}, with all data?", counted(plan.deleted.len(), "simulator"))))
 }
 
-fn describe(report: &Provisioned, is_plan: bool) -> Page {
+fn describe_provisioned(report: &Provisioned, is_plan: bool) -> Page {
     let (create, delete) = if is_plan { ("Would create", "Would delete") } else { ("Created", "Deleted") };
     let mut page = Page::default();
     for (verb, simulators) in

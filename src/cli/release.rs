@@ -17,13 +17,13 @@ place is one, and the error gives the claim's id.
 Examples:
   simbroker release 7f3a9c1e5b2d8a40
   eval \"$(simbroker claim --env)\" && ./test; simbroker release")]
-pub struct Args {
+pub struct ReleaseArgs {
     /// The ids that claim printed [default: $SIMBROKER_CLAIM_ID, and the other claims of its request]
     #[arg(value_name = "CLAIM_ID")]
     claim_ids: Vec<ClaimId>,
 }
 
-pub fn run(args: Args, context: &Context) -> Result<()> {
+pub fn release(args: ReleaseArgs, context: &Context) -> Result<()> {
     let broker = context.interruptible_broker()?;
     let ids =
         if args.claim_ids.is_empty() { broker.with_siblings(env::claim_id(None)?)? } else { args.claim_ids };

@@ -7,7 +7,7 @@ use crate::model::{ClaimId, Ttl};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  simbroker renew --ttl 1h")]
-pub struct Args {
+pub struct RenewArgs {
     /// The id that claim printed [default: $SIMBROKER_CLAIM_ID]
     claim_id: Option<ClaimId>,
     /// The new deadline, counted from now [default: the claim's own TTL]
@@ -15,7 +15,7 @@ pub struct Args {
     ttl: Option<Ttl>,
 }
 
-pub fn run(args: Args, context: &Context) -> Result<()> {
+pub fn renew(args: RenewArgs, context: &Context) -> Result<()> {
     let id = env::claim_id(args.claim_id)?;
     let claim = context.broker()?.renew(&id, args.ttl)?;
     context.out.show(&claim, |claim| claim::describe("Renewed", claim))

@@ -14,7 +14,7 @@ If `simbroker run` holds the claim, its command gets SIGTERM, and SIGKILL after
 
 Example:
   simbroker revoke 'iPhone 16' --reason 'release build needs it'")]
-pub struct Args {
+pub struct RevokeArgs {
     /// A claim id, or the id or name of a held device
     #[arg(value_name = "CLAIM_ID|DEVICE")]
     target: DeviceId,
@@ -23,7 +23,7 @@ pub struct Args {
     reason: Option<Label>,
 }
 
-pub fn run(args: Args, context: &Context) -> Result<()> {
+pub fn revoke(args: RevokeArgs, context: &Context) -> Result<()> {
     let claim = context.interruptible_broker()?.revoke(&args.target, args.reason)?;
     context.out.show(&json!({ "revoked": claim.is_some(), "claim": claim }), |_| {
         Page::of(match &claim {

@@ -10,7 +10,7 @@ use super::output::{BOLD, GOOD, Page, eprint};
 use super::terminal::Terminal;
 use super::terminal::confirm;
 use crate::agents::Client;
-use crate::agents::setup::{self, Change, Scope};
+use crate::agents::setup::{self, Change, SetupScope};
 use crate::broker::Reporter;
 use crate::error::{Code, Result};
 use crate::home::Home;
@@ -26,7 +26,7 @@ Examples:
   simbroker setup --user
   simbroker setup --client claude --client codex --yes
   simbroker setup --user --remove")]
-pub struct Args {
+pub struct SetupArgs {
     /// The agent to set up [default: each that is installed, or has left its files]
     #[arg(long = "client", value_enum, value_name = "CLIENT")]
     clients: Vec<Client>,
@@ -45,7 +45,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct SetupReport<'a> {
     clients: &'a [Client],
     changes: Vec<ChangeView<'a>>,
     applied: bool,
@@ -59,8 +59,8 @@ struct ChangeView<'a> {
     diff: Vec<String>,
 }
 
-pub fn run(args: Args, context: &Context) -> Result<()> {
-    let scope = if args.user { Scope::User } else { Scope::Project };
+pub fn setup(args: SetupArgs, context: &Context) -> Result<()> {
+    let scope = if args.user { SetupScope::User } else { SetupScope::Project };
     let clients = chosen(&args, scope)?;
     let changes = if args.remove {
         setup::plan_removal(&clients, scope)?
@@ -72,11 +72,14 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         }
         changes
     };
-    let report = Report { clients: &clients, changes: changes.iter().map(view).collect(), applied: false };
+    let report =
+        SetupReport { clients: &clients, changes: changes.iter().map(view).collect(), applied: false };
     if changes.is_empty() {
         let outcome = match (args.remove, scope) {
-            (true, Scope::User) => "Nothing to remove from your own settings.".to_owned(),
-            (true, Scope::Project) => "Nothing to remove here. For your own settings, add --user.".to_owned(),
+            (true, SetupScope::User) => "Nothing to remove from your own settings.".to_owned(),
+            (true, SetupScope::Project) => {
+                "Nothing to remove here. For your own settings, add --user.".to_owned()
+            }
             (false, _) => format!("Already set up: {}", listed(&clients)),
         };
         return context.out.show(&report, |_| Page::of(outcome));
@@ -95,7 +98,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
         return context.out.show(&report, |_| Page::of("Nothing was changed."));
     }
     changes.iter().try_for_each(Change::apply)?;
-    context.out.show(&Report { applied: true, ..report }, |report| {
+    context.out.show(&SetupReport { applied: true, ..report }, |report| {
         let mut page = Page::default();
         if args.remove {
             page.tagged(GOOD, "Removed", format!("simbroker from {}", files(report)));
@@ -107,7 +110,7 @@ pub fn run(args: Args, context: &Context) -> Result<()> {
     })
 }
 
-fn chosen(args: &Args, scope: Scope) -> Result<Vec<Client>> {
+fn chosen(args: &SetupArgs, scope: SetupScope) -> Result<Vec<Client>> {
     let mut clients = args.clients.clone();
     if clients.is_empty() {
         // A client that has been uninstalled may have left settings to remove.
@@ -125,7 +128,7 @@ fn chosen(args: &Args, scope: Scope) -> Result<Vec<Client>> {
     Ok(clients)
 }
 
-fn files(report: &Report) -> String {
+fn files(report: &SetupReport) -> String {
     listed(report.changes.iter().map(|change| &change.file))
 }
 
@@ -133,7 +136,7 @@ fn view(change: &Change) -> ChangeView<'_> {
     ChangeView { file: change.path().display().to_string(), command: change.command(), diff: change.diff() }
 }
 
-fn preview(report: &Report) -> Page {
+fn preview(report: &SetupReport) -> Page {
     let mut page = Page::default();
     for ChangeView { file, command, diff } in &report.changes {
         page.gap();

@@ -7,7 +7,7 @@ use super::output::Page;
 use crate::error::Result;
 use crate::store::sqlite_version;
 
-pub fn run(context: &Context) -> Result<()> {
+pub fn version(context: &Context) -> Result<()> {
     let version = env!("CARGO_PKG_VERSION");
     let data = json!({ "version": version, "sqlite": sqlite_version() });
     context.out.show(&data, |_| Page::of(format!("simbroker {version}")))

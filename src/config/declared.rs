@@ -7,12 +7,12 @@ use std::sync::OnceLock;
 use crate::model::DeviceId;
 
 #[derive(Clone, Debug)]
-pub enum Declared {
+pub enum DeclaredIds {
     List { ids: Vec<DeviceId>, positions: HashMap<DeviceId, usize> },
     Range { numbers: RangeInclusive<usize>, ids: OnceLock<Vec<DeviceId>> },
 }
 
-impl Declared {
+impl DeclaredIds {
     pub fn list(ids: Vec<DeviceId>) -> Self {
         Self::List { positions: ids.iter().cloned().zip(0..).collect(), ids }
     }
@@ -69,7 +69,7 @@ fn as_number(id: &DeviceId) -> Option<usize> {
 }
 
 /// Whether a range's ids have been written out yet makes no difference.
-impl PartialEq for Declared {
+impl PartialEq for DeclaredIds {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::List { ids, .. }, Self::List { ids: others, .. }) => ids == others,

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, UNIX_EPOCH};
 
 use super::parse;
-use super::reader::{Parsed, Reader};
+use super::reader::{ConfigReader, Parsed};
 use super::settings::Config;
 use crate::error::{Code, Error, Fault, Result};
 use crate::sync::lock;
@@ -26,9 +26,9 @@ const DOUBT_TIME: Duration = Duration::from_secs(10);
 const TIME_RESOLUTION: Duration = Duration::from_secs(2);
 
 /// The files in which this process has found settings.
-static KNOWN: Mutex<BTreeMap<PathBuf, Known>> = Mutex::new(BTreeMap::new());
+static KNOWN: Mutex<BTreeMap<PathBuf, CachedConfig>> = Mutex::new(BTreeMap::new());
 
-struct Known {
+struct CachedConfig {
     config: Arc<Config>,
     /// Absent if the file was too new for a `stat` to be sure to show its next change.
     stamp: Option<Stamp>,
@@ -70,7 +70,7 @@ impl Config {
                 }
                 let stamp = Some(stamp).filter(Stamp::is_reliable);
                 if let Some(config) = read(path)?.map(Arc::new) {
-                    known.insert(path.to_owned(), Known { config: Arc::clone(&config), stamp });
+                    known.insert(path.to_owned(), CachedConfig { config: Arc::clone(&config), stamp });
                     return Ok(config);
                 }
                 ("empty", path)
@@ -145,7 +145,7 @@ fn malformed(bytes: &[u8], text: &str) -> String {
     let mark = char::REPLACEMENT_CHARACTER;
     let own = bytes.utf8_chunks().next().map_or(0, |start| start.valid().matches(mark).count());
     let offset = text.match_indices(mark).nth(own).map_or(0, |(offset, _)| offset);
-    Reader { text, config: Config::default() }
+    ConfigReader { text, config: Config::default() }
         .at_offset(offset, "this character is not UTF-8; save the file as UTF-8")
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use jsonc_parser::ast::Value;
 use jsonc_parser::{CollectOptions, ParseOptions};
 
-use super::declared::Declared;
-use super::reader::{Parsed, Reader, near_miss, number};
+use super::declared::DeclaredIds;
+use super::reader::{ConfigReader, Parsed, near_miss, number};
 use super::settings::{Config, Provision};
 use crate::model::{Class, DeviceId, Megabytes, NameGlob, Request, Ttl, folded_name};
 
@@ -46,9 +46,9 @@ pub fn parse(text: &str) -> Parsed<Option<Config>> {
 /// Gives what `read` makes of the text, and the settings and notes that it left in its reader.
 pub fn read_document<T>(
     text: &str,
-    read: impl FnOnce(&mut Reader, &Value) -> Parsed<T>,
+    read: impl FnOnce(&mut ConfigReader, &Value) -> Parsed<T>,
 ) -> Parsed<Option<(T, Config)>> {
-    let mut reader = Reader { text, config: Config::default() };
+    let mut reader = ConfigReader { text, config: Config::default() };
     let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
     let document = jsonc_parser::parse_to_ast(text, &CollectOptions::default(), &options)
         .map_err(|fault| reader.syntax_error(fault.range().start, &fault.kind().to_string()))?;
@@ -56,7 +56,7 @@ pub fn read_document<T>(
     Ok(Some((read(&mut reader, root)?, reader.config)))
 }
 
-impl Reader<'_> {
+impl ConfigReader<'_> {
     fn read(&mut self, root: &Value) -> Parsed<()> {
         let fields = self.known_fields(root, "key", KEYS)?;
         // Other keys name the classes that this one declares.
@@ -100,7 +100,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn declared(&mut self, value: &Value) -> Parsed<BTreeMap<Class, Declared>> {
+    fn declared(&mut self, value: &Value) -> Parsed<BTreeMap<Class, DeclaredIds>> {
         let mut seen = HashSet::new();
         let mut declared = BTreeMap::new();
         for field in self.fields(value)? {
@@ -125,7 +125,7 @@ impl Reader<'_> {
         Ok(declared)
     }
 
-    fn declared_list(&self, value: &Value, seen: &mut HashSet<String>) -> Parsed<Declared> {
+    fn declared_list(&self, value: &Value, seen: &mut HashSet<String>) -> Parsed<DeclaredIds> {
         let mut ids = Vec::new();
         for item in self.items(value)? {
             let id: DeviceId =
@@ -136,14 +136,14 @@ impl Reader<'_> {
             }
             ids.push(id);
         }
-        Ok(Declared::list(ids))
+        Ok(DeclaredIds::list(ids))
     }
 
     fn declared_twice(&self, place: &Value, id: &DeviceId) -> String {
         self.at(place, &format!("the device \"{id}\" is declared twice"))
     }
 
-    fn declared_range(&mut self, value: &Value) -> Parsed<Declared> {
+    fn declared_range(&mut self, value: &Value) -> Parsed<DeclaredIds> {
         let fields = self.known_fields(value, "key", RANGE_KEYS)?;
         let bound = |key| match fields.get(key) {
             Some(bound) => self.whole_number(bound),
@@ -155,7 +155,7 @@ impl Reader<'_> {
         } else if to - from >= MAX_RANGE {
             return Err(self.at(value, &format!("a range has at most {MAX_RANGE} numbers")));
         }
-        Ok(Declared::range(from..=to))
+        Ok(DeclaredIds::range(from..=to))
     }
 
     fn emulator_arguments(&self, value: &Value) -> Parsed<Vec<String>> {

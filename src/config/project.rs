@@ -7,7 +7,7 @@ use jsonc_parser::ast::Value;
 
 use super::file::read_with;
 use super::parse::read_document;
-use super::reader::{Parsed, Reader};
+use super::reader::{ConfigReader, Parsed};
 use crate::error::Result;
 use crate::model::{Class, NameGlob, Need, OsRange};
 
@@ -46,7 +46,7 @@ impl ProjectDefaults {
     }
 }
 
-impl Reader<'_> {
+impl ConfigReader<'_> {
     fn project_defaults(&mut self, root: &Value) -> Parsed<BTreeMap<Class, ClassDefaults>> {
         let mut classes = BTreeMap::new();
         for (class, value) in self.known_fields(root, "class", &["ios", "android"])? {

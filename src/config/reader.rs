@@ -15,13 +15,13 @@ const MAX_NOTES: usize = 20;
 /// A fault reads `line:column: cause`.
 pub type Parsed<T> = Result<T, String>;
 
-pub struct Reader<'a> {
+pub struct ConfigReader<'a> {
     pub text: &'a str,
     /// What has been read so far.
     pub config: Config,
 }
 
-impl Reader<'_> {
+impl ConfigReader<'_> {
     /// The fields with `known` names. A name that is nearly one of them is a typo, and so an error.
     pub fn known_fields<'v>(
         &mut self,

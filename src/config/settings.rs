@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::declared::Declared;
+use super::declared::DeclaredIds;
 use crate::model::{Class, ClassKind, Device, DeviceId, Megabytes, NameGlob, OsRange, Ttl};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -13,7 +13,7 @@ pub struct Config {
     pub(super) models: BTreeMap<Class, Vec<String>>,
     /// Those of the models that can be read as a glob, each with its position.
     pub(super) globs: BTreeMap<Class, Vec<(usize, NameGlob)>>,
-    pub(super) declared: BTreeMap<Class, Declared>,
+    pub(super) declared: BTreeMap<Class, DeclaredIds>,
     pub(super) os: BTreeMap<Class, OsRange>,
     pub default_ttl: Ttl,
     pub grace: Duration,
@@ -92,7 +92,7 @@ impl Config {
     }
 
     pub fn declared(&self, class: &Class) -> &[DeviceId] {
-        self.declared.get(class).map_or(&[], Declared::ids)
+        self.declared.get(class).map_or(&[], DeclaredIds::ids)
     }
 
     /// Where the device stands among those of its declared class. It takes constant time.
@@ -113,7 +113,7 @@ impl Config {
         self.capacity
             .get(class)
             .copied()
-            .unwrap_or_else(|| self.declared.get(class).map_or(0, Declared::count))
+            .unwrap_or_else(|| self.declared.get(class).map_or(0, DeclaredIds::count))
     }
 
     /// How many devices of the class may have been made on demand.

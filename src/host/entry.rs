@@ -2,7 +2,7 @@
 
 /// A process's entry in the process table.
 #[derive(Clone, Copy)]
-pub(super) struct Entry {
+pub(super) struct ProcessEntry {
     pub start: u64,
     pub parent: i32,
     pub is_stopped: bool,

@@ -9,9 +9,9 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 /// How a caller cancels work that is done for it. Any change wakes a sleeping waiter.
 #[derive(Clone)]
-pub struct Interrupt(Arc<Shared>);
+pub struct Interrupt(Arc<InterruptState>);
 
-struct Shared {
+struct InterruptState {
     cancelled: AtomicBool,
     away: AtomicBool,
     signal: AtomicI32,
@@ -24,7 +24,7 @@ impl Interrupt {
         let (changes, notify) = io::pipe()?;
         fcntl(&changes, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         fcntl(&notify, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        Ok(Self(Arc::new(Shared {
+        Ok(Self(Arc::new(InterruptState {
             cancelled: false.into(),
             away: false.into(),
             signal: 0.into(),

@@ -12,7 +12,7 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::time::{ClockId, clock_gettime};
 
-use super::entry::{Entry, Invocation, nul_terminated};
+use super::entry::{Invocation, ProcessEntry, nul_terminated};
 use super::system::wall_clock;
 use crate::model::{PidSpace, Timestamp};
 
@@ -36,7 +36,7 @@ pub fn boot_id() -> Option<String> {
     read_proc("/proc/sys/kernel/random/boot_id").map(|id| id.trim().to_owned())
 }
 
-pub fn inspect(pid: i32) -> Option<Entry> {
+pub fn inspect(pid: i32) -> Option<ProcessEntry> {
     let stat = read_proc(&format!("/proc/{pid}/stat")).filter(|_| *PROC_IS_OURS)?;
     // The command name comes in brackets, and may hold brackets and spaces of its own.
     let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
@@ -44,7 +44,7 @@ pub fn inspect(pid: i32) -> Option<Entry> {
     // A process whose first thread has left shows as a zombie while its other threads run on.
     let is_zombie = matches!(*state, "Z" | "X") && matches!(*threads, "0" | "1");
     let is_stopped = *state == "T";
-    Some(Entry { start: start.parse().ok()?, parent: parent.parse().ok()?, is_stopped, is_zombie })
+    Some(ProcessEntry { start: start.parse().ok()?, parent: parent.parse().ok()?, is_stopped, is_zombie })
 }
 
 pub fn invocation(pid: i32) -> Option<Invocation> {

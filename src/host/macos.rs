@@ -13,7 +13,7 @@ use nix::sys::stat::Mode;
 use nix::time::ClockId;
 use nix::unistd::{Pid, getpgrp, getsid, tcgetpgrp};
 
-use super::entry::{Entry, Invocation};
+use super::entry::{Invocation, ProcessEntry};
 use crate::model::{PidSpace, Timestamp};
 
 /// It stops in sleep, which `CLOCK_MONOTONIC` does not do here.
@@ -36,7 +36,7 @@ pub fn boot_id() -> Option<String> {
 }
 
 /// Gives nothing for another user's process, or from a sandbox for one outside it.
-pub fn inspect(pid: i32) -> Option<Entry> {
+pub fn inspect(pid: i32) -> Option<ProcessEntry> {
     const FIND_ZOMBIES: u64 = 1;
     let mut info = MaybeUninit::<libc::proc_bsdinfo>::zeroed();
     let size = size_of::<libc::proc_bsdinfo>() as i32;
@@ -46,7 +46,7 @@ pub fn inspect(pid: i32) -> Option<Entry> {
     };
     // SAFETY: the struct is all integers, so zeroes are as valid as what the kernel wrote.
     let info = unsafe { info.assume_init() };
-    (written == size).then(|| Entry {
+    (written == size).then(|| ProcessEntry {
         start: info.pbi_start_tvsec * 1_000_000 + info.pbi_start_tvusec,
         parent: info.pbi_ppid as i32,
         is_stopped: info.pbi_status == libc::SSTOP,

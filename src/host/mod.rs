@@ -40,5 +40,5 @@ pub use signals::die_of_ctrl_c;
 pub use spawn::{detach, is_shortage, spawn_gated};
 pub use suspend::NoSuspension;
 pub use system::*;
-pub use tool::{CancelCheck, Output, Tool, find_on_path, path_candidates};
+pub use tool::{CancelCheck, Tool, ToolOutput, find_on_path, path_candidates};
 pub use wake::WakePipe;

@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::{Pid, getpid, getsid};
 
-use super::entry::{Entry, Invocation};
+use super::entry::{Invocation, ProcessEntry};
 use super::os;
 use super::poll::poll_readable;
 use crate::model::{Liveness, PidSpace, Process, Timestamp};
@@ -39,7 +39,7 @@ pub fn liveness(process: Process) -> Liveness {
 fn judge(
     process: Process,
     observer: PidSpace,
-    inspect: impl FnOnce() -> Option<Entry>,
+    inspect: impl FnOnce() -> Option<ProcessEntry>,
     probe: impl FnOnce() -> nix::Result<()>,
 ) -> Liveness {
     if process.space != observer {
@@ -89,7 +89,7 @@ fn is_identified(process: Process) -> bool {
     process.space == *SPACE && has_same_start(process, os::inspect(process.pid))
 }
 
-fn has_same_start(process: Process, entry: Option<Entry>) -> bool {
+fn has_same_start(process: Process, entry: Option<ProcessEntry>) -> bool {
     entry.is_some_and(|entry| !entry.is_zombie && Some(entry.start) == process.start)
 }
 
@@ -150,7 +150,7 @@ mod tests {
         for (start, is_zombie, liveness) in
             [(100, false, Liveness::Alive), (100, true, Liveness::Gone), (101, false, Liveness::Gone)]
         {
-            let entry = Entry { start, parent: 1, is_stopped: false, is_zombie };
+            let entry = ProcessEntry { start, parent: 1, is_stopped: false, is_zombie };
             assert_eq!(judge(HOLDER, MACHINE, || Some(entry), || Ok(())), liveness);
         }
     }

@@ -21,8 +21,8 @@ impl NoSuspension {
         static CATCH: Once = Once::new();
         CATCH.call_once(|| {
             // What the caller chose to ignore stays ignored, here and in children.
-            if matches!(set_handler(SIGTSTP, SigHandler::Handler(on_suspend)), Some(SigHandler::SigIgn)) {
-                set_handler(SIGTSTP, SigHandler::SigIgn);
+            if matches!(swap_handler(SIGTSTP, SigHandler::Handler(on_suspend)), Some(SigHandler::SigIgn)) {
+                swap_handler(SIGTSTP, SigHandler::SigIgn);
             }
         });
         GUARDS.fetch_add(1, SeqCst);
@@ -40,9 +40,9 @@ impl Drop for NoSuspension {
 /// Returns when the process has been continued. It makes only async-signal-safe calls.
 fn suspend_if_due() {
     if GUARDS.load(SeqCst) == 0 && IS_PUT_OFF.swap(false, SeqCst) {
-        set_handler(SIGTSTP, SigHandler::SigDfl);
+        swap_handler(SIGTSTP, SigHandler::SigDfl);
         let _ = raise(SIGTSTP);
-        set_handler(SIGTSTP, SigHandler::Handler(on_suspend));
+        swap_handler(SIGTSTP, SigHandler::Handler(on_suspend));
     }
 }
 
@@ -50,7 +50,7 @@ extern "C" fn on_suspend(_: c_int) {
     let errno = Errno::last_raw();
     IS_PUT_OFF.store(true, SeqCst);
     // A SIGCONT that comes first must call it off, or nobody would continue the process again.
-    set_handler(SIGCONT, SigHandler::Handler(on_continue));
+    swap_handler(SIGCONT, SigHandler::Handler(on_continue));
     suspend_if_due();
     Errno::set_raw(errno);
 }
@@ -60,7 +60,7 @@ extern "C" fn on_continue(_: c_int) {
 }
 
 /// Gives the handler that it replaces.
-fn set_handler(signal: Signal, handler: SigHandler) -> Option<SigHandler> {
+fn swap_handler(signal: Signal, handler: SigHandler) -> Option<SigHandler> {
     // SA_NODEFER lets `on_suspend` raise its own signal.
     let action = SigAction::new(handler, SaFlags::SA_RESTART | SaFlags::SA_NODEFER, SigSet::empty());
     // SAFETY: both handlers in this file are async-signal-safe.

@@ -46,7 +46,7 @@ pub struct Tool {
     shown: String,
 }
 
-pub struct Output {
+pub struct ToolOutput {
     pub status: ExitStatus,
     pub stdout: String,
     pub stderr: String,
@@ -73,7 +73,7 @@ impl Tool {
         self
     }
 
-    pub fn run(mut self, limit: Duration, cancel: &dyn CancelCheck) -> Result<Output> {
+    pub fn run(mut self, limit: Duration, cancel: &dyn CancelCheck) -> Result<ToolOutput> {
         let child = self.command.spawn();
         finish(child, self.shown, limit, cancel)
     }
@@ -85,7 +85,7 @@ impl Tool {
         limit: Duration,
         cancel: &dyn CancelCheck,
         record: impl FnOnce(Process) -> Result<()>,
-    ) -> Result<Output> {
+    ) -> Result<ToolOutput> {
         finish(spawn_gated(self.command, record)?, self.shown, limit, cancel)
     }
 }
@@ -95,7 +95,7 @@ fn finish(
     shown: String,
     limit: Duration,
     cancel: &dyn CancelCheck,
-) -> Result<Output> {
+) -> Result<ToolOutput> {
     let began = Instant::now();
     let child = child.inspect_err(|cause| debug!("can't start {shown}: {cause}"));
     let mut child = child.with_context(|| format!("can't start {shown}"))?;
@@ -109,7 +109,7 @@ fn finish(
     }
     let (status, [stdout, stderr]) = collected?;
     let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
-    let output = Output { status, stdout: text(stdout), stderr: text(stderr), shown };
+    let output = ToolOutput { status, stdout: text(stdout), stderr: text(stderr), shown };
     debug!(
         ms = began.elapsed().as_millis(),
         "{} ended ({status}){}",
@@ -161,7 +161,7 @@ fn collect(
     }
 }
 
-impl Output {
+impl ToolOutput {
     /// Its stdout, if it succeeded.
     pub fn checked(self) -> Result<String> {
         if self.status.success() { Ok(self.stdout) } else { Err(self.failure()) }

@@ -1,6 +1,6 @@
 //! Serving MCP on stdio, and leaving in the short time that clients allow.
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -28,7 +28,7 @@ pub fn serve(
         .build()
         .context("can't start the server")?;
     let served = runtime.block_on(serve_until_told_to_stop(server, max_message_bytes));
-    let (done, wait) = mpsc::channel();
+    let (done, wait) = std::sync::mpsc::channel();
     std::thread::spawn(move || {
         cleanup();
         done.send(())

@@ -16,14 +16,14 @@ use tokio::sync::{Notify, mpsc};
 type Incoming = RxJsonRpcMessage<RoleServer>;
 type Outgoing = TxJsonRpcMessage<RoleServer>;
 
-enum Line {
+enum InputLine {
     Message(Box<Incoming>),
     /// The answer to a line that is no message.
     Refused(Box<Outgoing>),
 }
 
 pub struct Wire {
-    input: mpsc::Receiver<Line>,
+    input: mpsc::Receiver<InputLine>,
     output: AsyncRwTransport<RoleServer, tokio::io::Empty, tokio::io::Stdout>,
     /// Told when the input ends, or the output can't be written.
     broken: Arc<Notify>,
@@ -52,8 +52,8 @@ impl Transport<RoleServer> for Wire {
     async fn receive(&mut self) -> Option<Incoming> {
         while let Some(line) = self.input.recv().await {
             match line {
-                Line::Message(message) => return Some(*message),
-                Line::Refused(answer) => drop(tokio::spawn(self.send(*answer))),
+                InputLine::Message(message) => return Some(*message),
+                InputLine::Refused(answer) => drop(tokio::spawn(self.send(*answer))),
             }
         }
         self.broken.notify_one();
@@ -66,7 +66,7 @@ impl Transport<RoleServer> for Wire {
 }
 
 /// The next line that is not blank.
-fn read_line(input: &mut impl BufRead, limit: usize) -> Option<Line> {
+fn read_line(input: &mut impl BufRead, limit: usize) -> Option<InputLine> {
     let mut line = Vec::new();
     while line.trim_ascii().is_empty() {
         line.clear();
@@ -77,7 +77,7 @@ fn read_line(input: &mut impl BufRead, limit: usize) -> Option<Line> {
         ErrorData::invalid_request(format!("a message is at most {} MiB; send less", limit >> 20), None)
     } else {
         match serde_json::from_slice(&line) {
-            Ok(message) => return Some(Line::Message(message)),
+            Ok(message) => return Some(InputLine::Message(message)),
             Err(cause) if cause.is_data() => {
                 ErrorData::invalid_request("not a JSON-RPC 2.0 message; check its method and params", None)
             }
@@ -88,7 +88,7 @@ fn read_line(input: &mut impl BufRead, limit: usize) -> Option<Line> {
     };
     let id = Cell::new(None);
     let _ = serde_json::Deserializer::from_slice(&line).deserialize_map(IdFinder(&id));
-    Some(Line::Refused(Outgoing::error(fault, id.take()).into()))
+    Some(InputLine::Refused(Outgoing::error(fault, id.take()).into()))
 }
 
 /// Keeps the id of a message that turns out to be broken further on.

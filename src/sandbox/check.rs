@@ -7,7 +7,7 @@ use super::blocking;
 use super::download::cache_folder;
 use super::package::Package;
 use super::sdk::Sdk;
-use super::snippet::Source;
+use super::snippet::SourceCode;
 use super::verify::{Checker, OsVersion, Report};
 use crate::error::{Code, Result};
 use crate::home::Home;
@@ -23,7 +23,7 @@ impl Check {
     }
 
     /// Blocks for some seconds if the index has yet to be built.
-    pub fn report(&self, code: &Source, target: Option<OsVersion>) -> Result<Report> {
+    pub fn report(&self, code: &SourceCode, target: Option<OsVersion>) -> Result<Report> {
         self.0.check(code.as_str(), target).map_err(|cause| {
             Code::Usage
                 .because(format!("{cause:#}"))
@@ -35,7 +35,7 @@ impl Check {
     pub(super) async fn report_by(
         &self,
         deadline: Instant,
-        code: &Source,
+        code: &SourceCode,
         target: Option<OsVersion>,
     ) -> Result<Report> {
         if let Some(report) = self.0.check_at_once(code.as_str(), target) {

@@ -17,7 +17,7 @@ mod snippet;
 mod verify;
 
 pub use self::check::Check;
-pub use self::outcome::Outcome;
+pub use self::outcome::SnippetOutcome;
 pub use self::sdk::Sdk;
-pub use self::snippet::{MAX_CODE_BYTES, Snippet, Source, Timeout};
+pub use self::snippet::{MAX_CODE_BYTES, Snippet, SourceCode, Timeout};
 pub use self::verify::{OsVersion, Report, Severity};

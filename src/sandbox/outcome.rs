@@ -18,9 +18,9 @@ const MAX_RESULT_DEPTH: usize = 64;
 const CUT: &str = "[cut at the limit of 256 KiB]";
 
 #[derive(Serialize, JsonSchema)]
-pub struct Outcome {
+pub struct SnippetOutcome {
     #[serde(flatten)]
-    pub ending: Ending,
+    pub ending: SnippetEnd,
     #[serde(flatten)]
     pub details: Details,
     /// The static check's report, unless the check was turned off.
@@ -29,7 +29,7 @@ pub struct Outcome {
 }
 
 #[derive(Default, Serialize, JsonSchema)]
-pub struct Ending {
+pub struct SnippetEnd {
     pub ok: bool,
     pub result: Value,
     pub error: Option<String>,
@@ -50,7 +50,7 @@ pub enum Details {
     Ios {
         logs: Vec<String>,
         /// Null if the check stopped the snippet before a simulator was claimed.
-        simulator: Option<Simulator>,
+        simulator: Option<SandboxDevice>,
         /// Where to watch the simulator in a browser.
         #[serde(skip_serializing_if = "Option::is_none")]
         simdeck_url: Option<String>,
@@ -64,7 +64,7 @@ pub enum Details {
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
-pub struct Simulator {
+pub struct SandboxDevice {
     pub udid: DeviceId,
     pub name: String,
     /// Such as "iOS 18.2".
@@ -74,7 +74,7 @@ pub struct Simulator {
 /// What the host app, or the runner in Node, says of a snippet.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Answer {
+pub struct HostAnswer {
     ok: bool,
     result: Value,
     error: Option<String>,
@@ -84,23 +84,23 @@ pub struct Answer {
 }
 
 /// How a snippet ended, and what it logged.
-pub type Finished = (Ending, Vec<String>);
+pub type Finished = (SnippetEnd, Vec<String>);
 
-impl Outcome {
+impl SnippetOutcome {
     /// The outcome of an iOS snippet that this report stops, for when no simulator has been claimed yet.
     pub fn blocked(snippet: &Snippet, report: Report) -> Option<Self> {
         let details = Details::Ios { logs: Vec::new(), simulator: None, simdeck_url: None };
-        Some(Self { ending: Ending::blocked(snippet, &report)?, details, verify: Some(report) })
+        Some(Self { ending: SnippetEnd::blocked(snippet, &report)?, details, verify: Some(report) })
     }
 }
 
-impl Simulator {
+impl SandboxDevice {
     pub fn os_version(&self) -> Option<OsVersion> {
         self.runtime.parse().ok()
     }
 }
 
-impl Ending {
+impl SnippetEnd {
     /// The failure of a snippet that this report keeps from running, if it does.
     pub fn blocked(snippet: &Snippet, report: &Report) -> Option<Self> {
         let error =
@@ -127,17 +127,17 @@ impl Ending {
     }
 }
 
-impl Answer {
+impl HostAnswer {
     pub fn read(json: &[u8], ran: Duration) -> Finished {
         let failure =
-            |cause: String| Ending::failure(format!("the snippet ran, but its result {cause}"), ran);
+            |cause: String| SnippetEnd::failure(format!("the snippet ran, but its result {cause}"), ran);
         let too_deep = || failure(format!("is nested over the limit of {MAX_RESULT_DEPTH} levels"));
         match serde_json::from_slice(&replace_lone_surrogates(json)) {
             Ok(Self { result, logs, .. }) if depth(&result) > MAX_RESULT_DEPTH => {
                 (too_deep(), clip_logs(logs))
             }
             Ok(Self { ok, result, error, stack, ms, logs }) => (
-                Ending { ok, result, error, stack, ms: ms.round() as i64, ..Ending::default() },
+                SnippetEnd { ok, result, error, stack, ms: ms.round() as i64, ..SnippetEnd::default() },
                 clip_logs(logs),
             ),
             Err(cause) if cause.to_string().starts_with("recursion limit") => (too_deep(), Vec::new()),
@@ -205,7 +205,7 @@ mod tests {
     #[test]
     fn only_half_a_surrogate_pair_is_replaced() {
         let json = br#"{"ok":true,"result":"\ud83d \ude00 \ud83d\ude00 \\ud83d \ud83d\ud83d\ude00"}"#;
-        let (ending, _) = Answer::read(json, Duration::ZERO);
+        let (ending, _) = HostAnswer::read(json, Duration::ZERO);
         assert_eq!(ending.result, "\u{fffd} \u{fffd} 😀 \\ud83d \u{fffd}😀");
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::outcome::Simulator;
+use super::outcome::SandboxDevice;
 use crate::error::Result;
 use crate::home::{self, Home};
 use crate::host::{self, Signal};
@@ -19,7 +19,7 @@ pub(super) const PORT_ARGUMENT: &str = "--sdkrun-port";
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub enum Starter {
+pub enum StartedBy {
     Ios,
     Run,
     Serve,
@@ -27,13 +27,13 @@ pub enum Starter {
 
 /// What others are shown of a sandbox.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Listing {
+pub struct SandboxInfo {
     pub port: u16,
-    pub simulator: Simulator,
+    pub simulator: SandboxDevice,
     pub claim_id: ClaimId,
     pub label: Label,
     pub pid: i32,
-    pub started_by: Starter,
+    pub started_by: StartedBy,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub simdeck_url: Option<String>,
     /// What the host app gave as its version, once it has connected.
@@ -52,8 +52,8 @@ pub(super) enum HostApp {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Record {
-    listing: Listing,
+struct RegistryFile {
+    listing: SandboxInfo,
     owner: Process,
     host_app: HostApp,
 }
@@ -66,7 +66,7 @@ impl Registry {
     }
 
     /// In order of port.
-    pub fn running(&self) -> Vec<Listing> {
+    pub fn running(&self) -> Vec<SandboxInfo> {
         let live = self.records().filter(|record| host::liveness(record.owner) != Liveness::Gone);
         let mut listings: Vec<_> = live.map(|record| record.listing).collect();
         listings.sort_by_key(|listing| listing.port);
@@ -74,9 +74,9 @@ impl Registry {
     }
 
     /// Records a sandbox of this process.
-    pub(super) fn record(&self, listing: &Listing, host_app: HostApp) -> Result<()> {
+    pub(super) fn record(&self, listing: &SandboxInfo, host_app: HostApp) -> Result<()> {
         home::create_private(&self.0)?;
-        let record = Record { listing: listing.clone(), owner: host::me(), host_app };
+        let record = RegistryFile { listing: listing.clone(), owner: host::me(), host_app };
         let path = self.file(listing);
         let draft = path.with_extension("draft");
         fs::write(&draft, serde_json::json!(record).to_string())
@@ -84,7 +84,7 @@ impl Registry {
             .map_err(|cause| home::failure("write", &path, &cause))
     }
 
-    pub(super) fn remove(&self, listing: &Listing) {
+    pub(super) fn remove(&self, listing: &SandboxInfo) {
         // A file that stays is ignored once its owner is gone.
         let _ = fs::remove_file(self.file(listing));
     }
@@ -111,11 +111,11 @@ impl Registry {
         }
     }
 
-    fn file(&self, listing: &Listing) -> PathBuf {
+    fn file(&self, listing: &SandboxInfo) -> PathBuf {
         self.0.join(format!("{}-{}.json", listing.port, listing.pid))
     }
 
-    fn records(&self) -> impl Iterator<Item = Record> {
+    fn records(&self) -> impl Iterator<Item = RegistryFile> {
         let files = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path());
         files
             .filter(|file| file.extension().is_some_and(|ending| ending == "json"))
@@ -124,7 +124,7 @@ impl Registry {
 }
 
 /// An app's first argument is its path, which is inside its simulator's folder and so has the UDID.
-fn is_host_app_of(listing: &Listing, process: Process) -> bool {
+fn is_host_app_of(listing: &SandboxInfo, process: Process) -> bool {
     host::invocation(process).is_some_and(|invocation| {
         let arguments = invocation.arguments;
         arguments.ends_with(&[PORT_ARGUMENT.to_owned(), listing.port.to_string()])

@@ -20,7 +20,7 @@ pub struct Snippet {
     pub platform: Sdk,
     /// For ios, the body of an async function: `return` the result. For macos, an ES module: `export default` it.
     #[schemars(with = "String")]
-    pub code: Source,
+    pub code: SourceCode,
     /// For ios: first dismiss what is presented, and empty the stage. Globals stay.
     #[serde(default)]
     pub reset: bool,
@@ -57,9 +57,9 @@ impl Snippet {
 /// JavaScript of at most 1 MiB.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Source(String);
+pub struct SourceCode(String);
 
-impl Source {
+impl SourceCode {
     pub fn from_utf8(bytes: Vec<u8>) -> Result<Self> {
         if bytes.len() > MAX_CODE_BYTES {
             return Err(Code::Usage.because("the code is over the limit of 1 MiB").hint("send less at once"));
@@ -74,7 +74,7 @@ impl Source {
     }
 }
 
-impl TryFrom<String> for Source {
+impl TryFrom<String> for SourceCode {
     type Error = crate::error::Error;
 
     fn try_from(code: String) -> Result<Self> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Context;
 
 use super::file::TextFile;
-use super::part::{Kind, Part};
+use super::part::{PartKind, SetupPart};
 use crate::error::{Code, Error, Result};
 use crate::host::Tool;
 
@@ -21,7 +21,7 @@ pub struct Change {
 /// Adding the server with the client's own command, in place of an edit.
 pub(super) struct Registration {
     pub command: Vec<String>,
-    pub part: Part,
+    pub part: SetupPart,
     pub pinned_state: Option<String>,
 }
 
@@ -60,7 +60,7 @@ impl Registration {
         let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
         Tool::new(program, &arguments).run(CLIENT_LIMIT, &|| Ok(()))?.checked()?;
         // `codex mcp add` has no options for the rest of the entry, such as the approval mode.
-        if self.part.kind == Kind::CodexServer {
+        if self.part.kind == PartKind::CodexServer {
             let file = TextFile::read(&self.part.path)?;
             file.replace(&self.part.added_to(file.text(), self.pinned_state.as_deref())?)?;
         }

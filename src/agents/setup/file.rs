@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, ensure};
 
 use crate::host::is_writable;
 
@@ -25,7 +25,7 @@ pub struct TextFile {
 }
 
 impl TextFile {
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
         let saved = read_text(path)?;
         let body = saved.strip_prefix(BOM).unwrap_or(&saved);
         let text = if is_crlf(body) { body.replace("\r\n", "\n") } else { body.to_owned() };
@@ -45,13 +45,13 @@ impl TextFile {
     }
 
     /// Renaming a draft over a read-only file would work, but its owner doesn't want it changed.
-    pub fn check_writable(&self) -> Result<()> {
+    pub fn check_writable(&self) -> anyhow::Result<()> {
         ensure!(!self.target.exists() || is_writable(&self.target), "it is read-only");
         Ok(())
     }
 
     /// Keeps its mode, its links, its BOM and its line ends. A plain file that is left with no text is deleted.
-    pub fn replace(&self, text: &str) -> Result<()> {
+    pub fn replace(&self, text: &str) -> anyhow::Result<()> {
         ensure!(read_text(&self.path)? == self.saved, "it has changed since setup read it");
         if text.is_empty() && !self.path.is_symlink() {
             return self.delete();
@@ -74,7 +74,7 @@ impl TextFile {
         Ok(())
     }
 
-    fn delete(&self) -> Result<()> {
+    fn delete(&self) -> anyhow::Result<()> {
         fs::remove_file(&self.path)?;
         // An empty `.codex` in a project would look like a sign of that client. One with other files stays.
         if let Some(folder) = self.path.parent().filter(|folder| folder.is_relative()) {
@@ -84,7 +84,7 @@ impl TextFile {
     }
 }
 
-fn read_text(path: &Path) -> Result<String> {
+fn read_text(path: &Path) -> anyhow::Result<String> {
     let file = match path.metadata() {
         Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(String::new()),
         file => file?,
@@ -101,7 +101,7 @@ fn is_crlf(text: &str) -> bool {
 }
 
 /// Unlike `canonicalize`, it also follows a link to a file that is still to be made.
-fn follow_links(path: &Path) -> Result<PathBuf> {
+fn follow_links(path: &Path) -> anyhow::Result<PathBuf> {
     let next = |link: &PathBuf| Some(link.with_file_name("").join(link.read_link().ok()?));
     let last = std::iter::successors(Some(std::path::absolute(path)?), next).take(MAX_LINKS).last();
     let last = last.context("it has no path")?;

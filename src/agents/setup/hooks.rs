@@ -81,7 +81,7 @@ impl HookFormat {
     }
 }
 
-pub fn remove(text: &str) -> Result<String> {
+pub fn remove_hooks(text: &str) -> Result<String> {
     json::remove(text, |root| {
         remove_within(root, "hooks", |events| {
             for event in events.properties().iter().filter_map(|event| event.decoded_name()) {

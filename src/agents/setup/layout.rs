@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::file::{CLAUDE_STATE_FILE, TextFile};
 use super::hooks::HookFormat;
-use super::part::{Kind, Part};
+use super::part::{PartKind, SetupPart};
 use super::server::ServerFormat;
 use super::state::STATE_VARIABLE;
 use crate::agents::client::{Client, SERVER};
@@ -12,94 +12,94 @@ use crate::error::{Code, Result};
 use crate::host::{env_path, find_on_path, user_home};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Scope {
+pub enum SetupScope {
     /// Every project and worktree of this user.
     User,
     /// The current folder.
     Project,
 }
 
-pub fn parts(client: Client, scope: Scope) -> Result<Vec<Part>> {
+pub fn parts(client: Client, scope: SetupScope) -> Result<Vec<SetupPart>> {
     let parts = match scope {
-        Scope::User => user_parts(client)?,
-        Scope::Project => project_parts(client)?,
+        SetupScope::User => user_parts(client)?,
+        SetupScope::Project => project_parts(client)?,
     };
-    Ok(parts.into_iter().map(|(path, kind)| Part { path, kind }).collect())
+    Ok(parts.into_iter().map(|(path, kind)| SetupPart { path, kind }).collect())
 }
 
-fn project_parts(client: Client) -> Result<Vec<(PathBuf, Kind)>> {
-    let standard_server = Kind::Server(ServerFormat::Standard);
+fn project_parts(client: Client) -> Result<Vec<(PathBuf, PartKind)>> {
+    let standard_server = PartKind::Server(ServerFormat::Standard);
     Ok(match client {
         Client::Claude => vec![
             (".mcp.json".into(), standard_server),
-            (".claude/settings.json".into(), Kind::ClaudeApprovals),
-            (".claude/settings.json".into(), Kind::Hooks(HookFormat::Claude)),
-            (unless_it_imports_agents_md("CLAUDE.md"), Kind::Rules),
+            (".claude/settings.json".into(), PartKind::ClaudeApprovals),
+            (".claude/settings.json".into(), PartKind::Hooks(HookFormat::Claude)),
+            (unless_it_imports_agents_md("CLAUDE.md"), PartKind::Rules),
         ],
         Client::Codex => vec![
-            (user_folder(client)?.join("config.toml"), Kind::CodexServer),
-            (".codex/hooks.json".into(), Kind::Hooks(HookFormat::Codex)),
-            ("AGENTS.md".into(), Kind::Rules),
+            (user_folder(client)?.join("config.toml"), PartKind::CodexServer),
+            (".codex/hooks.json".into(), PartKind::Hooks(HookFormat::Codex)),
+            ("AGENTS.md".into(), PartKind::Rules),
         ],
         Client::Cursor => {
-            vec![(".cursor/mcp.json".into(), standard_server), ("AGENTS.md".into(), Kind::Rules)]
+            vec![(".cursor/mcp.json".into(), standard_server), ("AGENTS.md".into(), PartKind::Rules)]
         }
         Client::Gemini => vec![
-            (".gemini/settings.json".into(), Kind::Server(ServerFormat::Gemini)),
-            (".gemini/settings.json".into(), Kind::Hooks(HookFormat::Gemini)),
-            (unless_it_imports_agents_md("GEMINI.md"), Kind::Rules),
+            (".gemini/settings.json".into(), PartKind::Server(ServerFormat::Gemini)),
+            (".gemini/settings.json".into(), PartKind::Hooks(HookFormat::Gemini)),
+            (unless_it_imports_agents_md("GEMINI.md"), PartKind::Rules),
         ],
         // Copilot reads Claude Code's files, so with hooks of its own it would run the guard twice.
         Client::Copilot => vec![
             (".mcp.json".into(), standard_server),
-            (".claude/settings.json".into(), Kind::Hooks(HookFormat::Claude)),
-            ("AGENTS.md".into(), Kind::Rules),
+            (".claude/settings.json".into(), PartKind::Hooks(HookFormat::Claude)),
+            ("AGENTS.md".into(), PartKind::Rules),
         ],
         Client::Opencode => opencode_parts(Path::new(""), "CLAUDE.md".into()),
     })
 }
 
-fn user_parts(client: Client) -> Result<Vec<(PathBuf, Kind)>> {
+fn user_parts(client: Client) -> Result<Vec<(PathBuf, PartKind)>> {
     let folder = user_folder(client)?;
     Ok(match client {
         Client::Claude => vec![
             (
                 folder_from("CLAUDE_CONFIG_DIR", "")?.join(CLAUDE_STATE_FILE),
-                Kind::Server(ServerFormat::Standard),
+                PartKind::Server(ServerFormat::Standard),
             ),
-            (folder.join("settings.json"), Kind::ClaudeApprovals),
-            (folder.join("settings.json"), Kind::Hooks(HookFormat::Claude)),
-            (folder.join("CLAUDE.md"), Kind::Rules),
+            (folder.join("settings.json"), PartKind::ClaudeApprovals),
+            (folder.join("settings.json"), PartKind::Hooks(HookFormat::Claude)),
+            (folder.join("CLAUDE.md"), PartKind::Rules),
         ],
         Client::Codex => vec![
-            (folder.join("config.toml"), Kind::CodexServer),
-            (folder.join("hooks.json"), Kind::Hooks(HookFormat::Codex)),
-            (folder.join("AGENTS.md"), Kind::Rules),
+            (folder.join("config.toml"), PartKind::CodexServer),
+            (folder.join("hooks.json"), PartKind::Hooks(HookFormat::Codex)),
+            (folder.join("AGENTS.md"), PartKind::Rules),
         ],
         // Cursor keeps a user's rules in its account, and not in a file.
-        Client::Cursor => vec![(folder.join("mcp.json"), Kind::Server(ServerFormat::Standard))],
+        Client::Cursor => vec![(folder.join("mcp.json"), PartKind::Server(ServerFormat::Standard))],
         Client::Gemini => vec![
-            (folder.join("settings.json"), Kind::Server(ServerFormat::Gemini)),
-            (folder.join("settings.json"), Kind::Hooks(HookFormat::Gemini)),
-            (folder.join("GEMINI.md"), Kind::Rules),
+            (folder.join("settings.json"), PartKind::Server(ServerFormat::Gemini)),
+            (folder.join("settings.json"), PartKind::Hooks(HookFormat::Gemini)),
+            (folder.join("GEMINI.md"), PartKind::Rules),
         ],
         Client::Copilot => vec![
-            (folder.join("mcp-config.json"), Kind::Server(ServerFormat::Copilot)),
-            (folder.join("hooks/simbroker.json"), Kind::Hooks(HookFormat::Copilot)),
-            (folder.join("copilot-instructions.md"), Kind::Rules),
+            (folder.join("mcp-config.json"), PartKind::Server(ServerFormat::Copilot)),
+            (folder.join("hooks/simbroker.json"), PartKind::Hooks(HookFormat::Copilot)),
+            (folder.join("copilot-instructions.md"), PartKind::Rules),
         ],
         Client::Opencode => opencode_parts(&folder, home_folder()?.join(".claude/CLAUDE.md")),
     })
 }
 
 /// opencode reads Claude Code's rules only where it has none of its own, so a new AGENTS.md would hide them.
-fn opencode_parts(folder: &Path, claude_rules: PathBuf) -> Vec<(PathBuf, Kind)> {
+fn opencode_parts(folder: &Path, claude_rules: PathBuf) -> Vec<(PathBuf, PartKind)> {
     let usual_unless_only = |usual: PathBuf, other: PathBuf| {
         if !usual.exists() && other.exists() { other } else { usual }
     };
     let settings = usual_unless_only(folder.join("opencode.json"), folder.join("opencode.jsonc"));
     let rules = usual_unless_only(folder.join("AGENTS.md"), claude_rules);
-    vec![(settings, Kind::Server(ServerFormat::Opencode)), (rules, Kind::Rules)]
+    vec![(settings, PartKind::Server(ServerFormat::Opencode)), (rules, PartKind::Rules)]
 }
 
 fn unless_it_imports_agents_md(rules: &str) -> PathBuf {
@@ -135,7 +135,7 @@ fn home_folder() -> Result<PathBuf> {
 }
 
 /// Whether the client is installed, or has left its files in this scope.
-pub fn is_in_use(client: Client, scope: Scope) -> bool {
+pub fn is_in_use(client: Client, scope: SetupScope) -> bool {
     let (programs, project_files): (&[&str], &[&str]) = match client {
         Client::Claude => (&["claude"], &[".claude", "CLAUDE.md"]),
         Client::Codex => (&["codex"], &[".codex"]),
@@ -145,17 +145,17 @@ pub fn is_in_use(client: Client, scope: Scope) -> bool {
         Client::Opencode => (&["opencode"], &[".opencode", "opencode.json", "opencode.jsonc"]),
     };
     let has_files = match scope {
-        Scope::User => user_folder(client).is_ok_and(|folder| folder.exists()),
-        Scope::Project => project_files.iter().any(|file| Path::new(file).exists()),
+        SetupScope::User => user_folder(client).is_ok_and(|folder| folder.exists()),
+        SetupScope::Project => project_files.iter().any(|file| Path::new(file).exists()),
     };
     has_files || programs.iter().any(|program| find_on_path(program).is_some())
 }
 
 /// The client's own command for registering the server, if it has one and is installed.
-pub fn add_command(client: Client, scope: Scope, pinned_state: Option<&str>) -> Option<Vec<String>> {
+pub fn add_command(client: Client, scope: SetupScope, pinned_state: Option<&str>) -> Option<Vec<String>> {
     let (program, options): (_, &[&str]) = match (client, scope) {
-        (Client::Claude, Scope::User) => ("claude", &["--scope", "user"]),
-        (Client::Claude, Scope::Project) => ("claude", &["--scope", "project"]),
+        (Client::Claude, SetupScope::User) => ("claude", &["--scope", "user"]),
+        (Client::Claude, SetupScope::Project) => ("claude", &["--scope", "project"]),
         (Client::Codex, _) => ("codex", &[]),
         _ => return None,
     };

@@ -23,7 +23,7 @@ mod warnings;
 mod wiring;
 
 pub use change::Change;
-pub use layout::{Scope, is_in_use};
+pub use layout::{SetupScope, is_in_use};
 pub use plan::{plan_removal, plan_setup};
 pub use warnings::{next_steps, warnings};
 pub use wiring::{Wiring, wiring};

@@ -10,14 +10,14 @@ use super::server::ServerFormat;
 use super::{claude, codex, rules};
 
 #[derive(Clone, PartialEq)]
-pub struct Part {
+pub struct SetupPart {
     /// Relative for a project's file, and absolute for the user's.
     pub path: PathBuf,
-    pub kind: Kind,
+    pub kind: PartKind,
 }
 
 #[derive(Clone, Copy, PartialEq, strum::Display)]
-pub enum Kind {
+pub enum PartKind {
     #[strum(to_string = "server")]
     Server(ServerFormat),
     #[strum(to_string = "server")]
@@ -30,25 +30,25 @@ pub enum Kind {
     Rules,
 }
 
-impl Part {
+impl SetupPart {
     /// The file's text with this part in it, and up to date.
     pub fn added_to(&self, text: &str, pinned_state: Option<&str>) -> Result<String> {
         match self.kind {
-            Kind::Server(format) => format.add(text, pinned_state),
-            Kind::CodexServer => codex::add_server(text, pinned_state),
-            Kind::ClaudeApprovals => claude::add_approvals(text, self.path.is_relative(), pinned_state),
-            Kind::Hooks(format) => format.add(text),
-            Kind::Rules => rules::add(text),
+            PartKind::Server(format) => format.add(text, pinned_state),
+            PartKind::CodexServer => codex::add_server(text, pinned_state),
+            PartKind::ClaudeApprovals => claude::add_approvals(text, self.path.is_relative(), pinned_state),
+            PartKind::Hooks(format) => format.add(text),
+            PartKind::Rules => rules::add_rules(text),
         }
     }
 
     pub fn removed_from(&self, text: &str) -> Result<String> {
         match self.kind {
-            Kind::Server(format) => format.remove(text),
-            Kind::CodexServer => codex::remove_server(text),
-            Kind::ClaudeApprovals => claude::remove_approvals(text),
-            Kind::Hooks(_) => hooks::remove(text),
-            Kind::Rules => rules::remove(text),
+            PartKind::Server(format) => format.remove(text),
+            PartKind::CodexServer => codex::remove_server(text),
+            PartKind::ClaudeApprovals => claude::remove_approvals(text),
+            PartKind::Hooks(_) => hooks::remove_hooks(text),
+            PartKind::Rules => rules::remove_rules(text),
         }
     }
 
@@ -59,6 +59,6 @@ impl Part {
     }
 
     pub fn is_server(&self) -> bool {
-        matches!(self.kind, Kind::Server(_) | Kind::CodexServer)
+        matches!(self.kind, PartKind::Server(_) | PartKind::CodexServer)
     }
 }

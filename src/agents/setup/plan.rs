@@ -4,15 +4,15 @@ use clap::ValueEnum;
 
 use super::change::{Change, Registration};
 use super::file::TextFile;
-use super::layout::{Scope, add_command, parts};
-use super::part::Part;
+use super::layout::{SetupScope, add_command, parts};
+use super::part::SetupPart;
 use super::state::pinned_state;
 use crate::agents::client::Client;
 use crate::error::{Code, Result};
 use crate::home::Home;
 
 /// What is missing or out of date for these clients.
-pub fn plan_setup(clients: &[Client], scope: Scope, home: &Home) -> Result<Vec<Change>> {
+pub fn plan_setup(clients: &[Client], scope: SetupScope, home: &Home) -> Result<Vec<Change>> {
     let pinned_state = pinned_state(home)?;
     let mut plan = Plan::default();
     for &client in clients {
@@ -33,7 +33,7 @@ pub fn plan_setup(clients: &[Client], scope: Scope, home: &Home) -> Result<Vec<C
 }
 
 /// What setup added for these clients, less what another client still needs.
-pub fn plan_removal(clients: &[Client], scope: Scope) -> Result<Vec<Change>> {
+pub fn plan_removal(clients: &[Client], scope: SetupScope) -> Result<Vec<Change>> {
     let kept = parts_still_needed(clients, scope)?;
     let mut plan = Plan::default();
     for &client in clients {
@@ -46,15 +46,16 @@ pub fn plan_removal(clients: &[Client], scope: Scope) -> Result<Vec<Change>> {
 
 /// Clients share some parts, such as the rules in AGENTS.md, and Codex has one server for both scopes.
 /// A client counts as set up when a part that it shares with nobody is present.
-fn parts_still_needed(leaving: &[Client], scope: Scope) -> Result<Vec<Part>> {
+fn parts_still_needed(leaving: &[Client], scope: SetupScope) -> Result<Vec<SetupPart>> {
     let mut layouts = Vec::new();
     for &client in Client::value_variants() {
         layouts.push((!leaving.contains(&client), parts(client, scope)?));
-        if scope == Scope::Project {
-            layouts.push((true, parts(client, Scope::User)?));
+        if scope == SetupScope::Project {
+            layouts.push((true, parts(client, SetupScope::User)?));
         }
     }
-    let is_unshared = |part: &Part| layouts.iter().filter(|(_, parts)| parts.contains(part)).count() == 1;
+    let is_unshared =
+        |part: &SetupPart| layouts.iter().filter(|(_, parts)| parts.contains(part)).count() == 1;
     let mut needed = Vec::new();
     for (stays, parts) in &layouts {
         if *stays && parts.iter().any(|part| is_unshared(part) && part.is_present()) {
@@ -75,7 +76,7 @@ impl Plan {
     /// Edits a file on top of the edits planned for it so far. A fault is noted, so that all are reported at once.
     fn edit(
         &mut self,
-        part: &Part,
+        part: &SetupPart,
         edit: impl FnOnce(&str) -> anyhow::Result<String>,
     ) -> Option<&mut Change> {
         let edited = TextFile::read(&part.path).and_then(|file| {

@@ -9,7 +9,7 @@ const END: &str = "<!-- simbroker:end -->";
 const RULES: &str = include_str!("rules.md");
 
 /// Adds the section at the end, or brings the one that is there up to date.
-pub fn add(text: &str) -> Result<String> {
+pub fn add_rules(text: &str) -> Result<String> {
     let section = format!("{BEGIN}\n{RULES}{END}\n");
     let Some(old) = find_section(text)? else {
         let line_ends = text.chars().rev().take_while(|&c| c == '\n').count();
@@ -24,7 +24,7 @@ pub fn add(text: &str) -> Result<String> {
 }
 
 /// Takes out the section, and the empty line that was put before it.
-pub fn remove(text: &str) -> Result<String> {
+pub fn remove_rules(text: &str) -> Result<String> {
     let Some(section) = find_section(text)? else { return Ok(text.to_owned()) };
     let (before, after) = (&text[..section.start], &text[section.end..]);
     let has_gap_to_spare = before.ends_with("\n\n") && (after.is_empty() || after.starts_with('\n'));

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::change::Change;
 use super::file::TextFile;
-use super::layout::{Scope, parts};
-use super::part::Kind;
+use super::layout::{SetupScope, parts};
+use super::part::PartKind;
 use super::rules;
 use super::state::pinned_state;
 use crate::agents::client::{Client, SERVER};
@@ -17,9 +17,14 @@ use crate::host::{find_on_path, user_home};
 const CODEX_RULES_BYTES: usize = 32 << 10;
 
 /// What will keep these clients from working well, even after the changes.
-pub fn warnings(clients: &[Client], scope: Scope, home: &Home, changes: &[Change]) -> Result<Vec<String>> {
+pub fn warnings(
+    clients: &[Client],
+    scope: SetupScope,
+    home: &Home,
+    changes: &[Change],
+) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
-    if scope == Scope::Project {
+    if scope == SetupScope::Project {
         if !changes.is_empty()
             && let Some(folder) = pinned_state(home)?
         {
@@ -39,7 +44,7 @@ pub fn warnings(clients: &[Client], scope: Scope, home: &Home, changes: &[Change
     // Agents read the project's rules as well as the user's.
     let mut rules_files: Vec<PathBuf> = vec!["CLAUDE.md".into(), "AGENTS.md".into()];
     for &client in clients {
-        for part in parts(client, scope)?.into_iter().filter(|part| part.kind == Kind::Rules) {
+        for part in parts(client, scope)?.into_iter().filter(|part| part.kind == PartKind::Rules) {
             if client == Client::Codex {
                 warnings.extend(unread_by_codex(&part.path));
             }
@@ -66,7 +71,7 @@ fn unread_by_codex(path: &Path) -> Option<String> {
             )
         });
     }
-    let text = rules::add(TextFile::read(path).ok()?.text()).ok()?;
+    let text = rules::add_rules(TextFile::read(path).ok()?.text()).ok()?;
     let section = rules::find_section(&text).ok()??;
     (section.end > CODEX_RULES_BYTES).then(|| {
         format!(

@@ -3,8 +3,8 @@
 use clap::ValueEnum;
 
 use super::file::TextFile;
-use super::layout::{Scope, is_in_use, parts};
-use super::part::Part;
+use super::layout::{SetupScope, is_in_use, parts};
+use super::part::SetupPart;
 use super::state::pinned_state;
 use crate::agents::client::Client;
 use crate::error::Result;
@@ -13,7 +13,7 @@ use crate::home::Home;
 pub struct Wiring {
     pub client: Client,
     /// Where it is set up best, or `None` if it has the server nowhere.
-    pub scope: Option<Scope>,
+    pub scope: Option<SetupScope>,
     /// The names of the parts that are as setup would write them, such as "server" and "hooks".
     pub current: Vec<String>,
     /// The names of those that are missing or out of date.
@@ -25,12 +25,12 @@ pub fn wiring(home: &Home) -> Result<Vec<Wiring>> {
     let pinned_state = pinned_state(home)?;
     let mut found = Vec::new();
     for &client in Client::value_variants() {
-        let is_used = is_in_use(client, Scope::User) || is_in_use(client, Scope::Project);
+        let is_used = is_in_use(client, SetupScope::User) || is_in_use(client, SetupScope::Project);
         if !is_used {
             continue;
         }
         let mut best = Wiring { client, scope: None, current: Vec::new(), lacking: Vec::new() };
-        for scope in [Scope::User, Scope::Project] {
+        for scope in [SetupScope::User, SetupScope::Project] {
             let parts = parts(client, scope)?;
             if !parts.iter().any(|part| part.is_server() && part.is_present()) {
                 continue;
@@ -38,7 +38,7 @@ pub fn wiring(home: &Home) -> Result<Vec<Wiring>> {
             let (current, lacking): (Vec<_>, Vec<_>) =
                 parts.iter().partition(|part| is_current(part, pinned_state.as_deref()));
             if best.scope.is_none() || lacking.len() < best.lacking.len() {
-                let names = |parts: Vec<&Part>| parts.iter().map(|part| part.kind.to_string()).collect();
+                let names = |parts: Vec<&SetupPart>| parts.iter().map(|part| part.kind.to_string()).collect();
                 best =
                     Wiring { client, scope: Some(scope), current: names(current), lacking: names(lacking) };
             }
@@ -48,7 +48,7 @@ pub fn wiring(home: &Home) -> Result<Vec<Wiring>> {
     Ok(found)
 }
 
-fn is_current(part: &Part, pinned_state: Option<&str>) -> bool {
+fn is_current(part: &SetupPart, pinned_state: Option<&str>) -> bool {
     TextFile::read(&part.path)
         .is_ok_and(|file| part.added_to(file.text(), pinned_state).is_ok_and(|text| text == file.text()))
 }

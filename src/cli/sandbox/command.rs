@@ -9,13 +9,13 @@ use crate::home::Home;
 use crate::sandbox::server;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum SandboxCommand {
     /// Claim a simulator, and run snippets on it over HTTP until stopped
-    Ios(ios::Args),
+    Ios(ios::IosArgs),
     /// Run one snippet, in the running sandbox or in one started for it
-    Run(run::Args),
+    Run(run::SandboxRunArgs),
     /// Check a snippet against the SDK's declarations, without running it
-    Verify(verify::Args),
+    Verify(verify::VerifyArgs),
     /// Serve the sandbox's own MCP tools on stdin and stdout
     #[command(after_help = "Example:\n  claude mcp add sandbox -- simbroker sandbox serve")]
     Serve,
@@ -24,14 +24,14 @@ pub enum Command {
     Status,
 }
 
-pub fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
+pub fn dispatch(command: SandboxCommand, context: &Context) -> Result<ExitCode> {
     let home = Home::locate()?;
     let is_ok = match command {
-        Command::Run(args) => run::run(&args, &home, context)?,
-        Command::Verify(args) => verify::run(&args, &home, context)?,
-        Command::Ios(args) => ios::run(&args, &home, context).map(|()| true)?,
-        Command::Serve => server::serve(home).map(|()| true)?,
-        Command::Status => status::run(&home, context).map(|()| true)?,
+        SandboxCommand::Run(args) => run::run(&args, &home, context)?,
+        SandboxCommand::Verify(args) => verify::verify(&args, &home, context)?,
+        SandboxCommand::Ios(args) => ios::serve_ios(&args, &home, context).map(|()| true)?,
+        SandboxCommand::Serve => server::serve(home).map(|()| true)?,
+        SandboxCommand::Status => status::status(&home, context).map(|()| true)?,
     };
     Ok(if is_ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 
 use crate::error::{Code, Result};
-use crate::sandbox::{MAX_CODE_BYTES, Sdk, Source};
+use crate::sandbox::{MAX_CODE_BYTES, Sdk, SourceCode};
 
 #[derive(clap::Args)]
 pub struct SnippetArgs {
@@ -17,7 +17,7 @@ pub struct SnippetArgs {
 }
 
 impl SnippetArgs {
-    pub fn read(&self) -> Result<Source> {
+    pub fn read(&self) -> Result<SourceCode> {
         let mut bytes = Vec::new();
         let mut read = |input: &mut dyn Read| input.take(MAX_CODE_BYTES as u64 + 1).read_to_end(&mut bytes);
         let read = if self.file.as_os_str() == "-" {
@@ -30,6 +30,6 @@ impl SnippetArgs {
                 .because(format!("can't read {}: {cause}", self.file.display()))
                 .hint("name a file, or - for stdin")
         })?;
-        Source::from_utf8(bytes)
+        SourceCode::from_utf8(bytes)
     }
 }

@@ -6,15 +6,15 @@ use crate::cli::terminal::Terminal;
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::model::Wait;
-use crate::sandbox::ios::{Settings, Supervisor};
-use crate::sandbox::registry::{Listing, Starter};
+use crate::sandbox::ios::{SandboxSettings, Supervisor};
+use crate::sandbox::registry::{SandboxInfo, StartedBy};
 use crate::sandbox::{Check, Sdk};
 
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  simbroker sandbox ios\n  SDKRUN_IOS_UDID='iPhone 16' simbroker sandbox ios --port 0 --json"
 )]
-pub struct Args {
+pub struct IosArgs {
     /// The port on 127.0.0.1, or 0 for any [default: $SDKRUN_IOS_PORT, else 7331, or any if that is taken]
     #[arg(long)]
     port: Option<u16>,
@@ -26,10 +26,10 @@ pub struct Args {
     no_simdeck: bool,
 }
 
-pub fn run(args: &Args, home: &Home, context: &Context) -> Result<()> {
-    let settings = Settings {
+pub fn serve_ios(args: &IosArgs, home: &Home, context: &Context) -> Result<()> {
+    let settings = SandboxSettings {
         simdeck: !args.no_simdeck,
-        ..Settings::from_env(Starter::Ios, args.port, args.wait.unwrap_or(Wait::NO))?
+        ..SandboxSettings::from_env(StartedBy::Ios, args.port, args.wait.unwrap_or(Wait::NO))?
     };
     let broker = context.interruptible_broker()?;
     let mut supervisor =
@@ -42,7 +42,7 @@ pub fn run(args: &Args, home: &Home, context: &Context) -> Result<()> {
     }
 }
 
-fn describe(Listing { simulator, port, simdeck_url, .. }: &Listing) -> Page {
+fn describe(SandboxInfo { simulator, port, simdeck_url, .. }: &SandboxInfo) -> Page {
     let mut page = Page::default();
     page.tagged(GOOD, "Ready", format!("on {} ({}), until Ctrl-C", simulator.name, simulator.runtime));
     page.line(format!("  udid     {}", simulator.udid));

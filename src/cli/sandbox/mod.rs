@@ -7,4 +7,4 @@ mod run;
 mod status;
 mod verify;
 
-pub use self::command::{Command, dispatch};
+pub use self::command::{SandboxCommand, dispatch};

@@ -9,13 +9,13 @@ use crate::cli::terminal::Terminal;
 use crate::error::Result;
 use crate::home::Home;
 use crate::model::Wait;
-use crate::sandbox::ios::{Settings, Supervisor};
-use crate::sandbox::registry::{Registry, Starter};
-use crate::sandbox::{Check, Outcome, Sdk, Snippet, Timeout, client, macos};
+use crate::sandbox::ios::{SandboxSettings, Supervisor};
+use crate::sandbox::registry::{Registry, StartedBy};
+use crate::sandbox::{Check, Sdk, Snippet, SnippetOutcome, Timeout, client, macos};
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub struct Args {
+#[command(after_help = RUN_EXAMPLES)]
+pub struct SandboxRunArgs {
     #[command(flatten)]
     snippet: SnippetArgs,
     /// The port of the sandbox to use or to start [default: $SDKRUN_IOS_PORT, else the running one's]
@@ -41,7 +41,7 @@ pub struct Args {
     force: bool,
 }
 
-const EXAMPLES: &str = "\
+const RUN_EXAMPLES: &str = "\
 The result is always JSON. The exit status is 1 when it is not ok.
 
 Examples:
@@ -49,8 +49,8 @@ Examples:
   simbroker sandbox run --platform macos --timeout 1m snippet.mjs";
 
 /// Tells whether the snippet succeeded.
-pub fn run(args: &Args, home: &Home, context: &Context) -> Result<bool> {
-    let &Args { reset, timeout, pump_events_ms, force, .. } = args;
+pub fn run(args: &SandboxRunArgs, home: &Home, context: &Context) -> Result<bool> {
+    let &SandboxRunArgs { reset, timeout, pump_events_ms, force, .. } = args;
     let (platform, code) = (args.snippet.platform, args.snippet.read()?);
     let snippet = Snippet {
         platform,
@@ -66,7 +66,7 @@ pub fn run(args: &Args, home: &Home, context: &Context) -> Result<bool> {
         Sdk::Ios => on_ios(snippet, args, home, context)?,
         Sdk::Macos => {
             let interrupts = [&context.interrupt];
-            let run = macos::Run::prepare(snippet, &Check::new(home, platform), home, &interrupts)?;
+            let run = macos::NodeRun::prepare(snippet, &Check::new(home, platform), home, &interrupts)?;
             context.interrupt.cancel_on_signals();
             json!(run.execute(&interrupts)?)
         }
@@ -75,19 +75,19 @@ pub fn run(args: &Args, home: &Home, context: &Context) -> Result<bool> {
     Ok(outcome["ok"] == true)
 }
 
-fn on_ios(snippet: Snippet, args: &Args, home: &Home, context: &Context) -> Result<Value> {
-    let settings = Settings::from_env(Starter::Run, args.port, args.wait.unwrap_or(Wait::NO))?;
+fn on_ios(snippet: Snippet, args: &SandboxRunArgs, home: &Home, context: &Context) -> Result<Value> {
+    let settings = SandboxSettings::from_env(StartedBy::Run, args.port, args.wait.unwrap_or(Wait::NO))?;
     if let Some(running) = settings.find_running(&Registry::of(home))? {
         return client::run(running.port, &snippet, None);
     }
     let check = Check::new(home, Sdk::Ios);
     if snippet.verify
-        && let Some(blocked) = Outcome::blocked(&snippet, check.report(&snippet.code, None)?)
+        && let Some(blocked) = SnippetOutcome::blocked(&snippet, check.report(&snippet.code, None)?)
     {
         return Ok(json!(blocked));
     }
     // Nobody else needs to find this one, so it leaves the default port free.
-    let settings = Settings { port: settings.port.or(Some(0)), ..settings };
+    let settings = SandboxSettings { port: settings.port.or(Some(0)), ..settings };
     let broker = context.interruptible_broker()?;
     let mut supervisor = Supervisor::start(broker, home, &settings, check, &Terminal::default())?;
     let port = supervisor.sandbox.listing().port;

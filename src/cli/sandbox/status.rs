@@ -7,9 +7,9 @@ use crate::cli::output::Page;
 use crate::error::Result;
 use crate::home::Home;
 use crate::model::{Keep, shorten};
-use crate::sandbox::registry::{Listing, Registry};
+use crate::sandbox::registry::{Registry, SandboxInfo};
 
-pub fn run(home: &Home, context: &Context) -> Result<()> {
+pub fn status(home: &Home, context: &Context) -> Result<()> {
     let running = Registry::of(home).running();
     context.out.show(&json!({ "sandboxes": running }), |_| {
         if running.is_empty() {
@@ -24,7 +24,7 @@ pub fn run(home: &Home, context: &Context) -> Result<()> {
     })
 }
 
-fn row(Listing { port, simulator, pid, started_by, label, .. }: &Listing) -> [String; 7] {
+fn row(SandboxInfo { port, simulator, pid, started_by, label, .. }: &SandboxInfo) -> [String; 7] {
     [
         port.to_string(),
         simulator.name.clone(),

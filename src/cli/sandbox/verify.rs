@@ -8,8 +8,8 @@ use crate::home::Home;
 use crate::sandbox::{Check, OsVersion, Report, Severity};
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub struct Args {
+#[command(after_help = VERIFY_EXAMPLES)]
+pub struct VerifyArgs {
     #[command(flatten)]
     snippet: SnippetArgs,
     /// Also find APIs that are newer than this iOS version
@@ -17,21 +17,21 @@ pub struct Args {
     os_version: Option<OsVersion>,
 }
 
-const EXAMPLES: &str = "\
+const VERIFY_EXAMPLES: &str = "\
 The exit status is 1 when a finding is an error.
 
 Example:
   echo 'return UIGlassEffect.new()' | simbroker sandbox verify - --os-version 18";
 
 /// Tells whether the snippet is free of errors.
-pub fn run(args: &Args, home: &Home, context: &Context) -> Result<bool> {
+pub fn verify(args: &VerifyArgs, home: &Home, context: &Context) -> Result<bool> {
     let code = args.snippet.read()?;
     let report = Check::new(home, args.snippet.platform).report(&code, args.os_version)?;
-    context.out.show(&report, describe)?;
+    context.out.show(&report, describe_report)?;
     Ok(report.ok)
 }
 
-fn describe(report: &Report) -> Page {
+fn describe_report(report: &Report) -> Page {
     let mut page = Page::default();
     for finding in &report.findings {
         let (style, severity) = match finding.severity {

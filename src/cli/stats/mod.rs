@@ -19,7 +19,7 @@ const MAX_CAPACITY: usize = 1000;
   simbroker stats --since 24h
   simbroker stats --capacity ios=6
   simbroker stats --prometheus --since 1h")]
-pub struct Args {
+pub struct StatsArgs {
     /// How far back to look
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "7d")]
     since: Duration,
@@ -31,7 +31,7 @@ pub struct Args {
     prometheus: bool,
 }
 
-pub fn run(args: &Args, context: &Context) -> Result<()> {
+pub fn run(args: &StatsArgs, context: &Context) -> Result<()> {
     if !args.prometheus {
         return context
             .out

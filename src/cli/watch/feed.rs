@@ -3,7 +3,7 @@
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
-use super::news::{News, SPAN, Snapshot};
+use super::news::{News, SPAN, Update};
 use crate::broker::{Broker, ListingLimit, Progress, Reporter};
 use crate::error::Result;
 use crate::home::Home;
@@ -12,7 +12,7 @@ use crate::store::{Filter, Store};
 
 const PERIOD: Duration = Duration::from_secs(1);
 
-pub fn run(home: &Home, interrupt: &Interrupt, sender: &Sender<News>) {
+pub fn feed(home: &Home, interrupt: &Interrupt, sender: &Sender<News>) {
     while !interrupt.is_cancelled() {
         let news = match look(home, interrupt, sender) {
             Ok(snapshot) => News::Snapshot(Box::new(snapshot)),
@@ -26,12 +26,12 @@ pub fn run(home: &Home, interrupt: &Interrupt, sender: &Sender<News>) {
 }
 
 /// With a new broker each time, so that a warning is repeated for as long as it holds.
-fn look(home: &Home, interrupt: &Interrupt, sender: &Sender<News>) -> Result<Snapshot> {
+fn look(home: &Home, interrupt: &Interrupt, sender: &Sender<News>) -> Result<Update> {
     let broker = Broker::new(home.clone(), Store::open(home)?, Footer(sender.clone()), interrupt.clone());
     let overview = broker.overview(None, ListingLimit::Short)?;
     let now = broker.now();
     let history = broker.history(&Filter { since: Some(now - SPAN), ..Filter::default() })?;
-    Ok(Snapshot { overview, history, now, taken: Instant::now() })
+    Ok(Update { overview, history, now, taken: Instant::now() })
 }
 
 struct Footer(Sender<News>);

@@ -10,10 +10,10 @@ use crate::error::{Code, Result};
 use crate::host;
 use crate::model::Timestamp;
 
-const PERIOD: Duration = Duration::from_millis(500);
+const JSON_PERIOD: Duration = Duration::from_millis(500);
 
 /// An error ends the stream. A reader that heard nothing would go on believing the last line.
-pub fn run(context: &Context) -> Result<()> {
+pub fn stream_json(context: &Context) -> Result<()> {
     let broker = context.interruptible_broker()?;
     let render = |overview: &Overview| context.out.render(overview, |_| Page::default());
     let mut last_state = String::new();
@@ -32,7 +32,7 @@ pub fn run(context: &Context) -> Result<()> {
             }
             last_state = state;
         }
-        std::thread::sleep(PERIOD);
+        std::thread::sleep(JSON_PERIOD);
         if host::has_stdout_hung_up() {
             return Ok(());
         }

@@ -40,7 +40,7 @@ const PAGE_ROWS: isize = 10;
 
 pub fn run(context: &Context) -> Result<()> {
     if context.out.json {
-        return json::run(context);
+        return json::stream_json(context);
     }
     let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
     if is_dumb || !io::stdin().is_terminal() || !io::stdout().is_terminal() {
@@ -53,7 +53,7 @@ pub fn run(context: &Context) -> Result<()> {
     let (sender, news) = mpsc::channel();
     let feed = {
         let (sender, interrupt) = (sender.clone(), interrupt.clone());
-        thread::spawn(move || feed::run(&home, &interrupt, &sender))
+        thread::spawn(move || feed::feed(&home, &interrupt, &sender))
     };
 
     let watched = on_full_screen(|terminal| {

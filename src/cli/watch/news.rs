@@ -13,12 +13,12 @@ pub const SPAN: Duration = Duration::from_hours(1);
 
 pub enum News {
     Key(KeyEvent),
-    Snapshot(Box<Snapshot>),
+    Snapshot(Box<Update>),
     Warning(String),
     Failure(Error),
 }
 
-pub struct Snapshot {
+pub struct Update {
     pub overview: Overview,
     pub history: History,
     pub now: Timestamp,

@@ -9,7 +9,7 @@ use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Cell, Paragraph, Row, Table, Wrap};
 
-use super::news::Snapshot;
+use super::news::Update;
 use super::timeline;
 use crate::broker::{ClaimView, ClassView, DeviceView, WaiterView};
 use crate::cli::fit::Cut;
@@ -23,7 +23,7 @@ const TIME_WIDTH: u16 = 11;
 
 #[derive(Default)]
 pub struct Screen {
-    snapshot: Option<Snapshot>,
+    snapshot: Option<Update>,
     warning: Option<(String, Instant)>,
     first_row: usize,
 }
@@ -33,7 +33,7 @@ impl Screen {
         self.snapshot.is_none()
     }
 
-    pub fn update(&mut self, snapshot: Snapshot) {
+    pub fn update(&mut self, snapshot: Update) {
         self.snapshot = Some(snapshot);
     }
 
@@ -116,7 +116,7 @@ impl Grid {
         Table::new(rows, [self.name, self.holder, TIME_WIDTH, self.timeline])
     }
 
-    fn held_devices(&self, snapshot: &Snapshot) -> Vec<Row<'static>> {
+    fn held_devices(&self, snapshot: &Update) -> Vec<Row<'static>> {
         let mut rows = Vec::new();
         for summary in snapshot.overview.classes.iter().filter(|summary| summary.held > 0) {
             rows.push(class_heading(summary));
@@ -126,8 +126,8 @@ impl Grid {
         rows
     }
 
-    fn other_devices(&self, snapshot: &Snapshot) -> Vec<Row<'static>> {
-        let Snapshot { overview, history, .. } = snapshot;
+    fn other_devices(&self, snapshot: &Update) -> Vec<Row<'static>> {
+        let Update { overview, history, .. } = snapshot;
         let was_used = |id: &DeviceId| history.claims.iter().any(|claim| claim.udid == *id);
         let mut rows = Vec::new();
         for summary @ ClassView { class, held, .. } in &overview.classes {
@@ -150,7 +150,7 @@ impl Grid {
         rows
     }
 
-    fn held(&self, claim: &ClaimView, snapshot: &Snapshot) -> Row<'static> {
+    fn held(&self, claim: &ClaimView, snapshot: &Update) -> Row<'static> {
         // A claim may outlive its device.
         let device = snapshot.overview.devices.iter().find(|device| device.id == claim.udid);
         let name = device
@@ -165,7 +165,7 @@ impl Grid {
         Row::new([name, self.holder(&claim.origin, &claim.label), time.into(), timeline])
     }
 
-    fn unheld(&self, device: &DeviceView, snapshot: &Snapshot) -> Row<'static> {
+    fn unheld(&self, device: &DeviceView, snapshot: &Update) -> Row<'static> {
         let status = match &device.housekeeping {
             Some(task) => format!("{task} under way"),
             None if device.disabled.is_some() => "disabled".to_owned(),
@@ -213,7 +213,7 @@ fn heading(title: &str, summary: String) -> Row<'static> {
 }
 
 /// With its version, where several runtimes have a device of that name.
-fn name(device: &DeviceView, snapshot: &Snapshot, width: u16) -> Line<'static> {
+fn name(device: &DeviceView, snapshot: &Update, width: u16) -> Line<'static> {
     let lamp = if is_running(device) { "● ".green() } else { "○ ".dim() };
     let has_namesake =
         snapshot.overview.devices.iter().any(|other| other.name == device.name && other.id != device.id);

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use ratatui::style::{Color, Stylize};
 use ratatui::text::{Line, Span};
 
-use super::news::{SPAN, Snapshot};
+use super::news::{SPAN, Update};
 use crate::model::{DeviceId, Label, Timestamp};
 
 pub fn axis(cells: usize) -> String {
@@ -14,7 +14,7 @@ pub fn axis(cells: usize) -> String {
 }
 
 /// A claim shows in every cell that it touched, however short it was.
-pub fn of(device: &DeviceId, snapshot: &Snapshot, cells: usize) -> Line<'static> {
+pub fn of(device: &DeviceId, snapshot: &Update, cells: usize) -> Line<'static> {
     let cell_of = |time: Timestamp| {
         let back = snapshot.now.since(time).div_duration_f64(SPAN) * cells as f64;
         cells.saturating_sub(1 + back as usize)

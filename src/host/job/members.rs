@@ -9,7 +9,7 @@
 //! A process that has left the session is a daemon that others may be using, as adb's server is.
 
 use super::token::Token;
-use crate::host::entry::Entry;
+use crate::host::entry::ProcessEntry;
 use crate::host::os;
 use crate::host::process::{liveness, me, session_of};
 use crate::model::{Job, Liveness, Process};
@@ -66,7 +66,7 @@ impl Members {
         let mut scan = Scan::default();
         let mut found: Vec<Process> = Vec::new();
         let mut candidates = self.candidates();
-        let mut add = |process, entry: Entry, found: &mut Vec<Process>| {
+        let mut add = |process, entry: ProcessEntry, found: &mut Vec<Process>| {
             found.push(process);
             if entry.is_zombie {
                 // It may have forked after the table was listed.
@@ -111,7 +111,7 @@ impl Members {
     }
 
     /// The processes of the job's sessions that are young enough to be members, oldest first.
-    fn candidates(&mut self) -> Vec<(Process, Entry)> {
+    fn candidates(&mut self) -> Vec<(Process, ProcessEntry)> {
         let Some(first_start) = self.first.start else { return Vec::new() };
         if let Some(session) = session_of(self.first.pid)
             && !self.sessions.contains(&session)

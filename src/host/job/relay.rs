@@ -14,7 +14,7 @@ const SENDING_TIME: Duration = Duration::from_millis(20);
 /// A flood of signals must not keep all of them from the command.
 const MAX_GATHERING: Duration = Duration::from_millis(500);
 
-pub struct Relay {
+pub struct SignalRelay {
     pub inbox: Inbox,
     /// Without one, only the terminal's signals are known to have gone to the whole group.
     pub witness: Option<Witness>,
@@ -30,7 +30,7 @@ pub struct Arrivals {
     pub is_end_requested: bool,
 }
 
-impl Relay {
+impl SignalRelay {
     pub fn gather(&mut self) -> Arrivals {
         let mut arrivals = Arrivals { to_run: self.inbox.take(), ..Arrivals::default() };
         if arrivals.to_run.is_empty() && !self.witness.as_ref().is_some_and(Witness::has_news) {

@@ -16,7 +16,7 @@ use nix::unistd::{Pid, getpgid, getpgrp};
 
 use super::ending::{self, GRACE};
 use super::members::Members;
-use super::relay::Relay;
+use super::relay::SignalRelay;
 use super::token::Token;
 use super::witness::Witness;
 use crate::host::hang_up::cancel_if_hung_up;
@@ -37,7 +37,7 @@ pub struct RunningJob {
     started: Instant,
     members: Members,
     adopts_orphans: bool,
-    relay: Relay,
+    relay: SignalRelay,
     interrupt: Interrupt,
     was_signalled: bool,
     /// When SIGTERM last went to the whole process group, and the members that were in it.
@@ -108,7 +108,7 @@ impl RunningJob {
             started: Instant::now(),
             members: Members::of_job(job),
             adopts_orphans,
-            relay: Relay { inbox, witness },
+            relay: SignalRelay { inbox, witness },
             interrupt: interrupt.clone(),
             was_signalled: false,
             group_sigterm: None,

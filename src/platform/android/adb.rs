@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 
 use super::avd;
-use super::sdk::Sdk;
-use crate::host::{CancelCheck, Output, Tool};
+use super::sdk::AndroidSdk;
+use crate::host::{CancelCheck, Tool, ToolOutput};
 use crate::model::{DeviceId, Keep, Port, shorten};
 use crate::platform::failure::CutOff;
 use crate::platform::interface::ChoreContext;
@@ -18,7 +18,7 @@ use crate::platform::interface::ChoreContext;
 /// For `adb devices`, which may first have to start the adb server.
 pub const DEVICES_LIMIT: Duration = Duration::from_secs(10);
 /// For the emulator that is being booted or stopped.
-pub const PATIENT_LIMIT: Duration = Duration::from_secs(5);
+pub const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 /// For any other emulator. One that is well answers in a tenth of this.
 pub const QUICK_LIMIT: Duration = Duration::from_secs(1);
 
@@ -50,7 +50,7 @@ impl Attached {
 }
 
 impl Adb {
-    pub fn of(sdk: &Sdk) -> Self {
+    pub fn of(sdk: &AndroidSdk) -> Self {
         Self(sdk.adb())
     }
 
@@ -104,7 +104,7 @@ impl Adb {
     /// Tells whether the console accepted the command.
     pub fn kill(&self, port: Port, chore: &dyn ChoreContext) -> Result<bool> {
         let tool = self.to(port, &["emu", "kill"]);
-        let output = tool.run_recorded(PATIENT_LIMIT, chore, |tool| chore.record_tool(tool));
+        let output = tool.run_recorded(ANSWER_LIMIT, chore, |tool| chore.record_tool(tool));
         chore.check()?;
         Ok(output.is_ok_and(|output| output.status.success() && output.mentions("OK")))
     }
@@ -128,7 +128,7 @@ pub fn at_once<T: Sync, R: Send>(items: &[T], ask: impl Fn(&T) -> R + Sync) -> V
     })
 }
 
-fn first_line(output: &Output) -> String {
+fn first_line(output: &ToolOutput) -> String {
     let mut lines = output.stderr.lines().chain(output.stdout.lines()).map(str::trim);
     shorten(lines.find(|line| !line.is_empty()).unwrap_or_default(), 200, Keep::Start)
 }

@@ -1,7 +1,7 @@
 //! Waiting until an emulator is usable, and noticing early when it never will be.
 //!
 //! A boot gets ten minutes. But some states that a sound boot passes through in a moment, such as
-//! `unauthorized`, are also how a stuck one looks. Each of those is an [`Obstacle`] with a limit of its own.
+//! `unauthorized`, are also how a stuck one looks. Each of those is an [`BootDelay`] with a limit of its own.
 //! Only this emulator is asked anything, so another that hangs can't hold it up.
 
 use std::path::Path;
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use tracing::debug;
 
-use super::adb::{Adb, DEVICES_LIMIT, PATIENT_LIMIT, Readiness};
+use super::adb::{ANSWER_LIMIT, Adb, DEVICES_LIMIT, Readiness};
 use super::log::Log;
 use crate::host::{self, CancelCheck};
 use crate::model::{Boot, ChoreKind, Liveness, Port, brief};
@@ -24,12 +24,12 @@ const ADB_FAILURE_LIMIT: Duration = Duration::from_secs(30);
 const SERVICES_LIMIT: Duration = Duration::from_mins(2);
 
 /// Why the emulator is not usable yet, and how long that may last.
-struct Obstacle {
+struct BootDelay {
     cause: String,
     limit: Duration,
 }
 
-impl Obstacle {
+impl BootDelay {
     fn ordinary(cause: &str) -> Self {
         Self { cause: cause.to_owned(), limit: ChoreKind::Boot.limit() }
     }
@@ -59,7 +59,7 @@ pub fn await_usable(
                 None => bail!("the emulator exited while it was booting"),
             }
         }
-        let Some(Obstacle { cause, limit }) = obstacle else { return Ok(boot) };
+        let Some(BootDelay { cause, limit }) = obstacle else { return Ok(boot) };
         if limit != last_limit {
             debug!("waiting up to {} for the emulator: {cause}", brief(limit));
             (last_limit, since) = (limit, Instant::now());
@@ -80,35 +80,35 @@ fn obstacle(
     boot: &Boot,
     log: Option<&Path>,
     cancel: &dyn CancelCheck,
-) -> Result<Option<Obstacle>> {
+) -> Result<Option<BootDelay>> {
     let attached = match adb.emulators(DEVICES_LIMIT, cancel) {
         Ok(attached) => attached.into_iter().find(|emulator| Some(emulator.port) == boot.port),
         Err(cause) if CutOff::find(&cause).is_some() => return Err(cause),
-        Err(cause) => return Ok(Some(Obstacle { cause: format!("{cause:#}"), limit: ADB_FAILURE_LIMIT })),
+        Err(cause) => return Ok(Some(BootDelay { cause: format!("{cause:#}"), limit: ADB_FAILURE_LIMIT })),
     };
     let is_online = attached.as_ref().is_some_and(|emulator| emulator.is_online());
     if !is_online && let Some(line) = log.and_then(|log| Log::read(log).hopeless_line()) {
-        return Ok(Some(Obstacle { cause: format!("the emulator logged {line}"), limit: STUCK_LIMIT }));
+        return Ok(Some(BootDelay { cause: format!("the emulator logged {line}"), limit: STUCK_LIMIT }));
     }
     let Some(emulator) = attached else {
         // With no process to watch, leaving adb's list is the only sign of an exit.
         let limit = if boot.process.is_some() { ChoreKind::Boot.limit() } else { STUCK_LIMIT };
-        return Ok(Some(Obstacle { cause: "`adb devices` does not list it".to_owned(), limit }));
+        return Ok(Some(BootDelay { cause: "`adb devices` does not list it".to_owned(), limit }));
     };
     let shown = format!("`adb devices` shows {} as {}", emulator.port.serial(), emulator.state);
     Ok(match emulator.state.as_str() {
-        "device" => match adb.readiness(emulator.port, PATIENT_LIMIT, cancel) {
+        "device" => match adb.readiness(emulator.port, ANSWER_LIMIT, cancel) {
             Ok(Readiness::Usable) => None,
-            Ok(Readiness::Booting) => Some(Obstacle::ordinary("sys.boot_completed is not 1")),
-            Ok(Readiness::Starting(cause)) => Some(Obstacle { cause, limit: SERVICES_LIMIT }),
+            Ok(Readiness::Booting) => Some(BootDelay::ordinary("sys.boot_completed is not 1")),
+            Ok(Readiness::Starting(cause)) => Some(BootDelay { cause, limit: SERVICES_LIMIT }),
             Err(cause) if CutOff::find(&cause).is_some() => return Err(cause),
-            Err(_) => Some(Obstacle::ordinary("`adb shell` gets no answer")),
+            Err(_) => Some(BootDelay::ordinary("`adb shell` gets no answer")),
         },
-        "offline" | "connecting" | "authorizing" => Some(Obstacle::ordinary(&shown)),
+        "offline" | "connecting" | "authorizing" => Some(BootDelay::ordinary(&shown)),
         "unauthorized" => {
             let cause = format!("{shown}. Allow USB debugging on its screen, or wipe it with --erase");
-            Some(Obstacle { cause, limit: STUCK_LIMIT })
+            Some(BootDelay { cause, limit: STUCK_LIMIT })
         }
-        _ => Some(Obstacle { cause: shown, limit: STUCK_LIMIT }),
+        _ => Some(BootDelay { cause: shown, limit: STUCK_LIMIT }),
     })
 }

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use tracing::debug;
 
 use super::adb::{Adb, Attached, DEVICES_LIMIT, Hung, QUICK_LIMIT, Readiness, at_once};
-use super::running::{self, Running, port_of, process_of};
-use super::sdk::Sdk;
+use super::running::{self, RunningEmulators, port_of, process_of};
+use super::sdk::AndroidSdk;
 use super::{boot, launch, make, stop};
 use crate::error::Code;
 use crate::home::Home;
@@ -28,14 +28,14 @@ const LEAVE_HUNG_FOR: Duration = Duration::from_secs(30);
 
 pub struct Android {
     home: Home,
-    sdk: Option<Sdk>,
+    sdk: Option<AndroidSdk>,
     hung: Vec<HungEmulator>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Remembered {
+struct EmulatorCache {
     #[serde(flatten)]
-    sdk: Sdk,
+    sdk: AndroidSdk,
     hung: Vec<HungEmulator>,
 }
 
@@ -47,14 +47,14 @@ struct HungEmulator {
 
 impl Android {
     pub fn new(home: Home, cache: Option<ListingCache>) -> Self {
-        let remembered: Option<Remembered> = cache::decode(cache);
-        let sdk = Sdk::locate(remembered.as_ref().map(|remembered| &remembered.sdk));
+        let remembered: Option<EmulatorCache> = cache::decode(cache);
+        let sdk = AndroidSdk::locate(remembered.as_ref().map(|remembered| &remembered.sdk));
         let mut hung = remembered.map(|remembered| remembered.hung).unwrap_or_default();
         hung.retain(|emulator| wall_clock().is_within(LEAVE_HUNG_FOR, emulator.since));
         Self { home, sdk, hung }
     }
 
-    fn sdk(&self) -> Result<&Sdk> {
+    fn sdk(&self) -> Result<&AndroidSdk> {
         let cause = Code::NoMatch.because("there are no Android emulators, because no Android SDK was found");
         let missing =
             NotInstalled(cause.hint("set ANDROID_HOME to the SDK, which needs platform-tools and emulator"));
@@ -66,12 +66,12 @@ impl Android {
     }
 
     fn listing(&self, devices: Vec<ListedDevice>, hung: Vec<HungEmulator>) -> Result<Listing> {
-        Ok(Listing { devices, cache: cache::encode(&Remembered { sdk: self.sdk()?.clone(), hung }) })
+        Ok(Listing { devices, cache: cache::encode(&EmulatorCache { sdk: self.sdk()?.clone(), hung }) })
     }
 
     /// Every AVD, with the status that the files alone give it.
     fn read_files(&self, known: &[Device]) -> Result<Vec<ListedDevice>> {
-        let running = Running::read();
+        let running = RunningEmulators::read();
         let known: HashMap<_, _> = known.iter().map(|device| (&device.id, device)).collect();
         let avds = self.sdk()?.avds()?;
         Ok(avds.iter().map(|avd| avd.listed_as(running.status(avd, known.get(&avd.id).copied()))).collect())

@@ -12,7 +12,7 @@ use tracing::debug;
 
 use super::adb::{Adb, DEVICES_LIMIT};
 use super::running::boot_of;
-use super::sdk::Sdk;
+use super::sdk::AndroidSdk;
 use crate::home::create_private;
 use crate::host::is_shortage;
 use crate::host::{Tool, detach, spawn_gated};
@@ -23,7 +23,13 @@ use crate::platform::interface::ChoreContext;
 const CRASH_REPORT_MODE: &str = "-crash-report-mode";
 const HELP_LIMIT: Duration = Duration::from_secs(10);
 
-pub fn launch(sdk: &Sdk, avd: &DeviceId, log: &Path, wipe: bool, chore: &dyn ChoreContext) -> Result<Boot> {
+pub fn launch(
+    sdk: &AndroidSdk,
+    avd: &DeviceId,
+    log: &Path,
+    wipe: bool,
+    chore: &dyn ChoreContext,
+) -> Result<Boot> {
     let options = options(sdk, wipe, chore)?;
     let port = choose_port(sdk, chore)?;
     log.parent().map(create_private).transpose()?;
@@ -54,7 +60,7 @@ pub fn launch(sdk: &Sdk, avd: &DeviceId, log: &Path, wipe: bool, chore: &dyn Cho
     boot.context("the emulator started unrecorded")
 }
 
-fn options(sdk: &Sdk, wipe: bool, chore: &dyn ChoreContext) -> Result<Vec<String>> {
+fn options(sdk: &AndroidSdk, wipe: bool, chore: &dyn ChoreContext) -> Result<Vec<String>> {
     let configured = chore.emulator_arguments();
     let mut options = Vec::new();
     if wipe {
@@ -73,13 +79,13 @@ fn options(sdk: &Sdk, wipe: bool, chore: &dyn ChoreContext) -> Result<Vec<String
 }
 
 /// An emulator exits at once on an option that it doesn't know.
-fn accepts(sdk: &Sdk, option: &str, chore: &dyn ChoreContext) -> Result<bool> {
+fn accepts(sdk: &AndroidSdk, option: &str, chore: &dyn ChoreContext) -> Result<bool> {
     let help = Tool::new(sdk.emulator(), &["-help"]).run(HELP_LIMIT, chore);
     chore.check()?;
     Ok(help.is_ok_and(|help| help.mentions(option)))
 }
 
-fn choose_port(sdk: &Sdk, chore: &dyn ChoreContext) -> Result<Port> {
+fn choose_port(sdk: &AndroidSdk, chore: &dyn ChoreContext) -> Result<Port> {
     let attached = Adb::of(sdk).emulators(DEVICES_LIMIT, chore)?;
     let mut candidates = Vec::new();
     // The lowest come first, because a fresh adb server looks no further than 5585.

@@ -9,11 +9,11 @@ use std::{fs, io};
 use anyhow::{Context, Result, ensure};
 
 use super::avd::{Avd, Ini, SOURCE_KEY};
-use super::sdk::Sdk;
+use super::sdk::AndroidSdk;
 use crate::model::{Device, DeviceId, DeviceModel, Form, ModelChoice, ModelQuery, Os, listed};
 
 /// The AVD whose settings the query resolves to: a phone before a tablet, and then the newest.
-pub fn choose_source(sdk: &Sdk, query: &ModelQuery, known: &[Device]) -> Result<ModelChoice> {
+pub fn choose_source(sdk: &AndroidSdk, query: &ModelQuery, known: &[Device]) -> Result<ModelChoice> {
     let is_disabled = |avd: &Avd| known.iter().any(|device| device.id == avd.id && device.disabled.is_some());
     let mut sources = sdk.avds()?;
     sources.retain(|avd| !avd.is_broken && avd.config.get(SOURCE_KEY).is_none() && !is_disabled(avd));
@@ -51,7 +51,7 @@ fn suits_this_machine(avd: &Avd) -> bool {
     avd.config.get("abi.type").is_none_or(|abi| abi.starts_with("arm") == wants_arm)
 }
 
-pub fn make(sdk: &Sdk, name: &DeviceId, model: &DeviceModel) -> Result<Avd> {
+pub fn make(sdk: &AndroidSdk, name: &DeviceId, model: &DeviceModel) -> Result<Avd> {
     let source = sdk.avd(&DeviceId::trusted(&model.id));
     ensure!(!source.is_broken, "the AVD {} or its system image is gone", source.id);
     let (pointer_file, folder) = paths_of(sdk, name);
@@ -101,7 +101,7 @@ fn settings_for(name: &DeviceId, source: &Avd, sdk_root: &Path) -> Ini {
 }
 
 /// It never follows the AVD's `path`, which a person may have pointed anywhere.
-pub fn delete(sdk: &Sdk, name: &DeviceId) -> Result<()> {
+pub fn delete(sdk: &AndroidSdk, name: &DeviceId) -> Result<()> {
     let (pointer_file, folder) = paths_of(sdk, name);
     let config = sdk.avd(name).config;
     // A deletion that was cut short may have removed the settings already.
@@ -119,7 +119,7 @@ pub fn delete(sdk: &Sdk, name: &DeviceId) -> Result<()> {
 }
 
 /// A folder with anything else in it is not from `make`, and stays as it is.
-pub fn remove_half_made(sdk: &Sdk, name: &DeviceId) {
+pub fn remove_half_made(sdk: &AndroidSdk, name: &DeviceId) {
     let (pointer_file, folder) = paths_of(sdk, name);
     let is_from_make =
         |file: fs::DirEntry| file.file_name() == "config.ini" || file.file_name() == "pointer.draft";
@@ -128,7 +128,7 @@ pub fn remove_half_made(sdk: &Sdk, name: &DeviceId) {
     }
 }
 
-fn paths_of(sdk: &Sdk, name: &DeviceId) -> (PathBuf, PathBuf) {
+fn paths_of(sdk: &AndroidSdk, name: &DeviceId) -> (PathBuf, PathBuf) {
     let home = sdk.home_of(name);
     (home.join(format!("{name}.ini")), home.join(format!("{name}.avd")))
 }

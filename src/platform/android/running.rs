@@ -10,9 +10,9 @@ use crate::host::{self, env_path, user_home};
 use crate::model::{Boot, Device, DeviceId, Liveness, Port, Process, State, Status, Timestamp};
 
 /// The emulators that announce themselves in discovery files, by AVD.
-pub struct Running(HashMap<DeviceId, (Process, Port)>);
+pub struct RunningEmulators(HashMap<DeviceId, (Process, Port)>);
 
-impl Running {
+impl RunningEmulators {
     pub fn read() -> Self {
         let roots = [
             user_home().map(|home| home.join("Library/Caches/TemporaryItems")),

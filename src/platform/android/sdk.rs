@@ -25,14 +25,14 @@ const FURTHER_AVD_HOMES: [(&str, &str); 2] =
     [("ANDROID_USER_HOME", "avd"), ("XDG_CONFIG_HOME", ".android/avd")];
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Sdk {
+pub struct AndroidSdk {
     pub root: PathBuf,
     /// Where new AVDs go.
     avd_home: PathBuf,
     other_avd_homes: Vec<PathBuf>,
 }
 
-impl Sdk {
+impl AndroidSdk {
     /// The environment comes first. A caller with a bare one gets what was last found.
     pub fn locate(remembered: Option<&Self>) -> Option<Self> {
         let named: Vec<_> = ["ANDROID_HOME", "ANDROID_SDK_ROOT"].into_iter().filter_map(env_path).collect();
@@ -75,7 +75,7 @@ impl Sdk {
 }
 
 /// The first SDK that is complete, or else the first with adb, which can still reach emulators that are running.
-fn find_root(named: &[PathBuf], remembered: Option<&Sdk>) -> Option<PathBuf> {
+fn find_root(named: &[PathBuf], remembered: Option<&AndroidSdk>) -> Option<PathBuf> {
     let usual = user_home()
         .into_iter()
         .flat_map(|home| ["Library/Android/sdk", "Android/Sdk", "Android/sdk"].map(|below| home.join(below)));
@@ -92,7 +92,7 @@ fn roots_around(tool: PathBuf) -> impl Iterator<Item = PathBuf> {
     [Some(tool), linked].into_iter().filter_map(|tool| Some(tool?.parent()?.parent()?.to_owned()))
 }
 
-fn find_avd_homes(names_sdk: bool, remembered: Option<&Sdk>) -> Vec<PathBuf> {
+fn find_avd_homes(names_sdk: bool, remembered: Option<&AndroidSdk>) -> Vec<PathBuf> {
     // This one counts even when it is empty, since people set it to keep their own AVDs out of reach.
     if let Some(home) = env_path("ANDROID_AVD_HOME").filter(|home| home.is_dir()) {
         return vec![home.components().collect()];
@@ -105,7 +105,7 @@ fn find_avd_homes(names_sdk: bool, remembered: Option<&Sdk>) -> Vec<PathBuf> {
     if !further.is_empty() {
         return further.into_iter().chain(usual).collect();
     }
-    let last: Vec<_> = remembered.into_iter().flat_map(Sdk::avd_homes).cloned().collect();
+    let last: Vec<_> = remembered.into_iter().flat_map(AndroidSdk::avd_homes).cloned().collect();
     if usual.as_ref().is_some_and(|usual| last.contains(usual)) {
         return last;
     }

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use serde::Deserialize;
 
-use super::files::{Plist, Snapshot};
+use super::files::{DeviceFiles, Plist};
 use super::listing::{self, Availability, Entries};
 use crate::host::wall_clock;
 use crate::model::{DeviceId, Form, Hardware, ListedDevice, Os, State, Status, Version};
@@ -19,7 +19,7 @@ pub struct Catalog {
 }
 
 #[derive(Deserialize)]
-struct Document {
+struct CatalogJson {
     devices: Entries,
     #[serde(default)]
     runtimes: Vec<Runtime>,
@@ -55,7 +55,7 @@ pub struct DeviceType {
 impl Catalog {
     /// Reads the output of `simctl list -j`.
     pub fn parse(output: &str) -> anyhow::Result<Self> {
-        let Document { devices, runtimes, devicetypes } = listing::parse_json(output)?;
+        let CatalogJson { devices, runtimes, devicetypes } = listing::parse_json(output)?;
         let mut catalog =
             Self { devices: Vec::new(), unavailable: Vec::new(), runtimes, device_types: devicetypes };
         catalog.add(devices);
@@ -87,7 +87,7 @@ impl Catalog {
     }
 
     /// The text listing and old versions of Xcode don't give a simulator's type, but its plist does.
-    pub(super) fn add_types_from(&mut self, files: &Snapshot) {
+    pub(super) fn add_types_from(&mut self, files: &DeviceFiles) {
         for index in 0..self.devices.len() {
             let device = &self.devices[index];
             let type_id = files.devices.get(&device.id).and_then(|plist| plist.device_type.as_deref());
@@ -98,7 +98,7 @@ impl Catalog {
     }
 
     /// When two builds of a runtime share an identifier, the JSON can lose that runtime's devices.
-    pub(super) fn may_lack_devices(&self, files: Option<&Snapshot>) -> bool {
+    pub(super) fn may_lack_devices(&self, files: Option<&DeviceFiles>) -> bool {
         let mut identifiers = HashSet::new();
         let has_twins = !self.runtimes.iter().all(|runtime| identifiers.insert(&runtime.identifier));
         let listed: HashSet<_> = self.ids().collect();

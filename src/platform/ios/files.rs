@@ -24,7 +24,7 @@ pub struct DeviceSet(Option<PathBuf>);
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Fingerprint(u64);
 
-pub struct Snapshot {
+pub struct DeviceFiles {
     pub fingerprint: Option<Fingerprint>,
     pub devices: BTreeMap<DeviceId, Plist>,
 }
@@ -76,7 +76,7 @@ impl DeviceSet {
     }
 
     /// Every device, or nothing if the folder or any plist in it can't be read.
-    pub fn snapshot(&self) -> Option<Snapshot> {
+    pub fn snapshot(&self) -> Option<DeviceFiles> {
         // Taken first, so that a change during the reading shows next time.
         let fingerprint = self.fingerprint();
         let mut devices = BTreeMap::new();
@@ -91,7 +91,7 @@ impl DeviceSet {
                 }
             }
         }
-        Some(Snapshot { fingerprint, devices })
+        Some(DeviceFiles { fingerprint, devices })
     }
 
     pub fn device(&self, id: &DeviceId) -> Option<Plist> {

@@ -12,11 +12,11 @@ use crate::model::{Boot, DeviceId, Keep, Os, State, Status, Timestamp, Version, 
 
 /// Each device with the key of its runtime. Two builds of a runtime can put one key in the JSON twice, and
 /// a map would keep only the devices of the second.
-pub struct Entries(pub Vec<(String, Entry)>);
+pub struct Entries(pub Vec<(String, DeviceEntry)>);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Entry {
+pub struct DeviceEntry {
     pub udid: DeviceId,
     pub name: String,
     state: String,
@@ -71,14 +71,14 @@ pub fn parse_text(output: &str) -> Entries {
 }
 
 /// Reads `iPad (A16) (UDID) (Shutdown)`, which may go on with `(unavailable, …)`.
-fn parse_text_line(line: &str) -> Option<Entry> {
+fn parse_text_line(line: &str) -> Option<DeviceEntry> {
     // A name can hold anything, so the UDID is looked for from the end.
     let (name, udid, rest) = line.rmatch_indices(" (").find_map(|(at, _)| {
         let (udid, rest) = line[at + 2..].split_once(") (")?;
         uuid::Uuid::try_parse(udid).is_ok().then(|| (&line[..at], udid, rest))
     })?;
     let (state, remark) = rest.split_once(')')?;
-    Some(Entry {
+    Some(DeviceEntry {
         udid: DeviceId::trusted(udid),
         name: name.trim_start().to_owned(),
         state: state.to_owned(),
@@ -101,7 +101,7 @@ pub fn unmarked_boot(now: Timestamp) -> Boot {
     Boot { mark: String::new(), not_before: None, not_after: now, process: None, port: None }
 }
 
-impl Entry {
+impl DeviceEntry {
     fn last_booted(&self) -> Option<Timestamp> {
         self.last_booted_at.as_ref()?.parse().ok()
     }
@@ -144,7 +144,7 @@ impl<'de> Visitor<'de> for Entries {
     }
 
     fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Self, M::Error> {
-        while let Some((runtime, entries)) = map.next_entry::<String, Vec<Entry>>()? {
+        while let Some((runtime, entries)) = map.next_entry::<String, Vec<DeviceEntry>>()? {
             self.0.extend(entries.into_iter().map(|entry| (runtime.clone(), entry)));
         }
         Ok(self)

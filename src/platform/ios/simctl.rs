@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 
 use super::xcode;
 use crate::error::Code;
-use crate::host::{CancelCheck, Output, Tool, find_on_path};
+use crate::host::{CancelCheck, Tool, ToolOutput, find_on_path};
 use crate::model::{ChoreKind, DeviceId, DeviceModel, Os, Version};
 use crate::platform::failure::{CutOff, NotInstalled};
 use crate::platform::interface::ChoreContext;
@@ -147,7 +147,7 @@ impl Simctl {
         if output.mentions("Invalid device") { Ok(()) } else { output.checked().map(drop) }
     }
 
-    fn act(&self, arguments: &[&str], deadline: Instant, chore: &dyn ChoreContext) -> Result<Output> {
+    fn act(&self, arguments: &[&str], deadline: Instant, chore: &dyn ChoreContext) -> Result<ToolOutput> {
         let limit = deadline.saturating_duration_since(Instant::now());
         reached_service(self.command(arguments).run_recorded(limit, chore, |tool| chore.record_tool(tool))?)
     }
@@ -163,7 +163,7 @@ impl fmt::Display for Simctl {
 }
 
 /// Fails if the command never got as far as CoreSimulatorService, so that no device takes the blame.
-fn reached_service(output: Output) -> Result<Output> {
+fn reached_service(output: ToolOutput) -> Result<ToolOutput> {
     // Cut off from its service, simctl may still print an empty list and exit 0.
     if output.stderr.contains("connection became invalid") {
         let message = output.failure_with_line("connection became invalid");
@@ -186,6 +186,6 @@ fn reached_service(output: Output) -> Result<Output> {
 }
 
 /// The exit code for a wrong state has changed between versions of Xcode. The sentence has not.
-fn is_already(output: &Output, state: &str) -> bool {
+fn is_already(output: &ToolOutput, state: &str) -> bool {
     !output.status.success() && output.mentions(&format!("current state: {state}"))
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tracing::debug;
 
 use super::catalog::{self, Catalog};
-use super::files::{DeviceSet, Snapshot};
+use super::files::{DeviceFiles, DeviceSet};
 use super::simctl::Simctl;
 use super::trust::Trust;
 use super::{listing, models, xcode};
@@ -26,11 +26,11 @@ const CATALOG_LIMIT: Duration = Duration::from_secs(45);
 
 pub struct Ios {
     files: DeviceSet,
-    remembered: Remembered,
+    remembered: SimulatorCache,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Remembered {
+struct SimulatorCache {
     developer_dir: Option<PathBuf>,
     /// The fingerprint of the runtimes and device types that simctl last listed.
     catalog: Option<u64>,
@@ -54,7 +54,7 @@ impl Ios {
 
     fn ask_simctl(
         &self,
-        files: Option<&Snapshot>,
+        files: Option<&DeviceFiles>,
         limit: Duration,
         cancel: &dyn CancelCheck,
     ) -> Result<Catalog> {
@@ -79,7 +79,7 @@ impl Ios {
     }
 
     fn listing(&self, devices: Vec<ListedDevice>, trust: Option<Trust>, catalog: Option<u64>) -> Listing {
-        let remembered = Remembered { developer_dir: self.developer_dir(), catalog, trust };
+        let remembered = SimulatorCache { developer_dir: self.developer_dir(), catalog, trust };
         Listing { devices, cache: cache::encode(&remembered) }
     }
 
@@ -104,7 +104,7 @@ impl Ios {
 }
 
 /// simctl's answer may be seconds old by the time it is printed, and the files are read after it.
-fn update_from_files(devices: &mut [ListedDevice], before: &Snapshot, after: &Snapshot) {
+fn update_from_files(devices: &mut [ListedDevice], before: &DeviceFiles, after: &DeviceFiles) {
     for device in devices {
         let Some(plist) = after.devices.get(&device.id) else { continue };
         device.last_used = plist.last_used().or(device.last_used);

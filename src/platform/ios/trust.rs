@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::catalog::Catalog;
-use super::files::{Fingerprint, Snapshot};
+use super::files::{DeviceFiles, Fingerprint};
 use crate::model::{DeviceId, ListedDevice, State, Version};
 
 /// What simctl last said that the files can't say. It exists only if the two agreed in all else.
@@ -23,7 +23,7 @@ type Doubt = String;
 
 impl Trust {
     /// Compares simctl's answer with the files as they were `before` and `after` it was asked.
-    pub fn establish(catalog: &Catalog, before: &Snapshot, after: &Snapshot) -> Result<Self, Doubt> {
+    pub fn establish(catalog: &Catalog, before: &DeviceFiles, after: &DeviceFiles) -> Result<Self, Doubt> {
         if catalog.devices.is_empty() {
             // A simctl in trouble may list nothing, and that must not stand for five minutes.
             return Err("simctl listed no simulator".to_owned());
@@ -56,7 +56,7 @@ impl Trust {
     /// The known devices as the files now show them, unless the files show something that only simctl can judge.
     pub fn explain(
         &self,
-        files: &Snapshot,
+        files: &DeviceFiles,
         known: impl Iterator<Item = ListedDevice>,
     ) -> Result<Vec<ListedDevice>, Doubt> {
         let mut known: HashMap<_, _> = known.map(|device| (device.id.clone(), device)).collect();

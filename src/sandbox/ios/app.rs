@@ -45,7 +45,7 @@ impl App {
         let (udid, port) = (self.udid.as_str(), port.to_string());
         let arguments = ["launch", "--terminate-running-process", udid, BUNDLE_ID, PORT_ARGUMENT, &port];
         let output = self.simctl.command(&arguments).run_recorded(LAUNCH_LIMIT, cancel, record);
-        let printed = output.and_then(host::Output::checked).map_err(tool_failure(HINT))?;
+        let printed = output.and_then(host::ToolOutput::checked).map_err(tool_failure(HINT))?;
         let pid = printed
             .lines()
             .find_map(|line| line.strip_prefix(BUNDLE_ID)?.strip_prefix(':')?.trim().parse().ok());
@@ -68,7 +68,7 @@ impl App {
 
     fn simctl(&self, arguments: &[&str], limit: Duration, cancel: &dyn CancelCheck) -> Result<String> {
         let output = self.simctl.command(arguments).run(limit, cancel);
-        output.and_then(host::Output::checked).map_err(tool_failure(HINT))
+        output.and_then(host::ToolOutput::checked).map_err(tool_failure(HINT))
     }
 }
 

@@ -5,13 +5,13 @@ use std::time::Instant;
 
 use anyhow::bail;
 
-use super::settings::Settings;
+use super::settings::SandboxSettings;
 use crate::broker::{Broker, ClaimView, ListingLimit};
 use crate::error::{Code, Result};
 use crate::host::{self, CancelCheck};
 use crate::model::{Class, Holder, Label, Need, Request};
-use crate::sandbox::outcome::Simulator;
-use crate::sandbox::registry::Starter;
+use crate::sandbox::outcome::SandboxDevice;
+use crate::sandbox::registry::StartedBy;
 
 /// What the host app runs on.
 const HOST_APP_OS: &str = "16+";
@@ -25,7 +25,7 @@ pub struct HeldClaim<'a> {
 
 impl<'a> HeldClaim<'a> {
     /// Claims a simulator for this process, and boots it.
-    pub fn take(broker: &'a Broker, settings: &Settings) -> Result<Self> {
+    pub fn take(broker: &'a Broker, settings: &SandboxSettings) -> Result<Self> {
         let needs = vec![Need {
             device: settings.device.clone(),
             os: HOST_APP_OS.parse().ok(),
@@ -40,7 +40,7 @@ impl<'a> HeldClaim<'a> {
             ..Request::new(needs, label)
         };
         let mut handover = broker.claim(&request).map_err(|error| match error.code {
-            Code::Busy if settings.started_by == Starter::Serve => {
+            Code::Busy if settings.started_by == StartedBy::Serve => {
                 error.hint("queue for a simulator with wait_seconds")
             }
             Code::Busy => error.hint("queue for a simulator with --wait"),
@@ -50,12 +50,12 @@ impl<'a> HeldClaim<'a> {
         Ok(Self { broker, view: handover.views.remove(0), renewed: Instant::now().into() })
     }
 
-    pub fn simulator(&self) -> Result<Simulator> {
+    pub fn simulator(&self) -> Result<SandboxDevice> {
         let devices = self.broker.overview(Some(&Class::IOS), ListingLimit::Short)?.devices;
         let device = devices.into_iter().find(|device| device.id == self.view.udid);
         let (os, version) = device.map_or((None, None), |device| (device.os, device.version));
         let runtime = os.map_or_else(|| "unknown".to_owned(), |os| os.at(version));
-        Ok(Simulator { udid: self.view.udid.clone(), name: self.view.device.clone(), runtime })
+        Ok(SandboxDevice { udid: self.view.udid.clone(), name: self.view.device.clone(), runtime })
     }
 
     pub fn is_live(&self) -> bool {

@@ -19,5 +19,5 @@ pub use self::app::App;
 pub use self::http::{QUEUE_LIMIT, QUEUE_LIMIT_HEADER};
 pub use self::refusal::code_of;
 pub use self::sandbox::Sandbox;
-pub use self::settings::Settings;
+pub use self::settings::SandboxSettings;
 pub use self::supervisor::Supervisor;

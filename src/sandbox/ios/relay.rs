@@ -10,8 +10,8 @@ use uuid::Uuid;
 
 use crate::error::{Code, Error, Result};
 use crate::sandbox::blocking::not_ready;
-use crate::sandbox::outcome::{Answer, Ending, Finished};
-use crate::sandbox::snippet::{Snippet, Source};
+use crate::sandbox::outcome::{Finished, HostAnswer, SnippetEnd};
+use crate::sandbox::snippet::{Snippet, SourceCode};
 use crate::sync::lock;
 
 const MAX_WAITING: usize = 64;
@@ -21,17 +21,17 @@ const RELAUNCH: &str = "the host app is launched afresh, so its globals are gone
 
 #[derive(Default)]
 pub struct Relay {
-    state: Mutex<State>,
+    state: Mutex<RelayState>,
     changed: Notify,
 }
 
 #[derive(Default)]
-struct State {
+struct RelayState {
     phase: Phase,
     /// Counts launches, so that a poll left open by an earlier process is given nothing.
     launch: u64,
     waiting: VecDeque<Waiting>,
-    running: Option<Running>,
+    running: Option<ActiveJob>,
     /// A relaunch that no caller has been told of.
     warning: Option<String>,
     host_version: Option<String>,
@@ -50,36 +50,36 @@ enum Phase {
 
 /// As the host app takes it.
 #[derive(Serialize)]
-pub struct Job {
+pub struct HostJob {
     id: JobId,
-    code: Source,
+    code: SourceCode,
     reset: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct JobId(String);
 
-type Caller = oneshot::Sender<Result<Finished>>;
+type ReplySender = oneshot::Sender<Result<Finished>>;
 
 struct Waiting {
-    job: Job,
+    job: HostJob,
     limit: Duration,
     since: Instant,
-    caller: Caller,
+    caller: ReplySender,
 }
 
-struct Running {
+struct ActiveJob {
     id: JobId,
     limit: Duration,
     since: Instant,
-    caller: Caller,
+    caller: ReplySender,
 }
 
 /// The callers' side.
 impl Relay {
     pub async fn submit(&self, snippet: Snippet, start_by: Instant) -> Result<Finished> {
         let (id, limit) = (JobId(Uuid::new_v4().to_string()), snippet.time_limit());
-        let job = Job { id: id.clone(), code: snippet.code, reset: snippet.reset };
+        let job = HostJob { id: id.clone(), code: snippet.code, reset: snippet.reset };
         let (caller, mut finished) = oneshot::channel();
         self.change(|state| state.enqueue(Waiting { job, limit, since: Instant::now(), caller }))?;
         let finished = match tokio::time::timeout_at(start_by.into(), &mut finished).await {
@@ -117,7 +117,7 @@ impl Relay {
 /// The host app's side.
 impl Relay {
     /// Waits for a job. Gives `None` when this poll can never have one.
-    pub async fn next_job(&self, host_version: Option<String>) -> Option<Job> {
+    pub async fn next_job(&self, host_version: Option<String>) -> Option<HostJob> {
         let launch = {
             let mut state = lock(&self.state);
             if matches!(state.phase, Phase::Launched | Phase::Connected { .. }) {
@@ -142,16 +142,16 @@ impl Relay {
             id: JobId,
         }
         if let Ok(Addressed { id }) = serde_json::from_slice(answer) {
-            self.finish(|running| running.id == id, |ran| Answer::read(answer, ran));
+            self.finish(|running| running.id == id, |ran| HostAnswer::read(answer, ran));
         }
     }
 
     /// For an answer that is too large to read even its id.
     pub fn reject(&self) {
-        self.finish(|_| true, |ran| (Ending::too_large(ran), Vec::new()));
+        self.finish(|_| true, |ran| (SnippetEnd::too_large(ran), Vec::new()));
     }
 
-    fn finish(&self, is_meant: impl FnOnce(&mut Running) -> bool, read: impl FnOnce(Duration) -> Finished) {
+    fn finish(&self, is_meant: impl FnOnce(&mut ActiveJob) -> bool, read: impl FnOnce(Duration) -> Finished) {
         let running = self.change(|state| {
             let running = state.running.take_if(is_meant)?;
             state.phase = Phase::Connected { last_heard: Instant::now() };
@@ -159,9 +159,9 @@ impl Relay {
             let warning = state.warning.take_if(|_| !running.caller.is_closed());
             Some((running, warning))
         });
-        if let Some((Running { since, caller, .. }, warning)) = running {
+        if let Some((ActiveJob { since, caller, .. }, warning)) = running {
             let (ending, logs) = read(since.elapsed());
-            let _ = caller.send(Ok((Ending { warning, ..ending }, logs)));
+            let _ = caller.send(Ok((SnippetEnd { warning, ..ending }, logs)));
         }
     }
 }
@@ -184,10 +184,13 @@ impl Relay {
             return false;
         }
         state.phase = Phase::Down;
-        let is_told = state.running.take().is_some_and(|Running { limit, since, caller, .. }| {
-            let crash = Ending::failure(format!("the snippet crashed; {RELAUNCH}"), since.elapsed());
-            let ending =
-                if has_died { Ending { crashed: true, ..crash } } else { Ending::timeout(limit, RELAUNCH) };
+        let is_told = state.running.take().is_some_and(|ActiveJob { limit, since, caller, .. }| {
+            let crash = SnippetEnd::failure(format!("the snippet crashed; {RELAUNCH}"), since.elapsed());
+            let ending = if has_died {
+                SnippetEnd { crashed: true, ..crash }
+            } else {
+                SnippetEnd::timeout(limit, RELAUNCH)
+            };
             caller.send(Ok((ending, Vec::new()))).is_ok()
         });
         let what = if has_died { "exited" } else { "stopped answering" };
@@ -211,13 +214,13 @@ impl Relay {
 }
 
 impl Relay {
-    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&mut RelayState) -> T) -> T {
         let value = change(&mut lock(&self.state));
         self.changed.notify_waiters();
         value
     }
 
-    async fn wait_for<T>(&self, attempt: impl Fn(&mut State) -> Option<T>) -> T {
+    async fn wait_for<T>(&self, attempt: impl Fn(&mut RelayState) -> Option<T>) -> T {
         loop {
             // Subscribe before the attempt. Otherwise a change just after it could be missed.
             let changed = self.changed.notified();
@@ -229,7 +232,7 @@ impl Relay {
     }
 }
 
-impl State {
+impl RelayState {
     fn enqueue(&mut self, waiting: Waiting) -> Result<()> {
         if let Phase::Closed(reason) = &self.phase {
             return Err(reason.clone());
@@ -243,13 +246,13 @@ impl State {
         Ok(())
     }
 
-    fn start_next(&mut self) -> Option<Job> {
+    fn start_next(&mut self) -> Option<HostJob> {
         if self.running.is_some() {
             return None;
         }
         self.forget_abandoned();
         let Waiting { job, limit, caller, .. } = self.waiting.pop_front()?;
-        self.running = Some(Running { id: job.id.clone(), limit, since: Instant::now(), caller });
+        self.running = Some(ActiveJob { id: job.id.clone(), limit, since: Instant::now(), caller });
         Some(job)
     }
 
@@ -274,7 +277,7 @@ mod tests {
 
     fn start_job(relay: &Relay) -> oneshot::Receiver<Result<Finished>> {
         let (caller, finished) = oneshot::channel();
-        let job = Running { id: JobId("job".into()), limit: Duration::MAX, since: Instant::now(), caller };
+        let job = ActiveJob { id: JobId("job".into()), limit: Duration::MAX, since: Instant::now(), caller };
         lock(&relay.state).running = Some(job);
         finished
     }

@@ -19,7 +19,7 @@ const RELEASES: &str = "https://github.com/sdkrun/host/releases/download";
 const ARCHIVE: &str = "sdkrunhost-ios.zip";
 const BUNDLE: &str = "sdkrunhost.app";
 const DOWNLOAD_LIMIT: Duration = Duration::from_mins(5);
-const HINT: &str =
+const DOWNLOAD_HINT: &str =
     "try again, set SIMBROKER_HOST_MIRROR to a mirror, or set SDKRUN_HOST_APP to a build of sdkrun/host";
 
 pub fn bundle(home: &Home, cancel: &dyn CancelCheck) -> Result<PathBuf> {
@@ -30,7 +30,7 @@ pub fn bundle(home: &Home, cancel: &dyn CancelCheck) -> Result<PathBuf> {
             .hint(format!("name an unpacked {BUNDLE}, or unset it"))),
         None => {
             let fetch = |draft: &Path| {
-                fetch(draft, cancel).context("can't get the host app").map_err(tool_failure(HINT))
+                fetch(draft, cancel).context("can't get the host app").map_err(tool_failure(DOWNLOAD_HINT))
             };
             Ok(download::once(home, &format!("host-{VERSION}"), cancel, fetch)?.join(BUNDLE))
         }

@@ -7,13 +7,13 @@ use std::str::FromStr;
 use crate::error::{Code, Result};
 use crate::host::env_path;
 use crate::model::{DeviceId, Wait, listed, same_name};
-use crate::sandbox::outcome::Simulator;
-use crate::sandbox::registry::{Listing, Registry, Starter};
+use crate::sandbox::outcome::SandboxDevice;
+use crate::sandbox::registry::{Registry, SandboxInfo, StartedBy};
 
 const DEFAULT_PORT: u16 = 7331;
 
-pub struct Settings {
-    pub started_by: Starter,
+pub struct SandboxSettings {
+    pub started_by: StartedBy,
     /// 0 is any free one.
     pub port: Option<u16>,
     pub device: Option<DeviceId>,
@@ -22,9 +22,9 @@ pub struct Settings {
     pub wait: Wait,
 }
 
-impl Settings {
+impl SandboxSettings {
     /// `port` overrides the environment's.
-    pub fn from_env(started_by: Starter, port: Option<u16>, wait: Wait) -> Result<Self> {
+    pub fn from_env(started_by: StartedBy, port: Option<u16>, wait: Wait) -> Result<Self> {
         let port = if port.is_some() { port } else { variable("SDKRUN_IOS_PORT", "a port from 0 to 65535")? };
         Ok(Self {
             started_by,
@@ -37,15 +37,15 @@ impl Settings {
 
     /// The running sandbox that these settings mean. One that an agent or a single run started is
     /// theirs, so only `sandbox run` can choose it, and only by its port.
-    pub fn find_running(&self, registry: &Registry) -> Result<Option<Listing>> {
-        let is_on_device = |Simulator { udid, name, .. }: &Simulator| {
+    pub fn find_running(&self, registry: &Registry) -> Result<Option<SandboxInfo>> {
+        let is_on_device = |SandboxDevice { udid, name, .. }: &SandboxDevice| {
             let called = [udid.as_str(), name];
             self.device.as_ref().is_none_or(|device| called.iter().any(|it| same_name(it, device.as_str())))
         };
         let mut found = registry.running();
         found.retain(|listing| match (self.started_by, self.port) {
-            (Starter::Run, Some(port)) => listing.port == port,
-            _ if listing.started_by != Starter::Ios => false,
+            (StartedBy::Run, Some(port)) => listing.port == port,
+            _ if listing.started_by != StartedBy::Ios => false,
             (_, None | Some(0)) => is_on_device(&listing.simulator),
             (_, Some(port)) => listing.port == port,
         });
@@ -61,7 +61,7 @@ impl Settings {
         let port = self.port.unwrap_or(DEFAULT_PORT);
         let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
         // Every agent's server inherits the same variable, and none of them needs the port.
-        let any_will_do = self.port.is_none() || self.started_by == Starter::Serve;
+        let any_will_do = self.port.is_none() || self.started_by == StartedBy::Serve;
         match bind(port) {
             Err(cause) if cause.kind() == ErrorKind::AddrInUse && any_will_do => bind(0),
             bound => bound,

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, ensure};
 use serde_json::Value;
 
 use crate::host::{CancelCheck, Tool, find_on_path};
@@ -12,7 +12,7 @@ use crate::model::DeviceId;
 const LIMIT: Duration = Duration::from_secs(15);
 
 /// The page for a device, or `None` if SimDeck is not installed.
-pub fn url(udid: &DeviceId, cancel: &dyn CancelCheck) -> Result<Option<String>> {
+pub fn url(udid: &DeviceId, cancel: &dyn CancelCheck) -> anyhow::Result<Option<String>> {
     let Some(simdeck) = find_on_path("simdeck") else { return Ok(None) };
     let status = service(&simdeck, "status", cancel)?;
     // `running` is false for a service that is unhealthy, but starting another would replace it.
@@ -28,7 +28,7 @@ pub fn url(udid: &DeviceId, cancel: &dyn CancelCheck) -> Result<Option<String>> 
 }
 
 /// What SimDeck prints holds its access token, so no error quotes it.
-fn service(simdeck: &Path, verb: &str, cancel: &dyn CancelCheck) -> Result<Value> {
+fn service(simdeck: &Path, verb: &str, cancel: &dyn CancelCheck) -> anyhow::Result<Value> {
     let output = Tool::new(simdeck, &["service", verb]).run(LIMIT, cancel).ok();
     output
         .and_then(|output| serde_json::from_str(&output.stdout).ok())

@@ -10,7 +10,7 @@ use super::app::{App, failed_to_start};
 use super::claim::HeldClaim;
 use super::relay::Relay;
 use super::sandbox::Sandbox;
-use super::settings::Settings;
+use super::settings::SandboxSettings;
 use super::{http, release, simdeck};
 use crate::broker::{Broker, Progress, Reporter};
 use crate::error::{Code, Result};
@@ -18,7 +18,7 @@ use crate::home::Home;
 use crate::host::{self, CancelCheck};
 use crate::model::{Liveness, Process, brief};
 use crate::sandbox::check::Check;
-use crate::sandbox::registry::{self, HostApp, Listing, Registry};
+use crate::sandbox::registry::{self, HostApp, Registry, SandboxInfo};
 
 const CONNECT_LIMIT: Duration = Duration::from_mins(2);
 
@@ -37,7 +37,7 @@ impl<'a> Supervisor<'a> {
     pub fn start(
         broker: &'a Broker,
         home: &Home,
-        settings: &Settings,
+        settings: &SandboxSettings,
         check: Check,
         reporter: &dyn Reporter,
     ) -> Result<Self> {
@@ -60,7 +60,7 @@ impl<'a> Supervisor<'a> {
         let (claim_id, label) = (claim.view.claim_id.clone(), claim.view.label.clone());
         let (pid, started_by) = (host::me().pid, settings.started_by);
         let sandbox = Arc::new(Sandbox {
-            listing: Listing {
+            listing: SandboxInfo {
                 port,
                 simulator,
                 claim_id,

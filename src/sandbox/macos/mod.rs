@@ -3,4 +3,4 @@
 mod bridge;
 mod run;
 
-pub use self::run::Run;
+pub use self::run::NodeRun;

@@ -13,11 +13,13 @@ use tempfile::TempDir;
 use super::bridge;
 use crate::error::{Code, Result};
 use crate::home::Home;
-use crate::host::{self, CancelCheck, Interrupt, Output, Signal, Tool};
+use crate::host::{self, CancelCheck, Interrupt, Signal, Tool, ToolOutput};
 use crate::model::millis;
 use crate::sandbox::check::Check;
 use crate::sandbox::download::tool_failure;
-use crate::sandbox::outcome::{Answer, Details, Ending, MAX_ANSWER_BYTES, Outcome, clip_output};
+use crate::sandbox::outcome::{
+    Details, HostAnswer, MAX_ANSWER_BYTES, SnippetEnd, SnippetOutcome, clip_output,
+};
 use crate::sandbox::snippet::Snippet;
 use crate::sandbox::verify::Report;
 
@@ -25,14 +27,14 @@ use crate::sandbox::verify::Report;
 const EXIT_LIMIT: Duration = Duration::from_secs(2);
 
 /// A snippet that has been checked, and whose bridge has been fetched.
-pub struct Run {
+pub struct NodeRun {
     snippet: Snippet,
     report: Option<Report>,
     node: PathBuf,
     bridge: PathBuf,
 }
 
-impl Run {
+impl NodeRun {
     pub fn prepare(snippet: Snippet, check: &Check, home: &Home, interrupts: &[&Interrupt]) -> Result<Self> {
         let node = host::find_on_path("node").ok_or_else(|| {
             Code::Device
@@ -43,18 +45,18 @@ impl Run {
         Ok(Self { snippet, report, node, bridge: bridge::folder(home, &|| check_interrupts(interrupts))? })
     }
 
-    pub fn execute(self, interrupts: &[&Interrupt]) -> Result<Outcome> {
+    pub fn execute(self, interrupts: &[&Interrupt]) -> Result<SnippetOutcome> {
         let (ending, details) =
-            match self.report.as_ref().and_then(|report| Ending::blocked(&self.snippet, report)) {
+            match self.report.as_ref().and_then(|report| SnippetEnd::blocked(&self.snippet, report)) {
                 Some(refusal) => {
                     (refusal, Details::Macos { stdout: String::new(), stderr: String::new(), signal: None })
                 }
                 None => self.in_node(&|| check_interrupts(interrupts))?,
             };
-        Ok(Outcome { ending, details, verify: self.report })
+        Ok(SnippetOutcome { ending, details, verify: self.report })
     }
 
-    fn in_node(&self, cancel: &dyn CancelCheck) -> Result<(Ending, Details)> {
+    fn in_node(&self, cancel: &dyn CancelCheck) -> Result<(SnippetEnd, Details)> {
         let folder = self.write_files().context("can't write the snippet to a temporary folder")?;
         let (began, limit) = (Instant::now(), self.snippet.time_limit());
         let runner = folder.path().join("runner.mjs");
@@ -74,7 +76,7 @@ impl Run {
             child.set(Some(process));
             Ok(())
         };
-        let Output { status, stdout, stderr, .. } = node
+        let ToolOutput { status, stdout, stderr, .. } = node
             .run_recorded(limit + EXIT_LIMIT, &watch, record)
             .map_err(tool_failure("check that node works, and print less"))?;
 
@@ -86,13 +88,14 @@ impl Run {
         let signal = status.signal().filter(|_| !timed_out.get()).map(signal_name);
         let ran = began.elapsed();
         let ending = match (&signal, read_answer(&folder.path().join("answer.json"), ran)) {
-            (Some(signal), _) => {
-                Ending { crashed: true, ..Ending::failure(format!("the snippet crashed with {signal}"), ran) }
-            }
+            (Some(signal), _) => SnippetEnd {
+                crashed: true,
+                ..SnippetEnd::failure(format!("the snippet crashed with {signal}"), ran)
+            },
             (None, Some(ending)) => ending,
-            (None, None) if timed_out.get() => Ending::timeout(limit, "its process group was killed"),
+            (None, None) if timed_out.get() => SnippetEnd::timeout(limit, "its process group was killed"),
             (None, None) => {
-                Ending::failure(format!("node ended ({status}) before the snippet had a result"), ran)
+                SnippetEnd::failure(format!("node ended ({status}) before the snippet had a result"), ran)
             }
         };
         Ok((ending, Details::Macos { stdout: clip_output(stdout), stderr: clip_output(stderr), signal }))
@@ -110,11 +113,11 @@ impl Run {
     }
 }
 
-fn read_answer(file: &Path, ran: Duration) -> Option<Ending> {
+fn read_answer(file: &Path, ran: Duration) -> Option<SnippetEnd> {
     if file.metadata().ok()?.len() > MAX_ANSWER_BYTES as u64 {
-        return Some(Ending::too_large(ran));
+        return Some(SnippetEnd::too_large(ran));
     }
-    Some(Answer::read(&fs::read(file).ok()?, ran).0)
+    Some(HostAnswer::read(&fs::read(file).ok()?, ran).0)
 }
 
 fn signal_name(number: i32) -> String {

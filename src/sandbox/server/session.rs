@@ -14,9 +14,9 @@ use crate::host::Interrupt;
 use crate::model::Wait;
 use crate::sandbox::blocking::{self, not_ready};
 use crate::sandbox::check::Check;
-use crate::sandbox::ios::{Sandbox, Settings, Supervisor};
-use crate::sandbox::outcome::Outcome;
-use crate::sandbox::registry::{Listing, Registry, Starter};
+use crate::sandbox::ios::{Sandbox, SandboxSettings, Supervisor};
+use crate::sandbox::outcome::SnippetOutcome;
+use crate::sandbox::registry::{Registry, SandboxInfo, StartedBy};
 use crate::sandbox::sdk::Sdk;
 use crate::sandbox::snippet::Snippet;
 use crate::sandbox::{client, macos};
@@ -89,13 +89,13 @@ impl Session {
         if snippet.platform == Sdk::Macos {
             return Ok(json!(self.run_on_macos(snippet, start_by).await?));
         }
-        if let Some(Listing { port, .. }) = self.shared_sandbox() {
+        if let Some(SandboxInfo { port, .. }) = self.shared_sandbox() {
             let queue_limit = start_by.saturating_duration_since(Instant::now());
             return blocking::run(move || client::run(port, &snippet, Some(queue_limit))).await;
         }
         if snippet.verify && self.own_sandbox().is_none() {
             let report = self.ios_check.report_by(start_by, &snippet.code, None).await?;
-            if let Some(blocked) = Outcome::blocked(&snippet, report) {
+            if let Some(blocked) = SnippetOutcome::blocked(&snippet, report) {
                 return Ok(json!(blocked));
             }
         }
@@ -103,7 +103,7 @@ impl Session {
     }
 
     /// The sandbox that an iOS snippet would run in, if it is up.
-    pub fn listing(&self) -> Option<Listing> {
+    pub fn listing(&self) -> Option<SandboxInfo> {
         self.own_sandbox().map(|sandbox| sandbox.listing()).or_else(|| self.shared_sandbox())
     }
 
@@ -114,11 +114,11 @@ impl Session {
 
     /// A running `sandbox ios`, unless this server has its own sandbox. An agent can't choose between
     /// several, so then it gets its own too.
-    fn shared_sandbox(&self) -> Option<Listing> {
+    fn shared_sandbox(&self) -> Option<SandboxInfo> {
         if lock(&self.start).as_ref().is_some_and(is_usable) {
             return None;
         }
-        let settings = Settings::from_env(Starter::Serve, None, Wait::NO).ok()?;
+        let settings = SandboxSettings::from_env(StartedBy::Serve, None, Wait::NO).ok()?;
         settings.find_running(&Registry::of(&self.home)).ok()?
     }
 
@@ -132,11 +132,11 @@ impl Session {
         drop(self.at_work.write());
     }
 
-    async fn run_on_macos(self: &Arc<Self>, snippet: Snippet, start_by: Instant) -> Result<Outcome> {
+    async fn run_on_macos(self: &Arc<Self>, snippet: Snippet, start_by: Instant) -> Result<SnippetOutcome> {
         let session = Arc::clone(self);
         let prepare = move || {
             let _at_work = session.at_work.read();
-            macos::Run::prepare(snippet, &session.macos_check, &session.home, &[&session.exiting])
+            macos::NodeRun::prepare(snippet, &session.macos_check, &session.home, &[&session.exiting])
         };
         let run = blocking::prepare(start_by, prepare).await?;
         let call = CancelOnDrop(Interrupt::new().context("can't make a pipe")?);
@@ -184,7 +184,7 @@ impl Session {
 
     /// Lasts as long as the sandbox, and fails only if that never starts.
     fn run_sandbox(&self, wait: Wait, announce: &watch::Sender<Start>) -> Result<()> {
-        let settings = Settings::from_env(Starter::Serve, None, wait)?;
+        let settings = SandboxSettings::from_env(StartedBy::Serve, None, wait)?;
         let store = Store::open(&self.home)?;
         let broker = Broker::new(self.home.clone(), store, self.reports.clone(), self.exiting.clone());
         let mut supervisor =

@@ -24,9 +24,9 @@ use crate::protocol::reply::{Refusal, reply};
 use crate::protocol::schema::{input_schema, output_schema};
 use crate::protocol::stdio;
 use crate::sandbox::ios::App;
-use crate::sandbox::outcome::{Outcome, Simulator};
+use crate::sandbox::outcome::{SandboxDevice, SnippetOutcome};
 use crate::sandbox::sdk::Sdk;
-use crate::sandbox::snippet::{MAX_MESSAGE_BYTES, Snippet, Source};
+use crate::sandbox::snippet::{MAX_MESSAGE_BYTES, Snippet, SourceCode};
 use crate::sandbox::verify::{OsVersion, Report};
 use crate::sandbox::{blocking, client};
 
@@ -43,10 +43,10 @@ nothing has run: make the same call again. Read `notices` in any result.";
 
 pub fn serve(home: Home) -> Result<()> {
     let session = Arc::new(Session::new(home)?);
-    stdio::serve(Tools { session: Arc::clone(&session) }, MAX_MESSAGE_BYTES, move || session.retire())
+    stdio::serve(SandboxTools { session: Arc::clone(&session) }, MAX_MESSAGE_BYTES, move || session.retire())
 }
 
-struct Tools {
+struct SandboxTools {
     session: Arc<Session>,
 }
 
@@ -56,7 +56,7 @@ struct VerifyArguments {
     #[serde(default)]
     platform: Sdk,
     #[schemars(with = "String")]
-    code: Source,
+    code: SourceCode,
     /// The iOS version to check against, such as "18.2". The default is that of your simulator, if you have one.
     #[schemars(with = "Option<String>")]
     os_version: Option<OsVersion>,
@@ -65,7 +65,7 @@ struct VerifyArguments {
 #[derive(Serialize, JsonSchema)]
 struct RuntimeInfo {
     /// Null until there is a sandbox.
-    simulator: Option<Simulator>,
+    simulator: Option<SandboxDevice>,
     host_connected: bool,
     /// The version of the app that runs iOS snippets.
     host_version: Option<String>,
@@ -78,7 +78,7 @@ struct RuntimeInfo {
 }
 
 #[tool_router]
-impl Tools {
+impl SandboxTools {
     /// Run JavaScript against the live SDK. On ios it runs in an app on a simulator, and globals last from one
     /// snippet to the next. In scope are `rootVC`, a UIViewController, and the NativeScript views `page` and
     /// `stage`; add a UIView to `stage.ios`. There a struct comes back as {}, so return NSStringFromCGRect(rect)
@@ -87,7 +87,7 @@ impl Tools {
     /// 16 KiB is cut.
     #[tool(
         input_schema = input_schema::<Snippet>(),
-        output_schema = output_schema::<Outcome>(),
+        output_schema = output_schema::<SnippetOutcome>(),
         annotations(title = "Run a snippet", read_only_hint = false, destructive_hint = true, idempotent_hint = false, open_world_hint = true)
     )]
     async fn run_snippet(&self, given: JsonObject, call: RequestContext<RoleServer>) -> CallToolResult {
@@ -184,14 +184,14 @@ impl Tools {
     }
 }
 
-impl Tools {
+impl SandboxTools {
     fn answer(&self, outcome: Result<impl Serialize>) -> CallToolResult {
         reply(outcome.map_err(Refusal::from), self.session.take_notices())
     }
 }
 
 #[tool_handler]
-impl ServerHandler for Tools {
+impl ServerHandler for SandboxTools {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("simbroker-sandbox", env!("CARGO_PKG_VERSION")))

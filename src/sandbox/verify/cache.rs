@@ -14,7 +14,7 @@ use crate::sandbox::package::{Package, Pin, declaration_files};
 
 /// The cached index of `package`. It is built first if it is absent, stale or unreadable.
 pub fn open(package: &Package, cache: &Path) -> Result<Index> {
-    let entry = Entry::of(package, cache)?;
+    let entry = CacheEntry::of(package, cache)?;
     if let Ok(index) = entry.open() {
         return Ok(index);
     }
@@ -25,13 +25,13 @@ pub fn open(package: &Package, cache: &Path) -> Result<Index> {
 
 /// Replaces an index that opened, but then turned out to be damaged.
 pub fn rebuild(package: &Package, cache: &Path) -> Result<Index> {
-    let entry = Entry::of(package, cache)?;
+    let entry = CacheEntry::of(package, cache)?;
     let _lock = entry.lock()?;
     entry.build()
 }
 
 /// A package's place in the cache.
-struct Entry<'a> {
+struct CacheEntry<'a> {
     package: &'a Package,
     cache: &'a Path,
     path: PathBuf,
@@ -39,7 +39,7 @@ struct Entry<'a> {
     stamp: String,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> CacheEntry<'a> {
     fn of(package: &'a Package, cache: &'a Path) -> Result<Self> {
         let (identity, stamp) = match &package.folder {
             Some(folder) => {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use oxc_allocator::Allocator;
 
 use super::index::{Damaged, Index};
-use super::parse::Parsed;
+use super::parse::ParsedSnippet;
 use super::report::Report;
 use super::version::OsVersion;
 use super::{cache, limits, verdict, walk};
@@ -82,7 +82,7 @@ impl From<Result<Index>> for Opened {
 fn check(code: &str, target: Option<OsVersion>, index: &mut Index) -> Result<Report> {
     limits::with_enough_stack(code, move || {
         let allocator = Allocator::default();
-        let parsed = match Parsed::new(&allocator, code, index.sdk)? {
+        let parsed = match ParsedSnippet::new(&allocator, code, index.sdk)? {
             Ok(parsed) => parsed,
             Err(errors) => {
                 let note = "Names were not checked: the snippet does not parse.";
@@ -108,7 +108,7 @@ fn check(code: &str, target: Option<OsVersion>, index: &mut Index) -> Result<Rep
 
 fn check_syntax(code: &str, sdk: Sdk, why: &str) -> Result<Report> {
     let errors =
-        limits::with_enough_stack(code, || Ok(Parsed::new(&Allocator::default(), code, sdk)?.err()))?;
+        limits::with_enough_stack(code, || Ok(ParsedSnippet::new(&Allocator::default(), code, sdk)?.err()))?;
     let note = format!("The snippet was not checked against the SDK, only for syntax: {why}");
     Ok(Report::new(false, errors.unwrap_or_default(), vec![note]))
 }

@@ -13,7 +13,7 @@ use oxc_ast::ast::{
 use oxc_parser::Parser;
 use oxc_span::{GetSpan, SourceType, Span};
 
-use super::model::{Arity, Declaration, Kind, Meaning, Side, Signature, TypeRef};
+use super::model::{Arity, Declaration, Meaning, NameKind, Side, Signature, TypeRef};
 use super::repair::repair;
 use super::runtime::IOS_DECLARATIONS;
 use super::version::Availability;
@@ -30,7 +30,7 @@ pub struct Declarations {
 
 #[derive(Default)]
 pub struct DeclaredType {
-    pub kind: Kind,
+    pub kind: NameKind,
     pub parents: Vec<String>,
     pub members: BTreeMap<(Side, String), Declaration>,
 }
@@ -107,12 +107,12 @@ impl FileReader<'_> {
             Statement::TSInterfaceDeclaration(interface) => {
                 let name = interface.id.name.as_str();
                 let parents = interface.extends.iter().filter_map(|parent| plain_name(&parent.type_name));
-                self.declare_type(name, Kind::Protocol).parents.extend(parents);
+                self.declare_type(name, NameKind::Protocol).parents.extend(parents);
                 self.signatures(name, Side::Instance, &interface.body.body);
             }
             Statement::TSEnumDeclaration(declared) => {
                 let name = declared.id.name.as_str();
-                self.declare_type(name, Kind::Enum);
+                self.declare_type(name, NameKind::Enum);
                 self.global(name, Meaning::Type, at);
                 for case in &declared.body.members {
                     let meaning = Meaning::Value(TypeRef::Named("number".into()));
@@ -138,7 +138,7 @@ impl FileReader<'_> {
     fn class(&mut self, class: &Class, at: Span) {
         let Some(name) = class.id.as_ref().map(|id| id.name.as_str()) else { return };
         self.global(name, Meaning::Type, at);
-        let parents = &mut self.declare_type(name, Kind::Class).parents;
+        let parents = &mut self.declare_type(name, NameKind::Class).parents;
         if let Some(Expression::Identifier(parent)) = class.heritage_expression() {
             parents.push(parent.name.to_string());
         }
@@ -177,13 +177,13 @@ impl FileReader<'_> {
                 let is_protocol = literal.members.iter().any(|member| {
                     matches!(member, TSSignature::TSPropertySignature(p) if p.key.is_specific_static_name("prototype"))
                 });
-                self.declare_type(name, if is_protocol { Kind::Protocol } else { Kind::Enum });
+                self.declare_type(name, if is_protocol { NameKind::Protocol } else { NameKind::Enum });
                 self.signatures(name, Side::Static, &literal.members);
                 Meaning::Type
             }
             Some(TSType::TSTypeReference(reference)) if matches!(&reference.type_name, TSTypeName::QualifiedName(q) if q.right.name == "StructType") =>
             {
-                self.declare_type(name, Kind::Struct);
+                self.declare_type(name, NameKind::Struct);
                 Meaning::Type
             }
             _ => Meaning::Value(type_of(annotation)),
@@ -215,7 +215,7 @@ impl FileReader<'_> {
 
     fn member(&mut self, owner: &str, side: Side, name: &str, meaning: Meaning, at: Span) {
         let declaration = self.tagged(meaning, at);
-        let members = &mut self.declare_type(owner, Kind::default()).members;
+        let members = &mut self.declare_type(owner, NameKind::default()).members;
         insert_or_merge(members, (side, name.to_owned()), declaration);
     }
 
@@ -228,7 +228,7 @@ impl FileReader<'_> {
         Declaration(meaning, self.tags.get(&at.start).copied().unwrap_or_default())
     }
 
-    fn declare_type(&mut self, name: &str, kind: Kind) -> &mut DeclaredType {
+    fn declare_type(&mut self, name: &str, kind: NameKind) -> &mut DeclaredType {
         let declared = self.all.types.entry(name.to_owned()).or_default();
         declared.kind = declared.kind.max(kind);
         declared

@@ -90,7 +90,7 @@ impl Side {
 
 /// When a name is declared in several ways, the kind that is later here wins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Kind {
+pub enum NameKind {
     #[default]
     Class,
     Protocol,
@@ -101,7 +101,7 @@ pub enum Kind {
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Type {
     pub name: String,
-    pub kind: Kind,
+    pub kind: NameKind,
     /// The type itself, then what it extends and implements, nearest first.
     pub ancestry: Vec<String>,
     /// False when an ancestor is not declared, so that any member may exist.

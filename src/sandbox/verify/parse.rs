@@ -8,10 +8,10 @@ use oxc_semantic::{Scoping, SemanticBuilder};
 use oxc_span::SourceType;
 
 use super::limits;
-use super::report::{Finding, Severity};
+use super::report::{Diagnostic, Severity};
 use crate::sandbox::sdk::Sdk;
 
-pub struct Parsed<'a> {
+pub struct ParsedSnippet<'a> {
     pub program: &'a Program<'a>,
     pub scoping: Scoping,
     pub text: Text<'a>,
@@ -27,15 +27,21 @@ pub struct Text<'a> {
 }
 
 impl Text<'_> {
-    pub fn finding(self, parser_offset: u32, severity: Severity, symbol: String, message: String) -> Finding {
+    pub fn finding(
+        self,
+        parser_offset: u32,
+        severity: Severity,
+        symbol: String,
+        message: String,
+    ) -> Diagnostic {
         let offset = (parser_offset as usize).saturating_sub(self.prefix_bytes);
-        Finding::at(self.code, offset, severity, symbol, message)
+        Diagnostic::at(self.code, offset, severity, symbol, message)
     }
 }
 
-impl<'a> Parsed<'a> {
+impl<'a> ParsedSnippet<'a> {
     /// The inner `Err` holds syntax errors; the outer is a refusal.
-    pub fn new(allocator: &'a Allocator, code: &'a str, sdk: Sdk) -> Result<Result<Self, Vec<Finding>>> {
+    pub fn new(allocator: &'a Allocator, code: &'a str, sdk: Sdk) -> Result<Result<Self, Vec<Diagnostic>>> {
         let (prefix, suffix, wrapping_functions, source_type) = match sdk {
             // The body of an async function, and not in strict mode.
             Sdk::Ios => ("(async () => {\n", "\n})", 1, SourceType::script()),
@@ -49,7 +55,7 @@ impl<'a> Parsed<'a> {
 
         // Scope analysis finds the rest of the syntax errors, such as a `const` declared twice.
         let analysed = SemanticBuilder::new().with_check_syntax_error(true).build(program);
-        let errors = parsed.diagnostics.errors().chain(analysed.diagnostics.errors()).take(Finding::LIMIT);
+        let errors = parsed.diagnostics.errors().chain(analysed.diagnostics.errors()).take(Diagnostic::LIMIT);
         let errors: Vec<_> = errors
             .map(|error| {
                 let label = error.labels.iter().max_by_key(|label| (label.primary(), label.offset()));

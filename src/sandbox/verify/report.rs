@@ -10,13 +10,13 @@ pub struct Report {
     /// Whether the names were compared with the SDK's declarations. If not, `notes` says why.
     pub checked: bool,
     /// In source order.
-    pub findings: Vec<Finding>,
+    pub findings: Vec<Diagnostic>,
     /// What the check could not cover.
     pub notes: Vec<String>,
 }
 
 impl Report {
-    pub(super) fn new(checked: bool, mut findings: Vec<Finding>, notes: Vec<String>) -> Self {
+    pub(super) fn new(checked: bool, mut findings: Vec<Diagnostic>, notes: Vec<String>) -> Self {
         findings.sort_by_key(|finding| (finding.line, finding.column));
         let ok = findings.iter().all(|finding| finding.severity != Severity::Error);
         Self { ok, checked, findings, notes }
@@ -24,7 +24,7 @@ impl Report {
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Finding {
+pub struct Diagnostic {
     pub severity: Severity,
     /// `Global` or `Type.member`. Empty for a syntax error.
     pub symbol: String,
@@ -41,7 +41,7 @@ pub struct Finding {
     pub suggestion: Option<String>,
 }
 
-impl Finding {
+impl Diagnostic {
     pub(super) const LIMIT: usize = 100;
 
     /// A finding at a byte offset of `code`.

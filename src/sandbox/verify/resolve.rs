@@ -6,7 +6,7 @@ use std::rc::Rc;
 use anyhow::Result;
 
 use super::index::Index;
-use super::model::{Arity, Declaration, Kind, Meaning, Side, Type, TypeRef};
+use super::model::{Arity, Declaration, Meaning, NameKind, Side, Type, TypeRef};
 use super::runtime::{self, HostView, SWIFT_HOMONYMS};
 use super::suggest;
 use super::value::{Function, Instance, Problem, Resolved, Value};
@@ -189,9 +189,9 @@ impl<'a> Resolver<'a> {
     ) -> Result<Resolved> {
         let exists = match (class.kind, side) {
             _ if !class.is_complete => true,
-            (Kind::Enum, _) => self.is_enum_case(name, Some(class))?,
+            (NameKind::Enum, _) => self.is_enum_case(name, Some(class))?,
             // A struct's constructor has helpers that come from the runtime.
-            (Kind::Struct, Side::Static) => true,
+            (NameKind::Struct, Side::Static) => true,
             // A class is an object too, and answers the root class's instance methods.
             (_, Side::Static) => self.index.has_member("NSObject", Side::Instance, name)?,
             (_, Side::Instance) => false,
@@ -235,7 +235,7 @@ impl<'a> Resolver<'a> {
     /// A type that a value declared as `class` may really have, and that has the member on `target`.
     fn subclass_with(&self, class: &Type, name: &str, target: Option<OsVersion>) -> Result<Option<String>> {
         // Any class can adopt a protocol, and a private one does so without a declaration.
-        let any_class = class.kind == Kind::Protocol && target.is_none();
+        let any_class = class.kind == NameKind::Protocol && target.is_none();
         self.first_owner(name, (!any_class).then_some(&class.name), target)
     }
 
@@ -284,7 +284,7 @@ impl<'a> Resolver<'a> {
             for owner in self.index.owners(Side::Static, case, None)? {
                 let fits = owner.starts_with(start.trim_end_matches('_'))
                     && within.is_none_or(|wanted| wanted.name == owner);
-                if fits && self.type_named(&owner)?.is_some_and(|owner| owner.kind == Kind::Enum) {
+                if fits && self.type_named(&owner)?.is_some_and(|owner| owner.kind == NameKind::Enum) {
                     return Ok(true);
                 }
             }
@@ -299,7 +299,10 @@ impl<'a> Resolver<'a> {
             _ if a == b => return Ok(a.clone()),
             (Value::Instance(a), Value::Instance(b)) => {
                 for ancestor in a.class.ancestry.iter().filter(|ancestor| b.class.is_a(ancestor)) {
-                    if self.type_named(ancestor)?.is_some_and(|it| it.kind == Kind::Class || it == a.class) {
+                    if self
+                        .type_named(ancestor)?
+                        .is_some_and(|it| it.kind == NameKind::Class || it == a.class)
+                    {
                         return self.declared_as(ancestor);
                     }
                 }
@@ -345,7 +348,7 @@ impl<'a> Resolver<'a> {
     fn declared_as(&mut self, name: &str) -> Result<Value> {
         let converted = runtime::class_for(name);
         Ok(match self.type_named(converted.unwrap_or(name))? {
-            Some(class) if class.kind == Kind::Enum => Value::Primitive,
+            Some(class) if class.kind == NameKind::Enum => Value::Primitive,
             Some(class) if !runtime::is_vague(name) => Value::instance(&class, false),
             None if converted.is_some() || name == "boolean" => Value::Primitive,
             _ => Value::Unknown,

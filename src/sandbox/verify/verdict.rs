@@ -6,20 +6,20 @@ use anyhow::Result;
 
 use super::index::Index;
 use super::model::Arity;
-use super::parse::Parsed;
-use super::report::{Finding, Severity};
+use super::parse::ParsedSnippet;
+use super::report::{Diagnostic, Severity};
 use super::suggest;
 use super::value::Problem;
-use super::walk::{Access, Survey, Use};
+use super::walk::{NameAccess, Survey, Use};
 
 /// The findings, and how many more there would be without the limit. Warnings are left out before errors.
-pub fn findings(parsed: &Parsed, survey: &Survey, index: &Index) -> Result<(Vec<Finding>, usize)> {
+pub fn findings(parsed: &ParsedSnippet, survey: &Survey, index: &Index) -> Result<(Vec<Diagnostic>, usize)> {
     let tested = tested_names(survey);
     let mut judged = Vec::new();
     for used in survey.uses.iter().filter(|used| !is_excused(used, survey)) {
         let may_work = match &used.problem {
             Problem::MissingGlobal => {
-                let may_search = judged.len() < Finding::LIMIT;
+                let may_search = judged.len() < Diagnostic::LIMIT;
                 tested.contains(used.name)
                     || survey.has_computed_globals
                     || !is_meant_for_the_sdk(used.name, index, may_search)?
@@ -38,8 +38,8 @@ pub fn findings(parsed: &Parsed, survey: &Survey, index: &Index) -> Result<(Vec<
         judged.push((if may_work { Severity::Warning } else { Severity::Error }, used));
     }
     judged.sort_by_key(|(severity, _)| *severity);
-    let left_out = judged.len().saturating_sub(Finding::LIMIT);
-    let kept = judged.into_iter().take(Finding::LIMIT);
+    let left_out = judged.len().saturating_sub(Diagnostic::LIMIT);
+    let kept = judged.into_iter().take(Diagnostic::LIMIT);
     Ok((
         kept.map(|(severity, used)| finding(severity, used, parsed, index)).collect::<Result<_>>()?,
         left_out,
@@ -51,9 +51,9 @@ fn tested_names<'s>(survey: &'s Survey) -> HashSet<&'s str> {
     let used_for =
         |access| survey.uses.iter().filter(move |used| used.access == access).map(|used| used.name);
     // `if (view.isHidden)` reads a flag, but `if (view.glow) view.glow()` tests for a method.
-    let called: HashSet<_> = used_for(Access::Call).collect();
-    let methods = used_for(Access::Condition).filter(|name| called.contains(name));
-    used_for(Access::PresenceTest)
+    let called: HashSet<_> = used_for(NameAccess::Call).collect();
+    let methods = used_for(NameAccess::Condition).filter(|name| called.contains(name));
+    used_for(NameAccess::PresenceTest)
         .chain(methods)
         .chain(survey.tested_names.iter().map(String::as_str))
         .collect()
@@ -63,7 +63,7 @@ fn tested_names<'s>(survey: &'s Survey) -> HashSet<&'s str> {
 fn is_excused(used: &Use, survey: &Survey) -> bool {
     let is_defined = survey.defined_members.contains(used.name);
     let is_own_member =
-        is_defined || (used.access != Access::Write && survey.assigned_members.contains(used.name));
+        is_defined || (used.access != NameAccess::Write && survey.assigned_members.contains(used.name));
     match used.problem {
         _ if used.owner.is_none() && survey.defined_globals.contains(used.name) => true,
         Problem::TooNew { .. } => {
@@ -103,7 +103,7 @@ fn has_framework_prefix(name: &str) -> bool {
     name.bytes().take_while(u8::is_ascii_uppercase).count() >= 3 && name.contains(char::is_lowercase)
 }
 
-fn finding(severity: Severity, used: &Use, parsed: &Parsed, index: &Index) -> Result<Finding> {
+fn finding(severity: Severity, used: &Use, parsed: &ParsedSnippet, index: &Index) -> Result<Diagnostic> {
     let (name, owner) = (used.name, used.owner.as_deref().unwrap_or_default());
     let symbol = if owner.is_empty() { name.to_owned() } else { format!("{owner}.{name}") };
     let (mut since, mut suggestion) = (None, None);
@@ -114,7 +114,7 @@ fn finding(severity: Severity, used: &Use, parsed: &Parsed, index: &Index) -> Re
         }
         Problem::MissingMember(_, side) => {
             suggestion =
-                suggest::member(name, used.access == Access::Call, &index.member_names(owner, *side)?);
+                suggest::member(name, used.access == NameAccess::Call, &index.member_names(owner, *side)?);
             if index.has_member(owner, side.other(), name)? {
                 format!("{name} is {} member of {owner}.", side.other().with_article())
             } else {
@@ -158,5 +158,5 @@ fn finding(severity: Severity, used: &Use, parsed: &Parsed, index: &Index) -> Re
     if let Some(suggestion) = &suggestion {
         message += &format!(" Did you mean {suggestion}?");
     }
-    Ok(Finding { since, suggestion, ..parsed.text.finding(used.offset, severity, symbol, message) })
+    Ok(Diagnostic { since, suggestion, ..parsed.text.finding(used.offset, severity, symbol, message) })
 }

@@ -2,12 +2,12 @@
 
 use std::mem::take;
 
-use super::syntax::{Command, Input, Script, Step, Word};
+use super::syntax::{Input, ShellScript, ShellStep, SimpleCommand, Word};
 
 #[derive(Default)]
 pub struct List {
-    pub kind: Kind,
-    pub command: Command,
+    pub kind: ListKind,
+    pub command: SimpleCommand,
     /// The word being read.
     pub word: Word,
     /// Whether any of that word was quoted.
@@ -15,7 +15,7 @@ pub struct List {
     /// What the word is for, if a redirection came before it.
     pub redirect: Option<Redirect>,
     /// The here-documents whose bodies begin on the next line.
-    pub documents: Vec<Document>,
+    pub documents: Vec<HereDocument>,
     /// In the patterns of a `case`, up to the `)`.
     pub in_pattern: bool,
     /// Between `[[` and `]]`, where operators join conditions and not commands.
@@ -23,7 +23,7 @@ pub struct List {
 }
 
 #[derive(Default, PartialEq)]
-pub enum Kind {
+pub enum ListKind {
     #[default]
     Script,
     Subshell,
@@ -39,17 +39,17 @@ pub enum Redirect {
     Other,
 }
 
-pub struct Document {
+pub struct HereDocument {
     pub delimiter: String,
     pub strips_tabs: bool,
     /// With a quoted delimiter, nothing in the body is expanded.
     pub is_literal: bool,
-    /// Where in [`Script::texts`] the body goes.
+    /// Where in [`ShellScript::texts`] the body goes.
     pub index: usize,
 }
 
 impl List {
-    pub fn end_word(&mut self, script: &mut Script) {
+    pub fn end_word(&mut self, script: &mut ShellScript) {
         let (word, is_quoted) = (take(&mut self.word), take(&mut self.is_quoted));
         if word.0.is_empty() {
             return;
@@ -67,14 +67,14 @@ impl List {
                 self.command.input = Some(Input::Text(index));
                 script.texts.push(Word::default());
                 let delimiter = word.literal().unwrap_or_default().to_owned();
-                self.documents.push(Document { delimiter, strips_tabs, is_literal: is_quoted, index });
+                self.documents.push(HereDocument { delimiter, strips_tabs, is_literal: is_quoted, index });
             }
             Some(Redirect::Output | Redirect::Other) => {}
             None => self.add_word(word, is_quoted, script),
         }
     }
 
-    fn add_word(&mut self, word: Word, is_quoted: bool, script: &mut Script) {
+    fn add_word(&mut self, word: Word, is_quoted: bool, script: &mut ShellScript) {
         let mut opens_case = false;
         match word.literal().filter(|_| !is_quoted) {
             Some("[[") => self.in_condition = true,
@@ -95,12 +95,12 @@ impl List {
         }
     }
 
-    pub fn end_command(&mut self, script: &mut Script) {
+    pub fn end_command(&mut self, script: &mut ShellScript) {
         self.end_word(script);
         self.redirect = None;
         // An array goes on over several lines, and so does a pipe that has no command yet.
-        if !self.command.words.is_empty() && !matches!(self.kind, Kind::Array(_)) {
-            script.steps.push(Step::Run(take(&mut self.command)));
+        if !self.command.words.is_empty() && !matches!(self.kind, ListKind::Array(_)) {
+            script.steps.push(ShellStep::Run(take(&mut self.command)));
         }
     }
 }

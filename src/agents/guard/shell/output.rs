@@ -9,7 +9,7 @@ use super::call::{Call, PIDS_OF, SOME_CLAIM, SOME_EMULATOR, has_any, is_in, oper
 const FILTERS: &str = "awk cut egrep grep head jq rg sed sort tail tr uniq xargs";
 
 #[derive(Clone)]
-pub enum Output {
+pub enum Printed {
     Text(String),
     /// Some of the running processes: those that match the pattern, if there is one.
     Processes(Option<String>),
@@ -19,7 +19,7 @@ pub enum Output {
     Claims,
 }
 
-impl Output {
+impl Printed {
     pub fn of(call: &Call, input: Option<Self>) -> Option<Self> {
         let arguments = call.arguments();
         let says_booted = || arguments.iter().any(|word| word.to_lowercase().contains("booted"));

@@ -9,11 +9,11 @@
 
 use std::mem::take;
 
-use super::list::{Document, Kind, List, Redirect};
-use super::syntax::{Input, Part, Script, Step, Word, is_name_character};
+use super::list::{HereDocument, List, ListKind, Redirect};
+use super::syntax::{Input, Part, ShellScript, ShellStep, Word, is_name_character};
 
-pub fn parse(text: &str) -> Script {
-    let mut parser = Parser { rest: text, script: Script::default(), stack: Vec::new(), complete: 0 };
+pub fn parse(text: &str) -> ShellScript {
+    let mut parser = Parser { rest: text, script: ShellScript::default(), stack: Vec::new(), complete: 0 };
     let mut innermost = Inside::List(Box::default());
     while let Some(next) = parser.rest.chars().next() {
         innermost = match innermost {
@@ -22,7 +22,7 @@ pub fn parse(text: &str) -> Script {
         };
     }
     match innermost {
-        Inside::List(mut list) if list.kind == Kind::Script => list.end_command(&mut parser.script),
+        Inside::List(mut list) if list.kind == ListKind::Script => list.end_command(&mut parser.script),
         Inside::Text(body, End::Document { document, .. }) => parser.script.texts[document.index] = body,
         _ => parser.script.steps.truncate(parser.complete),
     }
@@ -31,7 +31,7 @@ pub fn parse(text: &str) -> Script {
 
 struct Parser<'a> {
     rest: &'a str,
-    script: Script,
+    script: ShellScript,
     /// All that encloses the innermost context.
     stack: Vec<Inside>,
     /// How many steps the finished lines have.
@@ -54,7 +54,7 @@ enum End {
         assigns: bool,
     },
     Document {
-        document: Document,
+        document: HereDocument,
         at_line_start: bool,
     },
 }
@@ -90,9 +90,9 @@ impl<'a> Parser<'a> {
         inner
     }
 
-    fn enter_list(&mut self, outer: Inside, kind: Kind) -> Inside {
-        if !matches!(kind, Kind::Array(_)) {
-            self.script.steps.push(Step::EnterSubshell);
+    fn enter_list(&mut self, outer: Inside, kind: ListKind) -> Inside {
+        if !matches!(kind, ListKind::Array(_)) {
+            self.script.steps.push(ShellStep::EnterSubshell);
         }
         self.enter(outer, Inside::List(Box::new(List { kind, ..List::default() })))
     }
@@ -113,10 +113,10 @@ impl<'a> Parser<'a> {
         list.end_command(&mut self.script);
         let number = self.script.steps.len();
         let (step, parts) = match list.kind {
-            Kind::Array(name) => (Step::Array(name, list.command.words), Vec::new()),
-            Kind::Script | Kind::Subshell => (Step::LeaveSubshell(None), Vec::new()),
-            Kind::Substitution | Kind::Backticks => {
-                (Step::LeaveSubshell(Some(number)), vec![Part::Substitution(number)])
+            ListKind::Array(name) => (ShellStep::Array(name, list.command.words), Vec::new()),
+            ListKind::Script | ListKind::Subshell => (ShellStep::LeaveSubshell(None), Vec::new()),
+            ListKind::Substitution | ListKind::Backticks => {
+                (ShellStep::LeaveSubshell(Some(number)), vec![Part::Substitution(number)])
             }
         };
         self.script.steps.push(step);
@@ -125,7 +125,7 @@ impl<'a> Parser<'a> {
 
     fn in_list(&mut self, mut list: Box<List>, next: char) -> Inside {
         if self.eat("<(") || self.eat(">(") {
-            return self.enter_list(Inside::List(list), Kind::Substitution);
+            return self.enter_list(Inside::List(list), ListKind::Substitution);
         }
         let character = self.take_character();
         match next {
@@ -154,12 +154,13 @@ impl<'a> Parser<'a> {
             '(' => return self.open_parenthesis(list),
             ')' => {
                 list.end_command(&mut self.script);
-                if !take(&mut list.in_pattern) && !matches!(list.kind, Kind::Script | Kind::Backticks) {
+                if !take(&mut list.in_pattern) && !matches!(list.kind, ListKind::Script | ListKind::Backticks)
+                {
                     return self.leave_list(*list);
                 }
             }
-            '`' if list.kind == Kind::Backticks => return self.leave_list(*list),
-            '`' => return self.enter_list(Inside::List(list), Kind::Backticks),
+            '`' if list.kind == ListKind::Backticks => return self.leave_list(*list),
+            '`' => return self.enter_list(Inside::List(list), ListKind::Backticks),
             '$' if self.eat("'") => list.word.push_str(&self.escaped_string()),
             '$' => return self.expansion(Inside::List(list)),
             '\\' if self.eat("\n") => {}
@@ -193,7 +194,7 @@ impl<'a> Parser<'a> {
             let body = Inside::Text(Word::default(), End::Document { document, at_line_start: true });
             return self.enter(Inside::List(list), body);
         }
-        if list.kind == Kind::Script {
+        if list.kind == ListKind::Script {
             self.complete = self.script.steps.len();
         }
         Inside::List(list)
@@ -221,7 +222,7 @@ impl<'a> Parser<'a> {
         let assigned = list.word.literal().and_then(|text| text.strip_suffix('='));
         if let Some(name) = assigned.map(str::to_owned) {
             list.word = Word::default();
-            return self.enter_list(Inside::List(list), Kind::Array(name));
+            return self.enter_list(Inside::List(list), ListKind::Array(name));
         }
         if self.eat(")") {
             // `name()` only defines a function.
@@ -230,7 +231,7 @@ impl<'a> Parser<'a> {
             return Inside::List(list);
         }
         list.end_command(&mut self.script);
-        self.enter_list(Inside::List(list), Kind::Subshell)
+        self.enter_list(Inside::List(list), ListKind::Subshell)
     }
 
     /// What follows a `$`.
@@ -246,7 +247,7 @@ impl<'a> Parser<'a> {
             }
             outer.word().0.push(Part::Unknown);
         } else if self.eat("(") {
-            return self.enter_list(outer, Kind::Substitution);
+            return self.enter_list(outer, ListKind::Substitution);
         } else if self.eat("{") {
             let name = self.take_while(is_name_character).to_owned();
             let is_whole_array = self.eat("[@]") || self.eat("[*]");
@@ -323,7 +324,7 @@ impl<'a> Parser<'a> {
             }
             ('\'', end @ End::Brace { .. }) => Inside::Text(word, end),
             ('$', end) => self.expansion(Inside::Text(word, end)),
-            ('`', end) => self.enter_list(Inside::Text(word, end), Kind::Backticks),
+            ('`', end) => self.enter_list(Inside::Text(word, end), ListKind::Backticks),
             ('\\', end) => {
                 let escapes = self.rest.starts_with(['$', '`', '\\'])
                     || (self.rest.starts_with('"') && !matches!(end, End::Document { .. }))

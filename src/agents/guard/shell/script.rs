@@ -7,9 +7,9 @@ use std::collections::HashMap;
 
 use super::budget::Budget;
 use super::call::{Call, Environment, UNKNOWN, is_in, operands};
-use super::output::Output;
+use super::output::Printed;
 use super::parse::parse;
-use super::syntax::{Command, Input, Part, Step, Word, is_variable_name};
+use super::syntax::{Input, Part, ShellStep, SimpleCommand, Word, is_variable_name};
 use super::variables::Variables;
 
 /// Defaults within defaults, as in `${A:-${B:-x}}`.
@@ -22,7 +22,7 @@ const SETUP_FILES: [&str; 7] = [".zshrc", ".bashrc", "profile", "activate", "nvm
 
 pub fn calls(text: &str, environment: Environment, budget: &mut Budget) -> Vec<Call> {
     let script = parse(text);
-    let mut reader = Reader {
+    let mut reader = ScriptReader {
         texts: &script.texts,
         budget,
         variables: Variables::new(environment),
@@ -39,15 +39,15 @@ pub fn calls(text: &str, environment: Environment, budget: &mut Budget) -> Vec<C
     reader.calls
 }
 
-struct Reader<'a> {
+struct ScriptReader<'a> {
     texts: &'a [Word],
     budget: &'a mut Budget,
     variables: Variables,
     /// Of the last command, for a pipe or a substitution to take.
-    last_output: Option<Output>,
+    last_output: Option<Printed>,
     substitutions: HashMap<usize, String>,
     /// The last output from before each open subshell. A pipe may still be waiting for it.
-    outputs_before: Vec<Option<Output>>,
+    outputs_before: Vec<Option<Printed>>,
     /// What the script has written to files, which it may go on to run.
     files: HashMap<String, String>,
     /// The most values of any variable in the command being read.
@@ -55,19 +55,19 @@ struct Reader<'a> {
     calls: Vec<Call>,
 }
 
-impl Reader<'_> {
-    fn take(&mut self, step: &Step) {
+impl ScriptReader<'_> {
+    fn take(&mut self, step: &ShellStep) {
         match step {
-            Step::Run(command) => self.run(command),
-            Step::Array(name, words) => {
+            ShellStep::Run(command) => self.run(command),
+            ShellStep::Array(name, words) => {
                 let elements = self.fields(words, 0, true);
                 self.variables.set(name, vec![elements.join(NEXT_ELEMENT)]);
             }
-            Step::EnterSubshell => {
+            ShellStep::EnterSubshell => {
                 self.variables.enter_block();
                 self.outputs_before.push(self.last_output.take());
             }
-            Step::LeaveSubshell(substitution) => {
+            ShellStep::LeaveSubshell(substitution) => {
                 self.variables.leave_block(true);
                 let before = self.outputs_before.pop().flatten();
                 if let Some(number) = substitution {
@@ -78,10 +78,10 @@ impl Reader<'_> {
         }
     }
 
-    fn run(&mut self, command: &Command) {
+    fn run(&mut self, command: &SimpleCommand) {
         let input = match command.input {
             Some(Input::Pipe) => self.last_output.take(),
-            Some(Input::Text(index)) => Some(Output::Text(self.expand(&self.texts[index], 0, 0))),
+            Some(Input::Text(index)) => Some(Printed::Text(self.expand(&self.texts[index], 0, 0))),
             None => None,
         };
         self.last_output = None;
@@ -174,13 +174,13 @@ impl Reader<'_> {
         }
     }
 
-    fn start(&mut self, assignments: &[Word], words: &[Word], input: Option<Output>, file: Option<&Word>) {
+    fn start(&mut self, assignments: &[Word], words: &[Word], input: Option<Printed>, file: Option<&Word>) {
         self.rounds = 1;
         let mut round = 0;
         while round < self.rounds && !self.budget.is_spent() {
             let mut call = Call {
                 words: self.fields(words, round, false),
-                input: input.as_ref().and_then(Output::text).map(|text| self.budget.copy(&text)),
+                input: input.as_ref().and_then(Printed::text).map(|text| self.budget.copy(&text)),
                 output_file: file.map(|file| self.expand(file, round, 0)),
                 environment: self.variables.environment(round),
             };
@@ -190,7 +190,7 @@ impl Reader<'_> {
                 }
             }
             call.environment.variables.iter().for_each(|(_, value)| self.budget.spend(value.len() / 16));
-            self.last_output = Output::of(&call, input.clone());
+            self.last_output = Printed::of(&call, input.clone());
             self.follow_files(&call);
             if sets_variables(&call) {
                 self.variables.forget_all();
@@ -210,7 +210,7 @@ impl Reader<'_> {
         }
         let teed = || operands(call.arguments()).next().filter(|_| call.program() == "tee");
         let written = call.output_file.as_deref().or_else(teed);
-        if let Some((path, Output::Text(text))) = written.zip(self.last_output.clone()) {
+        if let Some((path, Printed::Text(text))) = written.zip(self.last_output.clone()) {
             self.files.insert(path.trim_start_matches("./").to_owned(), text);
         }
     }

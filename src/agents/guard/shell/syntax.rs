@@ -4,14 +4,14 @@
 //! depth is built, read and dropped without recursion.
 
 #[derive(Default)]
-pub struct Script {
-    pub steps: Vec<Step>,
+pub struct ShellScript {
+    pub steps: Vec<ShellStep>,
     /// The bodies of here-documents, here-strings and defaults.
     pub texts: Vec<Word>,
 }
 
-pub enum Step {
-    Run(Command),
+pub enum ShellStep {
+    Run(SimpleCommand),
     /// `NAME=(a b c)`
     Array(String, Vec<Word>),
     EnterSubshell,
@@ -21,7 +21,7 @@ pub enum Step {
 
 /// The words between two operators. Keywords such as `if` and `do` are among them.
 #[derive(Default)]
-pub struct Command {
+pub struct SimpleCommand {
     pub words: Vec<Word>,
     pub input: Option<Input>,
     pub output_file: Option<Word>,
@@ -30,7 +30,7 @@ pub struct Command {
 #[derive(Clone, Copy)]
 pub enum Input {
     Pipe,
-    /// An index into [`Script::texts`].
+    /// An index into [`ShellScript::texts`].
     Text(usize),
 }
 
@@ -42,7 +42,7 @@ pub enum Part {
     Text(String),
     Variable {
         name: String,
-        /// For `${NAME:-default}`, an index into [`Script::texts`].
+        /// For `${NAME:-default}`, an index into [`ShellScript::texts`].
         default: Option<usize>,
         /// With `${NAME:=default}`, the variable keeps the default.
         assigns: bool,

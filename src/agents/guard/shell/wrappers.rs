@@ -2,7 +2,7 @@
 
 use super::budget::Budget;
 use super::call::{Call, UNKNOWN, has_any, is_in, program_name, split_options, values_of};
-use super::programs::{self, Kind};
+use super::programs::{self, ProgramKind};
 use super::script;
 use super::syntax::is_variable_name;
 
@@ -114,7 +114,7 @@ fn scripts(call: &Call) -> Vec<String> {
     match programs::kind(call.program()) {
         _ if call.program() == "eval" => vec![arguments.join(" ")],
         _ if call.program() == "trap" => Vec::from_iter(arguments.first().cloned()),
-        Kind::Shell => {
+        ProgramKind::Shell => {
             let (options, rest) = split_options(arguments, &["-o", "-eo", "-euo", "-euxo"]);
             let has_flag = |flag| options.iter().any(|it| !it.starts_with("--") && it.contains(flag));
             let script = match rest.first() {
@@ -125,7 +125,7 @@ fn scripts(call: &Call) -> Vec<String> {
             };
             Vec::from_iter(script.cloned())
         }
-        Kind::Other => quoted_commands(call),
+        ProgramKind::Other => quoted_commands(call),
         _ => Vec::new(),
     }
 }
@@ -152,5 +152,6 @@ fn quoted_commands(call: &Call) -> Vec<String> {
 
 fn begins_with_tool(text: &str) -> bool {
     let first = text.split_whitespace().next().map(program_name).unwrap_or_default();
-    is_in("npx npm yarn pnpm", first) || matches!(programs::kind(first), Kind::Tool(_) | Kind::Wrapper)
+    is_in("npx npm yarn pnpm", first)
+        || matches!(programs::kind(first), ProgramKind::Tool(_) | ProgramKind::Wrapper)
 }

@@ -109,7 +109,7 @@ fn assert_sample(sdk: Sdk) {
     let sample = random.choose_multiple(calls(&text), 1000);
     assert_eq!(sample.len(), 1000);
     let mut wrong = Vec::new();
-    for Call { before, name } in sample {
+    for SampleCall { before, name } in sample {
         let report_on =
             |name: &str| checker.check(&format!("{before}{name}(...[])"), "26.5".parse().ok()).unwrap();
         if !report_on(name).ok {
@@ -130,14 +130,14 @@ fn assert_sample(sdk: Sdk) {
     assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
-struct Call<'t> {
+struct SampleCall<'t> {
     before: String,
     name: &'t str,
 }
 
 /// Every public method of a class, and every function with a framework prefix. The text is read line by
 /// line, so that the sample does not inherit the mistakes of the index's own reader.
-fn calls(text: &str) -> Vec<Call<'_>> {
+fn calls(text: &str) -> Vec<SampleCall<'_>> {
     let mut calls = Vec::new();
     let mut class = None;
     for line in text.lines() {
@@ -148,7 +148,7 @@ fn calls(text: &str) -> Vec<Call<'_>> {
         } else if let Some(name) = line.strip_prefix("declare function ").and_then(called_name) {
             if name.bytes().take(3).all(|byte| byte.is_ascii_uppercase()) && name.contains(char::is_lowercase)
             {
-                calls.push(Call { before: String::new(), name });
+                calls.push(SampleCall { before: String::new(), name });
             }
         } else if let Some(class) = class {
             let (before, rest) = match line.trim_start().strip_prefix("static ") {
@@ -156,7 +156,9 @@ fn calls(text: &str) -> Vec<Call<'_>> {
                 None => (format!("const it = {class}.alloc(); it."), line.trim_start()),
             };
             calls.extend(
-                called_name(rest).filter(|name| *name != "constructor").map(|name| Call { before, name }),
+                called_name(rest)
+                    .filter(|name| *name != "constructor")
+                    .map(|name| SampleCall { before, name }),
             );
         }
     }

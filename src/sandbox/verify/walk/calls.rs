@@ -4,13 +4,13 @@ use oxc_ast::ast::{Argument, CallExpression, Expression, PropertyKey};
 use oxc_ast_visit::Visit;
 
 use super::guards::PRESENCE_TESTS;
-use super::survey::Access;
+use super::survey::NameAccess;
 use super::walker::Walker;
 use crate::sandbox::verify::value::{Problem, Value};
 
 impl<'a> Walker<'a> {
     pub fn call(&mut self, call: &CallExpression<'a>) -> Value {
-        let access = if call.optional { Access::PresenceTest } else { Access::Call };
+        let access = if call.optional { NameAccess::PresenceTest } else { NameAccess::Call };
         let mut receiver = Value::GlobalObject;
         let (callee, has_os_test) =
             self.watching_for_os_tests(|walker| match call.callee.as_member_expression() {
@@ -73,7 +73,7 @@ impl<'a> Walker<'a> {
     }
 
     fn arguments(&mut self, call: &CallExpression<'a>, callee_name: &str) -> Vec<Value> {
-        let access = if callee_name == "Boolean" { Access::Condition } else { Access::Read };
+        let access = if callee_name == "Boolean" { NameAccess::Condition } else { NameAccess::Read };
         let evaluate = |argument: &Argument<'a>| match argument.as_expression() {
             Some(expression) => self.evaluate(expression, access),
             None => {

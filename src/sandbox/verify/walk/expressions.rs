@@ -8,12 +8,12 @@ use oxc_ast::ast::{
 use oxc_ast_visit::{Visit, walk};
 use oxc_semantic::SymbolId;
 
-use super::survey::Access;
+use super::survey::NameAccess;
 use super::walker::{Variable, Walker};
 use crate::sandbox::verify::value::{Problem, Value};
 
 impl<'a> Walker<'a> {
-    pub fn evaluate(&mut self, expression: &Expression<'a>, access: Access) -> Value {
+    pub fn evaluate(&mut self, expression: &Expression<'a>, access: NameAccess) -> Value {
         if let Some(member) = expression.as_member_expression() {
             return self.member(member, access);
         }
@@ -31,7 +31,7 @@ impl<'a> Walker<'a> {
                 }
             }
             Expression::NewExpression(new) => {
-                let callee = self.evaluate(&new.callee, Access::Receiver);
+                let callee = self.evaluate(&new.callee, NameAccess::Receiver);
                 self.visit_arguments(&new.arguments);
                 if let Value::Type(class) = callee {
                     return Value::instance(&class, true);
@@ -39,7 +39,7 @@ impl<'a> Walker<'a> {
             }
             Expression::ArrayExpression(array) => match &array.elements[..] {
                 [ArrayExpressionElement::SpreadElement(spread)] => {
-                    return Value::Array(self.evaluate(&spread.argument, Access::Read).element().into());
+                    return Value::Array(self.evaluate(&spread.argument, NameAccess::Read).element().into());
                 }
                 _ => self.visit_array_expression(array),
             },
@@ -49,7 +49,7 @@ impl<'a> Walker<'a> {
             Expression::ConditionalExpression(choice) => {
                 let is_guard = self.condition(&choice.test);
                 let [a, b] = [&choice.consequent, &choice.alternate]
-                    .map(|branch| self.branch(is_guard, |walker| walker.evaluate(branch, Access::Read)));
+                    .map(|branch| self.branch(is_guard, |walker| walker.evaluate(branch, NameAccess::Read)));
                 return self.either(&a, &b);
             }
             Expression::AssignmentExpression(assignment) => self.assignment(assignment),
@@ -60,21 +60,21 @@ impl<'a> Walker<'a> {
 
     /// Visits a condition, and tells whether it is a guard.
     pub fn condition(&mut self, test: &Expression<'a>) -> bool {
-        self.watching_for_os_tests(|walker| walker.evaluate(test, Access::Condition)).1
+        self.watching_for_os_tests(|walker| walker.evaluate(test, NameAccess::Condition)).1
     }
 
-    pub fn identifier(&mut self, id: &IdentifierReference<'a>, access: Access) -> Value {
+    pub fn identifier(&mut self, id: &IdentifierReference<'a>, access: NameAccess) -> Value {
         let name = id.name.as_str();
         match (self.symbol_of(id), access) {
-            (Some(symbol), Access::Write) => self.assign(symbol, Value::Unknown.into()),
+            (Some(symbol), NameAccess::Write) => self.assign(symbol, Value::Unknown.into()),
             (Some(symbol), _) => return self.read_variable(symbol, name, access),
-            (None, Access::Write) => drop(self.pass.survey.defined_globals.insert(name)),
+            (None, NameAccess::Write) => drop(self.pass.survey.defined_globals.insert(name)),
             (None, _) => {
                 self.pass.survey.has_computed_globals |= matches!(name, "eval" | "Function");
-                let resolved = self.resolver.global(name, access == Access::Receiver);
+                let resolved = self.resolver.global(name, access == NameAccess::Receiver);
                 let resolved = self.or_default(resolved);
                 // Code that passes the global object around is looking for what is in it.
-                let searches_globals = resolved.value == Value::GlobalObject && access == Access::Read;
+                let searches_globals = resolved.value == Value::GlobalObject && access == NameAccess::Read;
                 self.pass.guards.os_tests += usize::from(searches_globals);
                 return self.note(resolved, &Value::GlobalObject, name, id.span.start, access);
             }
@@ -82,7 +82,7 @@ impl<'a> Walker<'a> {
         Value::Unknown
     }
 
-    pub fn member(&mut self, member: &MemberExpression<'a>, access: Access) -> Value {
+    pub fn member(&mut self, member: &MemberExpression<'a>, access: NameAccess) -> Value {
         let receiver = self.receiver(member);
         self.member_of(&receiver, member, access)
     }
@@ -90,16 +90,21 @@ impl<'a> Walker<'a> {
     pub fn receiver(&mut self, member: &MemberExpression<'a>) -> Value {
         self.evaluate(
             member.object(),
-            if member.optional() { Access::PresenceTest } else { Access::Receiver },
+            if member.optional() { NameAccess::PresenceTest } else { NameAccess::Receiver },
         )
     }
 
-    pub fn member_of(&mut self, receiver: &Value, member: &MemberExpression<'a>, access: Access) -> Value {
+    pub fn member_of(
+        &mut self,
+        receiver: &Value,
+        member: &MemberExpression<'a>,
+        access: NameAccess,
+    ) -> Value {
         let survey = &mut self.pass.survey;
         match (member.static_property_name(), receiver, access) {
-            (Some(name), Value::GlobalObject, Access::Write) => drop(survey.defined_globals.insert(name)),
-            (Some(name), _, Access::Write) => drop(survey.assigned_members.insert(name)),
-            (None, _, Access::Write) => self.note_computed_members(receiver),
+            (Some(name), Value::GlobalObject, NameAccess::Write) => drop(survey.defined_globals.insert(name)),
+            (Some(name), _, NameAccess::Write) => drop(survey.assigned_members.insert(name)),
+            (None, _, NameAccess::Write) => self.note_computed_members(receiver),
             // Unlike a bare name, this throws nothing if the global is missing, and so is the way to test for one.
             (Some(name), Value::GlobalObject, _) => {
                 survey.tested_names.insert(name.to_owned());
@@ -112,7 +117,7 @@ impl<'a> Walker<'a> {
         match member {
             MemberExpression::StaticMemberExpression(dotted) => {
                 let name = dotted.property.name.as_str();
-                let resolved = self.resolver.member(receiver, name, access == Access::Write);
+                let resolved = self.resolver.member(receiver, name, access == NameAccess::Write);
                 let resolved = self.or_default(resolved);
                 if access.is_test() {
                     let is_new = self.resolver.is_new_member(receiver, name, &resolved.value);
@@ -135,7 +140,7 @@ impl<'a> Walker<'a> {
     fn unary(&mut self, unary: &UnaryExpression<'a>) {
         match unary.operator {
             UnaryOperator::Typeof | UnaryOperator::Delete => {
-                let value = self.evaluate(&unary.argument, Access::PresenceTest);
+                let value = self.evaluate(&unary.argument, NameAccess::PresenceTest);
                 // Some new members have no version in the declarations, so a test for any member counts.
                 let is_sdk_member = unary.argument.is_member_expression() && value != Value::Unknown;
                 self.pass.guards.os_tests += usize::from(is_sdk_member);
@@ -151,11 +156,11 @@ impl<'a> Walker<'a> {
             binary.operator.is_equality() && sides.into_iter().any(is_it)
         };
         let access = if is_compared_with(|side| side.is_undefined() || side.is_void()) {
-            Access::PresenceTest
+            NameAccess::PresenceTest
         } else if is_compared_with(Expression::is_null) {
-            Access::Condition
+            NameAccess::Condition
         } else {
-            Access::Read
+            NameAccess::Read
         };
         let os_tests = self.pass.guards.os_tests;
         for side in sides {
@@ -207,10 +212,10 @@ impl<'a> Walker<'a> {
         self.pass.survey.tested_names.insert(joined);
     }
 
-    fn logical(&mut self, logical: &LogicalExpression<'a>, access: Access) -> Value {
+    fn logical(&mut self, logical: &LogicalExpression<'a>, access: NameAccess) -> Value {
         let of_left = match logical.operator {
-            LogicalOperator::Coalesce => Access::PresenceTest,
-            _ => Access::Condition,
+            LogicalOperator::Coalesce => NameAccess::PresenceTest,
+            _ => NameAccess::Condition,
         };
         let (left, is_guard) = self.watching_for_os_tests(|walker| walker.evaluate(&logical.left, of_left));
         let right = self.branch(is_guard, |walker| walker.evaluate(&logical.right, access));
@@ -232,7 +237,8 @@ impl<'a> Walker<'a> {
     /// Evaluates `source`, and assigns it to each of the variables.
     pub fn store(&mut self, symbols: &[SymbolId], source: &Expression<'a>) {
         let functions_before = self.pass.functions_seen;
-        let (value, has_os_test) = self.watching_for_os_tests(|walker| walker.evaluate(source, Access::Read));
+        let (value, has_os_test) =
+            self.watching_for_os_tests(|walker| walker.evaluate(source, NameAccess::Read));
         let is_os_test = has_os_test || self.pass.guards.in_guarded_branch;
         let holds_function = self.pass.functions_seen > functions_before;
         for &symbol in symbols {

@@ -8,4 +8,4 @@ mod survey;
 mod walker;
 
 pub use self::statements::survey;
-pub use self::survey::{Access, Survey, Use};
+pub use self::survey::{NameAccess, Survey, Use};

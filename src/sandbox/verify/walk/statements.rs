@@ -11,10 +11,10 @@ use oxc_ast_visit::{Visit, walk};
 use oxc_semantic::ScopeFlags;
 
 use super::calls::key_name;
-use super::survey::{Access, Survey};
+use super::survey::{NameAccess, Survey};
 use super::walker::{Variable, Walker};
 use crate::sandbox::verify::index::Index;
-use crate::sandbox::verify::parse::Parsed;
+use crate::sandbox::verify::parse::ParsedSnippet;
 use crate::sandbox::verify::resolve::Resolver;
 use crate::sandbox::verify::value::Value;
 use crate::sandbox::verify::version::OsVersion;
@@ -22,7 +22,11 @@ use crate::sandbox::verify::version::OsVersion;
 const MAX_PASSES: usize = 6;
 
 /// A variable can be read above an assignment to it, so the walk repeats until it learns nothing new.
-pub fn survey<'a>(parsed: &'a Parsed<'a>, index: &'a Index, target: Option<OsVersion>) -> Result<Survey<'a>> {
+pub fn survey<'a>(
+    parsed: &'a ParsedSnippet<'a>,
+    index: &'a Index,
+    target: Option<OsVersion>,
+) -> Result<Survey<'a>> {
     let mut walker = Walker::new(parsed, Resolver::new(index, target));
     let mut passes = 0;
     loop {
@@ -63,24 +67,24 @@ impl<'a> Walker<'a> {
             Expression::ArrayExpression(array) if array.elements.iter().all(|it| it.is_expression()) => {
                 let mut element = Value::Nothing;
                 for item in array.elements.iter().filter_map(|it| it.as_expression()) {
-                    let value = self.evaluate(item, Access::Read);
+                    let value = self.evaluate(item, NameAccess::Read);
                     element = self.either(&element, &value);
                 }
                 element
             }
-            _ => self.evaluate(iterated, Access::Read).element(),
+            _ => self.evaluate(iterated, NameAccess::Read).element(),
         }
     }
 }
 
 impl<'a> Visit<'a> for Walker<'a> {
     fn visit_expression(&mut self, expression: &Expression<'a>) {
-        self.evaluate(expression, Access::Read);
+        self.evaluate(expression, NameAccess::Read);
     }
 
     /// Reached only for the target of an assignment, since `evaluate` handles all that is read.
     fn visit_identifier_reference(&mut self, id: &IdentifierReference<'a>) {
-        self.identifier(id, Access::Write);
+        self.identifier(id, NameAccess::Write);
     }
 
     /// Reached for parameters, imports and the names in patterns.
@@ -96,7 +100,7 @@ impl<'a> Visit<'a> for Walker<'a> {
 
     fn visit_simple_assignment_target(&mut self, target: &SimpleAssignmentTarget<'a>) {
         match target.as_member_expression() {
-            Some(member) => drop(self.member(member, Access::Write)),
+            Some(member) => drop(self.member(member, NameAccess::Write)),
             None => walk::walk_simple_assignment_target(self, target),
         }
     }

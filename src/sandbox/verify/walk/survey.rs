@@ -8,7 +8,7 @@ use crate::sandbox::verify::value::Problem;
 
 /// What the code does with a name.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
+pub enum NameAccess {
     Read,
     /// Reads one of its members.
     Receiver,
@@ -20,7 +20,7 @@ pub enum Access {
     PresenceTest,
 }
 
-impl Access {
+impl NameAccess {
     pub fn is_test(self) -> bool {
         matches!(self, Self::Condition | Self::PresenceTest)
     }
@@ -33,7 +33,7 @@ pub struct Use<'a> {
     pub owner: Option<String>,
     pub name: &'a str,
     pub offset: u32,
-    pub access: Access,
+    pub access: NameAccess,
     pub is_guarded: bool,
     pub is_in_function: bool,
 }

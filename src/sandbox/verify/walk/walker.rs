@@ -7,8 +7,8 @@ use oxc_ast::ast::IdentifierReference;
 use oxc_semantic::SymbolId;
 
 use super::guards::Guards;
-use super::survey::{Access, Survey, Use};
-use crate::sandbox::verify::parse::Parsed;
+use super::survey::{NameAccess, Survey, Use};
+use crate::sandbox::verify::parse::ParsedSnippet;
 use crate::sandbox::verify::resolve::Resolver;
 use crate::sandbox::verify::value::{Problem, Resolved, Value};
 
@@ -28,7 +28,7 @@ impl From<Value> for Variable {
 }
 
 pub struct Walker<'a> {
-    parsed: &'a Parsed<'a>,
+    parsed: &'a ParsedSnippet<'a>,
     pub resolver: Resolver<'a>,
     pub variables: HashMap<SymbolId, Variable>,
     pub pass: Pass<'a>,
@@ -54,7 +54,7 @@ pub struct Pass<'a> {
 }
 
 impl<'a> Walker<'a> {
-    pub fn new(parsed: &'a Parsed<'a>, resolver: Resolver<'a>) -> Self {
+    pub fn new(parsed: &'a ParsedSnippet<'a>, resolver: Resolver<'a>) -> Self {
         Self { parsed, resolver, variables: HashMap::new(), pass: Pass::default(), failure: None }
     }
 
@@ -73,7 +73,7 @@ impl<'a> Walker<'a> {
         receiver: &Value,
         name: &'a str,
         offset: u32,
-        access: Access,
+        access: NameAccess,
     ) -> Value {
         let Resolved { value, problem } = resolved;
         self.pass.guards.note_name(name, value == Value::Unknown);
@@ -95,12 +95,12 @@ impl<'a> Walker<'a> {
         self.parsed.scoping.get_reference(id.reference_id.get()?).symbol_id()
     }
 
-    pub fn read_variable(&mut self, symbol: SymbolId, name: &str, access: Access) -> Value {
+    pub fn read_variable(&mut self, symbol: SymbolId, name: &str, access: NameAccess) -> Value {
         let pass = &mut self.pass;
         pass.read_variables.insert(symbol);
         if let Some(&position) = pass.stored_uses.get(&symbol).filter(|_| access.is_test()) {
             let stored = &mut pass.survey.uses[position];
-            if stored.access != Access::PresenceTest {
+            if stored.access != NameAccess::PresenceTest {
                 stored.access = access;
             }
             pass.guards.os_tests += usize::from(is_os_test(&stored.problem, access));
@@ -165,11 +165,11 @@ impl<'a> Walker<'a> {
 }
 
 /// Whether using a name in this way tells what the OS offers.
-fn is_os_test(problem: &Problem, access: Access) -> bool {
+fn is_os_test(problem: &Problem, access: NameAccess) -> bool {
     match problem {
         Problem::TooNew { .. } => access.is_test(),
         // It may come with an OS that is newer than the declarations.
-        Problem::MissingMember(..) => access == Access::PresenceTest,
+        Problem::MissingMember(..) => access == NameAccess::PresenceTest,
         _ => false,
     }
 }

@@ -8,7 +8,7 @@ use crate::agents::guard::shell::call::{
 };
 
 /// adb's verbs that change no device. Any other drives it.
-const READING_VERBS: &str = "\
+const ADB_READING_VERBS: &str = "\
     bugreport connect devices disconnect features get-devpath get-serialno get-state help host-features jdwp \
     keygen ls mdns pair pull server-status start-server track-devices version";
 /// One of these is in each console command that only reads, such as `avd name` or `avd snapshot list`.
@@ -41,7 +41,7 @@ pub fn adb(call: &Call) -> Vec<Action> {
         "forward" | "reverse" => (!has_any(rest, &["--list"])).then_some(Effect::Drive),
         // In a shell function such as `phone() { adb -s X "$@"; }`, the serial is enough to go by.
         UNKNOWN => has_any(options, &["-s"]).then_some(Effect::Drive),
-        verb => (!is_in(READING_VERBS, verb) && !verb.starts_with(UNKNOWN)).then_some(Effect::Drive),
+        verb => (!is_in(ADB_READING_VERBS, verb) && !verb.starts_with(UNKNOWN)).then_some(Effect::Drive),
     };
     let joined = || options.iter().find_map(|option| option.strip_prefix("-s").filter(|it| !it.is_empty()));
     let serial = match values_of(options, "-s").last().or_else(joined) {

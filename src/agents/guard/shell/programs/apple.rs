@@ -6,7 +6,7 @@ use crate::agents::guard::action::{Action, Devices, Effect, Target};
 use crate::agents::guard::shell::call::{Call, UNKNOWN, has_any, is_in, split_options, values_of};
 
 /// simctl's verbs that change no existing device. Any other, such as one that a later Xcode adds, drives it.
-const READING_VERBS: &str = "\
+const SIMCTL_READING_VERBS: &str = "\
     appinfo bootstatus clone create diagnose get_app_container getenv help list listapps pbpaste runtime \
     status_bar ui";
 /// xcodebuild's options whose value may well be the word `test`.
@@ -44,7 +44,7 @@ pub fn simctl(call: &Call) -> Vec<Action> {
         "status_bar" if !has_any(rest, &["list"]) => (Effect::Drive, 1),
         // With no new value, it prints the setting.
         "ui" if operands.len() > 2 => (Effect::Drive, 1),
-        verb if is_in(READING_VERBS, verb) => return Vec::new(),
+        verb if is_in(SIMCTL_READING_VERBS, verb) => return Vec::new(),
         _ => (Effect::Drive, 1),
     };
     let target = |word: &String| match word.as_str() {

@@ -36,8 +36,8 @@ pub fn is_known(program: &str) -> bool {
     TOOLS.iter().any(|(name, ..)| *name == program)
 }
 
-pub fn actions(call: &Call) -> Vec<Action> {
-    let mut actions = other::actions(call);
+pub fn framework(call: &Call) -> Vec<Action> {
+    let mut actions = other::unknown_program(call);
     let Some((tool, verbs, how_to_aim)) = TOOLS.iter().find(|(name, ..)| *name == call.program()) else {
         return actions;
     };

@@ -35,7 +35,7 @@ const WRAPPERS: &str = "\
 /// They run a package's program, whichever it is.
 const RUNNERS: &str = "bunx npx pnpx uvx";
 
-pub enum Kind {
+pub enum ProgramKind {
     Harmless,
     Wrapper,
     Shell,
@@ -43,8 +43,8 @@ pub enum Kind {
     Other,
 }
 
-pub fn kind(program: &str) -> Kind {
-    Kind::Tool(match program {
+pub fn kind(program: &str) -> ProgramKind {
+    ProgramKind::Tool(match program {
         "simctl" => apple::simctl,
         "xcodebuild" => apple::xcodebuild,
         "adb" => android::adb,
@@ -56,12 +56,12 @@ pub fn kind(program: &str) -> Kind {
         "osascript" => machine::osascript,
         "reboot" | "shutdown" | "halt" => machine::reboot,
         "rm" | "trash" | "mv" | "cp" | "rsync" => machine::change_files,
-        "simbroker" => simbroker::actions,
-        "sh" | "bash" | "zsh" | "dash" | "ksh" | "fish" | "source" | "." => return Kind::Shell,
-        _ if frameworks::is_known(program) => frameworks::actions,
-        _ if is_in(WRAPPERS, program) => return Kind::Wrapper,
-        _ if is_harmless(program) || is_in(ELSEWHERE, program) => return Kind::Harmless,
-        _ => return Kind::Other,
+        "simbroker" => simbroker::simbroker,
+        "sh" | "bash" | "zsh" | "dash" | "ksh" | "fish" | "source" | "." => return ProgramKind::Shell,
+        _ if frameworks::is_known(program) => frameworks::framework,
+        _ if is_in(WRAPPERS, program) => return ProgramKind::Wrapper,
+        _ if is_harmless(program) || is_in(ELSEWHERE, program) => return ProgramKind::Harmless,
+        _ => return ProgramKind::Other,
     })
 }
 
@@ -76,12 +76,12 @@ pub fn actions(call: &Call) -> Vec<Action> {
         return Vec::new();
     }
     let mut actions = match kind(call.program()) {
-        Kind::Harmless | Kind::Wrapper => Vec::new(),
-        Kind::Tool(actions) => actions(call),
+        ProgramKind::Harmless | ProgramKind::Wrapper => Vec::new(),
+        ProgramKind::Tool(actions) => actions(call),
         // An inline script is read by itself. A script file is a program like any other.
-        Kind::Shell => other::script_actions(call),
-        Kind::Other if launched_by(call).is_some() => Vec::new(),
-        Kind::Other => [other::actions(call), frameworks::package_script(call)].concat(),
+        ProgramKind::Shell => other::script_actions(call),
+        ProgramKind::Other if launched_by(call).is_some() => Vec::new(),
+        ProgramKind::Other => [other::unknown_program(call), frameworks::package_script(call)].concat(),
     };
     actions.extend(machine::write_files(call));
     actions
@@ -92,8 +92,8 @@ pub fn actions(call: &Call) -> Vec<Action> {
 pub fn launched_by(call: &Call) -> Option<&[String]> {
     let arguments = call.arguments();
     match kind(call.program()) {
-        Kind::Other => {}
-        Kind::Shell if program_name(arguments.first()?) == "gradlew" => return Some(arguments),
+        ProgramKind::Other => {}
+        ProgramKind::Shell if program_name(arguments.first()?) == "gradlew" => return Some(arguments),
         _ => return None,
     }
     if is_in(RUNNERS, call.program()) {
@@ -103,7 +103,7 @@ pub fn launched_by(call: &Call) -> Option<&[String]> {
         "xcrun" | "sh" | "bash" | "zsh" | "playwright" => true,
         // These are ordinary words too, as in `mytool shutdown`.
         "emulator" | "kill" | "shutdown" | "reboot" | "halt" | "rm" | "cp" | "mv" | "trash" => false,
-        name => !word.contains(' ') && matches!(kind(name), Kind::Tool(_)),
+        name => !word.contains(' ') && matches!(kind(name), ProgramKind::Tool(_)),
     };
     let at = arguments.iter().take(8).position(is_tool)?;
     // In `mytool --udid X --with adb`, the device is still mytool's.

@@ -9,7 +9,7 @@ use crate::agents::guard::shell::call::{Call, SOME_EMULATOR, has_any, is_in, spl
 const READING_VERBS: &str = "describe devices doctor help info list log logs ls show status";
 const STOPPING_VERBS: &[&str] = &["delete", "erase", "shutdown", "--erase", "--shutdown"];
 
-pub fn actions(call: &Call) -> Vec<Action> {
+pub fn unknown_program(call: &Call) -> Vec<Action> {
     let arguments = call.arguments();
     let only_opens = call.program() == "open" && !has_any(arguments, &["--args"]);
     if only_opens || only_reads(arguments) || inline::only_handles_text(call) {

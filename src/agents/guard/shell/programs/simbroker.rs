@@ -3,7 +3,7 @@
 use crate::agents::guard::action::{Action, Devices, Effect, Target};
 use crate::agents::guard::shell::call::{Call, SOME_CLAIM, UNKNOWN, operands, values_of};
 
-pub fn actions(call: &Call) -> Vec<Action> {
+pub fn simbroker(call: &Call) -> Vec<Action> {
     let own_arguments = call.arguments().split(|word| word == "--").next().unwrap_or_default();
     let mut operands = operands(own_arguments);
     let verb = operands.next();
