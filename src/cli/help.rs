@@ -1,9 +1,18 @@
-//! The help as people read it: commands grouped by who needs them, and no flag where it means nothing.
-//! It is put together only when it is asked for, so that other commands don't pay for it.
+//! The help as people read it, the completions and man pages that are made from it, and the version.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use clap::{Arg, ArgAction, Command};
+use clap_complete::Shell;
+use clap_mangen::Man;
+use clap_mangen::roff::{Roff, roman};
+use serde_json::json;
 
-use super::output::BOLD;
+use super::context::Context;
+use super::output::{BOLD, Page};
+use crate::error::{Code, Result};
+use crate::store::sqlite_version;
 
 const WIDTH: usize = 80;
 
@@ -45,4 +54,67 @@ fn hide_flags(mut command: Command) -> Command {
         command = command.arg(hidden("quiet").short('q'));
     }
     command.mut_subcommands(hide_flags)
+}
+
+#[derive(clap::Args)]
+#[command(after_help = r#"Examples:
+  eval "$(simbroker completions bash)"
+  simbroker completions zsh > ~/.zfunc/_simbroker
+  simbroker completions fish > ~/.config/fish/completions/simbroker.fish"#)]
+pub struct CompletionsArgs {
+    /// The shell that will read the script
+    shell: Shell,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  simbroker man ~/.local/share/man/man1")]
+pub struct ManArgs {
+    /// Where to put simbroker.1, and a page for each command
+    folder: PathBuf,
+}
+
+pub fn completions(args: &CompletionsArgs, command: clap::Command, context: &Context) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut built(command), "simbroker", &mut script);
+    let script = String::from_utf8_lossy(&script);
+    context.out.show(&json!({ "script": script }), |_| Page(script.to_string()))
+}
+
+pub fn man(ManArgs { folder }: &ManArgs, command: clap::Command, context: &Context) -> Result<()> {
+    let shown = folder.display().to_string();
+    fs::create_dir_all(folder).and_then(|()| write_pages(&built(command), folder)).map_err(|cause| {
+        Code::Usage
+            .because(format!("can't write the man pages to {shown}: {cause}"))
+            .hint("name a folder that you can write")
+    })?;
+    context.out.show(&json!({ "folder": shown }), |_| Page::of(format!("Wrote the man pages to {shown}")))
+}
+
+fn write_pages(command: &clap::Command, folder: &Path) -> io::Result<()> {
+    let source = concat!("simbroker ", env!("CARGO_PKG_VERSION"));
+    // An empty date would be left out, and the source be read in its place.
+    let page = Man::new(command.clone().after_help(None)).date(" ").source(source);
+    let mut file = fs::File::create(folder.join(page.get_filename()))?;
+    page.render(&mut file)?;
+    // The library would fill these lines, and run the examples together.
+    if let Some(notes) = command.get_after_help() {
+        let mut section = Roff::new();
+        section.control("SH", ["NOTES"]).control("nf", []).text([roman(notes.to_string())]).control("fi", []);
+        section.to_writer(&mut file)?;
+    }
+    let mut shown = command.get_subcommands().filter(|inner| !inner.is_hide_set());
+    shown.try_for_each(|inner| write_pages(inner, folder))
+}
+
+/// A deferred subcommand has no arguments until it is built.
+fn built(command: clap::Command) -> clap::Command {
+    let mut command = command.disable_help_subcommand(true);
+    command.build();
+    command
+}
+
+pub fn version(context: &Context) -> Result<()> {
+    let version = env!("CARGO_PKG_VERSION");
+    let data = json!({ "version": version, "sqlite": sqlite_version() });
+    context.out.show(&data, |_| Page::of(format!("simbroker {version}")))
 }

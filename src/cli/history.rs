@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::context::Context;
-use super::fit;
-use super::output::{self, BOLD, Output, Page, cell, last_folder, origin_cell};
+use super::output;
+use super::output::{BOLD, Output, Page, cell, last_folder, origin_cell};
 use crate::broker::{Broker, History};
 use crate::error::Result;
 use crate::host;
@@ -110,7 +110,7 @@ impl JsonStream {
 }
 
 fn describe(history: &History, now: Timestamp) -> Page {
-    let is_narrow = fit::width_of(io::stdout()).is_some_and(|width| width < 120);
+    let is_narrow = output::width_of(io::stdout()).is_some_and(|width| width < 120);
     let format = if is_narrow { "%b %d %R" } else { "%a %F %R" };
     // Further back, a time of day is what can be matched with a CI log.
     let when = |then| match now.since(then) {

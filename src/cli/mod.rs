@@ -4,22 +4,15 @@ mod check;
 mod claim;
 mod context;
 mod demo;
-mod devices;
-mod disable;
-mod doctor;
 mod env;
-mod fit;
-mod gc;
 mod guard;
 mod help;
 mod history;
 mod list;
 mod live_line;
 mod log;
-mod manual;
 mod output;
-mod pause;
-mod provision;
+mod pool;
 mod release;
 mod renew;
 mod request;
@@ -31,7 +24,6 @@ mod setup;
 mod stats;
 mod take;
 mod terminal;
-mod version;
 mod watch;
 
 use std::ffi::OsString;
@@ -91,7 +83,7 @@ enum Command {
     /// Show what is free, who holds what, and who is waiting
     List(list::ListArgs),
     /// Show every device
-    Devices(devices::DevicesArgs),
+    Devices(list::DevicesArgs),
     /// Show devices, holders, the queue and the last hour, live
     #[command(after_help = watch::HELP)]
     Watch,
@@ -100,19 +92,19 @@ enum Command {
     /// Show utilisation, waits and refusals per class
     Stats(stats::StatsArgs),
     /// End claims that are due, and stop or delete unused devices
-    Gc(gc::GcArgs),
+    Gc(pool::GcArgs),
     /// Create the simulators that config.json lists
-    Provision(provision::ProvisionArgs),
+    Provision(pool::ProvisionArgs),
     /// Take a device out of the pool
-    Disable(disable::DisableArgs),
+    Disable(pool::DisableArgs),
     /// Put a disabled device back in the pool
-    Enable(disable::EnableArgs),
+    Enable(pool::EnableArgs),
     /// Stop granting devices for a while. Waiting jobs go on waiting
-    Pause(pause::PauseArgs),
+    Pause(pool::PauseArgs),
     /// Grant devices again after a pause
-    Resume(pause::ResumeArgs),
+    Resume(pool::ResumeArgs),
     /// Check the state folder, the config and the device tools
-    Doctor(doctor::DoctorArgs),
+    Doctor(setup::DoctorArgs),
     /// Serve the Model Context Protocol on stdin and stdout
     #[command(after_help = "Example:\n  claude mcp add --scope user simbroker -- simbroker mcp")]
     Mcp,
@@ -128,9 +120,9 @@ enum Command {
     /// Show simbroker at work, with make-believe devices
     Demo,
     /// Print a shell's completion script
-    Completions(manual::CompletionsArgs),
+    Completions(help::CompletionsArgs),
     /// Write the man pages
-    Man(manual::ManArgs),
+    Man(help::ManArgs),
     /// Print the version
     Version,
 }
@@ -181,23 +173,23 @@ fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
         Command::Revoke(args) => revoke::revoke(args, context),
         Command::Take(args) => take::run(args, context),
         Command::List(args) => list::list(&args, context),
-        Command::Devices(args) => devices::devices(&args, context),
+        Command::Devices(args) => list::devices(&args, context),
         Command::Watch => watch::run(context),
         Command::History(args) => history::run(args, context),
         Command::Stats(args) => stats::run(&args, context),
-        Command::Gc(args) => gc::gc(&args, context),
-        Command::Provision(args) => provision::provision(&args, context),
-        Command::Disable(args) => disable::disable(args, context),
-        Command::Enable(args) => disable::enable(&args, context),
-        Command::Pause(args) => pause::pause(args, context),
-        Command::Resume(args) => pause::resume(&args, context),
-        Command::Doctor(_) => doctor::doctor(context),
+        Command::Gc(args) => pool::gc(&args, context),
+        Command::Provision(args) => pool::provision(&args, context),
+        Command::Disable(args) => pool::disable(args, context),
+        Command::Enable(args) => pool::enable(&args, context),
+        Command::Pause(args) => pool::pause(args, context),
+        Command::Resume(args) => pool::resume(&args, context),
+        Command::Doctor(_) => setup::doctor(context),
         Command::Mcp => crate::mcp::serve(),
         Command::Setup(args) => setup::setup(args, context),
-        Command::Completions(args) => manual::completions(&args, help::for_people(Cli::command()), context),
-        Command::Man(args) => manual::man(&args, help::for_people(Cli::command()), context),
+        Command::Completions(args) => help::completions(&args, help::for_people(Cli::command()), context),
+        Command::Man(args) => help::man(&args, help::for_people(Cli::command()), context),
         Command::Demo => demo::run(context),
-        Command::Version => version::version(context),
+        Command::Version => help::version(context),
     }
     .map(|()| ExitCode::SUCCESS)
 }

@@ -1,17 +1,19 @@
 //! Printing. Data goes to stdout, and everything else to stderr.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::os::fd::AsFd;
 use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Context;
 use serde::Serialize;
+use terminal_size::terminal_size_of;
+use textwrap::{Options, WordSeparator, WordSplitter};
 use unicode_width::UnicodeWidthStr;
 
-use super::fit::Cut;
-use super::{fit, live_line};
+use super::live_line;
 use crate::error::{Code, Error, Result};
 use crate::model::{Keep, Label, printable, shorten};
 
@@ -67,7 +69,7 @@ impl Output {
         let tame = |line: &str| shorten(&printable(line), 400, Keep::BothEnds);
         let lines: Vec<_> = error.render().to_string().lines().map(tame).collect();
         if !self.json {
-            return eprint(&fit::wrap(&(lines.join("\n") + "\n"), fit::width_of(io::stderr())));
+            return eprint(&wrap(&(lines.join("\n") + "\n"), width_of(io::stderr())));
         }
         let cause: Vec<_> =
             lines.iter().map(|line| line.trim()).take_while(|line| !line.is_empty()).collect();
@@ -115,7 +117,7 @@ impl Page {
 
     /// With its lines broken to fit, if `stream` is a terminal.
     pub fn fitting(self, stream: impl AsFd) -> Self {
-        Self(fit::wrap(&self.0, fit::width_of(stream)))
+        Self(wrap(&self.0, width_of(stream)))
     }
 
     /// An empty line, unless nothing has been written yet.
@@ -136,22 +138,21 @@ impl Page {
         let widest = |at: usize| lines.iter().map(|line| line[at].width()).max().unwrap_or(0);
         let mut columns: Vec<_> =
             (0..filled.len()).map(|at| (Cut::for_column(&lines[0][at]), widest(at))).collect();
-        let room = fit::width_of(io::stdout());
+        let room = width_of(io::stdout());
         if let Some(room) = room {
-            fit::narrow(&mut columns, room);
+            narrow(&mut columns, room);
         }
         for (index, line) in lines.iter().enumerate().filter(|_| !rows.is_empty()) {
             let mut text = String::new();
             for (cell, &(cut, width)) in line.iter().zip(&columns) {
                 let cell = cut.shorten(cell, width);
-                text +=
-                    &format!("{cell}{}", " ".repeat(width.saturating_sub(cell.width()) + fit::COLUMN_GAP));
+                text += &format!("{cell}{}", " ".repeat(width.saturating_sub(cell.width()) + COLUMN_GAP));
             }
             let style = if index == 0 { DIM } else { Style::new() };
             self.0 += &format!("{style}{}{style:#}\n", text.trim_end());
             if let Some(below) = line.get(columns.len()).filter(|cell| index > 0 && !cell.is_empty()) {
                 let name = lines[0][columns.len()].to_lowercase();
-                self.0 += &fit::wrap(&format!("  {name} {below}\n"), room);
+                self.0 += &wrap(&format!("  {name} {below}\n"), room);
             }
         }
     }
@@ -174,5 +175,139 @@ pub fn last_folder(label: &Label) -> String {
     match path.file_name().filter(|_| path.is_absolute()) {
         Some(folder) => shorten(&folder.to_string_lossy(), 24, Keep::End),
         None => shorten(label.as_str(), 24, Keep::End),
+    }
+}
+
+// Making text fit a terminal. Output that goes to a file or a pipe is left as it is.
+
+const COLUMN_GAP: usize = 2;
+
+pub fn width_of(stream: impl AsFd) -> Option<usize> {
+    terminal_size_of(stream).map(|(width, _)| width.0.into())
+}
+
+/// Breaks long lines between words, and indents what is carried over.
+pub fn wrap(text: &str, width: Option<usize>) -> String {
+    let Some(width) = width else { return text.to_owned() };
+    let wrap_line = |line: &str| {
+        let indent = " ".repeat(line.len() - line.trim_start().len() + 2);
+        // A path or a flag must stay whole, so that it can be copied.
+        let options = Options::new(width)
+            .word_separator(WordSeparator::AsciiSpace)
+            .break_words(false)
+            .word_splitter(WordSplitter::NoHyphenation);
+        textwrap::fill(line, options.subsequent_indent(&indent))
+    };
+    text.split('\n').map(wrap_line).collect::<Vec<_>>().join("\n")
+}
+
+/// How a table's column gives way when there is too little room. The first kind goes first.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cut {
+    /// A list that must be read whole. It is the last column, and moves to a line below its row.
+    Below,
+    /// A remark, whose first words say the most.
+    End,
+    /// A name. Those of devices and of folders differ at both ends.
+    Middle,
+    /// Who holds or waits, as in `shop (fix-login)`. The branch gives way first.
+    Origin,
+    /// An id that people copy, or a time.
+    Never,
+}
+
+impl Cut {
+    fn for_column(header: &str) -> Self {
+        match header {
+            "BEHIND" => Self::Below,
+            "END" | "NOTE" => Self::End,
+            "HOLDER" | "WAITER" => Self::Origin,
+            "CLAIM" | "UDID" | "CLAIMED" | "ASKED" => Self::Never,
+            _ => Self::Middle,
+        }
+    }
+
+    pub fn shorten(self, text: &str, width: usize) -> String {
+        match self {
+            Self::Origin if text.width() > width => shorten_origin(text, width),
+            Self::End => shorten(text, width, Keep::Start),
+            _ => shorten(text, width, Keep::BothEnds),
+        }
+    }
+}
+
+fn shorten_origin(text: &str, width: usize) -> String {
+    if text.starts_with('/') {
+        return shorten(text, width, Keep::End);
+    }
+    // A label may end in brackets too, but a branch has no spaces.
+    let parts = text.strip_suffix(')').and_then(|text| text.rsplit_once(" ("));
+    let Some((name, branch)) = parts.filter(|(_, branch)| !branch.contains(' ')) else {
+        return Cut::Middle.shorten(text, width);
+    };
+    match width.saturating_sub(name.width()) {
+        0 => Cut::Middle.shorten(name, width),
+        1..4 => format!("{name}…"),
+        room => format!("{name} ({})", Cut::End.shorten(branch, room - " ()".len())),
+    }
+}
+
+/// Narrows the widest columns, until all of them fit in `room` or none can give any more. It takes away
+/// a column that is to go below its row.
+pub fn narrow(columns: &mut Vec<(Cut, usize)>, room: usize) {
+    let is_too_wide = |columns: &[(Cut, usize)]| {
+        columns.iter().map(|(_, width)| width + COLUMN_GAP).sum::<usize>() > room + COLUMN_GAP
+    };
+    if is_too_wide(columns) {
+        columns.pop_if(|(cut, _)| *cut == Cut::Below);
+    }
+    for (kinds, narrowest) in [(&[Cut::End][..], 16), (&[Cut::End, Cut::Middle, Cut::Origin], 8)] {
+        while is_too_wide(columns) {
+            let cuttable =
+                columns.iter_mut().filter(|(cut, width)| kinds.contains(cut) && *width > narrowest);
+            let Some((_, widest)) = cuttable.max_by_key(|(_, width)| *width) else { break };
+            *widest -= 1;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_holder_loses_its_branch_before_its_name() {
+        for (text, width, shown) in [
+            ("shop (fix-login)", 16, "shop (fix-login)"),
+            ("shop (fix-login)", 12, "shop (fix-…)"),
+            ("shop (fix-login)", 7, "shop…"),
+            ("checkout (fix-login)", 5, "ch…ut"),
+            ("checkout ui tests (shard 2 of 2)", 18, "checkout … 2 of 2)"),
+            ("/Users/me/shop", 6, "…/shop"),
+        ] {
+            assert_eq!(Cut::Origin.shorten(text, width), shown);
+        }
+    }
+
+    #[test]
+    fn a_path_is_not_wrapped() {
+        assert_eq!(
+            wrap("fix /Users/me/.simbroker/config.json", Some(20)),
+            "fix\n  /Users/me/.simbroker/config.json"
+        );
+    }
+
+    /// A text can be wider than the sum of its characters.
+    #[test]
+    fn a_cut_text_fits() {
+        for piece in ["a", "界", "\n", "❤\u{fe0f}", "1\u{fe0f}\u{20e3}"] {
+            let text = piece.repeat(40) + &"z".repeat(30);
+            for cut in [Cut::End, Cut::Middle, Cut::Origin] {
+                for width in 1..70 {
+                    let shown = cut.shorten(&text, width);
+                    assert!(shown.width() <= width, "{shown:?} is wider than {width}");
+                }
+            }
+        }
     }
 }

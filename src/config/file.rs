@@ -1,20 +1,23 @@
-//! Reading `config.json` from disk.
+//! Reading `config.json`, and a project's `.simbroker.json`, from disk.
 //!
 //! A file that is empty or missing means the defaults, and those may widen the pool. But a file that is
 //! being saved is empty or missing for a moment too, so that is believed only once it has lasted.
 
 use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
-use std::io::{self, Read};
+use std::io;
+use std::io::Read;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::parse;
-use super::reader::{ConfigReader, Parsed};
-use super::settings::Config;
+use jsonc_parser::ast::Value;
+
+use super::parse::{ConfigReader, Parsed, read_document};
+use super::{Config, parse};
 use crate::error::{Code, Error, Fault, Result};
+use crate::model::{Class, NameGlob, Need, OsRange};
 use crate::sync::lock;
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -117,7 +120,7 @@ fn stat(path: &Path) -> Result<Option<Stamp>> {
 }
 
 /// Gives nothing if there is no such file, or if `parse` finds only white space and comments.
-pub(super) fn read_with<T>(path: &Path, parse: impl FnOnce(&str) -> Parsed<Option<T>>) -> Result<Option<T>> {
+fn read_with<T>(path: &Path, parse: impl FnOnce(&str) -> Parsed<Option<T>>) -> Result<Option<T>> {
     let mut bytes = Vec::with_capacity(4096);
     match File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
         Ok(length) if length as u64 > MAX_BYTES => {
@@ -153,4 +156,54 @@ fn refuse(path: &Path, cause: &str) -> Error {
     Code::Config
         .because(format!("{}{cause}", path.display()))
         .hint("fix the file, then check it with `simbroker doctor`")
+}
+
+#[derive(Default)]
+pub struct ProjectDefaults {
+    classes: BTreeMap<Class, ClassDefaults>,
+    /// A sentence for each key that means nothing to this version.
+    pub unknown: Vec<String>,
+}
+
+struct ClassDefaults {
+    name: Option<NameGlob>,
+    os: Option<OsRange>,
+}
+
+impl ProjectDefaults {
+    /// Those of the project whose top folder this is.
+    pub fn load(folder: &Path) -> Result<Self> {
+        let path = folder.join(".simbroker.json");
+        let hint = r#"fix the file, which looks like {"ios": {"name": "iPhone 17", "os": "26"}}"#;
+        let parsed =
+            read_with(&path, |text| read_document(text, |reader, root| reader.project_defaults(root)));
+        let Some((classes, notes)) = parsed.map_err(|error| error.hint(hint))? else {
+            return Ok(Self::default());
+        };
+        let unknown = notes.unknown.iter().map(|note| format!("{}:{note}", path.display())).collect();
+        Ok(Self { classes, unknown })
+    }
+
+    /// A need for one particular device takes no defaults, since they could only rule that device out.
+    pub fn fill_in(&self, need: &mut Need) {
+        if let Some(defaults) = self.classes.get(&need.class).filter(|_| need.device.is_none()) {
+            need.name = need.name.take().or_else(|| defaults.name.clone());
+            need.os = need.os.or(defaults.os);
+        }
+    }
+}
+
+impl ConfigReader<'_> {
+    fn project_defaults(&mut self, root: &Value) -> Parsed<BTreeMap<Class, ClassDefaults>> {
+        let mut classes = BTreeMap::new();
+        for (class, value) in self.known_fields(root, "class", &["ios", "android"])? {
+            let fields = self.known_fields(value, "key", &["name", "os"])?;
+            let glob =
+                |name: &&Value| self.name(name)?.parse().map_err(|cause: String| self.at(*name, &cause));
+            let name = fields.get("name").map(glob).transpose()?;
+            let os = fields.get("os").map(|os| self.os_range(os)).transpose()?;
+            classes.insert(Class::trusted(class), ClassDefaults { name, os });
+        }
+        Ok(classes)
+    }
 }

@@ -1,6 +1,7 @@
 //! Linux: `/proc` and pidfds.
 
-use std::fs::{self, File};
+use std::fs;
+use std::fs::File;
 use std::io::Read;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
@@ -12,7 +13,7 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::time::{ClockId, clock_gettime};
 
-use super::entry::{Invocation, ProcessEntry, nul_terminated};
+use super::process::{Invocation, ProcessEntry, nul_terminated};
 use super::system::wall_clock;
 use crate::model::{PidSpace, Timestamp};
 

@@ -7,9 +7,9 @@ use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::spawn::detach;
 use super::system::wall_clock;
-use super::{job, mentions, os, process, wake};
+use super::tool::detach;
+use super::{job, os, process, wake};
 use crate::model::{Awake, BootId, Job, Liveness, Now, Process, WaiterId};
 
 pub trait Machine {
@@ -59,7 +59,7 @@ impl Machine for ThisMachine {
     }
 
     fn is_named_by_a_program(&self, text: &str) -> bool {
-        mentions::is_named_by_a_program(text)
+        process::is_named_by_a_program(text)
     }
 
     fn end(&self, process: Process, grace: Duration) -> bool {

@@ -13,7 +13,7 @@ use nix::sys::stat::Mode;
 use nix::time::ClockId;
 use nix::unistd::{Pid, getpgrp, getsid, tcgetpgrp};
 
-use super::entry::{Invocation, ProcessEntry};
+use super::process::{Invocation, ProcessEntry};
 use crate::model::{PidSpace, Timestamp};
 
 /// It stops in sleep, which `CLOCK_MONOTONIC` does not do here.

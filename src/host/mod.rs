@@ -1,18 +1,9 @@
 //! This machine: its clocks, its processes, and child programs. All OS-specific and unsafe code is here.
 
-mod entry;
-mod file_lock;
-mod files;
-mod hang_up;
-mod interrupt;
 mod job;
 mod machine;
-mod mentions;
-mod poll;
 mod process;
 mod signals;
-mod spawn;
-mod suspend;
 mod system;
 mod tool;
 mod wake;
@@ -24,21 +15,22 @@ mod os;
 #[path = "macos.rs"]
 mod os;
 
-pub use file_lock::{LockHolder, lock_byte, locking_pid};
-pub use files::{content_stamp, disk_usage, file_stamp, free_space, last_change_near, mount_point};
-pub use hang_up::{cancel_on_hang_up, has_stdout_hung_up};
-pub use interrupt::Interrupt;
-pub use job::{JobEnd, RunningJob};
-pub use machine::{Machine, ThisMachine};
-pub use mentions::has_program_since;
 pub use nix::sys::signal::Signal;
-pub use os::is_network_disk;
+
+pub use self::job::{JobEnd, RunningJob};
+pub use self::machine::{Machine, ThisMachine};
+pub use self::os::is_network_disk;
 #[cfg(feature = "sandbox")]
-pub use process::live_processes;
-pub use process::{ancestry, await_exit, identify, invocation, liveness, me, signal, started_at};
-pub use signals::die_of_ctrl_c;
-pub use spawn::{detach, is_shortage, spawn_gated};
-pub use suspend::NoSuspension;
-pub use system::*;
-pub use tool::{CancelCheck, Tool, ToolOutput, find_on_path, path_candidates};
-pub use wake::WakePipe;
+pub use self::process::live_processes;
+pub use self::process::{
+    ancestry, await_exit, has_program_since, identify, invocation, liveness, me, signal, started_at,
+};
+pub use self::signals::{Interrupt, NoSuspension, cancel_on_hang_up, die_of_ctrl_c, has_stdout_hung_up};
+pub use self::system::{
+    LockHolder, content_stamp, disk_usage, file_stamp, free_space, last_change_near, lock_byte, locking_pid,
+    mount_point, *,
+};
+pub use self::tool::{
+    CancelCheck, Tool, ToolOutput, detach, find_on_path, is_shortage, path_candidates, spawn_gated,
+};
+pub use self::wake::WakePipe;

@@ -1,10 +1,17 @@
-//! Plain facts about this machine and this process: the clock, names, paths and memory.
+//! Plain facts about this machine and this process: the clock, names, memory, files and disks.
 
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::SystemTime;
+use std::time::{SystemTime, UNIX_EPOCH};
+use std::{fmt, fs};
 
-use crate::model::{Label, Megabytes, Timestamp};
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+
+use super::process::{identify, invocation, is_stopped};
+use crate::model::{FileStamp, Label, Megabytes, Timestamp};
 
 pub fn wall_clock() -> Timestamp {
     SystemTime::now().into()
@@ -80,3 +87,97 @@ static BEFORE_RUNTIME: extern "C" fn() = {
     }
     check_stdout
 };
+
+/// An inode alone won't do: some file systems give a new file the one that was freed last.
+pub fn file_stamp(path: &Path) -> Option<FileStamp> {
+    let file = path.metadata().ok()?;
+    let born = file.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
+    Some(FileStamp::trusted(format!("{}@{}", file.ino(), born.as_nanos())))
+}
+
+/// A stamp that also changes whenever the file is written.
+pub fn content_stamp(path: &Path) -> Option<FileStamp> {
+    let file = path.metadata().ok()?;
+    Some(FileStamp::trusted(format!("{}@{}.{}", file.ino(), file.mtime(), file.mtime_nsec())))
+}
+
+/// When the nearest folder that exists, from `path` upwards, last gained or lost an entry or was moved.
+pub fn last_change_near(path: &Path) -> Option<Timestamp> {
+    let folder = path.ancestors().find_map(|folder| folder.metadata().ok())?;
+    Some(Timestamp(folder.ctime() * 1000 + folder.ctime_nsec() / 1_000_000))
+}
+
+/// Where the volume is mounted that `path` is on, or would be on if it existed.
+pub fn mount_point(path: &Path) -> Option<PathBuf> {
+    let mut folders = path.ancestors().filter_map(|folder| Some((folder, folder.metadata().ok()?.dev())));
+    let (nearest, volume) = folders.next()?;
+    Some(folders.take_while(|&(_, other)| other == volume).last().map_or(nearest, |(top, _)| top).to_owned())
+}
+
+/// The free space of the volume that `path` is on, or would be on if it existed.
+pub fn free_space(path: &Path) -> Option<Megabytes> {
+    let volume = path.ancestors().find_map(|folder| nix::sys::statvfs::statvfs(folder).ok())?;
+    Some(Megabytes::from_gb(volume.blocks_available() as f64 * volume.fragment_size() as f64 / 1e9))
+}
+
+/// The disk that a folder takes, as `du` counts it.
+pub fn disk_usage(folder: &Path) -> Megabytes {
+    let (mut blocks, mut unread) = (0, vec![folder.to_owned()]);
+    while let Some(folder) = unread.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let Ok(file) = entry.metadata() else { continue };
+            blocks += file.blocks();
+            unread.extend(file.is_dir().then(|| entry.path()));
+        }
+    }
+    Megabytes::from_gb(blocks as f64 * 512.0 / 1e9)
+}
+
+pub struct LockHolder {
+    pid: i32,
+    program: Option<String>,
+    is_stopped: bool,
+}
+
+impl LockHolder {
+    pub fn of(pid: i32) -> Option<Self> {
+        let holder = identify(pid)?;
+        let path = invocation(holder).and_then(|it| it.arguments.into_iter().next());
+        let program =
+            path.and_then(|path| Some(Path::new(&path).file_name()?.to_string_lossy().into_owned()));
+        Some(Self { pid, program, is_stopped: is_stopped(holder) })
+    }
+
+    /// Whether it is a simbroker that is at work, and so will let go as soon as it gets a processor.
+    pub fn is_only_slow(&self) -> bool {
+        !self.is_stopped && self.program.as_deref() == Some("simbroker")
+    }
+}
+
+fn lock_on(byte: i64, kind: libc::c_short) -> libc::flock {
+    libc::flock { l_type: kind, l_whence: libc::SEEK_SET as libc::c_short, l_start: byte, l_len: 1, l_pid: 0 }
+}
+
+/// Takes a POSIX lock on this byte if it is free, until the file is closed.
+pub fn lock_byte(file: &File, byte: i64) {
+    let _ = fcntl(file, FcntlArg::F_SETLK(&lock_on(byte, libc::F_WRLCK as libc::c_short)));
+}
+
+/// The pid of the other process that has a POSIX write lock on this byte.
+pub fn locking_pid(file: &File, byte: i64) -> Option<i32> {
+    // Only a writer stands in the way of a read lock.
+    let mut lock = lock_on(byte, libc::F_RDLCK as libc::c_short);
+    fcntl(file, FcntlArg::F_GETLK(&mut lock)).ok()?;
+    // The pid stays 0 if the byte is free, or if its holder is outside this pid namespace.
+    (lock.l_pid > 0).then_some(lock.l_pid)
+}
+
+/// As in "process 81 (sqlite3)".
+impl fmt::Display for LockHolder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let facts: Vec<_> =
+            self.program.as_deref().into_iter().chain(self.is_stopped.then_some("stopped")).collect();
+        write!(f, "process {}", self.pid)?;
+        if facts.is_empty() { Ok(()) } else { write!(f, " ({})", facts.join(", ")) }
+    }
+}

@@ -1,21 +1,22 @@
 //! How a waiter sleeps: on a named pipe of its own, because agents' sandboxes refuse sockets.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{fs, io};
 
 use nix::fcntl::AT_FDCWD;
 use nix::libc::O_NONBLOCK;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::stat::{Mode, UtimensatFlags, utimensat};
 use nix::sys::time::TimeSpec;
 
-use super::interrupt::Interrupt;
 use super::os;
-use super::poll::poll_readable;
 use super::process::liveness;
+use super::signals::Interrupt;
 use crate::model::{Liveness, Process};
 
 pub struct WakePipe {
@@ -90,4 +91,17 @@ pub(super) fn wake(path: &Path) {
 
 fn open_to_wake(path: &Path) -> io::Result<File> {
     File::options().write(true).custom_flags(O_NONBLOCK).open(path)
+}
+
+/// Waits up to `limit` for any source to have input or to end, and tells which did.
+pub(super) fn poll_readable<'a>(
+    sources: impl IntoIterator<Item = BorrowedFd<'a>>,
+    limit: Duration,
+) -> Vec<bool> {
+    let mut polled: Vec<_> = sources.into_iter().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+    // Rounded up, or the last millisecond before a deadline would be spent spinning.
+    let limit = PollTimeout::try_from(limit.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX);
+    // A signal ends the wait early, and every caller loops.
+    let _ = poll(&mut polled, limit);
+    polled.iter().map(|source| source.any().unwrap_or(true)).collect()
 }

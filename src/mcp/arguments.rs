@@ -8,13 +8,12 @@ use serde::Deserialize;
 
 use crate::broker::{Broker, Choice};
 use crate::error::Result;
-use crate::host;
 use crate::model::{
     ClaimId, Class, DeviceId, Holder, Label, NameGlob, OsRange, Priority, Request, Ttl, Wait, WaiterId,
     Workspace,
 };
-use crate::protocol::arguments::bad_arguments;
-use crate::workspace;
+use crate::protocol::bad_arguments;
+use crate::{host, workspace};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

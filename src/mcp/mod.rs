@@ -20,7 +20,7 @@ use self::state::ServerState;
 use self::tickets::Tickets;
 use self::tools::Tools;
 use crate::error::Result;
-use crate::protocol::stdio;
+use crate::protocol;
 
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
@@ -30,7 +30,7 @@ pub fn serve() -> Result<()> {
     let renewer = Arc::clone(&state);
     std::thread::spawn(move || renewer.renew_for_ever());
     let tools = Tools::new(Arc::clone(&state), Arc::clone(&tickets));
-    stdio::serve(tools, MAX_MESSAGE_BYTES, move || {
+    protocol::serve(tools, MAX_MESSAGE_BYTES, move || {
         let cancelled = tickets.cancel_all();
         state.end_own_claims();
         // A cancelled claim's thread kills its device tool before it ends.

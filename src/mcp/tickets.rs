@@ -19,7 +19,7 @@ use super::state::ServerState;
 use crate::broker::ClaimView;
 use crate::error::{Code, Error, Result};
 use crate::model::{WaiterId, brief};
-use crate::protocol::reply::Refusal;
+use crate::protocol::Refusal;
 use crate::sync::lock;
 
 const TICKET_LIFE: Duration = Duration::from_mins(2);

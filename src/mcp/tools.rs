@@ -16,15 +16,11 @@ use super::hints;
 use super::pending::PendingClaim;
 use super::state::ServerState;
 use super::tickets::Tickets;
-use crate::agents::Client;
-use crate::agents::identity;
+use crate::agents::{Client, identity};
 use crate::broker::{Broker, ClaimView, ListingLimit, Overview};
 use crate::error::{Code, Error, Result};
 use crate::model::{Request, brief};
-use crate::protocol::CALL_LIMIT;
-use crate::protocol::arguments::arguments;
-use crate::protocol::reply::{Refusal, reply};
-use crate::protocol::schema::{input_schema, output_schema};
+use crate::protocol::{CALL_LIMIT, Refusal, arguments, input_schema, output_schema, reply};
 
 /// Some clients keep only the first 512 characters, so those stand alone.
 const INSTRUCTIONS: &str = "\

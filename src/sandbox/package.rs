@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use flate2::read::GzDecoder;
 
+use super::Sdk;
 use super::download::sha256_hex;
-use super::sdk::Sdk;
 use crate::host::{CancelCheck, Tool, env_path};
 
 const NPM_LIMIT: Duration = Duration::from_mins(2);

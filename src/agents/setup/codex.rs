@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow};
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, TomlError, value};
 
-use super::state::{STATE_VARIABLE, is_remote};
+use super::layout::{STATE_VARIABLE, is_remote};
 use crate::agents::client::SERVER;
 
 const SERVERS: &str = "mcp_servers";

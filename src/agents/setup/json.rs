@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstArray, CstNode, CstObject, CstObjectProp, CstRootNode};
 
-use super::state::STATE_VARIABLE;
+use super::layout::STATE_VARIABLE;
 
 pub fn add(text: &str, change: impl FnOnce(&CstObject) -> Result<()>) -> Result<String> {
     let options = ParseOptions {

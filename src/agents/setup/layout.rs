@@ -2,13 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::file::{CLAUDE_STATE_FILE, TextFile};
-use super::hooks::HookFormat;
-use super::part::{PartKind, SetupPart};
-use super::server::ServerFormat;
-use super::state::STATE_VARIABLE;
+use super::part::{HookFormat, PartKind, ServerFormat, SetupPart};
+use super::{CLAUDE_STATE_FILE, TextFile};
 use crate::agents::client::{Client, SERVER};
 use crate::error::{Code, Result};
+use crate::home::Home;
 use crate::host::{env_path, find_on_path, user_home};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -166,4 +164,25 @@ pub fn add_command(client: Client, scope: SetupScope, pinned_state: Option<&str>
     words.extend(setting.iter().flat_map(|setting| ["--env", setting]));
     words.extend(["--", SERVER, "mcp"]);
     Some(words.into_iter().map(String::from).collect())
+}
+
+pub const STATE_VARIABLE: &str = "SIMBROKER_HOME";
+
+/// The state folder, unless it is the default one. A client may start with none of the shell's
+/// variables, and must still find the same database.
+pub fn pinned_state(home: &Home) -> Result<Option<String>> {
+    if home.is_default() {
+        return Ok(None);
+    }
+    let unwritable = || {
+        Code::Config
+            .because(format!("the path of the state folder is not UTF-8: {}", home.folder().display()))
+            .hint("link to it from a path that is, and set SIMBROKER_HOME to the link")
+    };
+    home.folder().to_str().map(|folder| Some(folder.to_owned())).ok_or_else(unwritable)
+}
+
+/// A server that is started through `ssh` uses the folders and variables of another machine.
+pub fn is_remote(command: Option<&str>) -> bool {
+    command.is_some_and(|command| Path::new(command).ends_with("ssh"))
 }

@@ -1,13 +1,12 @@
-//! What setup can't put right by itself, and so tells the user.
+//! How far each client is set up, and what setup can't put right by itself and so tells the user.
 
 use std::path::{Path, PathBuf};
 
-use super::change::Change;
-use super::file::TextFile;
-use super::layout::{SetupScope, parts};
-use super::part::PartKind;
-use super::rules;
-use super::state::pinned_state;
+use clap::ValueEnum;
+
+use super::layout::{SetupScope, is_in_use, parts, pinned_state};
+use super::part::{PartKind, SetupPart};
+use super::{Change, TextFile, part};
 use crate::agents::client::{Client, SERVER};
 use crate::error::Result;
 use crate::home::Home;
@@ -62,7 +61,7 @@ fn unread_by_codex(path: &Path) -> Option<String> {
     if let Ok(file) = TextFile::read(&read_instead)
         && !file.text().trim().is_empty()
     {
-        let has_rules = matches!(rules::find_section(file.text()), Ok(Some(_)));
+        let has_rules = matches!(part::find_section(file.text()), Ok(Some(_)));
         return (!has_rules).then(|| {
             format!(
                 "Codex won't read the rules in {}, because it reads {} instead. Copy the simbroker section there",
@@ -71,8 +70,8 @@ fn unread_by_codex(path: &Path) -> Option<String> {
             )
         });
     }
-    let text = rules::add_rules(TextFile::read(path).ok()?.text()).ok()?;
-    let section = rules::find_section(&text).ok()??;
+    let text = part::add_rules(TextFile::read(path).ok()?.text()).ok()?;
+    let section = part::find_section(&text).ok()??;
     (section.end > CODEX_RULES_BYTES).then(|| {
         format!(
             "Codex reads only the first 32 KiB of {}, and the rules end after that. Move the simbroker \
@@ -87,7 +86,7 @@ fn unread_by_codex(path: &Path) -> Option<String> {
 fn old_pid_rule(path: &Path) -> Option<String> {
     let file = TextFile::read(path).ok()?;
     let text = file.text();
-    let section = rules::find_section(text).ok()?.unwrap_or_default();
+    let section = part::find_section(text).ok()?.unwrap_or_default();
     let mut mentions = text.match_indices("--pid $$").chain(text.match_indices("--pid=$$"));
     let (offset, _) = mentions.find(|(offset, _)| !section.contains(offset))?;
     let line = text[..offset].matches('\n').count() + 1;
@@ -124,4 +123,47 @@ pub fn next_steps(clients: &[Client], changes: &[Change]) -> Vec<String> {
         ));
     }
     steps
+}
+
+pub struct Wiring {
+    pub client: Client,
+    /// Where it is set up best, or `None` if it has the server nowhere.
+    pub scope: Option<SetupScope>,
+    /// The names of the parts that are as setup would write them, such as "server" and "hooks".
+    pub current: Vec<String>,
+    /// The names of those that are missing or out of date.
+    pub lacking: Vec<String>,
+}
+
+/// The clients that are installed or set up, as seen from the current folder.
+pub fn wiring(home: &Home) -> Result<Vec<Wiring>> {
+    let pinned_state = pinned_state(home)?;
+    let mut found = Vec::new();
+    for &client in Client::value_variants() {
+        let is_used = is_in_use(client, SetupScope::User) || is_in_use(client, SetupScope::Project);
+        if !is_used {
+            continue;
+        }
+        let mut best = Wiring { client, scope: None, current: Vec::new(), lacking: Vec::new() };
+        for scope in [SetupScope::User, SetupScope::Project] {
+            let parts = parts(client, scope)?;
+            if !parts.iter().any(|part| part.is_server() && part.is_present()) {
+                continue;
+            }
+            let (current, lacking): (Vec<_>, Vec<_>) =
+                parts.iter().partition(|part| is_current(part, pinned_state.as_deref()));
+            if best.scope.is_none() || lacking.len() < best.lacking.len() {
+                let names = |parts: Vec<&SetupPart>| parts.iter().map(|part| part.kind.to_string()).collect();
+                best =
+                    Wiring { client, scope: Some(scope), current: names(current), lacking: names(lacking) };
+            }
+        }
+        found.push(best);
+    }
+    Ok(found)
+}
+
+fn is_current(part: &SetupPart, pinned_state: Option<&str>) -> bool {
+    TextFile::read(&part.path)
+        .is_ok_and(|file| part.added_to(file.text(), pinned_state).is_ok_and(|text| text == file.text()))
 }

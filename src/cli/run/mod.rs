@@ -14,13 +14,14 @@ use anyhow::Context as _;
 
 use self::claims::ClaimWatch;
 use super::context::Context;
-use super::fit::Cut;
+use super::output::Cut;
 use super::request::RequestArgs;
 use super::terminal::{Terminal, announce};
 use super::{env, live_line};
 use crate::broker::{Broker, Handover, Reporter};
 use crate::error::{Code, Result};
-use crate::host::{self, JobEnd, RunningJob, Signal};
+use crate::host;
+use crate::host::{JobEnd, RunningJob, Signal};
 use crate::model::{ClaimId, Holder, Request, Run, Wait, brief, parse_duration};
 
 pub const OWN_FAILURE: u8 = 125;

@@ -3,28 +3,31 @@
 //! One thread asks the broker and another reads the keys, so neither a slow device tool nor a
 //! terminal that has gone away can hold up the one that draws and quits.
 
-mod feed;
-mod json;
-mod news;
 mod screen;
-mod timeline;
 
-use std::io::{self, IsTerminal};
+use std::io::IsTerminal;
 use std::mem::ManuallyDrop;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread;
+use std::sync::mpsc;
+use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use anyhow::Context as _;
 use ratatui::DefaultTerminal;
-use ratatui::crossterm::event::{self, KeyCode, KeyModifiers};
+use ratatui::crossterm::event;
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
-use self::news::News;
 use self::screen::Screen;
 use super::context::Context;
+use super::output;
+use super::output::{Page, unwritable};
+use crate::broker::{Broker, History, ListingLimit, Overview, Progress, Reporter};
 use crate::error::{Code, Error, Result};
 use crate::home::Home;
+use crate::host;
 use crate::host::Interrupt;
+use crate::model::Timestamp;
+use crate::store::{Filter, Store};
 
 pub const HELP: &str = "\
 Keys: q quits; the arrows, Page Up and Page Down scroll.
@@ -40,7 +43,7 @@ const PAGE_ROWS: isize = 10;
 
 pub fn run(context: &Context) -> Result<()> {
     if context.out.json {
-        return json::stream_json(context);
+        return stream_json(context);
     }
     let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
     if is_dumb || !io::stdin().is_terminal() || !io::stdout().is_terminal() {
@@ -53,7 +56,7 @@ pub fn run(context: &Context) -> Result<()> {
     let (sender, news) = mpsc::channel();
     let feed = {
         let (sender, interrupt) = (sender.clone(), interrupt.clone());
-        thread::spawn(move || feed::feed(&home, &interrupt, &sender))
+        thread::spawn(move || feed(&home, &interrupt, &sender))
     };
 
     let watched = on_full_screen(|terminal| {
@@ -112,6 +115,87 @@ fn show(terminal: &mut DefaultTerminal, news: &Receiver<News>, interrupt: &Inter
             Ok(News::Failure(error)) => screen.warn(error.message),
             Ok(News::Warning(text)) => screen.warn(text),
             Err(_) => {}
+        }
+    }
+    Err(Code::Interrupted.because("interrupted"))
+}
+
+/// How far back a snapshot's history goes.
+pub const SPAN: Duration = Duration::from_hours(1);
+
+pub enum News {
+    Key(KeyEvent),
+    Snapshot(Box<Update>),
+    Warning(String),
+    Failure(Error),
+}
+
+pub struct Update {
+    pub overview: Overview,
+    pub history: History,
+    pub now: Timestamp,
+    pub taken: Instant,
+}
+
+const PERIOD: Duration = Duration::from_secs(1);
+
+fn feed(home: &Home, interrupt: &Interrupt, sender: &Sender<News>) {
+    while !interrupt.is_cancelled() {
+        let news = match look(home, interrupt, sender) {
+            Ok(snapshot) => News::Snapshot(Box::new(snapshot)),
+            Err(error) => News::Failure(error),
+        };
+        if interrupt.is_cancelled() || sender.send(news).is_err() {
+            return;
+        }
+        std::thread::park_timeout(PERIOD);
+    }
+}
+
+/// With a new broker each time, so that a warning is repeated for as long as it holds.
+fn look(home: &Home, interrupt: &Interrupt, sender: &Sender<News>) -> Result<Update> {
+    let broker = Broker::new(home.clone(), Store::open(home)?, Footer(sender.clone()), interrupt.clone());
+    let overview = broker.overview(None, ListingLimit::Short)?;
+    let now = broker.now();
+    let history = broker.history(&Filter { since: Some(now - SPAN), ..Filter::default() })?;
+    Ok(Update { overview, history, now, taken: Instant::now() })
+}
+
+struct Footer(Sender<News>);
+
+impl Reporter for Footer {
+    fn warn(&self, text: &str) {
+        let _ = self.0.send(News::Warning(text.to_owned()));
+    }
+
+    fn progress(&self, _: &Progress) {}
+}
+
+const JSON_PERIOD: Duration = Duration::from_millis(500);
+
+/// An error ends the stream. A reader that heard nothing would go on believing the last line.
+fn stream_json(context: &Context) -> Result<()> {
+    let broker = context.interruptible_broker()?;
+    let render = |overview: &Overview| context.out.render(overview, |_| Page::default());
+    let mut last_state = String::new();
+    while !context.interrupt.is_cancelled() {
+        let mut overview = broker.overview(None, ListingLimit::Short)?;
+        let line = render(&overview)?;
+        // This time is worked out from two clocks at each look, so its last digit wavers.
+        for claim in &mut overview.claims {
+            claim.idle_since = claim.idle_since.and(Some(Timestamp(0)));
+        }
+        let state = render(&overview)?;
+        if state != last_state {
+            match output::print(&line) {
+                Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
+                printed => printed.map_err(|cause| unwritable(&cause))?,
+            }
+            last_state = state;
+        }
+        std::thread::sleep(JSON_PERIOD);
+        if host::has_stdout_hung_up() {
+            return Ok(());
         }
     }
     Err(Code::Interrupted.because("interrupted"))

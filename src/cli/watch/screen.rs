@@ -1,21 +1,20 @@
 //! The layout: the held devices by class, the queue, the other devices, and a footer.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, Instant};
 
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
-use ratatui::style::Stylize;
+use ratatui::style::{Color, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Cell, Paragraph, Row, Table, Wrap};
 
-use super::news::Update;
-use super::timeline;
+use super::{SPAN, Update};
 use crate::broker::{ClaimView, ClassView, DeviceView, WaiterView};
-use crate::cli::fit::Cut;
 use crate::cli::list::class_summary;
-use crate::cli::output::cell;
-use crate::model::{DeviceId, Keep, Label, Priority, State, brief, printable, shorten};
+use crate::cli::output::{Cut, cell};
+use crate::model::{DeviceId, Keep, Label, Priority, State, Timestamp, brief, printable, shorten};
 
 /// After this long a warning that was not repeated goes, and a snapshot counts as old.
 const FRESH: Duration = Duration::from_secs(5);
@@ -70,8 +69,7 @@ impl Screen {
         let room = usize::from(top.height.saturating_sub(1));
         self.first_row = self.first_row.min(rows.len().saturating_sub(room));
         let below = rows.len().saturating_sub(self.first_row + room);
-        let header =
-            Row::new(["DEVICE", "HOLDER", "HELD", &timeline::axis(grid.timeline.into())].map(String::from));
+        let header = Row::new(["DEVICE", "HOLDER", "HELD", &axis(grid.timeline.into())].map(String::from));
         frame.render_widget(grid.table(rows.into_iter().skip(self.first_row)).header(header.dim()), top);
         frame.render_widget(grid.table(queue), middle);
         if let Some((text, _)) = warning {
@@ -161,7 +159,7 @@ impl Grid {
             Some(idle) => format!("idle {}", seconds(idle)).yellow(),
             None => seconds(claim.held).into(),
         };
-        let timeline = timeline::of(&claim.udid, snapshot, self.timeline.into());
+        let timeline = of(&claim.udid, snapshot, self.timeline.into());
         Row::new([name, self.holder(&claim.origin, &claim.label), time.into(), timeline])
     }
 
@@ -173,7 +171,7 @@ impl Grid {
             None if !device.in_pool => "not in the pool".to_owned(),
             None => "-".to_owned(),
         };
-        let timeline = timeline::of(&device.id, snapshot, self.timeline.into());
+        let timeline = of(&device.id, snapshot, self.timeline.into());
         Row::new([name(device, snapshot, self.name), status.dim().into(), Line::default(), timeline])
     }
 
@@ -199,7 +197,7 @@ impl Grid {
     }
 
     fn holder(&self, origin: &str, label: &Label) -> Line<'static> {
-        Cut::Origin.shorten(&printable(origin), self.holder.into()).fg(timeline::colour(label)).into()
+        Cut::Origin.shorten(&printable(origin), self.holder.into()).fg(colour(label)).into()
     }
 }
 
@@ -225,4 +223,32 @@ fn name(device: &DeviceView, snapshot: &Update, width: u16) -> Line<'static> {
 
 fn is_running(device: &DeviceView) -> bool {
     matches!(device.state, State::Booted | State::Booting)
+}
+
+fn axis(cells: usize) -> String {
+    let half = cells / 2;
+    format!("{:half$}{:rest$}now", "-1h", "-30m", rest = (cells - half).saturating_sub(3))
+}
+
+/// A claim shows in every cell that it touched, however short it was.
+pub fn of(device: &DeviceId, snapshot: &Update, cells: usize) -> Line<'static> {
+    let cell_of = |time: Timestamp| {
+        let back = snapshot.now.since(time).div_duration_f64(SPAN) * cells as f64;
+        cells.saturating_sub(1 + back as usize)
+    };
+    let mut row = vec!["·".dim(); cells];
+    for claim in snapshot.history.claims.iter().rev().filter(|claim| claim.udid == *device) {
+        let mark = Span::from(if claim.ended_at.is_some() { "▄" } else { "▇" }).fg(colour(&claim.label));
+        let touched = cell_of(claim.created_at)..=cell_of(claim.ended_at.unwrap_or(snapshot.now));
+        row.get_mut(touched).unwrap_or_default().fill(mark);
+    }
+    row.into()
+}
+
+/// A holder has the same colour everywhere.
+fn colour(label: &Label) -> Color {
+    const COLOURS: [Color; 5] = [Color::Cyan, Color::Magenta, Color::Green, Color::Yellow, Color::Blue];
+    let mut hasher = DefaultHasher::new();
+    label.hash(&mut hasher);
+    COLOURS[hasher.finish() as usize % COLOURS.len()]
 }

@@ -1,4 +1,4 @@
-//! Which processes belong to a job.
+//! Which processes belong to a job, and ending them.
 //!
 //! The command does. So does any process that is still in the command's session, if:
 //!
@@ -8,10 +8,16 @@
 //!
 //! A process that has left the session is a daemon that others may be using, as adb's server is.
 
-use super::token::Token;
-use crate::host::entry::ProcessEntry;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+
+use super::relay::{END_REQUEST, Witness};
 use crate::host::os;
-use crate::host::process::{liveness, me, session_of};
+use crate::host::process::{
+    Invocation, ProcessEntry, await_exit, is_stopped, liveness, me, session_of, signal_alone,
+};
 use crate::model::{Job, Liveness, Process};
 
 pub struct Members {
@@ -51,13 +57,13 @@ impl Members {
     }
 
     /// A process and its descendants.
-    pub fn of_family(head: Process) -> Self {
+    fn of_family(head: Process) -> Self {
         Self { first: head, runner: None, token: None, sessions: Vec::new(), known: vec![head] }
     }
 
     /// For a job in an inner pid namespace, whose record has pids that mean nothing here. Its witness
     /// shows who its `run` is, and started just before its command.
-    pub fn after_witness(witness: Process, runner: Option<Process>, token: Token) -> Self {
+    fn after_witness(witness: Process, runner: Option<Process>, token: Token) -> Self {
         let sessions = session_of(witness.pid).into_iter().collect();
         Self { first: witness, runner, token: Some(token), sessions, known: Vec::new() }
     }
@@ -146,4 +152,151 @@ impl Members {
         *is_unreadable |= invocation.arguments.is_empty();
         token.is_in(&invocation)
     }
+}
+
+/// It lists the tokens of all enclosing jobs, with spaces between them.
+const VARIABLE: &str = "SIMBROKER_JOB";
+
+/// It is made from the identity of the job's `run`, so anybody who has the job's record knows it.
+#[derive(Clone, Debug)]
+pub struct Token(String);
+
+impl Token {
+    /// A pid alone is not unique, so a runner with no known start time has no token.
+    pub fn of(runner: Process) -> Option<Self> {
+        Some(Self(format!("{}-{}-{}", runner.pid, runner.start?, runner.space.id)))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn give_to(&self, command: &mut Command) {
+        match std::env::var(VARIABLE) {
+            Ok(enclosing) => command.env(VARIABLE, format!("{enclosing} {}", self.0)),
+            Err(_) => command.env(VARIABLE, &self.0),
+        };
+    }
+
+    pub fn is_in(&self, invocation: &Invocation) -> bool {
+        invocation.variable(VARIABLE).is_some_and(|tokens| tokens.split(' ').any(|token| token == self.0))
+    }
+}
+
+/// How long a job has between SIGTERM and SIGKILL.
+pub const GRACE: Duration = Duration::from_secs(5);
+/// How long its processes get to die of SIGKILL.
+pub const KILL_LIMIT: Duration = Duration::from_secs(3);
+const SCAN_INTERVAL: Duration = Duration::from_millis(20);
+/// One empty scan proves little: the last member may have forked and exited during it.
+const EMPTY_SCANS: u32 = 2;
+/// Scans in doubt don't count as empty, but a busy neighbour must not hold the device up for long.
+const MAX_EMPTY_SCANS: u32 = 20;
+
+/// Sends SIGTERM, and SIGKILL after `grace`. Tells whether all the members are gone.
+///
+/// Those in `warned` have had their SIGTERM. `after_scan` is the caller's chance to reap its children.
+pub fn end(
+    members: &mut Members,
+    grace: Duration,
+    mut warned: Vec<Process>,
+    mut after_scan: impl FnMut(),
+) -> bool {
+    let began = Instant::now();
+    let (mut empty_scans, mut sure_scans) = (0, 0);
+    loop {
+        // Read before the scan, so that a pause of this process is never taken for a failed SIGKILL.
+        let elapsed = began.elapsed();
+        let scan = members.scan();
+        let Some(youngest) = scan.live.last() else {
+            after_scan();
+            empty_scans += 1;
+            sure_scans = if scan.is_in_doubt { 0 } else { sure_scans + 1 };
+            if sure_scans >= EMPTY_SCANS || empty_scans >= MAX_EMPTY_SCANS {
+                return true;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+            continue;
+        };
+        (empty_scans, sure_scans) = (0, 0);
+        if elapsed < grace {
+            warn(&scan.live, &mut warned);
+        } else {
+            scan.live.iter().for_each(|member| signal_alone(member.process, Signal::SIGKILL));
+        }
+        after_scan();
+        let has_exited = await_exit(youngest.process, SCAN_INTERVAL);
+        if elapsed > grace + KILL_LIMIT && (!has_exited || elapsed > grace + 2 * KILL_LIMIT) {
+            tracing::debug!("process {} outlived SIGKILL", youngest.process.pid);
+            return false;
+        }
+    }
+}
+
+/// Sends each member one SIGTERM. What a warned process starts is likely its way of tidying up, and is
+/// left in peace unless it is orphaned.
+fn warn(live: &[Member], warned: &mut Vec<Process>) {
+    let mut tidying: Vec<i32> = Vec::new();
+    let mut due = Vec::new();
+    for member in live {
+        if warned.contains(&member.process) || tidying.contains(&member.parent) {
+            tidying.push(member.process.pid);
+        } else {
+            due.push(member.process);
+        }
+    }
+    due.iter().for_each(|&process| signal_alone(process, Signal::SIGTERM));
+    // A stopped process can't handle a signal until it goes on.
+    let stopped = live.iter().map(|member| member.process).filter(|&process| is_stopped(process));
+    stopped.for_each(|process| signal_alone(process, Signal::SIGCONT));
+    warned.extend(due);
+}
+
+/// Ends the job with SIGTERM, and SIGKILL after 5 s. Tells whether all of it is gone, which it can't
+/// from inside a pid namespace that the job is outside of.
+pub fn end_job(job: Job, meanwhile: &dyn Fn()) -> bool {
+    if liveness(job.runner) == Liveness::OuterNamespace {
+        return false;
+    }
+    let witness = find_witness(job);
+    // With its `run` gone, nothing is known here of a job in an inner namespace.
+    let Some(mut members) = members(job, witness) else { return true };
+    let grace = witness.map_or(GRACE, |witness| ask_runner(witness, meanwhile));
+    end(&mut members, grace, Vec::new(), meanwhile)
+}
+
+/// Ends a process and its descendants, with SIGTERM first if there is any `grace`.
+pub fn end_family(head: Process, grace: Duration) -> bool {
+    end(&mut Members::of_family(head), grace, Vec::new(), || {})
+}
+
+fn find_witness(job: Job) -> Option<Process> {
+    if job.runner == me() || liveness(job.runner) == Liveness::Gone {
+        return None;
+    }
+    Witness::find(&Token::of(job.runner)?, job.session.filter(|_| job.runner.space == me().space))
+}
+
+fn members(job: Job, witness: Option<Process>) -> Option<Members> {
+    if job.runner.space == me().space {
+        return Some(Members::of_job(job));
+    }
+    Some(Members::after_witness(witness?, Witness::runner_of(witness?), Token::of(job.runner)?))
+}
+
+/// Lets a working `run` end its own job: it knows orphans that nobody else can prove, and no process
+/// then gets SIGTERM twice. Gives the grace that is due to whatever it leaves.
+fn ask_runner(witness: Process, meanwhile: &dyn Fn()) -> Duration {
+    let began = Instant::now();
+    while Witness::runner_of(witness).is_some_and(|runner| !is_stopped(runner)) && !is_stopped(witness) {
+        if began.elapsed() > GRACE + KILL_LIMIT {
+            return Duration::ZERO;
+        }
+        meanwhile();
+        signal_alone(witness, END_REQUEST);
+        if await_exit(witness, Duration::from_millis(100)) {
+            break;
+        }
+    }
+    GRACE
 }

@@ -4,8 +4,10 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc;
+use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -14,18 +16,14 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, getpgid, getpgrp};
 
-use super::ending::{self, GRACE};
-use super::members::Members;
-use super::relay::SignalRelay;
-use super::token::Token;
-use super::witness::Witness;
-use crate::host::hang_up::cancel_if_hung_up;
-use crate::host::interrupt::Interrupt;
+use super::members;
+use super::members::{GRACE, Members, Token};
+use super::relay::{SignalRelay, Witness};
 use crate::host::os;
-use crate::host::poll::poll_readable;
 use crate::host::process::{me, session_of};
-use crate::host::signals::Inbox;
-use crate::host::spawn::spawn_gated;
+use crate::host::signals::{Inbox, Interrupt, cancel_if_hung_up};
+use crate::host::tool::spawn_gated;
+use crate::host::wake::poll_readable;
 use crate::model::{Job, Process};
 
 /// How often `run` looks for descendants, where it can't adopt them once they are orphans.
@@ -199,7 +197,7 @@ impl RunningJob {
             // Many tools take a second SIGTERM as an order to stop tidying up.
             let recent = self.group_sigterm.take().filter(|(at, _)| at.elapsed() < GRACE);
             let warned = recent.map_or_else(Vec::new, |(_, members)| members);
-            if !ending::end(&mut self.members, GRACE, warned, || reap(self.command, &mut self.status)) {
+            if !members::end(&mut self.members, GRACE, warned, || reap(self.command, &mut self.status)) {
                 return JobEnd::Survived;
             }
         }

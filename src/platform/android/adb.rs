@@ -12,8 +12,7 @@ use super::avd;
 use super::sdk::AndroidSdk;
 use crate::host::{CancelCheck, Tool, ToolOutput};
 use crate::model::{DeviceId, Keep, Port, shorten};
-use crate::platform::failure::CutOff;
-use crate::platform::interface::ChoreContext;
+use crate::platform::{ChoreContext, CutOff};
 
 /// For `adb devices`, which may first have to start the adb server.
 pub const DEVICES_LIMIT: Duration = Duration::from_secs(10);

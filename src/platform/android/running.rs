@@ -1,13 +1,23 @@
-//! The traces that a running emulator leaves in files, and whether a process is still that emulator.
+//! A running emulator: the traces that it leaves in files, whether a process is still that emulator, and
+//! stopping it without harming whatever has taken its place.
 
 use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::avd::{self, Avd, Ini};
-use crate::host::{self, env_path, user_home};
-use crate::model::{Boot, Device, DeviceId, Liveness, Port, Process, State, Status, Timestamp};
+use anyhow::{Result, bail};
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+
+use super::adb::{Adb, QUICK_LIMIT};
+use super::avd;
+use super::avd::{Avd, Ini};
+use crate::host;
+use crate::host::{CancelCheck, Signal, env_path, user_home};
+use crate::model::{Boot, ChoreKind, Device, DeviceId, Liveness, Port, Process, State, Status, Timestamp};
+use crate::platform::{ChoreContext, CutOff};
 
 /// The emulators that announce themselves in discovery files, by AVD.
 pub struct RunningEmulators(HashMap<DeviceId, (Process, Port)>);
@@ -99,4 +109,60 @@ pub fn boot_of(process: Process, port: Option<Port>) -> Boot {
 /// A boot that is known only through adb. It can't be dated, so it counts as older than any claim.
 pub fn boot_at(port: Port) -> Boot {
     Boot { mark: port.serial(), not_before: None, not_after: Timestamp(0), process: None, port: Some(port) }
+}
+
+const POLL: Duration = Duration::from_millis(200);
+const KILL_LIMIT: Duration = Duration::from_secs(5);
+
+/// Tells whether `emu kill` was sent and accepted. Serials are reused, so the name has to be right first.
+pub fn ask_to_exit(adb: &Adb, device: &Device, chore: &dyn ChoreContext) -> Result<bool> {
+    let Some(port) = device.port() else { return Ok(false) };
+    match adb.avd_name(port, 2 * QUICK_LIMIT) {
+        Ok(Some(name)) if name == device.id => adb.kill(port, chore),
+        _ => Ok(false),
+    }
+}
+
+/// `emu kill` returns before the exit, and a prompt to save a snapshot can hold that up for good.
+pub fn end_process(process: Process, was_asked: bool, cancel: &dyn CancelCheck) -> Result<()> {
+    let began = Instant::now();
+    if !was_asked {
+        signal(process, Signal::SIGTERM)?;
+    }
+    while began.elapsed() < ChoreKind::Stop.limit() {
+        if host::await_exit(process, POLL) {
+            return Ok(());
+        }
+        cancel.check()?;
+    }
+    signal(process, Signal::SIGKILL)?;
+    if !host::await_exit(process, KILL_LIMIT) {
+        bail!("the emulator, pid {}, outlived `emu kill` and SIGKILL", process.pid);
+    }
+    Ok(())
+}
+
+fn signal(process: Process, signal: Signal) -> Result<()> {
+    let cut_off = |why| {
+        CutOff::new(
+            format!("can't signal the emulator, pid {}: {why}", process.pid),
+            "allows no signals to the outside",
+        )
+    };
+    match host::liveness(process) {
+        Liveness::Gone => {}
+        Liveness::OuterNamespace | Liveness::InnerNamespace => {
+            bail!(cut_off("it is in another pid namespace"))
+        }
+        Liveness::Alive if kill(Pid::from_raw(process.pid), None) == Err(Errno::EPERM) => {
+            bail!(cut_off(Errno::EPERM.desc()))
+        }
+        Liveness::Alive if is_identified(process) => host::signal(process, signal),
+        // It may have exited since the first look.
+        Liveness::Alive if host::liveness(process) == Liveness::Gone => {}
+        Liveness::Alive => {
+            bail!("pid {} can't be shown to be the emulator, so it is not signalled", process.pid)
+        }
+    }
+    Ok(())
 }

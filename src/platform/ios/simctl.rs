@@ -1,17 +1,16 @@
 //! simctl's commands, and which of their failures are harmless.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use super::xcode;
+use super::files::has_simulators_on_disk;
 use crate::error::Code;
-use crate::host::{CancelCheck, Tool, ToolOutput, find_on_path};
-use crate::model::{ChoreKind, DeviceId, DeviceModel, Os, Version};
-use crate::platform::failure::{CutOff, NotInstalled};
-use crate::platform::interface::ChoreContext;
+use crate::host::{CancelCheck, Tool, ToolOutput, content_stamp, env_path, find_on_path};
+use crate::model::{ChoreKind, DeviceId, DeviceModel, FileStamp, Os, Version};
+use crate::platform::{ChoreContext, CutOff, NotInstalled};
 
 const SDK_LIMIT: Duration = Duration::from_secs(30);
 
@@ -50,7 +49,7 @@ impl Simctl {
     /// Devices, runtimes and device types.
     pub fn list(&self, limit: Duration, cancel: &dyn CancelCheck) -> Result<String> {
         if self.developer_dir.is_none() {
-            xcode::ensure_selected(cancel)?;
+            ensure_selected(cancel)?;
         }
         reached_service(self.command(&["list", "-j"]).run(limit, cancel)?)?.checked()
     }
@@ -170,7 +169,7 @@ fn reached_service(output: ToolOutput) -> Result<ToolOutput> {
         bail!(CutOff::new(message, "keeps simctl from CoreSimulatorService"));
     }
     if output.stderr.to_lowercase().contains("no developer tools were found") {
-        bail!(xcode::missing("no developer tools are installed"));
+        bail!(missing("no developer tools are installed"));
     }
     // After an update of Xcode, xcrun runs nothing until its licence has been accepted.
     let unlicensed = ["not agreed to the Xcode", "Agreeing to the Xcode"];
@@ -180,7 +179,7 @@ fn reached_service(output: ToolOutput) -> Result<ToolOutput> {
     }
     let no_simctl = ["unable to find utility", "invalid active developer path", "missing DEVELOPER_DIR path"];
     if no_simctl.iter().any(|sign| output.stderr.contains(sign)) {
-        bail!(NotInstalled(Code::Device.because(output.failure().to_string()).hint(xcode::HINT)));
+        bail!(NotInstalled(Code::Device.because(output.failure().to_string()).hint(HINT)));
     }
     Ok(output)
 }
@@ -188,4 +187,52 @@ fn reached_service(output: ToolOutput) -> Result<ToolOutput> {
 /// The exit code for a wrong state has changed between versions of Xcode. The sentence has not.
 fn is_already(output: &ToolOutput, state: &str) -> bool {
     !output.status.success() && output.mentions(&format!("current state: {state}"))
+}
+
+pub const HINT: &str = "install Xcode (the Command Line Tools alone have no simctl), then select it: \
+    sudo xcode-select -s /Applications/Xcode.app";
+const SELECT_LIMIT: Duration = Duration::from_secs(5);
+
+/// The `DEVELOPER_DIR` to remember: the caller's own, or else the last one seen. cron and launchd have none.
+pub fn developer_dir(remembered: Option<PathBuf>) -> Option<PathBuf> {
+    let named = env_path("DEVELOPER_DIR").and_then(|folder| std::path::absolute(folder).ok());
+    named.into_iter().chain(remembered).find(|folder| folder.is_dir() && !is_command_line_tools(folder))
+}
+
+fn is_command_line_tools(folder: &Path) -> bool {
+    folder.ends_with("CommandLineTools")
+}
+
+/// Every Mac has `xcrun`, and without developer tools it opens a dialog that offers to install them.
+/// `xcode-select` tells the same with no dialog.
+fn ensure_selected(cancel: &dyn CancelCheck) -> Result<()> {
+    let Some(xcode_select) = find_on_path("xcode-select") else { return Ok(()) };
+    let output = Tool::new(xcode_select, &["-p"]).run(SELECT_LIMIT, cancel)?;
+    if !output.status.success() {
+        Err(missing("no developer tools are installed").into())
+    } else if is_command_line_tools(Path::new(output.stdout.trim())) {
+        Err(missing("only the Command Line Tools are selected").into())
+    } else {
+        Ok(())
+    }
+}
+
+/// A Mac that has never had a simulator is in order without Xcode. One that has some has lost its way to them.
+pub fn missing(why: &str) -> NotInstalled {
+    let error = if has_simulators_on_disk() {
+        Code::Device.because(format!("simctl can't be run, because {why}"))
+    } else {
+        Code::NoMatch.because(format!("there are no iOS simulators, because {why}"))
+    };
+    NotInstalled(error.hint(format!("{HINT}. For other devices, choose a --class")))
+}
+
+/// Changes when another Xcode is selected, or the selected one is updated in place. No tool is asked.
+pub fn stamp(developer_dir: Option<PathBuf>) -> Option<FileStamp> {
+    let selected = developer_dir.or_else(|| std::fs::read_link("/var/db/xcode_select_link").ok());
+    let folder = selected.unwrap_or_else(|| "/Applications/Xcode.app/Contents/Developer".into());
+    // DEVELOPER_DIR may also name the app itself.
+    ["../version.plist", "Contents/version.plist"]
+        .into_iter()
+        .find_map(|file| content_stamp(&folder.join(file)))
 }

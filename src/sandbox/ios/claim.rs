@@ -8,10 +8,11 @@ use anyhow::bail;
 use super::settings::SandboxSettings;
 use crate::broker::{Broker, ClaimView, ListingLimit};
 use crate::error::{Code, Result};
-use crate::host::{self, CancelCheck};
+use crate::host;
+use crate::host::CancelCheck;
 use crate::model::{Class, Holder, Label, Need, Request};
-use crate::sandbox::outcome::SandboxDevice;
 use crate::sandbox::registry::StartedBy;
+use crate::sandbox::snippet::SandboxDevice;
 
 /// What the host app runs on.
 const HOST_APP_OS: &str = "16+";

@@ -5,19 +5,15 @@
 
 mod app;
 mod claim;
-mod guard;
 mod http;
-mod refusal;
 mod relay;
-mod release;
 mod sandbox;
 mod settings;
 mod simdeck;
 mod supervisor;
 
 pub use self::app::App;
-pub use self::http::{QUEUE_LIMIT, QUEUE_LIMIT_HEADER};
-pub use self::refusal::code_of;
+pub use self::http::{QUEUE_LIMIT, QUEUE_LIMIT_HEADER, code_of};
 pub use self::sandbox::Sandbox;
 pub use self::settings::SandboxSettings;
 pub use self::supervisor::Supervisor;

@@ -9,9 +9,8 @@ use tokio::sync::{Notify, oneshot};
 use uuid::Uuid;
 
 use crate::error::{Code, Error, Result};
-use crate::sandbox::blocking::not_ready;
-use crate::sandbox::outcome::{Finished, HostAnswer, SnippetEnd};
-use crate::sandbox::snippet::{Snippet, SourceCode};
+use crate::sandbox::not_ready;
+use crate::sandbox::snippet::{Finished, HostAnswer, Snippet, SnippetEnd, SourceCode};
 use crate::sync::lock;
 
 const MAX_WAITING: usize = 64;

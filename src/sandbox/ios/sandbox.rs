@@ -4,10 +4,9 @@ use std::time::Instant;
 
 use super::relay::Relay;
 use crate::error::Result;
-use crate::sandbox::check::Check;
-use crate::sandbox::outcome::{Details, SnippetEnd, SnippetOutcome};
+use crate::sandbox::Check;
 use crate::sandbox::registry::SandboxInfo;
-use crate::sandbox::snippet::Snippet;
+use crate::sandbox::snippet::{Details, Snippet, SnippetEnd, SnippetOutcome};
 
 pub struct Sandbox {
     pub(super) listing: SandboxInfo,

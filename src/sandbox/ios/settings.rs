@@ -7,8 +7,8 @@ use std::str::FromStr;
 use crate::error::{Code, Result};
 use crate::host::env_path;
 use crate::model::{DeviceId, Wait, listed, same_name};
-use crate::sandbox::outcome::SandboxDevice;
 use crate::sandbox::registry::{Registry, SandboxInfo, StartedBy};
+use crate::sandbox::snippet::SandboxDevice;
 
 const DEFAULT_PORT: u16 = 7331;
 

@@ -11,14 +11,15 @@ use super::claim::HeldClaim;
 use super::relay::Relay;
 use super::sandbox::Sandbox;
 use super::settings::SandboxSettings;
-use super::{http, release, simdeck};
+use super::{app, http, simdeck};
 use crate::broker::{Broker, Progress, Reporter};
 use crate::error::{Code, Result};
 use crate::home::Home;
-use crate::host::{self, CancelCheck};
+use crate::host;
+use crate::host::CancelCheck;
 use crate::model::{Liveness, Process, brief};
-use crate::sandbox::check::Check;
-use crate::sandbox::registry::{self, HostApp, Registry, SandboxInfo};
+use crate::sandbox::registry::{HostApp, Registry, SandboxInfo};
+use crate::sandbox::{Check, registry};
 
 const CONNECT_LIMIT: Duration = Duration::from_mins(2);
 
@@ -50,7 +51,7 @@ impl<'a> Supervisor<'a> {
         let simulator = claim.simulator()?;
         reporter.progress(&Progress::of(format!("putting the host app on {}", simulator.name)));
         let app = App::on(simulator.udid.clone())?;
-        app.install(&release::bundle(home, &claim)?, &claim)?;
+        app.install(&app::bundle(home, &claim)?, &claim)?;
         let simdeck_url = if settings.simdeck { simdeck::url(&simulator.udid, &claim) } else { Ok(None) };
         let simdeck_url = simdeck_url.unwrap_or_else(|cause| {
             reporter.warn(&format!("there is no SimDeck page: {cause}"));

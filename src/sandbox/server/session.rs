@@ -12,14 +12,11 @@ use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::host::Interrupt;
 use crate::model::Wait;
-use crate::sandbox::blocking::{self, not_ready};
-use crate::sandbox::check::Check;
+use crate::sandbox;
 use crate::sandbox::ios::{Sandbox, SandboxSettings, Supervisor};
-use crate::sandbox::outcome::SnippetOutcome;
 use crate::sandbox::registry::{Registry, SandboxInfo, StartedBy};
-use crate::sandbox::sdk::Sdk;
-use crate::sandbox::snippet::Snippet;
-use crate::sandbox::{client, macos};
+use crate::sandbox::snippet::{Snippet, SnippetOutcome};
+use crate::sandbox::{Check, Sdk, macos, not_ready, registry};
 use crate::store::Store;
 use crate::sync::lock;
 
@@ -91,7 +88,7 @@ impl Session {
         }
         if let Some(SandboxInfo { port, .. }) = self.shared_sandbox() {
             let queue_limit = start_by.saturating_duration_since(Instant::now());
-            return blocking::run(move || client::run(port, &snippet, Some(queue_limit))).await;
+            return sandbox::run(move || registry::run(port, &snippet, Some(queue_limit))).await;
         }
         if snippet.verify && self.own_sandbox().is_none() {
             let report = self.ios_check.report_by(start_by, &snippet.code, None).await?;
@@ -138,10 +135,10 @@ impl Session {
             let _at_work = session.at_work.read();
             macos::NodeRun::prepare(snippet, &session.macos_check, &session.home, &[&session.exiting])
         };
-        let run = blocking::prepare(start_by, prepare).await?;
+        let run = sandbox::prepare(start_by, prepare).await?;
         let call = CancelOnDrop(Interrupt::new().context("can't make a pipe")?);
         let (session, cancelled) = (Arc::clone(self), call.0.clone());
-        blocking::run(move || {
+        sandbox::run(move || {
             let _at_work = session.at_work.read();
             run.execute(&[&session.exiting, &cancelled])
         })

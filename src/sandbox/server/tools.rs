@@ -18,17 +18,12 @@ use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::host::find_on_path;
 use crate::model::{Wait, brief};
-use crate::protocol::CALL_LIMIT;
-use crate::protocol::arguments::{arguments, bad_arguments};
-use crate::protocol::reply::{Refusal, reply};
-use crate::protocol::schema::{input_schema, output_schema};
-use crate::protocol::stdio;
+use crate::protocol::{CALL_LIMIT, Refusal, arguments, bad_arguments, input_schema, output_schema, reply};
 use crate::sandbox::ios::App;
-use crate::sandbox::outcome::{SandboxDevice, SnippetOutcome};
-use crate::sandbox::sdk::Sdk;
-use crate::sandbox::snippet::{MAX_MESSAGE_BYTES, Snippet, SourceCode};
+use crate::sandbox::snippet::{MAX_MESSAGE_BYTES, SandboxDevice, Snippet, SnippetOutcome, SourceCode};
 use crate::sandbox::verify::{OsVersion, Report};
-use crate::sandbox::{blocking, client};
+use crate::sandbox::{Sdk, registry};
+use crate::{protocol, sandbox};
 
 /// Leaves part of a call for the check and the queue.
 const LONGEST_RUN: Duration = Duration::from_secs(40);
@@ -43,7 +38,9 @@ nothing has run: make the same call again. Read `notices` in any result.";
 
 pub fn serve(home: Home) -> Result<()> {
     let session = Arc::new(Session::new(home)?);
-    stdio::serve(SandboxTools { session: Arc::clone(&session) }, MAX_MESSAGE_BYTES, move || session.retire())
+    protocol::serve(SandboxTools { session: Arc::clone(&session) }, MAX_MESSAGE_BYTES, move || {
+        session.retire()
+    })
 }
 
 struct SandboxTools {
@@ -147,11 +144,11 @@ impl SandboxTools {
     )]
     async fn runtime_info(&self) -> CallToolResult {
         let listing = self.session.listing();
-        let info = blocking::run(move || {
+        let info = sandbox::run(move || {
             let listing = listing.as_ref();
             Ok(RuntimeInfo {
                 simulator: listing.map(|listing| listing.simulator.clone()),
-                host_connected: listing.is_some_and(|listing| client::is_host_connected(listing.port)),
+                host_connected: listing.is_some_and(|listing| registry::is_host_connected(listing.port)),
                 host_version: listing.and_then(|listing| listing.host_version.clone()),
                 port: listing.map(|listing| listing.port),
                 simdeck_url: listing.and_then(|listing| listing.simdeck_url.clone()),
@@ -173,7 +170,7 @@ impl SandboxTools {
         let png = async {
             let none = Code::Usage.because("you have no simulator").hint("run an iOS snippet first");
             let listing = self.session.listing().ok_or(none)?;
-            blocking::run(move || App::on(listing.simulator.udid)?.screenshot()).await
+            sandbox::run(move || App::on(listing.simulator.udid)?.screenshot()).await
         };
         match png.await {
             Ok(png) => {

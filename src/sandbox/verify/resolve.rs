@@ -5,13 +5,10 @@ use std::rc::Rc;
 
 use anyhow::Result;
 
-use super::index::Index;
-use super::model::{Arity, Declaration, Meaning, NameKind, Side, Type, TypeRef};
-use super::runtime::{self, HostView, SWIFT_HOMONYMS};
-use super::suggest;
-use super::value::{Function, Instance, Problem, Resolved, Value};
-use super::version::{Availability, OsVersion};
-use crate::sandbox::sdk::Sdk;
+use super::index::{Arity, Declaration, Index, Meaning, NameKind, Side, Type, TypeRef};
+use super::runtime::{HostView, SWIFT_HOMONYMS};
+use super::{Availability, OsVersion, runtime, verdict};
+use crate::sandbox::Sdk;
 
 /// The methods of a JavaScript array that call their first argument with each element.
 const ITERATING_METHODS: [&str; 7] = ["every", "filter", "find", "flatMap", "forEach", "map", "some"];
@@ -118,8 +115,8 @@ impl<'a> Resolver<'a> {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert(self.index.member_names(&class.name, side)?),
         };
-        let mut meant = suggest::assigned_member(name, names);
-        if let (None, Some(flag)) = (&meant, suggest::without_is(name))
+        let mut meant = verdict::assigned_member(name, names);
+        if let (None, Some(flag)) = (&meant, verdict::without_is(name))
             && self.subclass_with(class, &flag, None)?.is_some()
         {
             meant = Some(flag);
@@ -161,7 +158,7 @@ impl<'a> Resolver<'a> {
         // These may be declared to return an ancestor or a protocol, but they make the receiver's own class.
         let makes_instance = match side {
             Side::Static => name == "alloc" || name == "new",
-            Side::Instance => is_exact && (name == "init" || suggest::adds_words(name, "init")),
+            Side::Instance => is_exact && (name == "init" || verdict::adds_words(name, "init")),
         };
         if let Value::Function(function) = &mut value
             && makes_instance
@@ -199,7 +196,7 @@ impl<'a> Resolver<'a> {
         if exists {
             return Ok(Resolved::default());
         }
-        let is_swift_name = match suggest::without_is(name) {
+        let is_swift_name = match verdict::without_is(name) {
             Some(flag) => self.index.has_member(&class.name, side, &flag)?,
             None => false,
         };
@@ -273,7 +270,7 @@ impl<'a> Resolver<'a> {
     /// Whether this is the C name of an enum's case, such as `NSOrderedAscending`. The declarations cut
     /// off the start that a case shares with its enum, but the iOS runtime knows the full name too.
     fn is_enum_case(&mut self, full_name: &str, within: Option<&Type>) -> Result<bool> {
-        if self.index.sdk != Sdk::Ios || full_name.len() > suggest::LONGEST_NAME {
+        if self.index.sdk != Sdk::Ios || full_name.len() > verdict::LONGEST_NAME {
             return Ok(false);
         }
         let name = full_name.strip_prefix('k').unwrap_or(full_name);
@@ -365,4 +362,110 @@ impl<'a> Resolver<'a> {
 
 fn function(arity: Arity, result: Value, callback: Option<(usize, Vec<Value>)>) -> Value {
     Value::Function(Rc::new(Function { arity, result, callback }))
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Value {
+    #[default]
+    Unknown,
+    /// Null, or a variable that has not been given a value yet.
+    Nothing,
+    /// A boolean, an enum's value or the like. Its members are not known, but it is no function.
+    Primitive,
+    GlobalObject,
+    /// One of the `SWIFT_HOMONYMS`.
+    JsClass(&'static str),
+    /// A JavaScript array of such values.
+    Array(Rc<Value>),
+    HostView(HostView),
+    Type(Rc<Type>),
+    Instance(Instance),
+    Function(Rc<Function>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Instance {
+    pub class: Rc<Type>,
+    /// False when it may be of a subclass.
+    pub is_exact: bool,
+    /// What it holds, if it is an array or a set.
+    pub element: Option<Rc<Value>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Function {
+    pub arity: Arity,
+    pub result: Value,
+    /// The position of an argument that is a function, and the values that it is called with.
+    pub callback: Option<(usize, Vec<Value>)>,
+}
+
+impl Value {
+    pub fn instance(class: &Rc<Type>, is_exact: bool) -> Self {
+        Self::Instance(Instance { class: class.clone(), is_exact, element: None })
+    }
+
+    /// The SDK type that has this value's members.
+    pub fn sdk_type(&self) -> Option<&Rc<Type>> {
+        match self {
+            Self::Type(class) | Self::Instance(Instance { class, .. }) => Some(class),
+            _ => None,
+        }
+    }
+
+    /// What a loop over it gives.
+    pub fn element(&self) -> Self {
+        match self {
+            Self::Array(element) | Self::Instance(Instance { element: Some(element), .. }) => {
+                Self::clone(element)
+            }
+            Self::Nothing => Self::Nothing,
+            _ => Self::Unknown,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Problem {
+    MissingGlobal,
+    MissingMember(Rc<Type>, Side),
+    /// An assignment to a missing member, with the real one that it resembles.
+    MisspeltAssignment(String),
+    /// An assignment to a missing member, of a name that unrelated classes have.
+    ForeignAssignment,
+    /// A static member of this Foundation class, used on the JavaScript class that has its Swift name.
+    SwiftClass(String),
+    /// A member of UIKit, used on a NativeScript view. It holds the expression that would work.
+    NotUiKit(String),
+    /// Only a subclass declares it, such as the one named here.
+    NeedsSubclass(String),
+    TooNew {
+        since: OsVersion,
+        target: OsVersion,
+    },
+    Deprecated(OsVersion),
+    NotCallable,
+    WrongArgumentCount {
+        arity: Arity,
+        given: usize,
+    },
+}
+
+/// The result of looking up a name.
+#[derive(Clone, Default)]
+pub struct Resolved {
+    pub value: Value,
+    pub problem: Option<Problem>,
+}
+
+impl From<Value> for Resolved {
+    fn from(value: Value) -> Self {
+        Self { value, problem: None }
+    }
+}
+
+impl From<Problem> for Resolved {
+    fn from(problem: Problem) -> Self {
+        Self { value: Value::Unknown, problem: Some(problem) }
+    }
 }

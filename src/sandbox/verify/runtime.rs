@@ -1,7 +1,7 @@
 //! Names that exist at run time although the declarations do not have them.
 
-use super::model::{Side, Type};
-use crate::sandbox::sdk::Sdk;
+use super::index::{Side, Type};
+use crate::sandbox::Sdk;
 
 const JS_GLOBALS: &str = "AbortController AbortSignal AggregateError Array ArrayBuffer Atomics BigInt \
     BigInt64Array BigUint64Array Blob Boolean BroadcastChannel CustomEvent DOMException DataView Date Error \

@@ -9,9 +9,6 @@
 
 use std::mem::take;
 
-use super::list::{HereDocument, List, ListKind, Redirect};
-use super::syntax::{Input, Part, ShellScript, ShellStep, Word, is_name_character};
-
 pub fn parse(text: &str) -> ShellScript {
     let mut parser = Parser { rest: text, script: ShellScript::default(), stack: Vec::new(), complete: 0 };
     let mut innermost = Inside::List(Box::default());
@@ -339,6 +336,192 @@ impl<'a> Parser<'a> {
                 word.push_str(self.take_while(|c| !"\n\"'}$`\\".contains(c)));
                 Inside::Text(word, end)
             }
+        }
+    }
+}
+
+// A shell script as a flat list of steps, in the order in which the shell would take them.
+//
+// Nothing here nests: a word refers to a substitution or a default by its number. So a script of any
+// depth is built, read and dropped without recursion.
+
+#[derive(Default)]
+pub struct ShellScript {
+    pub steps: Vec<ShellStep>,
+    /// The bodies of here-documents, here-strings and defaults.
+    pub texts: Vec<Word>,
+}
+
+pub enum ShellStep {
+    Run(SimpleCommand),
+    /// `NAME=(a b c)`
+    Array(String, Vec<Word>),
+    EnterSubshell,
+    /// With the number by which a word takes the output, if it was a substitution.
+    LeaveSubshell(Option<usize>),
+}
+
+/// The words between two operators. Keywords such as `if` and `do` are among them.
+#[derive(Default)]
+pub struct SimpleCommand {
+    pub words: Vec<Word>,
+    pub input: Option<Input>,
+    pub output_file: Option<Word>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Input {
+    Pipe,
+    /// An index into [`ShellScript::texts`].
+    Text(usize),
+}
+
+#[derive(Default)]
+pub struct Word(pub Vec<Part>);
+
+pub enum Part {
+    /// With quotes and backslashes removed.
+    Text(String),
+    Variable {
+        name: String,
+        /// For `${NAME:-default}`, an index into [`ShellScript::texts`].
+        default: Option<usize>,
+        /// With `${NAME:=default}`, the variable keeps the default.
+        assigns: bool,
+    },
+    Substitution(usize),
+    /// Arithmetic, or an expansion that edits its value.
+    Unknown,
+}
+
+impl Word {
+    fn push_str(&mut self, text: &str) {
+        match self.0.last_mut() {
+            Some(Part::Text(last)) => last.push_str(text),
+            _ => self.0.push(Part::Text(text.to_owned())),
+        }
+    }
+
+    /// Its text, if it has no expansion.
+    pub fn literal(&self) -> Option<&str> {
+        match &self.0[..] {
+            [Part::Text(text)] => Some(text),
+            _ => None,
+        }
+    }
+
+    /// The `NAME` of `NAME=value`.
+    pub fn assigned_name(&self) -> Option<&str> {
+        let Some(Part::Text(text)) = self.0.first() else { return None };
+        text.split_once('=').map(|(name, _)| name).filter(|name| is_variable_name(name))
+    }
+}
+
+pub fn is_variable_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(is_name_character)
+}
+
+fn is_name_character(character: char) -> bool {
+    character.is_ascii_alphanumeric() || character == '_'
+}
+
+#[derive(Default)]
+pub struct List {
+    pub kind: ListKind,
+    pub command: SimpleCommand,
+    /// The word being read.
+    pub word: Word,
+    /// Whether any of that word was quoted.
+    pub is_quoted: bool,
+    /// What the word is for, if a redirection came before it.
+    pub redirect: Option<Redirect>,
+    /// The here-documents whose bodies begin on the next line.
+    pub documents: Vec<HereDocument>,
+    /// In the patterns of a `case`, up to the `)`.
+    pub in_pattern: bool,
+    /// Between `[[` and `]]`, where operators join conditions and not commands.
+    pub in_condition: bool,
+}
+
+#[derive(Default, PartialEq)]
+pub enum ListKind {
+    #[default]
+    Script,
+    Subshell,
+    Substitution,
+    Backticks,
+    Array(String),
+}
+
+pub enum Redirect {
+    Output,
+    HereString,
+    HereDocument { strips_tabs: bool },
+    Other,
+}
+
+pub struct HereDocument {
+    pub delimiter: String,
+    pub strips_tabs: bool,
+    /// With a quoted delimiter, nothing in the body is expanded.
+    pub is_literal: bool,
+    /// Where in [`ShellScript::texts`] the body goes.
+    pub index: usize,
+}
+
+impl List {
+    fn end_word(&mut self, script: &mut ShellScript) {
+        let (word, is_quoted) = (take(&mut self.word), take(&mut self.is_quoted));
+        if word.0.is_empty() {
+            return;
+        }
+        let index = script.texts.len();
+        match self.redirect.take() {
+            Some(Redirect::Output) if word.literal() != Some("/dev/null") => {
+                self.command.output_file = Some(word);
+            }
+            Some(Redirect::HereString) => {
+                self.command.input = Some(Input::Text(index));
+                script.texts.push(word);
+            }
+            Some(Redirect::HereDocument { strips_tabs }) => {
+                self.command.input = Some(Input::Text(index));
+                script.texts.push(Word::default());
+                let delimiter = word.literal().unwrap_or_default().to_owned();
+                self.documents.push(HereDocument { delimiter, strips_tabs, is_literal: is_quoted, index });
+            }
+            Some(Redirect::Output | Redirect::Other) => {}
+            None => self.add_word(word, is_quoted, script),
+        }
+    }
+
+    fn add_word(&mut self, word: Word, is_quoted: bool, script: &mut ShellScript) {
+        let mut opens_case = false;
+        match word.literal().filter(|_| !is_quoted) {
+            Some("[[") => self.in_condition = true,
+            Some("]]") => self.in_condition = false,
+            Some("esac") => self.in_pattern = false,
+            Some("in") => {
+                let before_subject = self.command.words.iter().rev().nth(1);
+                opens_case = before_subject.and_then(Word::literal) == Some("case");
+            }
+            _ => {}
+        }
+        if !self.in_pattern {
+            self.command.words.push(word);
+        }
+        if opens_case {
+            self.end_command(script);
+            self.in_pattern = true;
+        }
+    }
+
+    fn end_command(&mut self, script: &mut ShellScript) {
+        self.end_word(script);
+        self.redirect = None;
+        // An array goes on over several lines, and so does a pipe that has no command yet.
+        if !self.command.words.is_empty() && !matches!(self.kind, ListKind::Array(_)) {
+            script.steps.push(ShellStep::Run(take(&mut self.command)));
         }
     }
 }

@@ -5,12 +5,12 @@
 
 use std::collections::HashMap;
 
-use super::budget::Budget;
-use super::call::{Call, Environment, UNKNOWN, is_in, operands};
-use super::output::Printed;
-use super::parse::parse;
-use super::syntax::{Input, Part, ShellStep, SimpleCommand, Word, is_variable_name};
-use super::variables::Variables;
+use super::Budget;
+use super::call::{
+    Call, Environment, MAX_VARIABLES, PIDS_OF, SOME_CLAIM, SOME_EMULATOR, UNKNOWN, has_any, is_in, operands,
+    split_options,
+};
+use super::parse::{Input, Part, ShellStep, SimpleCommand, Word, is_variable_name, parse};
 
 /// Defaults within defaults, as in `${A:-${B:-x}}`.
 const MAX_DEFAULT_DEPTH: usize = 16;
@@ -269,5 +269,209 @@ fn sets_variables(call: &Call) -> bool {
         "eval" => true,
         "source" | "." => !call.arguments().first().is_some_and(is_setup),
         _ => false,
+    }
+}
+
+/// Room for a whole command line. A variable can double at each assignment.
+const MAX_VALUE_BYTES: usize = 1024;
+
+pub struct Variables {
+    /// A loop's variable has several values, one for each round.
+    values: HashMap<String, Vec<String>>,
+    exported: Vec<String>,
+    inherited: Environment,
+    /// Each assignment, with the values that it replaced.
+    changes: Vec<(String, Vec<String>)>,
+    /// For each branch, loop or subshell that is open, where its changes begin.
+    blocks: Vec<usize>,
+}
+
+impl Variables {
+    pub fn new(inherited: Environment) -> Self {
+        let (values, exported) = Default::default();
+        Self { values, exported, inherited, changes: Vec::new(), blocks: Vec::new() }
+    }
+
+    /// How many values it has.
+    pub fn count(&self, name: &str) -> usize {
+        self.values.get(name).map_or(1, Vec::len)
+    }
+
+    /// Its value in one round of the loops. `None` if it is unset or empty.
+    pub fn get(&self, name: &str, round: usize) -> Option<String> {
+        match self.values.get(name) {
+            Some(values) => values.get(round % values.len().max(1)).filter(|it| !it.is_empty()).cloned(),
+            None => self.inherited.get(name),
+        }
+    }
+
+    pub fn set(&mut self, name: &str, mut values: Vec<String>) {
+        values.iter_mut().filter(|value| value.len() > MAX_VALUE_BYTES).for_each(|it| *it = UNKNOWN.into());
+        let before = self.values.insert(name.to_owned(), values);
+        let before = before.unwrap_or_else(|| Vec::from_iter(self.inherited.get(name)));
+        self.changes.push((name.to_owned(), before));
+    }
+
+    pub fn export(&mut self, name: &str) {
+        if !self.exported.iter().any(|known| known == name) {
+            self.exported.push(name.to_owned());
+        }
+        if self.exported.len() > MAX_VARIABLES {
+            self.exported.remove(0);
+            self.inherited.has_unknown_variables = true;
+        }
+    }
+
+    /// What a program gets that is started in this round.
+    pub fn environment(&self, round: usize) -> Environment {
+        let mut environment = self.inherited.clone();
+        let inherited = self.inherited.variables.iter().map(|(name, _)| &**name);
+        // The agent's shell may have exported the serial already, so an assignment is enough.
+        for name in inherited.chain(self.exported.iter().map(String::as_str)).chain(["ANDROID_SERIAL"]) {
+            if self.values.contains_key(name) {
+                environment.set(name, &self.get(name, round).unwrap_or_default());
+            }
+        }
+        environment
+    }
+
+    /// After an `eval` or a `source`, any variable may have any value.
+    fn forget_all(&mut self) {
+        let claimed = self.inherited.claimed.take();
+        *self = Self::new(Environment { variables: Vec::new(), has_unknown_variables: true, claimed });
+    }
+
+    fn enter_block(&mut self) {
+        self.blocks.push(self.changes.len());
+    }
+
+    /// What a subshell set is undone. What a branch or a loop set is unknown afterwards, as it may not run.
+    fn leave_block(&mut self, is_subshell: bool) {
+        let first = self.blocks.pop().unwrap_or(self.changes.len());
+        for (name, before) in self.changes.split_off(first).into_iter().rev() {
+            self.values.insert(name, if is_subshell { before } else { vec![UNKNOWN.to_owned()] });
+        }
+    }
+}
+
+// What a command prints, where its text shows that.
+//
+// Agents often pick a device or a process from a listing, as in `kill $(pgrep Simulator)` or
+// `adb devices | cut -f1 | xargs …`. The output of such a pipeline is known well enough to judge by.
+
+/// They pick lines or fields, so what comes out of a listing is still some of its entries.
+const FILTERS: &str = "awk cut egrep grep head jq rg sed sort tail tr uniq xargs";
+
+#[derive(Clone)]
+pub enum Printed {
+    Text(String),
+    /// Some of the running processes: those that match the pattern, if there is one.
+    Processes(Option<String>),
+    /// Some of the simulators: `booted` ones, or those with a name.
+    Simulators(Option<String>),
+    Emulators,
+    Claims,
+}
+
+impl Printed {
+    pub fn of(call: &Call, input: Option<Self>) -> Option<Self> {
+        let arguments = call.arguments();
+        let says_booted = || arguments.iter().any(|word| word.to_lowercase().contains("booted"));
+        match (call.program(), input) {
+            ("echo", _) => Some(Self::Text(split_options(arguments, &[]).1.join(" "))),
+            ("printf", _) => {
+                let (format, values) = arguments.split_first()?;
+                let text = if values.is_empty() { format.replace("\\n", "\n") } else { values.join("\n") };
+                Some(Self::Text(text))
+            }
+            ("cat", input) if arguments.is_empty() => input,
+            ("tee", input) => input,
+            // The program is all that its name is needed for.
+            ("which", _) => arguments.last().cloned().map(Self::Text),
+            ("command" | "xcrun", _) if has_any(arguments.get(..1)?, &["-v", "-f", "--find"]) => {
+                arguments.last().cloned().map(Self::Text)
+            }
+            ("pgrep" | "pidof", _) => Some(Self::Processes(operands(arguments).last().map(str::to_owned))),
+            ("ps", _) => Some(Self::Processes(None)),
+            ("lsof", _) if arguments.iter().any(|word| word.ends_with(":5037")) => {
+                Some(Self::Processes(Some("adb".to_owned())))
+            }
+            ("adb", _) if has_any(arguments.get(..1)?, &["devices", "get-serialno"]) => Some(Self::Emulators),
+            ("simbroker", _) if has_any(arguments, &["list"]) => Some(Self::Claims),
+            ("xcrun" | "simctl", _) if has_any(arguments, &["get_app_container"]) => {
+                let device = arguments.iter().skip_while(|word| *word != "get_app_container").nth(1)?;
+                Some(Self::Text(format!("~/Library/Developer/CoreSimulator/Devices/{device}/data")))
+            }
+            ("xcrun" | "simctl", _) if has_any(arguments, &["list"]) => {
+                Some(Self::Simulators(says_booted().then(|| "booted".to_owned())))
+            }
+            (_, None | Some(Self::Text(_))) => None,
+            (filter, Some(Self::Simulators(None)))
+                if is_in(FILTERS, filter) && says_booted() && !is_inverted(arguments) =>
+            {
+                let booted = Self::Simulators(Some("booted".to_owned()));
+                booted.narrowed(selection(filter, arguments).unwrap_or("booted"))
+            }
+            ("grep" | "egrep" | "rg", Some(listing)) if is_inverted(arguments) => match listing {
+                // It may leave out just the devices or the claims that are somebody else's.
+                Self::Simulators(None) | Self::Claims => None,
+                listing => Some(listing),
+            },
+            (filter, Some(listing)) if is_in(FILTERS, filter) => match selection(filter, arguments) {
+                Some(pattern) => listing.narrowed(pattern),
+                None => Some(listing),
+            },
+            _ => None,
+        }
+    }
+
+    /// The entries that match `pattern`, or `None` if there is no telling which those are.
+    fn narrowed(self, pattern: &str) -> Option<Self> {
+        let is_plain = !pattern.is_empty() && !pattern.contains(['[', '{', '*', '|']);
+        match self {
+            // `[S]imulator` is how grep is kept from finding itself.
+            Self::Processes(None) => Some(Self::Processes(Some(pattern.replace(['[', ']'], "")))),
+            Self::Processes(_) | Self::Emulators => Some(self),
+            // A pattern for hexadecimal digits only cuts the id out of each line.
+            _ if pattern.contains("0-9") || pattern.eq_ignore_ascii_case("booted") => Some(self),
+            Self::Simulators(_) if is_plain => {
+                Some(Self::Simulators(Some(pattern.trim_matches([' ', '(', '\\', '^']).to_owned())))
+            }
+            _ => None,
+        }
+    }
+
+    /// What stands for it in a word or on stdin.
+    pub fn text(&self) -> Option<String> {
+        match self {
+            Self::Text(text) => Some(text.trim_end_matches('\n').to_owned()),
+            Self::Processes(pattern) => pattern.as_ref().map(|pattern| format!("{PIDS_OF}{pattern}")),
+            Self::Simulators(name) => Some(name.as_deref().unwrap_or("all").to_owned()),
+            Self::Claims => Some(SOME_CLAIM.to_owned()),
+            Self::Emulators => Some(SOME_EMULATOR.to_owned()),
+        }
+    }
+}
+
+fn is_inverted(arguments: &[String]) -> bool {
+    has_any(arguments, &["-v", "-vE", "-Ev", "-vi", "-iv"])
+}
+
+/// The pattern by which a filter picks entries, if it does. It is empty where it can't be made out.
+fn selection<'a>(filter: &str, arguments: &'a [String]) -> Option<&'a str> {
+    let between = |text: &'a str, mark: char| text.split(mark).nth(1).unwrap_or_default();
+    match filter {
+        "grep" | "egrep" | "rg" => split_options(arguments, &["-m"]).1.first().map(String::as_str),
+        "awk" => Some(between(arguments.iter().find(|word| word.contains(['/', '~']))?, '/')),
+        "sed" if has_any(arguments, &["-n", "-nE", "-En"]) => Some(between(arguments.last()?, '/')),
+        "jq" => {
+            let (_, condition) = arguments.iter().find_map(|word| word.split_once("select"))?;
+            match condition.split_once(".name") {
+                Some((_, rest)) => Some(between(rest, '"')),
+                None if condition.contains("Booted") => Some("booted"),
+                None => Some(""),
+            }
+        }
+        _ => None,
     }
 }

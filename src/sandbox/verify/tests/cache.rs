@@ -1,12 +1,15 @@
-use std::{fs, os::unix::fs::MetadataExt, path::PathBuf, thread};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::{fs, thread};
 
-use flate2::{Compression, write::GzEncoder};
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use tempfile::TempDir;
 
 use super::fixture::{Fixture, IOS, summary, verify};
+use crate::sandbox::Sdk;
 use crate::sandbox::download::sha256_hex;
 use crate::sandbox::package::{Package, Pin};
-use crate::sandbox::sdk::Sdk;
 
 const MISS: &str = "UILabel.new().txet";
 const CAUGHT: &str = "error UILabel.txet >text";

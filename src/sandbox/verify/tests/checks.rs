@@ -1,8 +1,8 @@
 use serde_json::json;
 
 use super::fixture::{Fixture, MACOS, summary};
-use crate::sandbox::sdk::Sdk;
-use crate::sandbox::verify::version::OsVersion;
+use crate::sandbox::Sdk;
+use crate::sandbox::verify::OsVersion;
 
 #[track_caller]
 fn assert_findings(fixture: &Fixture, cases: &[(&str, &str)]) {

@@ -1,14 +1,13 @@
 //! What the tests of the check share.
 
-use std::{fs, path::Path};
+use std::fs;
+use std::path::Path;
 
 use tempfile::TempDir;
 
+use crate::sandbox::Sdk;
 use crate::sandbox::package::Package;
-use crate::sandbox::sdk::Sdk;
-use crate::sandbox::verify::checker::Checker;
-use crate::sandbox::verify::report::{Report, Severity};
-use crate::sandbox::verify::version::OsVersion;
+use crate::sandbox::verify::{Checker, OsVersion, Report, Severity};
 
 pub const IOS: &str = include_str!("ios.d.ts");
 pub const MACOS: &str = include_str!("macos.d.ts");

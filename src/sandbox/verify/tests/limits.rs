@@ -1,6 +1,6 @@
 use super::fixture::Fixture;
 use crate::sandbox::snippet::MAX_CODE_BYTES;
-use crate::sandbox::verify::limits::{MAX_BRACKET_DEPTH, MAX_TREE_DEPTH, SHORT_TOKENS, is_short};
+use crate::sandbox::verify::parse::{MAX_BRACKET_DEPTH, MAX_TREE_DEPTH, SHORT_TOKENS, is_short};
 
 fn filled(start: &str, piece: &str, end: &str) -> String {
     [start, &piece.repeat((MAX_CODE_BYTES - start.len() - end.len()) / piece.len()), end].concat()

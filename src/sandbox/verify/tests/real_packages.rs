@@ -1,14 +1,14 @@
 //! Against the pinned packages, which these tests fetch with npm.
 
-use std::{collections::HashSet, fs};
+use std::collections::HashSet;
+use std::fs;
 
 use tempfile::TempDir;
 
 use super::fixture::{summary, verify};
+use crate::sandbox::Sdk;
 use crate::sandbox::package::{Package, Pin, declaration_files};
-use crate::sandbox::sdk::Sdk;
-use crate::sandbox::verify::checker::Checker;
-use crate::sandbox::verify::report::Severity;
+use crate::sandbox::verify::{Checker, Severity};
 
 /// The verdicts are model-labelled.
 #[test]

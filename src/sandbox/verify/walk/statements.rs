@@ -10,14 +10,12 @@ use oxc_ast::ast::{
 use oxc_ast_visit::{Visit, walk};
 use oxc_semantic::ScopeFlags;
 
-use super::calls::key_name;
-use super::survey::{NameAccess, Survey};
-use super::walker::{Variable, Walker};
+use super::expressions::key_name;
+use super::{NameAccess, Survey, Variable, Walker};
+use crate::sandbox::verify::OsVersion;
 use crate::sandbox::verify::index::Index;
 use crate::sandbox::verify::parse::ParsedSnippet;
-use crate::sandbox::verify::resolve::Resolver;
-use crate::sandbox::verify::value::Value;
-use crate::sandbox::verify::version::OsVersion;
+use crate::sandbox::verify::resolve::{Resolver, Value};
 
 const MAX_PASSES: usize = 6;
 

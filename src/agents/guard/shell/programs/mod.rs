@@ -1,22 +1,19 @@
 //! What a program does to devices, by its kind.
 //!
-//! Most programs are not known here, and are taken to drive whatever device they are given (`other`). The
+//! Most programs are not known here, and are taken to drive whatever device they are given. The
 //! lists are of the exceptions: programs that only read or print, and the few whose own rules matter because
 //! they pick a device unasked, take all of them down, or are given one without driving it.
 
-mod android;
-mod apple;
-mod frameworks;
-mod inline;
-mod inside;
 mod machine;
-mod other;
-mod simbroker;
+mod tools;
 
-pub use self::inline::{is_interpreter, starts_programs};
-pub use self::other::without_prose;
-use super::call::{Call, has_any, is_in, program_name};
-use crate::agents::guard::action::Action;
+use super::call::{
+    Call, SOME_CLAIM, SOME_EMULATOR, UNKNOWN, has_any, is_in, operands, program_name, split_options,
+    values_of,
+};
+use crate::agents::guard::action::{Action, Devices, Effect, Target};
+use crate::agents::guard::naming;
+use crate::agents::guard::naming::{is_id, takes_device, takes_prose, words_of};
 
 /// They read, print, or work on files and text.
 const HARMLESS: &str = "\
@@ -28,7 +25,7 @@ const HARMLESS: &str = "\
     xmllint xxd yq zip";
 /// Their devices are on another machine, or are a browser's imitations.
 const ELSEWHERE: &str = "docker gcloud kubectl lighthouse mosh playwright podman scp ssh";
-/// `wrappers` knows how each of them starts its command.
+/// `wrapped_command` knows how each of them starts its command.
 const WRAPPERS: &str = "\
     arch builtin caffeinate command env eval exec gtimeout nice noglob nohup setsid stdbuf sudo time timeout \
     trap xargs xcrun";
@@ -45,20 +42,20 @@ pub enum ProgramKind {
 
 pub fn kind(program: &str) -> ProgramKind {
     ProgramKind::Tool(match program {
-        "simctl" => apple::simctl,
-        "xcodebuild" => apple::xcodebuild,
-        "adb" => android::adb,
-        "emulator" => android::emulator,
-        "avdmanager" => android::avdmanager,
-        "gradle" | "gradlew" => android::gradle,
+        "simctl" => tools::simctl,
+        "xcodebuild" => tools::xcodebuild,
+        "adb" => tools::adb,
+        "emulator" => tools::emulator,
+        "avdmanager" => tools::avdmanager,
+        "gradle" | "gradlew" => tools::gradle,
         "killall" | "pkill" | "kill" => machine::kill,
         "launchctl" => machine::launchctl,
         "osascript" => machine::osascript,
         "reboot" | "shutdown" | "halt" => machine::reboot,
         "rm" | "trash" | "mv" | "cp" | "rsync" => machine::change_files,
-        "simbroker" => simbroker::simbroker,
+        "simbroker" => simbroker,
         "sh" | "bash" | "zsh" | "dash" | "ksh" | "fish" | "source" | "." => return ProgramKind::Shell,
-        _ if frameworks::is_known(program) => frameworks::framework,
+        _ if tools::is_known(program) => tools::framework,
         _ if is_in(WRAPPERS, program) => return ProgramKind::Wrapper,
         _ if is_harmless(program) || is_in(ELSEWHERE, program) => return ProgramKind::Harmless,
         _ => return ProgramKind::Other,
@@ -79,9 +76,9 @@ pub fn actions(call: &Call) -> Vec<Action> {
         ProgramKind::Harmless | ProgramKind::Wrapper => Vec::new(),
         ProgramKind::Tool(actions) => actions(call),
         // An inline script is read by itself. A script file is a program like any other.
-        ProgramKind::Shell => other::script_actions(call),
+        ProgramKind::Shell => script_actions(call),
         ProgramKind::Other if launched_by(call).is_some() => Vec::new(),
-        ProgramKind::Other => [other::unknown_program(call), frameworks::package_script(call)].concat(),
+        ProgramKind::Other => [unknown_program(call), tools::package_script(call)].concat(),
     };
     actions.extend(machine::write_files(call));
     actions
@@ -108,5 +105,194 @@ pub fn launched_by(call: &Call) -> Option<&[String]> {
     let at = arguments.iter().take(8).position(is_tool)?;
     // In `mytool --udid X --with adb`, the device is still mytool's.
     let (before, command) = arguments.split_at(at);
-    (command.len() > 1 && other::targets(before).is_empty()).then_some(command)
+    (command.len() > 1 && targets(before).is_empty()).then_some(command)
+}
+
+// A program that is not known. It is taken to drive any device that it is given.
+
+/// As a subcommand, or its first word, these only read.
+const READING_VERBS: &str = "describe devices doctor help info list log logs ls show status";
+const STOPPING_VERBS: &[&str] = &["delete", "erase", "shutdown", "--erase", "--shutdown"];
+
+pub fn unknown_program(call: &Call) -> Vec<Action> {
+    let arguments = call.arguments();
+    let only_opens = call.program() == "open" && !has_any(arguments, &["--args"]);
+    if only_opens || only_reads(arguments) || only_handles_text(call) {
+        return Vec::new();
+    }
+    given(call, arguments)
+}
+
+/// `sh script.sh ARGUMENTS`, or `sh -c SCRIPT NAME ARGUMENTS`.
+fn script_actions(call: &Call) -> Vec<Action> {
+    let (options, rest) = split_options(call.arguments(), &["-o", "-eo", "-euo", "-euxo"]);
+    let is_inline = options.iter().any(|option| !option.starts_with("--") && option.contains('c'));
+    match rest {
+        [] => Vec::new(),
+        [_] if is_inline => Vec::new(),
+        [_, arguments @ ..] => given(call, arguments),
+    }
+}
+
+/// What a program does with the devices in these arguments and in its environment.
+pub fn given(call: &Call, arguments: &[String]) -> Vec<Action> {
+    let effect = if has_any(arguments, STOPPING_VERBS) { Effect::Stop } else { Effect::Drive };
+    let mut actions = Vec::from_iter(targets(arguments).into_iter().map(|target| effect.on(target)));
+    for (name, value) in &call.environment.variables {
+        if &**name == "SIMBROKER_USE_CLAIM" {
+            actions.push(Effect::UseClaim.on(Target::Claim(value.to_string())));
+        } else {
+            actions.extend(value_targets(name, value).into_iter().map(|target| effect.on(target)));
+        }
+    }
+    actions
+}
+
+/// Whether a subcommand says so, as in `idb list-apps` and `devicectl device info`.
+fn only_reads(arguments: &[String]) -> bool {
+    let is_subcommand = |word: &&String| {
+        word.starts_with(|c: char| c.is_ascii_lowercase())
+            && !word.contains(['.', '/', '=', ' '])
+            && !is_id(word)
+    };
+    let subcommands =
+        Vec::from_iter(arguments.iter().take(2).take_while(is_subcommand).map(|it| words_of(it)));
+    // What is on a device's screen is its holder's, and looking at it gives the caller wrong answers.
+    let is_of_screen = subcommands.iter().flatten().any(|word| word == "ui");
+    !is_of_screen
+        && subcommands.iter().filter_map(|words| words.first()).any(|verb| is_in(READING_VERBS, verb))
+}
+
+pub fn targets(arguments: &[String]) -> Vec<Target> {
+    keyed(arguments).flat_map(|(key, value)| value_targets(key, value)).collect()
+}
+
+/// The arguments that are not messages, titles or the like.
+pub fn without_prose(arguments: &[String]) -> impl Iterator<Item = &String> {
+    keyed(arguments).filter(|(key, _)| !takes_prose(key)).map(|(_, value)| value)
+}
+
+/// Each argument, with the option before it if there is one.
+fn keyed(arguments: &[String]) -> impl Iterator<Item = (&str, &String)> {
+    let is_option = |word: &&str| word.starts_with('-') && !word.contains('=');
+    let before = std::iter::once("").chain(arguments.iter().map(String::as_str));
+    before.map(move |word| Some(word).filter(is_option).unwrap_or_default()).zip(arguments)
+}
+
+/// The devices in one value. It may be a list or hold settings of its own, as in `--udid=X`, `device:X`,
+/// `platform=iOS Simulator,id=X` and `{"udid": "X"}`.
+fn value_targets(key: &str, value: &str) -> Vec<Target> {
+    if value == SOME_EMULATOR {
+        return vec![Target::Unaimed(Devices::Emulators, "give it your emulator's serial")];
+    }
+    let has_own_key = value.starts_with('-');
+    if takes_prose(key) && !has_own_key {
+        return Vec::new();
+    }
+    if takes_device(key) && (value.contains("name=") || value.contains("id=")) {
+        return Vec::from_iter(destination(value));
+    }
+    let mut targets = Vec::from_iter(naming::target(key, value));
+    if !value.contains([',', '=', ':', '"', '\'', ' ']) {
+        return targets;
+    }
+    for entry in value.split([',', '&', '?', '\n']) {
+        let mut inner_key = key;
+        for piece in entry.split(['=', ':', '"', '\'', '[', ']', '{', '}']).map(str::trim) {
+            if !piece.is_empty() {
+                targets.extend(naming::target(inner_key, piece));
+                targets.extend(ids_after_options(piece).filter(|_| !takes_prose(inner_key)));
+                inner_key = piece;
+            }
+        }
+    }
+    targets.dedup();
+    targets
+}
+
+/// The ids in a text that reads like a command line, and not like a sentence.
+fn ids_after_options(text: &str) -> impl Iterator<Item = Target> {
+    let pairs = text.split(' ').zip(text.split(' ').skip(1));
+    pairs.filter(|(option, id)| option.starts_with('-') && is_id(id)).map(|(_, id)| Target::Device(id.into()))
+}
+
+/// xcodebuild's way to name a device, which other tools pass on to it.
+pub fn destination(specifier: &str) -> Option<Target> {
+    let value = |wanted: &str| {
+        let mut pairs = specifier.split(',').filter_map(|pair| pair.split_once('='));
+        pairs.find(|(key, _)| key.trim() == wanted).map(|(_, value)| value.trim())
+    };
+    if let Some(id) = value("id") {
+        return Some(naming::device(id));
+    }
+    let is_simulator = value("platform").is_none_or(|platform| platform.ends_with("Simulator"));
+    let name = value("name").filter(|_| is_simulator)?.to_owned();
+    let os = value("OS").filter(|os| *os != "latest").map(str::parse).transpose().ok()?;
+    Some(Target::Destination { name, os })
+}
+
+/// Source code starts other programs only if it has one of these.
+const STARTS_PROGRAMS: [&str; 5] = ["subprocess", "system(", "popen", "exec", "spawn"];
+/// Libraries for text and files, which reach no device.
+const PLAIN_LIBRARIES: &str = "collections csv fs json os path pathlib plistlib pprint re sys yaml";
+
+pub fn is_interpreter(program: &str) -> bool {
+    program.starts_with("python") || is_in("node ruby perl", program)
+}
+
+pub fn starts_programs(source: &str) -> bool {
+    STARTS_PROGRAMS.iter().any(|word| source.contains(word))
+}
+
+/// Whether the call runs source code that only works on text, such as a filter for `simctl list --json`.
+fn only_handles_text(call: &Call) -> bool {
+    let source = ["-c", "-e"].into_iter().find_map(|option| values_of(call.arguments(), option).next());
+    let Some(source) = source.filter(|_| is_interpreter(call.program())) else { return false };
+    !starts_programs(source)
+        && source.split([';', '\n']).flat_map(libraries).all(|it| is_in(PLAIN_LIBRARIES, it))
+}
+
+/// The libraries that one statement loads.
+fn libraries(statement: &str) -> Vec<&str> {
+    let words = |text| str::split(text, |c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+    match statement.trim_start().split_once(' ') {
+        Some(("import", names)) => words(names).collect(),
+        Some(("from" | "use", rest)) => words(rest).take(1).collect(),
+        _ => statement.split("require").skip(1).filter_map(|rest| words(rest).next()).collect(),
+    }
+}
+
+// simbroker's own commands. Asking for a device is always fine, since the asker waits its turn.
+
+pub fn simbroker(call: &Call) -> Vec<Action> {
+    let own_arguments = call.arguments().split(|word| word == "--").next().unwrap_or_default();
+    let mut operands = operands(own_arguments);
+    let verb = operands.next();
+    let is_text = |word: &str| {
+        ["--reason", "--label"].iter().any(|option| values_of(own_arguments, option).next() == Some(word))
+    };
+    let claim = |id: &str| match id {
+        SOME_CLAIM => Target::All(Devices::Both),
+        id => Target::Claim(id.to_owned()),
+    };
+    let targets = match verb {
+        Some("release") => {
+            let mut ids = Vec::from_iter(operands.map(claim));
+            if ids.is_empty() {
+                ids.extend(call.environment.get("SIMBROKER_CLAIM_ID").map(Target::Claim));
+            }
+            ids
+        }
+        Some("revoke" | "take") => {
+            let named = operands.take(8).filter(|word| !is_text(word));
+            named.flat_map(|word| [claim(word), Target::Device(word.to_owned())]).collect()
+        }
+        Some("run") => {
+            let given = values_of(own_arguments, "--claim").next().map(str::to_owned);
+            Vec::from_iter(given.or_else(|| call.environment.get("SIMBROKER_USE_CLAIM")).map(Target::Claim))
+        }
+        _ => Vec::new(),
+    };
+    let known = targets.into_iter().filter(|target| *target != claim(UNKNOWN));
+    known.map(|target| Effect::UseClaim.on(target)).collect()
 }

@@ -1,27 +1,27 @@
-//! One run of a snippet in Node.
+//! Snippets on macOS itself, each in a Node process of its own.
 
 use std::cell::Cell;
-use std::fs;
 use std::os::unix::fs::symlink;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
+use std::{fs, path};
 
 use anyhow::{Context, bail};
 use tempfile::TempDir;
 
-use super::bridge;
+use super::download::tool_failure;
+use super::package::{Package, Pin};
+use super::snippet::{
+    Details, HostAnswer, MAX_ANSWER_BYTES, Snippet, SnippetEnd, SnippetOutcome, clip_output,
+};
+use super::verify::Report;
+use super::{Check, Sdk, download};
 use crate::error::{Code, Result};
 use crate::home::Home;
-use crate::host::{self, CancelCheck, Interrupt, Signal, Tool, ToolOutput};
+use crate::host;
+use crate::host::{CancelCheck, Interrupt, Signal, Tool, ToolOutput};
 use crate::model::millis;
-use crate::sandbox::check::Check;
-use crate::sandbox::download::tool_failure;
-use crate::sandbox::outcome::{
-    Details, HostAnswer, MAX_ANSWER_BYTES, SnippetEnd, SnippetOutcome, clip_output,
-};
-use crate::sandbox::snippet::Snippet;
-use crate::sandbox::verify::Report;
 
 /// How long a killed process may take to exit.
 const EXIT_LIMIT: Duration = Duration::from_secs(2);
@@ -42,7 +42,7 @@ impl NodeRun {
                 .hint("install Node 20 or later")
         })?;
         let report = snippet.verify.then(|| check.report(&snippet.code, None)).transpose()?;
-        Ok(Self { snippet, report, node, bridge: bridge::folder(home, &|| check_interrupts(interrupts))? })
+        Ok(Self { snippet, report, node, bridge: folder(home, &|| check_interrupts(interrupts))? })
     }
 
     pub fn execute(self, interrupts: &[&Interrupt]) -> Result<SnippetOutcome> {
@@ -81,7 +81,7 @@ impl NodeRun {
             .map_err(tool_failure("check that node works, and print less"))?;
 
         if let Ok(cause) = fs::read_to_string(folder.path().join("bridge-failure.txt")) {
-            return Err(Code::Device.because(format!("{} did not load: {cause}", bridge::NAME)).hint(
+            return Err(Code::Device.because(format!("{} did not load: {cause}", NAME)).hint(
                 "it needs macOS 13.3 or later on Apple silicon; SIMBROKER_MACOS_BRIDGE can name another version",
             ));
         }
@@ -106,7 +106,7 @@ impl NodeRun {
         let folder = TempDir::with_prefix("simbroker-snippet-")?;
         fs::write(folder.path().join("runner.mjs"), include_str!("runner.mjs"))?;
         fs::write(folder.path().join("snippet.mjs"), self.snippet.code.as_str())?;
-        let link = folder.path().join("node_modules").join(bridge::NAME);
+        let link = folder.path().join("node_modules").join(NAME);
         fs::create_dir_all(link.with_file_name(""))?;
         symlink(&self.bridge, link)?;
         Ok(folder)
@@ -129,4 +129,39 @@ fn check_interrupts(interrupts: &[&Interrupt]) -> anyhow::Result<()> {
         bail!(Code::Interrupted.because("interrupted"));
     }
     Ok(())
+}
+
+pub const NAME: &str = "@nativescript/macos-node-api";
+const BINARIES: &str = "build/RelWithDebInfo/NativeScript.apple.node";
+const HINT: &str = "check that npm works, or set SIMBROKER_MACOS_BRIDGE to an unpacked copy of the package";
+
+/// The folder of the unpacked package.
+pub fn folder(home: &Home, cancel: &dyn CancelCheck) -> Result<PathBuf> {
+    match Package::from_env(Sdk::Macos).folder {
+        Some(folder) if folder.is_dir() => {
+            Ok(path::absolute(folder).context("can't find the current folder")?)
+        }
+        Some(other) => Err(Code::Usage
+            .because(format!("SIMBROKER_MACOS_BRIDGE names {}, which is not a folder", other.display()))
+            .hint(format!("name an unpacked {NAME}, or unset it"))),
+        None => {
+            let pin = Pin::of(Sdk::Macos);
+            download::once(home, &format!("bridge-{}", &pin.sha256[..16]), cancel, |draft| {
+                install(&pin, draft, cancel)
+                    .context("can't install the macOS bridge")
+                    .map_err(tool_failure(HINT))
+            })
+        }
+    }
+}
+
+fn install(pin: &Pin, draft: &Path, cancel: &dyn CancelCheck) -> anyhow::Result<PathBuf> {
+    pin.fetch(draft, cancel)?;
+    let package = draft.join("package");
+    // The loader of 0.4.0 looks for its library under two folder names that the tarball does not have.
+    // Our runner corrects the path itself, but simbroker 0.1.0 shares this folder and needs the links.
+    let binaries = package.join(BINARIES);
+    symlink("macos-arm64", binaries.join("macos-arm64_x86_64"))?;
+    symlink("0.1.0", binaries.join("macos-arm64/NativeScript.framework/Versions/A"))?;
+    Ok(package)
 }
