@@ -20,7 +20,6 @@ use tracing::debug;
 pub use self::catalog::Catalog;
 use self::files::{DeviceFiles, DeviceSet, Trust};
 pub use self::files::{booted_on_disk, is_up_on_disk, running_test_clones};
-#[cfg(feature = "sandbox")]
 pub use self::simctl::Simctl;
 use super::{ChoreContext, Listing, Platform, decode, encode};
 use crate::host::{CancelCheck, wall_clock};
