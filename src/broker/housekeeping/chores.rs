@@ -70,7 +70,8 @@ impl Broker {
             match self.perform(chore, check) {
                 Ok(stop) => stops.extend(stop),
                 Err(error) if error.code == Code::Device => {
-                    self.warn(&format!("{error}; that is left for another simbroker"));
+                    let hint = error.hint.as_ref().map(|hint| format!(" ({hint})")).unwrap_or_default();
+                    self.warn(&format!("{error}; that is left for another simbroker{hint}"));
                     out_of_reach.push(device);
                 }
                 Err(error) => return Err(error),
