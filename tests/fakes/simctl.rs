@@ -94,7 +94,7 @@ pub fn run(world: &World, arguments: &[&str]) {
             let service = world.lock_file("service");
             service.lock().unwrap();
             // The service finishes a deletion whatever becomes of simctl.
-            let trash = world.file(&format!("trash-{udid}"));
+            let trash = world.device_set().with_file_name(format!("trash-{udid}"));
             std::fs::rename(world.device_set().join(udid), &trash).unwrap();
             std::fs::remove_dir_all(trash).unwrap();
             drop(service);

@@ -73,10 +73,10 @@ fn a_write_that_fails_changes_nothing() {
 #[ignore = "needs Linux, and the right to mount"]
 fn a_full_disk_loses_nothing() {
     let script = r#"
-        mount -t tmpfs -o size=1m small .simbroker
+        mount -t tmpfs -o size=1m small .simbroker || exit
         echo "{\"devices\": {\"phone\": [\"p1\", \"p2\"]}}" > .simbroker/config.json
         simbroker claim --class phone --label before > /dev/null
-        cat /dev/zero > .simbroker/filler
+        head -c 2M /dev/zero > .simbroker/filler
         simbroker claim --class phone --label during && exit 1
         simbroker doctor > /dev/null && exit 1
         rm .simbroker/filler

@@ -30,7 +30,7 @@ fn captures_of_simctl_serve_the_whole_job() {
         let count = |field, value| column(devices, field).iter().filter(|it| *it == value).count();
         assert_eq!(
             [count("class", "ios"), count("os", "iOS"), count("in_pool", "true")],
-            [available, ios, ios],
+            [available, ios, available],
             "{name}"
         );
 

@@ -148,7 +148,7 @@ fn a_wait_for_the_lock_ends_although_its_holder_goes_on_writing() {
 fn waiters_wait_through_a_full_disk_and_are_served_in_order() {
     let script = r#"
         await() { until grep -qs "$1" $2; do sleep 0.05; done; }
-        mount -t tmpfs -o size=1m small .simbroker
+        mount -t tmpfs -o size=1m small .simbroker || exit
         echo "{\"devices\": {\"phone\": [\"p1\"]}}" > .simbroker/config.json
         sleep 600 & holder=$!
         simbroker claim --class phone --label first --pid $holder > /dev/null
@@ -156,7 +156,7 @@ fn waiters_wait_through_a_full_disk_and_are_served_in_order() {
             simbroker run --class phone --label $label -- true 2> $label.log &
             await position $label.log
         done
-        cat /dev/zero > .simbroker/filler
+        head -c 2M /dev/zero > .simbroker/filler
         simbroker list --json > list.json
         kill $holder
         for label in a b c; do await full $label.log; done
@@ -176,18 +176,19 @@ fn waiters_wait_through_a_full_disk_and_are_served_in_order() {
 fn a_request_waits_through_a_disk_that_fills_during_its_boot() {
     let script = r#"
         await() { until grep -qs "$1" $2; do sleep 0.05; done; }
-        mkdir .simbroker && mount -t tmpfs -o size=1m small .simbroker
+        mkdir .simbroker && mount -t tmpfs -o size=1m small .simbroker || exit
+        echo "{\"capacity\": 1}" > .simbroker/config.json
         simbroker run --label booting -- true 2> booting.log & booting=$!
         await "held migration" .fake/journal
         simbroker run --label later -- true 2> later.log & later=$!
         await position later.log
-        cat /dev/zero > .simbroker/filler
+        head -c 2M /dev/zero > .simbroker/filler
         await full later.log
         rm .fake/hold-migration
         await full booting.log
         rm .simbroker/filler
         wait $booting && wait $later && simbroker history --json"#;
-    let (mac, _) = Mac::with_iphones(1);
+    let mac = Mac::unconfigured();
     mac.hold("migration");
     let ran = mac.sh(&format!("unshare --mount sh -c '{script}'"));
     assert_eq!(column(&ran.json()["claims"], "label"), ["later", "booting", "booting"]);
@@ -198,22 +199,22 @@ fn a_request_waits_through_a_disk_that_fills_during_its_boot() {
 fn a_run_on_a_claim_waits_through_a_disk_that_is_full_before_and_during_its_boot() {
     let script = r#"
         await() { until grep -qs "$1" $2; do sleep 0.05; done; }
-        mkdir .simbroker && mount -t tmpfs -o size=1m small .simbroker
+        mkdir .simbroker && mount -t tmpfs -o size=1m small .simbroker || exit
         eval "$(simbroker claim --env)"
-        cat /dev/zero > .simbroker/filler
+        head -c 2M /dev/zero > .simbroker/filler
         simbroker run --claim $SIMBROKER_CLAIM_ID --wait=60s -- echo ran 2> run.log & run=$!
         await full run.log
         rm .simbroker/filler
         await "held migration" .fake/journal
-        cat /dev/zero > .simbroker/filler
+        head -c 2M /dev/zero > .simbroker/filler
         rm .fake/hold-migration
         until [ $(grep -c full run.log) -ge 2 ]; do sleep 0.05; done
         rm .simbroker/filler
         wait $run"#;
-    let (mac, udids) = Mac::with_iphones(1);
+    let mac = Mac::unconfigured();
     mac.hold("migration");
     assert_eq!(mac.sh(&format!("unshare --mount sh -c '{script}'")).ok(), "ran\n");
-    assert!(mac.is_booted(&udids[0]));
+    assert!(mac.is_booted(&mac.simulators()[0].udid));
 }
 
 #[test]
