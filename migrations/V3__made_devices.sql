@@ -35,6 +35,36 @@ CREATE TABLE model_choices (
     PRIMARY KEY (tools, conditions)
 ) WITHOUT ROWID;
 
+-- The queue is stored in its order, and that now begins with a tier: 0 for a `take`, and 1 for the rest.
+-- `is_take` stays for a format 2 server.
+ALTER TABLE waiters RENAME TO waiters_of_format_2;
+CREATE TABLE waiters (
+    rank        INTEGER NOT NULL,
+    id          TEXT NOT NULL,
+    label       TEXT NOT NULL,
+    needs       TEXT NOT NULL,
+    priority    TEXT NOT NULL,
+    arrived     INTEGER NOT NULL,
+    arrived_at  INTEGER NOT NULL,
+    process     TEXT NOT NULL,
+    kin         TEXT NOT NULL,
+    heard       INTEGER NOT NULL,
+    announced   INTEGER NOT NULL,
+    in_the_way  TEXT NOT NULL,
+    silent_from INTEGER,
+    is_take     INTEGER DEFAULT 0,
+    holds       INTEGER DEFAULT 0,
+    workspace   TEXT,
+    agent       TEXT,
+    agent_pid   INTEGER,
+    tier        INTEGER NOT NULL DEFAULT 1,
+    PRIMARY KEY (tier, rank, id)
+) WITHOUT ROWID;
+INSERT INTO waiters SELECT *, 1 FROM waiters_of_format_2;
+DROP TABLE waiters_of_format_2;
+CREATE INDEX waiters_by_lane ON waiters (needs, tier, rank, id, heard);
+CREATE INDEX waiters_that_hold ON waiters (holds) WHERE holds;
+
 ALTER TABLE chores ADD COLUMN blueprint TEXT;
 ALTER TABLE waiters ADD COLUMN workspace_stamp TEXT;
 ALTER TABLE claims ADD COLUMN model TEXT;

@@ -83,7 +83,7 @@ impl Transaction<'_> {
         let mut waiters = self.db.waiters()?;
         waiters.retain(|waiter| waiter.is_attentive(self.now.awake) && !self.is_gone(waiter.process));
         // What is free is what a request could get now, and that would go ahead of low-priority waiters.
-        let ahead = waiters.iter().take_while(|waiter| waiter.rank <= self.now.awake);
+        let ahead = waiters.iter().take_while(|waiter| waiter.is_take || waiter.rank <= self.now.awake);
         let queue = Queue::of(&snapshot, ahead.cloned());
         classes.retain(&is_shown);
 

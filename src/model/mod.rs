@@ -51,4 +51,4 @@ pub use status::{Boot, Port, State, Status};
 pub use text::{Keep, counted, first_few, folded_name, listed, printable, same_name, shorten};
 pub use time::{Awake, Now, Timestamp, Ttl, brief, millis, parse_duration};
 pub use version::{OsRange, Version};
-pub use waiter::Waiter;
+pub use waiter::{Tier, Waiter};

@@ -12,10 +12,17 @@ use super::record::WorkspaceId;
 use super::request::{Priority, Request};
 use super::time::{Awake, Now, Timestamp};
 
+/// Every waiter of a lower tier is ahead of every waiter of a higher one, whenever they came.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tier {
+    Take = 0,
+    Ordinary = 1,
+}
+
 #[derive(Clone, Debug)]
 pub struct Waiter {
     pub id: WaiterId,
-    /// The queue is in this order, and then in the order of ids. It is the time of arrival, moved by the priority.
+    /// The time of arrival, moved by the priority.
     pub rank: Awake,
     pub label: Label,
     pub needs: Vec<Need>,
@@ -45,15 +52,12 @@ impl Waiter {
     pub const SILENCE: Duration = Duration::from_secs(10);
     /// Short enough that two can be missed.
     pub const HEARTBEAT: Duration = Duration::from_secs(3);
-    /// How much earlier a `take` counts as having come: longer than any machine stays up.
-    pub const TAKE_HEAD_START: Duration = Duration::from_hours(100 * 365 * 24);
 
     pub fn arrive(request: &Request, workspace: Option<WorkspaceId>, process: Process, now: &Now) -> Self {
         let priority = if request.is_take { Priority::High } else { request.priority };
-        let head_start = if request.is_take { Self::TAKE_HEAD_START } else { Duration::ZERO };
         Self {
             id: WaiterId::random(),
-            rank: priority.rank(now.awake - head_start),
+            rank: priority.rank(now.awake),
             label: request.label.clone(),
             needs: request.needs.clone(),
             priority,
@@ -79,8 +83,17 @@ impl Waiter {
         Origin { label: &self.label, workspace: self.workspace.as_ref().map(|it| &it.name), branch: None }
     }
 
+    pub fn tier(&self) -> Tier {
+        if self.is_take { Tier::Take } else { Tier::Ordinary }
+    }
+
+    /// The queue is in this order.
+    pub fn place(&self) -> (Tier, Awake, &WaiterId) {
+        (self.tier(), self.rank, &self.id)
+    }
+
     pub fn is_ahead_of(&self, other: &Self) -> bool {
-        (self.rank, &self.id) < (other.rank, &other.id)
+        self.place() < other.place()
     }
 
     pub fn is_attentive(&self, now: Awake) -> bool {
@@ -100,6 +113,7 @@ impl Waiter {
 
     /// Whether the claim was granted by passing this waiter.
     pub fn was_passed_by(&self, claim: &Claim) -> bool {
-        claim.passed_rank.is_some_and(|rank| self.rank < rank) && self.arrived <= claim.granted
+        claim.passed_rank.is_some_and(|rank| self.is_take || self.rank < rank)
+            && self.arrived <= claim.granted
     }
 }

@@ -12,7 +12,7 @@ use super::queue::{Offer, Queue};
 use super::reclaim::{idle_claim, overheld_claim};
 use super::room::{Room, room_for};
 use super::snapshot::Snapshot;
-use crate::model::{Awake, Claim, Device, Need, Waiter};
+use crate::model::{Awake, Claim, Device, Need, Status, Waiter};
 
 /// How long a request lets each earlier waiter go first, when a device is ready for that one too.
 /// Nothing is lost if it goes out of turn, so a waiter that is slow to wake holds it up no longer.
@@ -24,6 +24,12 @@ pub struct Ask<'w> {
     pub may_wait: bool,
     /// When it was first told to let others go first.
     pub deferring_since: Option<Awake>,
+}
+
+impl Ask<'_> {
+    fn held_up_by<'a>(&self, obstacles: Obstacles<'a>) -> Decision<'a> {
+        if self.may_wait { Decision::Wait(obstacles) } else { Decision::Busy(obstacles) }
+    }
 }
 
 /// `ahead` gives the live waiters that are ahead of the request, in order. It is read only as far as matters.
@@ -38,12 +44,12 @@ pub fn decide<'a>(snapshot: &Snapshot<'a>, ahead: impl Iterator<Item = Waiter>, 
             withheld: Vec::new(),
             deadlock: None,
         };
-        return if ask.may_wait { Decision::Wait(obstacles) } else { Decision::Busy(obstacles) };
+        return ask.held_up_by(obstacles);
     }
     if let Some(decision) = take_running_device(snapshot, waiter) {
         return decision;
     }
-    let queue = Queue::of(snapshot, ahead);
+    let queue = Queue::ahead_of(waiter, snapshot, ahead);
     if let Some(offer) = queue.offer_to(waiter) {
         return accept(&queue, offer, ask);
     }
@@ -51,33 +57,39 @@ pub fn decide<'a>(snapshot: &Snapshot<'a>, ahead: impl Iterator<Item = Waiter>, 
         return Decision::Never(never);
     }
 
-    let (claims, lacks_memory) = queue.in_the_way_of(waiter);
-    if waiter.is_take {
-        if let Some(claim) = claim_to_take(snapshot, waiter) {
-            return Decision::EndForTake(claim);
-        }
-    } else if let Some(claim) = idle_claim(&queue, waiter, &claims, ask.may_wait) {
-        return Decision::EndIdle(claim);
-    } else if let Some(claim) = overheld_claim(snapshot, waiter, &claims).filter(|_| ask.may_wait) {
-        return Decision::EndOverheld(claim);
+    if let Some(claim) = claim_to_take(snapshot, waiter) {
+        return take_held_device(claim, &queue, ask);
     }
 
-    let shortage = match Load::of_claims(snapshot).shortage_with(waiter.needs.iter().map(|need| &need.class))
-    {
+    let obstacles = obstacles(&queue, waiter);
+    if !waiter.is_take {
+        if let Some(claim) = idle_claim(&queue, waiter, &obstacles.claims, ask.may_wait) {
+            return Decision::EndIdle(claim);
+        }
+        if let Some(claim) = overheld_claim(snapshot, waiter, &obstacles.claims).filter(|_| ask.may_wait) {
+            return Decision::EndOverheld(claim);
+        }
+    }
+    ask.held_up_by(obstacles)
+}
+
+fn obstacles<'a>(queue: &Queue<'_, 'a>, waiter: &Waiter) -> Obstacles<'a> {
+    let (claims, lacks_memory) = queue.in_the_way_of(waiter);
+    let classes = waiter.needs.iter().map(|need| &need.class);
+    let shortage = match Load::of_claims(queue.snapshot).shortage_with(classes) {
         Some(slots @ Shortage::Slots(_)) => slots,
         _ if lacks_memory => Shortage::Memory,
         _ => Shortage::Devices,
     };
     let is_wanted =
         |device: &Device| shares_class(device, &waiter.needs) || (lacks_memory && device.class.can_boot());
-    let obstacles = Obstacles {
+    Obstacles {
         shortage,
         claims,
         keepers: queue.keepers(is_wanted).cloned().collect(),
         withheld: queue.withheld_from(waiter),
-        deadlock: deadlock_of(&queue, waiter),
-    };
-    if ask.may_wait { Decision::Wait(obstacles) } else { Decision::Busy(obstacles) }
+        deadlock: deadlock_of(queue, waiter),
+    }
 }
 
 fn accept<'a>(queue: &Queue<'_, 'a>, offer: Offer<'a>, ask: &Ask) -> Decision<'a> {
@@ -128,7 +140,35 @@ fn claim_to_take<'a>(snapshot: &Snapshot<'a>, waiter: &Waiter) -> Option<&'a Cla
         snapshot.device_of(claim).is_some_and(|device| waiter.needs.iter().any(|need| need.describes(device)))
     };
     let came_first = |claim: &Claim| !waiter.announced || claim.granted <= waiter.arrived;
-    snapshot.claims.iter().copied().find(|claim| came_first(claim) && is_on_wanted(claim))
+    snapshot.claims.iter().copied().find(|claim| waiter.is_take && came_first(claim) && is_on_wanted(claim))
+}
+
+/// Revokes the claim only if the `take` will then be granted, since otherwise both would have nothing.
+/// Until then, the `take` is told what else it is waiting for.
+fn take_held_device<'a>(claim: &'a Claim, queue: &Queue<'_, 'a>, ask: &Ask) -> Decision<'a> {
+    let (snapshot, take) = (queue.snapshot, ask.waiter);
+    let mut devices = snapshot.devices.to_vec();
+    // An emulator is stopped when its claim ends, and then needs memory as any other boot does.
+    if claim.class.stops_on_release() && !snapshot.config.keep_emulator {
+        let stopped = devices.iter_mut().filter(|device| device.id == claim.device && device.is_ours());
+        stopped.for_each(|device| device.observe(Status::DOWN, snapshot.now.wall));
+    }
+    let after = Snapshot { devices: &devices, ..snapshot.keeping(|other| other.id != claim.id) };
+    let queue_after = Queue::of(&after, queue.seated().cloned());
+    if take_running_device(&after, take).is_some() || queue_after.offer_to(take).is_some() {
+        return Decision::EndForTake(claim);
+    }
+
+    // These borrow from the copy of the devices, so each is looked up again in the real snapshot.
+    let Obstacles { shortage, claims, keepers, withheld, .. } = obstacles(&queue_after, take);
+    let real = |device: &Device| snapshot.devices.iter().find(|it| it.id == device.id);
+    ask.held_up_by(Obstacles {
+        shortage,
+        claims: claims.iter().filter_map(|other| snapshot.claim_on(&other.device)).collect(),
+        keepers,
+        withheld: withheld.into_iter().filter_map(|(device, why)| Some((real(device)?, why))).collect(),
+        deadlock: None,
+    })
 }
 
 fn never<'a>(snapshot: &Snapshot<'a>, waiter: &Waiter) -> Option<Never<'a>> {

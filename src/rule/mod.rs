@@ -7,14 +7,15 @@
 //!    move it to another device that suits it, but never leaves it with fewer.
 //! 2. A request is granted when it can keep a device for every one of its needs, and those fit:
 //!    each class within its capacity, and the machine within its memory budget.
-//! 3. A request *passes* an earlier waiter that is blocked by one of the request's own claims, since
-//!    neither could move otherwise. A claim that was itself granted by passing that waiter gives no
-//!    such right, so nobody starves.
+//! 3. A request *passes* an earlier waiter that can't be served until one of the request's own claims
+//!    ends, whatever other claims do. Neither could move otherwise. A claim that was itself granted by
+//!    passing that waiter gives no such right, so nobody starves.
 //! 4. Before a grant, idle devices of ours are stopped to make room, and housekeeping that stands in
 //!    the way is finished. No other housekeeping holds the request up.
 //! 5. A request that can't be granted may end a claim in its way: one that has been idle for
 //!    `max_idle_seconds`, or held for `max_hold_seconds`. Otherwise it waits, or is refused as busy.
-//!    One that could not be granted on an empty machine is refused for good.
+//!    One that could not be granted on an empty machine is refused for good. A `take` is ahead of all
+//!    others, and ends only the claim on its device, once nothing else is in its way.
 //! 6. While one of its classes is paused, a request keeps nothing and ends nothing: it waits, or is
 //!    busy. The exception is a holder whose live claim is from before the pause.
 //! 7. In a class with no fixed pool there is always a device still to be made, which a request gets if

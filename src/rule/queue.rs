@@ -6,7 +6,7 @@ use super::capacity::Load;
 use super::matching::{Matching, Party};
 use super::order::{Candidate, Scope, Wants, Withheld};
 use super::snapshot::Snapshot;
-use crate::model::{Claim, Class, Device, Need, Waiter};
+use crate::model::{Claim, Class, Device, Need, Waiter, WaiterId};
 
 /// The waiters seated so far, in order.
 #[derive(Clone)]
@@ -29,6 +29,59 @@ pub struct Offer<'a> {
     pub kept_ahead: Vec<&'a Device>,
 }
 
+/// What would be left if every claim ended that can, and every waiter was served that then could be.
+pub struct Standstill<'w, 'a> {
+    /// With only the claims that would last.
+    pub snapshot: Snapshot<'a>,
+    /// The waiters that would never be granted, in order.
+    pub stuck: Vec<&'w Waiter>,
+}
+
+impl<'w, 'a> Standstill<'w, 'a> {
+    /// A claim ends by itself, unless it `lasts` or its owner is stuck in the queue. So this supposes that all
+    /// the waiters are stuck, and lets go of each one that could be granted once the other claims had ended.
+    pub fn of(
+        snapshot: &Snapshot<'a>,
+        waiters: impl Iterator<Item = &'w Waiter>,
+        lasts: impl Fn(&Claim) -> bool,
+        may_pass: impl Fn(&Waiter) -> bool,
+    ) -> Self {
+        let mut stuck: Vec<_> = waiters.collect();
+        stuck.sort_by_key(|waiter| waiter.place());
+        stuck.dedup_by_key(|waiter| &waiter.id);
+        let beside = |stuck: &[&Waiter]| {
+            snapshot.keeping(|claim| lasts(claim) || stuck.iter().any(|waiter| waiter.caller.owns(claim)))
+        };
+        loop {
+            let lasting = beside(&stuck);
+            let mut queue = Queue::empty(&lasting);
+            stuck.retain(|&waiter| {
+                let is_granted = queue.offer_in_turn(waiter).is_some()
+                    || (may_pass(waiter) && queue.offer_past(&queue.held_up_by(waiter), waiter).is_some());
+                if !is_granted {
+                    queue.seat(waiter.clone());
+                }
+                !is_granted
+            });
+            if beside(&stuck).claims.len() == lasting.claims.len() {
+                return Self { snapshot: lasting, stuck };
+            }
+        }
+    }
+
+    pub fn has(&self, waiter: &Waiter) -> bool {
+        self.stuck.iter().any(|stuck| stuck.id == waiter.id)
+    }
+
+    /// The stuck waiters that are ahead of this one.
+    pub fn ahead_of(&self, waiter: &Waiter) -> Queue<'_, 'a> {
+        let mut queue = Queue::empty(&self.snapshot);
+        let ahead = self.stuck.iter().filter(|other| other.is_ahead_of(waiter));
+        ahead.for_each(|&earlier| queue.seat(earlier.clone()));
+        queue
+    }
+}
+
 impl<'s, 'a> Queue<'s, 'a> {
     pub fn empty(snapshot: &'s Snapshot<'a>) -> Self {
         let lasting = Load::lasting(snapshot);
@@ -47,9 +100,22 @@ impl<'s, 'a> Queue<'s, 'a> {
         while queue.has_anything_left()
             && let Some(waiter) = waiters.next()
         {
-            if snapshot.pause_against(&waiter).is_none() {
-                queue.seat(waiter);
-            }
+            queue.seat(waiter);
+        }
+        queue
+    }
+
+    /// The same for the waiters that are `ahead` of this one. What it frees by passing some of them, or by
+    /// revoking a claim, may be due to one that keeps nothing now, so then they are all read.
+    pub fn ahead_of(
+        waiter: &Waiter,
+        snapshot: &'s Snapshot<'a>,
+        ahead: impl Iterator<Item = Waiter>,
+    ) -> Self {
+        let mut ahead = ahead.fuse();
+        let mut queue = Self::of(snapshot, &mut ahead);
+        if waiter.is_take || (waiter.holds && queue.keeps_in_vain()) {
+            ahead.for_each(|earlier| queue.seat(earlier));
         }
         queue
     }
@@ -64,8 +130,10 @@ impl<'s, 'a> Queue<'s, 'a> {
     }
 
     fn seat(&mut self, waiter: Waiter) {
-        let party = self.seat_wants(Wants::of(&waiter));
-        self.seated.push((Rc::new(waiter), party));
+        if self.snapshot.pause_against(&waiter).is_none() {
+            let party = self.seat_wants(Wants::of(&waiter));
+            self.seated.push((Rc::new(waiter), party));
+        }
     }
 
     fn seat_wants(&mut self, wants: Wants) -> Party {
@@ -148,41 +216,64 @@ impl<'s, 'a> Queue<'s, 'a> {
 
     /// What `waiter` may take if it comes next.
     pub fn offer_to(&self, waiter: &Waiter) -> Option<Offer<'a>> {
+        self.offer_in_turn(waiter).or_else(|| self.offer_past(&self.passable_by(waiter), waiter))
+    }
+
+    fn offer_in_turn(&self, waiter: &Waiter) -> Option<Offer<'a>> {
         if self.snapshot.pause_against(waiter).is_some() {
             return None;
         }
-        if let Some(offer) = self.clone().take(waiter) {
-            return Some(offer);
-        }
-        let claims = self.snapshot.claims.iter().filter(|claim| waiter.caller.owns(claim));
-        let own: Vec<_> = claims.collect();
         let mut queue = self.clone();
-        let mut passes_others = false;
-        for (earlier, party) in &self.seated {
-            let is_blocked_by_own =
-                own.iter().any(|claim| !earlier.was_passed_by(claim) && self.blocks(*party, claim));
-            // One that waits for what a passed waiter keeps is, in the end, waiting for this request too.
-            let waits_behind_passed = passes_others
-                && (queue.matching.has_room_for(*party) || self.lacks_memory(&self.matching, *party));
-            if is_blocked_by_own || waits_behind_passed {
-                queue.matching.unseat(*party);
-                passes_others = true;
-            }
-        }
-        if !passes_others {
-            return None;
-        }
-        queue.take(waiter).map(|offer| Offer { passes_others, ..offer })
-    }
-
-    fn take(mut self, waiter: &Waiter) -> Option<Offer<'a>> {
-        let party = self.seat_wants(Wants::of(waiter));
-        let devices = self.grant(&self.matching, party)?;
+        let party = queue.seat_wants(Wants::of(waiter));
+        let devices = queue.grant(&queue.matching, party)?;
         Some(Offer {
             devices,
             passes_others: false,
-            kept_ahead: self.matching.kept_ahead_of(party).collect(),
+            kept_ahead: queue.matching.kept_ahead_of(party).collect(),
         })
+    }
+
+    /// What is left for `waiter` if the `passed` waiters keep nothing.
+    fn offer_past(&self, passed: &[WaiterId], waiter: &Waiter) -> Option<Offer<'a>> {
+        if passed.is_empty() {
+            return None;
+        }
+        let others = self.seated().filter(|earlier| !passed.contains(&earlier.id)).cloned();
+        let offer = Queue::of(self.snapshot, others).offer_in_turn(waiter)?;
+        Some(Offer { passes_others: true, ..offer })
+    }
+
+    /// The waiters that can't be served while `waiter` has its claims, whatever other claims end.
+    fn passable_by(&self, waiter: &Waiter) -> Vec<WaiterId> {
+        let is_own = |claim: &Claim| waiter.caller.owns(claim);
+        if !self.snapshot.claims.iter().any(|claim| is_own(claim)) || !self.keeps_in_vain() {
+            return Vec::new();
+        }
+        let waiters = self.seated().chain([waiter]).chain(self.snapshot.waiting_holders);
+        // Of two holders that could each pass, the earlier does. Otherwise each would leave it to the other.
+        let standstill = Standstill::of(self.snapshot, waiters, is_own, |other| other.is_ahead_of(waiter));
+        standstill.ahead_of(waiter).held_up_by(waiter)
+    }
+
+    /// The seated waiters that one of `waiter`'s claims blocks, and those that wait for what these keep.
+    fn held_up_by(&self, waiter: &Waiter) -> Vec<WaiterId> {
+        let own: Vec<_> = self.snapshot.claims.iter().filter(|claim| waiter.caller.owns(claim)).collect();
+        let mut held_up = Vec::new();
+        if own.is_empty() {
+            return held_up;
+        }
+        let mut without_them = self.matching.clone();
+        for (earlier, party) in &self.seated {
+            let is_blocked_by_own =
+                own.iter().any(|claim| !earlier.was_passed_by(claim) && self.blocks(*party, claim));
+            let waits_behind_them = !held_up.is_empty()
+                && (without_them.has_room_for(*party) || self.lacks_memory(&self.matching, *party));
+            if is_blocked_by_own || waits_behind_them {
+                without_them.unseat(*party);
+                held_up.push(earlier.id.clone());
+            }
+        }
+        held_up
     }
 
     /// Whether the end of `claim` would bring the party nearer to a grant.
@@ -229,12 +320,16 @@ impl<'s, 'a> Queue<'s, 'a> {
             .filter_map(|(waiter, party)| Some((&**waiter, self.grant(&self.matching, *party)?)))
     }
 
+    /// Whether some waiter keeps a device, and can't be granted yet.
+    fn keeps_in_vain(&self) -> bool {
+        let keeps_any = |party| self.matching.kept(party).iter().any(Option::is_some);
+        self.seated.iter().any(|(_, party)| keeps_any(*party) && self.grant(&self.matching, *party).is_none())
+    }
+
     /// The waiters that could be granted now, by their turn or by passing others.
     pub fn ready(&self) -> Vec<Waiter> {
         let mut ready: Vec<_> = self.served().map(|(waiter, _)| waiter.clone()).collect();
-        let keeps_in_vain =
-            self.keepers(|_| true).any(|keeper| ready.iter().all(|waiter| waiter.id != keeper.id));
-        if keeps_in_vain {
+        if self.keeps_in_vain() {
             for holder in self.snapshot.waiting_holders {
                 let ahead = self.seated().filter(|waiter| waiter.is_ahead_of(holder)).cloned();
                 if Queue::of(self.snapshot, ahead).offer_to(holder).is_some() {

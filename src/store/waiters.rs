@@ -3,21 +3,22 @@
 //!
 //! Most queries see only the *attentive* waiters: those that have given a sign of life in time.
 
-use rusqlite::{Params, Row, named_params};
+use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef};
+use rusqlite::{Params, Row, ToSql, named_params};
 
 use super::columns::{Json, select_columns};
 use super::tx::Tx;
 use crate::error::Result;
-use crate::model::{Awake, Caller, Class, Waiter, Workspace, WorkspaceId};
+use crate::model::{Awake, Caller, Class, Tier, Waiter, Workspace, WorkspaceId};
 
 // `kin` has the caller's own holders.
 select_columns!(
+    tier,
     rank,
     id,
     label,
     needs,
     priority,
-    is_take,
     workspace,
     workspace_stamp,
     arrived,
@@ -38,7 +39,7 @@ const IS_ATTENTIVE: &str = "heard <= :now AND silent_from > :now";
 impl Tx<'_> {
     /// Everybody, in order.
     pub fn waiters(&self) -> Result<Vec<Waiter>> {
-        self.select_waiters("ORDER BY rank, id", [])
+        self.select_waiters("ORDER BY tier, rank, id", [])
     }
 
     pub fn has_waiters(&self) -> Result<bool> {
@@ -47,7 +48,7 @@ impl Tx<'_> {
 
     /// The last sign of life of the first waiter, attentive or not.
     pub fn first_waiter_heard(&self) -> Result<Option<Awake>> {
-        self.first("SELECT heard FROM waiters ORDER BY rank, id LIMIT 1", [], |row| row.get("heard"))
+        self.first("SELECT heard FROM waiters ORDER BY tier, rank, id LIMIT 1", [], |row| row.get("heard"))
     }
 
     /// Those that will be silent at `time` unless they are heard again.
@@ -57,24 +58,30 @@ impl Tx<'_> {
 
     /// The first attentive waiter behind `previous`, or in the whole queue.
     pub fn next_waiter(&self, previous: Option<&Waiter>, now: Awake) -> Result<Option<Waiter>> {
-        let (rank, id) = previous.map_or((Awake(i64::MIN), ""), |waiter| (waiter.rank, waiter.id.as_str()));
-        let condition = format!("WHERE (rank, id) > (:rank, :id) AND {IS_ATTENTIVE} ORDER BY rank, id");
-        let values = named_params! { ":rank": rank, ":id": id, ":now": now };
+        let (tier, rank, id) =
+            previous.map_or((Tier::Take, Awake(i64::MIN), ""), |it| (it.tier(), it.rank, it.id.as_str()));
+        let condition = format!(
+            "WHERE (tier, rank, id) > (:tier, :rank, :id) AND {IS_ATTENTIVE} ORDER BY tier, rank, id"
+        );
+        let values = named_params! { ":tier": tier, ":rank": rank, ":id": id, ":now": now };
         self.first_waiter(&condition, values)
     }
 
     /// The attentive waiter just ahead of this one.
     pub fn previous_waiter(&self, waiter: &Waiter, now: Awake) -> Result<Option<Waiter>> {
-        let condition =
-            format!("WHERE (rank, id) < (:rank, :id) AND {IS_ATTENTIVE} ORDER BY rank DESC, id DESC");
-        let values = named_params! { ":rank": waiter.rank, ":id": waiter.id, ":now": now };
+        let condition = format!(
+            "WHERE (tier, rank, id) < (:tier, :rank, :id) AND {IS_ATTENTIVE} ORDER BY tier DESC, rank DESC, id DESC"
+        );
+        let values =
+            named_params! { ":tier": waiter.tier(), ":rank": waiter.rank, ":id": waiter.id, ":now": now };
         self.first_waiter(&condition, values)
     }
 
     /// The first attentive waiter with the same needs as this one. One that holds a claim can't stand
     /// for its lane, since the rule treats it differently from those behind it.
     pub fn first_in_lane(&self, waiter: &Waiter, now: Awake) -> Result<Option<Waiter>> {
-        let condition = format!("WHERE needs = :needs AND NOT holds AND {IS_ATTENTIVE} ORDER BY rank, id");
+        let condition =
+            format!("WHERE needs = :needs AND NOT holds AND {IS_ATTENTIVE} ORDER BY tier, rank, id");
         let values = named_params! { ":needs": Json(&waiter.needs), ":now": now };
         self.first_waiter(&condition, values)
     }
@@ -82,7 +89,7 @@ impl Tx<'_> {
     /// The attentive waiters that hold a claim, in order.
     pub fn waiting_holders(&self, now: Awake) -> Result<Vec<Waiter>> {
         let condition =
-            format!("INDEXED BY waiters_that_hold WHERE holds AND {IS_ATTENTIVE} ORDER BY rank, id");
+            format!("INDEXED BY waiters_that_hold WHERE holds AND {IS_ATTENTIVE} ORDER BY tier, rank, id");
         self.select_waiters(&condition, named_params! { ":now": now })
     }
 
@@ -99,27 +106,30 @@ impl Tx<'_> {
 
     /// From 1, among the attentive.
     pub fn position(&self, waiter: &Waiter, now: Awake) -> Result<usize> {
-        let sql = format!("SELECT count(*) FROM waiters WHERE (rank, id) < (:rank, :id) AND {IS_ATTENTIVE}");
-        let values = named_params! { ":rank": waiter.rank, ":id": waiter.id, ":now": now };
+        let sql = format!(
+            "SELECT count(*) FROM waiters WHERE (tier, rank, id) < (:tier, :rank, :id) AND {IS_ATTENTIVE}"
+        );
+        let values =
+            named_params! { ":tier": waiter.tier(), ":rank": waiter.rank, ":id": waiter.id, ":now": now };
         let ahead: Option<u32> = self.first(&sql, values, |row| row.get(0))?;
         Ok(ahead.unwrap_or(0) as usize + 1)
     }
 
     pub fn save_waiter(&self, waiter: &Waiter) -> Result<()> {
         let sql = "INSERT INTO waiters (
-                       rank, id, label, needs, priority, is_take, workspace, arrived, arrived_at, process, kin, agent,
+                       tier, rank, id, label, needs, priority, workspace, arrived, arrived_at, process, kin, agent,
                        agent_pid, holds, heard, silent_from, announced, in_the_way, workspace_stamp)
-                   VALUES (:rank, :id, :label, :needs, :priority, :is_take, :workspace, :arrived, :arrived_at, :process,
+                   VALUES (:tier, :rank, :id, :label, :needs, :priority, :workspace, :arrived, :arrived_at, :process,
                        :own_holders, :agent, :agent_pid, :holds, :heard, :silent_from, :announced, :in_the_way, :workspace_stamp)
                    ON CONFLICT DO UPDATE SET needs = :needs, kin = :own_holders, holds = :holds, heard = :heard,
                        silent_from = :silent_from, announced = :announced, in_the_way = :in_the_way";
         let values = named_params! {
+            ":tier": waiter.tier(),
             ":rank": waiter.rank,
             ":id": waiter.id,
             ":label": waiter.label,
             ":needs": Json(&waiter.needs),
             ":priority": waiter.priority,
-            ":is_take": waiter.is_take,
             ":workspace": waiter.workspace.as_ref().map(|it| &it.name),
             ":workspace_stamp": waiter.workspace.as_ref().and_then(|it| it.stamp.as_ref()),
             ":arrived": waiter.arrived,
@@ -139,15 +149,20 @@ impl Tx<'_> {
 
     /// Gives a waiter that was told to be heard only seldom less time to answer.
     pub fn expect_answer_by(&self, waiter: &Waiter, time: Awake) -> Result<()> {
-        let sql =
-            "UPDATE waiters SET silent_from = :time WHERE rank = :rank AND id = :id AND silent_from > :time";
-        self.execute(sql, named_params! { ":rank": waiter.rank, ":id": waiter.id, ":time": time }).map(drop)
+        let sql = "UPDATE waiters SET silent_from = :time WHERE tier = :tier AND rank = :rank AND id = :id AND silent_from > :time";
+        self.execute(
+            sql,
+            named_params! { ":tier": waiter.tier(), ":rank": waiter.rank, ":id": waiter.id, ":time": time },
+        )
+        .map(drop)
     }
 
     /// Tells whether it was in the queue.
     pub fn delete_waiter(&self, waiter: &Waiter) -> Result<bool> {
-        let sql = "DELETE FROM waiters WHERE rank = :rank AND id = :id";
-        Ok(self.execute(sql, named_params! { ":rank": waiter.rank, ":id": waiter.id })? == 1)
+        let sql = "DELETE FROM waiters WHERE tier = :tier AND rank = :rank AND id = :id";
+        Ok(self
+            .execute(sql, named_params! { ":tier": waiter.tier(), ":rank": waiter.rank, ":id": waiter.id })?
+            == 1)
     }
 
     fn select_waiters(&self, rest: &str, values: impl Params) -> Result<Vec<Waiter>> {
@@ -156,6 +171,22 @@ impl Tx<'_> {
 
     fn first_waiter(&self, rest: &str, values: impl Params) -> Result<Option<Waiter>> {
         self.first(&format!("SELECT {COLUMNS} FROM waiters {rest}"), values, read)
+    }
+}
+
+impl ToSql for Tier {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        Ok((*self as i64).into())
+    }
+}
+
+impl FromSql for Tier {
+    fn column_result(value: ValueRef) -> FromSqlResult<Self> {
+        let number = value.as_i64()?;
+        [Self::Take, Self::Ordinary]
+            .into_iter()
+            .find(|&it| it as i64 == number)
+            .ok_or(FromSqlError::OutOfRange(number))
     }
 }
 
@@ -168,7 +199,7 @@ fn read(row: &Row) -> rusqlite::Result<Waiter> {
         label: Column::label.of(row)?,
         needs: Column::needs.of::<Json<_>>(row)?.0,
         priority: Column::priority.of(row)?,
-        is_take: Column::is_take.of(row)?,
+        is_take: Column::tier.of::<Tier>(row)? == Tier::Take,
         workspace: name.map(|name| WorkspaceId { name, stamp }),
         arrived: Column::arrived.of(row)?,
         arrived_at: Column::arrived_at.of(row)?,

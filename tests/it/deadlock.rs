@@ -197,3 +197,44 @@ fn a_shell_that_holds_a_phone_passes_a_waiter_that_needs_it_and_a_port() {
     assert_has(&shell.finish().ok(), &["got 8082"]);
     assert_eq!(column(&both.finish().json()["claims"], "udid"), ["p1", "8082"]);
 }
+
+/// A shell holds one device and runs six jobs, two at a time. The waiter comes while the first are at work.
+/// Gives the labels of the grants, in order.
+fn grants_beside_shards(mac: &Mac, class: &str, waiter: &str) -> Vec<String> {
+    mac.hold("job");
+    let script = format!(
+        "simbroker claim --class {class} --label shell --pid $$ > /dev/null
+        printf '%s\\n' a b c d e f | /usr/bin/xargs -P 2 -I % simbroker run --class {class} --no-boot --label shard -- job % 0 {{udid}}
+        exit $?"
+    );
+    let shards = start_script(mac, &script);
+    until("the first jobs are at work", || mac.logged("held job").len() == 2);
+    let waiter = mac.enqueue(&format!("run {waiter} --no-boot --label waiter -- true"));
+    mac.mend("job");
+    shards.finish().ok();
+    waiter.finish().ok();
+    mac.sql("SELECT detail ->> 'label' FROM event_log WHERE kind = 'claimed' ORDER BY seq")
+}
+
+#[test]
+fn a_holders_shards_do_not_pass_a_waiter_that_can_do_without_its_device() {
+    let grants = grants_beside_shards(&Mac::with_phones(3), "phone", "--need phone --need phone");
+    assert_eq!(grants.join(" "), "shell shard shard waiter waiter shard shard shard shard");
+}
+
+#[test]
+fn a_holders_shards_do_not_starve_an_emulator_of_memory() {
+    let mac = Mac::with_iphones(3).0;
+    mac.install_sdk("Library/Android/sdk");
+    mac.add_avd("Pixel", 35);
+    mac.config(r#"{"memory": {"budget_gb": 9}}"#);
+    let grants = grants_beside_shards(&mac, "ios", "--class android");
+    assert_eq!(grants.join(" "), "shell shard shard waiter shard shard shard shard");
+}
+
+#[test]
+fn a_holders_shards_pass_a_waiter_that_needs_every_device() {
+    let grants =
+        grants_beside_shards(&Mac::with_phones(3), "phone", "--need phone --need phone --need phone");
+    assert_eq!(grants.join(" "), "shell shard shard shard shard shard shard waiter waiter waiter");
+}

@@ -106,6 +106,26 @@ fn a_take_that_cannot_succeed_revokes_nothing() {
 }
 
 #[test]
+fn it_revokes_nothing_while_it_could_not_erase_the_device_or_has_no_memory_for_it() {
+    let (mac, udids) = Mac::with_iphones(3);
+    mac.lend_by_name(r#"{"memory": {"budget_gb": 7}}"#);
+    let [cold, other] = ["iPhone 1", "iPhone 2"].map(|name| mac.claim(&format!("--device '{name}'")));
+    mac.sh(&format!("xcrun simctl boot {}", udids[2])).ok();
+    assert_has(&mac.refused("take 'iPhone 1' --wait=50ms", "busy"), &["memory"]);
+    let take = mac.enqueue("take 'iPhone 1' --json");
+    assert_eq!(mac.end_reason(&cold), "");
+    mac.release(&other);
+    assert_eq!(
+        (take.finish().json()["udid"].as_str(), mac.end_reason(&cold).as_str()),
+        (Some(&*udids[0]), "revoked")
+    );
+
+    let running = mac.claim("--device 'iPhone 3'");
+    assert_has(&mac.refused("take 'iPhone 3' --erase --wait=50ms", "busy"), &["outside"]);
+    assert_eq!(mac.end_reason(&running), "");
+}
+
+#[test]
 fn it_takes_the_options_of_claim() {
     let (mac, udids) = Mac::with_iphones(1);
     mac.claim("");

@@ -29,8 +29,11 @@ impl Broker {
             match choice {
                 Ok(Ok(model)) => applicant.waiter.needs[at].supply = Supply::Model(model),
                 Ok(Err(why)) => {
-                    applicant.cannot_make =
-                        Some(Code::NoMatch.because(why).hint(how_to_get_a_model(&need.class)));
+                    // A name with no model may still mean a device, so another need's failure says more.
+                    if applicant.cannot_make.as_ref().is_none_or(|it| it.code == Code::NoMatch) {
+                        applicant.cannot_make =
+                            Some(Code::NoMatch.because(why).hint(how_to_get_a_model(&need.class)));
+                    }
                     applicant.waiter.needs[at].supply = Supply::NoModel;
                 }
                 Err(error) if error.code == Code::Device => applicant.do_without_making(at, error),

@@ -7,11 +7,11 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::state::{Simulation, TTL};
-use super::steps::{Ask, Settings, Step, Who, settings, steps};
+use super::steps::{Ask, Pool, Settings, Step, Who, settings, steps};
 use super::world::{Crash, Starter};
 use crate::broker::base::Broker;
 use crate::broker::discover::ListingLimit;
-use crate::model::{Claim, ClaimId, Class, DeviceId, Need, Waiter};
+use crate::model::{Chore, ChoreKind, Claim, ClaimId, Class, DeviceId, Need, Waiter};
 use crate::properties::seeded;
 
 fn pick<T: Clone>(index: &Index, items: &[T]) -> Option<T> {
@@ -39,6 +39,12 @@ impl Simulation {
         let waiter = |index: &Index| (!self.waiting.is_empty()).then(|| index.index(self.waiting.len()));
         match step {
             Step::Arrive(ask) => _ = self.arrive(ask),
+            Step::AskFor(index, ask) => {
+                let device = self.world.borrow_mut().device(index.get(&devices)).clone();
+                let need =
+                    Need { device: Some(device.id), erase: ask.needs[0].erase, ..Need::any(device.class) };
+                self.arrive(&Ask { needs: vec![need], ..ask.clone() });
+            }
             Step::FinishRun(index) | Step::KillRunner(index) | Step::KillJobsGroup(index)
                 if !self.runs.is_empty() =>
             {
@@ -55,6 +61,16 @@ impl Simulation {
             Step::FinishRun(_) | Step::KillRunner(_) | Step::KillJobsGroup(_) => {}
             Step::ResistSignals(resists) => self.world.borrow_mut().resists_signals = *resists,
             Step::ClaimBeforeRelease(server) => self.claim_before_release(*server),
+            Step::AskBehindWaiter(holder, class) => self.ask_behind_waiter(*holder, class),
+            Step::ReplaceWorktree(number) => {
+                let workspace = Some(self.workspace(*number));
+                for caller in
+                    self.waiting.extract_if(.., |caller| caller.applicant.request.workspace == workspace)
+                {
+                    self.world.borrow_mut().kill(caller.broker.machine.me());
+                }
+                self.replace_worktree(*number);
+            }
             Step::ListAndClaim(class) => self.list_and_claim(class),
             Step::Retry(index) => {
                 if let Some(at) = waiter(index) {
@@ -110,6 +126,7 @@ impl Simulation {
                 }
             }
             Step::FailNextBoot => self.world.borrow_mut().next_boot_fails = true,
+            Step::FailNextMakings(faults) => self.world.borrow_mut().making_faults = faults.clone(),
         }
     }
 
@@ -190,17 +207,25 @@ impl Simulation {
         }
     }
 
+    fn ask_behind_waiter(&mut self, holder: usize, class: &Class) {
+        let own = Ask { who: Who::Process(holder), ..Ask::plain(&Class::IOS) };
+        let needs = vec![Need::any(class.clone()); if *class == Class::IOS { 2 } else { 1 }];
+        let waiter = Ask { needs, waits: true, ..Ask::plain(class) };
+        for ask in [&own, &Ask::plain(&Class::IOS), &waiter, &own] {
+            self.mark_held();
+            self.arrive(ask);
+        }
+    }
+
     /// `list` and `claim` give one answer to whether a device is free.
     fn list_and_claim(&mut self, class: &Class) {
         let overview = self.command(|broker| broker.overview(None, ListingLimit::Short)).unwrap();
         let free = overview.classes.iter().find(|summary| summary.class == *class).unwrap().free;
         self.mark_held();
+        // A chore may stall, and a making fail, only when the claim tries it.
+        let may_fail = self.world.borrow().resists_signals || self.may_fail_to_make(class);
         let was_granted = self.arrive(&Ask::plain(class));
-        // A chore may stall only when the claim tries it.
-        assert!(
-            was_granted == (free > 0) || (!was_granted && self.world.borrow().resists_signals),
-            "{free} free"
-        );
+        assert!(was_granted == (free > 0) || (!was_granted && may_fail), "{free} free");
     }
 
     fn pass(&mut self, span: Duration) {
@@ -213,7 +238,11 @@ impl Simulation {
 
     fn boot_by_hand(&self, id: &DeviceId) {
         let claim = self.live_claims().into_iter().find(|claim| claim.device == *id);
-        let has_chore = self.chores().iter().any(|chore| chore.device == *id);
+        let name = self.world.borrow_mut().device(id).name.clone();
+        let is_on_it = |chore: &Chore| {
+            chore.device == *id || (chore.kind == ChoreKind::Make && chore.device.as_str() == name)
+        };
+        let has_chore = self.chores().iter().any(is_on_it);
         let now = self.world.borrow().now.clone();
         let starter = match claim {
             Some(claim) if claim.boot == now.boot && now.awake > claim.deadline => Starter::Latecomer,
@@ -232,7 +261,8 @@ impl Simulation {
         self.world.borrow_mut().resists_signals = false;
         self.world.borrow_mut().tools.clear();
         self.pass(Duration::from_mins(1));
-        self.waiting.sort_by_key(|caller| caller.applicant.waiter.rank);
+        self.revocable.clear();
+        self.waiting.sort_by(|one, other| one.applicant.waiter.place().cmp(&other.applicant.waiter.place()));
         for caller in std::mem::take(&mut self.waiting) {
             for claim in self.live_claims() {
                 self.release(&claim.id);
@@ -241,12 +271,23 @@ impl Simulation {
             self.pursue(caller);
             assert!(self.waiting.is_empty(), "the first in the queue is still waiting");
         }
+        self.mark_held();
+        self.sweep(|broker| drop(broker.gc().unwrap()));
+        self.check_made_devices_are_on_record();
     }
 }
 
 #[test]
 fn a_boot_is_ours_though_its_orphaned_tool_exits_while_the_claim_is_being_ended() {
-    let settings = Settings { ios: 1, android: 1, keep_emulator: true, limits_holds: false, budget_gb: None };
+    let settings = Settings {
+        pool: Pool::Named,
+        max_devices: 1,
+        ios: 1,
+        android: 1,
+        keep_emulator: true,
+        limits_holds: false,
+        budget_gb: None,
+    };
     let killed_while_booting = |fuse| {
         let mut simulation = Simulation::new(&settings);
         simulation.play(&Step::Arrive(Ask { boot: true, ..Ask::plain(&Class::IOS) }), Some(fuse));

@@ -7,7 +7,7 @@ use super::steps::{Ask, Who};
 use super::world::FakeJob;
 use crate::broker::claim::{Applicant, Handover};
 use crate::error::Code;
-use crate::model::{Holder, Job, Label, Request, Run, Wait, Workspace};
+use crate::model::{Holder, Job, Label, Request, Run, Wait};
 
 impl Simulation {
     /// Tells whether the request was granted.
@@ -20,7 +20,7 @@ impl Simulation {
                 Who::Server(index) => Holder::Server(self.holders[index]),
                 Who::Run => Holder::Run(Run::Starting(broker.machine.me())),
             },
-            workspace: ask.workspace.map(|number| Workspace::trusted(number.to_string())),
+            workspace: ask.workspace.map(|number| self.workspace(number)),
             wait: if ask.waits { Wait::FOREVER } else { Wait::NO },
             priority: ask.priority,
             is_take: ask.is_take,
@@ -58,10 +58,8 @@ impl Simulation {
                 }
             }
             Err(error) if error.code == Code::Busy => self.check_blocked(&caller.applicant.waiter),
-            Err(error) if error.code == Code::NoMatch => self.check_impossible(&request.needs),
-            Err(error) if error.code == Code::Device => {
-                assert!(caller.applicant.waiter.needs.iter().any(|need| !need.failed.is_empty()), "{error}");
-            }
+            Err(error) if error.code == Code::NoMatch => self.check_impossible(&caller.applicant.waiter),
+            Err(error) if error.code == Code::Device => self.check_failure(&caller.applicant.waiter, &error),
             Err(error) => {
                 assert!(!self.world.borrow().is_alive(request.holder.process().unwrap()), "{error}")
             }
@@ -76,6 +74,7 @@ impl Simulation {
             command: self.world.borrow_mut().spawn(),
             session: None,
         });
+        self.check_handover(&handover.views);
         broker.confirm(&handover, job).unwrap();
         self.deadlines.extend(handover.ids().into_iter().map(|id| (id, promised)));
         let mut world = self.world.borrow_mut();

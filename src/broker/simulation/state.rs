@@ -2,20 +2,22 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::steps::{HOLDERS, Settings};
+use super::steps::{HOLDERS, Pool, Settings, WORKTREES};
 use super::view::View;
-use super::world::{Shared, World};
+use super::world::{Shared, Worktree, World};
 use crate::broker::base::Broker;
 use crate::broker::claim::{Applicant, Handover};
+use crate::config::Config;
 use crate::home::Home;
 use crate::host::Interrupt;
-use crate::model::{Awake, ClaimId, Class, EndReason, Job, Process, WaiterId};
+use crate::model::{Awake, ClaimId, Class, EndReason, Job, Process, WaiterId, Workspace};
 use crate::reporter::Silent;
 use crate::store::Store;
 
@@ -27,7 +29,11 @@ pub struct Simulation {
     pub world: Shared,
     /// For looking only.
     pub store: Store,
+    pub pool: Pool,
+    pub config: Config,
     pub holders: Vec<Process>,
+    /// How many worktrees have been replaced at each path.
+    replacements: [usize; WORKTREES],
     pub waiting: Vec<Caller>,
     pub runs: Vec<LiveRun>,
     /// Every claim ever granted, in order.
@@ -41,7 +47,7 @@ pub struct Simulation {
     pub revocable: Vec<ClaimId>,
     /// After that, whose boot is whose may rightly be in doubt.
     pub clock_was_shifted: bool,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 pub struct Caller {
@@ -63,11 +69,14 @@ impl Simulation {
         let home = Home::at(folder.path());
         let world = Rc::new(RefCell::new(World::new()));
         let holders = (0..HOLDERS).map(|_| world.borrow_mut().spawn()).collect();
-        let simulation = Self {
+        let mut simulation = Self {
             store: Store::open(&home).unwrap(),
             home,
             world,
+            pool: settings.pool,
+            config: Config::default(),
             holders,
+            replacements: [0; WORKTREES],
             waiting: Vec::new(),
             runs: Vec::new(),
             granted: Vec::new(),
@@ -76,20 +85,56 @@ impl Simulation {
             passed: HashMap::new(),
             revocable: Vec::new(),
             clock_was_shifted: false,
-            _folder: folder,
+            folder,
         };
         simulation.configure(settings);
+        (0..WORKTREES).for_each(|number| std::fs::create_dir(simulation.folder_of(number)).unwrap());
         simulation
     }
 
-    pub fn configure(&self, settings: &Settings) {
+    fn folder_of(&self, worktree: usize) -> PathBuf {
+        self.folder.path().join(format!("tree{worktree}"))
+    }
+
+    pub fn workspace(&self, worktree: usize) -> Workspace {
+        Workspace::trusted(self.folder_of(worktree).to_string_lossy())
+    }
+
+    /// The worktree that is at the workspace's path now.
+    pub fn worktree(&self, workspace: Option<&Workspace>) -> Option<Worktree> {
+        let number = (0..WORKTREES).find(|&number| workspace == Some(&self.workspace(number)))?;
+        Some((number, self.replacements[number]))
+    }
+
+    /// The old folder is moved away, so that the new one can't get its inode.
+    pub fn replace_worktree(&mut self, number: usize) {
+        self.replacements[number] += 1;
+        let folder = self.folder_of(number);
+        std::fs::rename(&folder, folder.with_extension(self.replacements[number].to_string())).unwrap();
+        std::fs::create_dir(folder).unwrap();
+    }
+
+    pub fn configure(&mut self, settings: &Settings) {
+        self.pool = settings.pool;
+        self.world.borrow_mut().max_devices =
+            [(Class::IOS, settings.ios), (Class::ANDROID, settings.android)]
+                .map(|(class, capacity)| (class, settings.max_devices.max(capacity)))
+                .into();
         let mut config = json!({
             "capacity": { "ios": settings.ios, "android": settings.android },
-            "models": { "ios": ["phone-a", "phone-b", "pad-a", "pad-b"], "android": ["phone-x", "pad-x"] },
+            "max_devices": { "ios": settings.max_devices, "android": settings.max_devices },
+            "keep_devices_seconds": 50,
             "android_keep_emulator_on_release": settings.keep_emulator,
             "default_ttl_seconds": TTL.as_secs(),
             "idle_shutdown_seconds": 100,
         });
+        match settings.pool {
+            Pool::Named => {
+                config["models"] = json!({ "ios": ["phone-a", "phone-b", "pad-a", "pad-b"], "android": ["phone-x", "pad-x"] })
+            }
+            Pool::Glob => config["models"] = json!({ "ios": ["*"], "android": ["*"] }),
+            Pool::Made => {}
+        }
         if settings.limits_holds {
             config["max_hold_seconds"] = json!(MAX_HOLD.as_secs());
         }
@@ -97,6 +142,7 @@ impl Simulation {
             config["memory"] = json!({ "budget_gb": budget });
         }
         std::fs::write(self.home.config(), config.to_string()).unwrap();
+        self.config = Config::load(&self.home.config()).unwrap();
     }
 
     /// A new simbroker process.

@@ -5,11 +5,14 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
+use super::world::MakingFault;
 use crate::model::{Class, Need, Priority};
 
 #[derive(Clone, Debug)]
 pub enum Step {
     Arrive(Ask),
+    /// The same, for one device that exists by now, whoever it was made for.
+    AskFor(Index, Ask),
     /// A waiter wakes, and tries again.
     Retry(Index),
     /// Of any claim ever made, so often a late one.
@@ -38,6 +41,11 @@ pub enum Step {
     ListAndClaim(Class),
     /// While a waiter needs both phones, this server keeps claiming its next one before it releases its last.
     ClaimBeforeRelease(usize),
+    /// This process holds one device and a stranger another. A waiter needs two simulators or an emulator,
+    /// and the process asks for more.
+    AskBehindWaiter(usize, Class),
+    /// It is removed with all that waits in it, and a new one is made at its path.
+    ReplaceWorktree(usize),
     Gc,
     List,
     /// By its holder if it has one, and else by a stranger.
@@ -45,6 +53,7 @@ pub enum Step {
     StopByHand(Index),
     OrphanActs(Index),
     FailNextBoot,
+    FailNextMakings(Vec<MakingFault>),
 }
 
 #[derive(Clone, Debug)]
@@ -67,8 +76,21 @@ pub enum Who {
     Run,
 }
 
+/// What `models` says.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pool {
+    /// It names each of the person's devices exactly.
+    Named,
+    /// It is `*`.
+    Glob,
+    /// There is none, so devices are made on demand.
+    Made,
+}
+
 #[derive(Clone, Debug)]
 pub struct Settings {
+    pub pool: Pool,
+    pub max_devices: usize,
     pub ios: usize,
     pub android: usize,
     pub keep_emulator: bool,
@@ -77,6 +99,7 @@ pub struct Settings {
 }
 
 pub const HOLDERS: usize = 3;
+pub const WORKTREES: usize = 3;
 
 impl Ask {
     pub fn plain(class: &Class) -> Self {
@@ -96,8 +119,12 @@ impl Ask {
 pub fn settings() -> impl Strategy<Value = Settings> {
     let capacities = (select(vec![0, 1, 2, 2, 2, 3, 3, 4]), 1..3_usize);
     let budget = prop::option::weighted(0.3, select(vec![4, 6, 8, 11]));
-    (capacities, any::<bool>(), prop::bool::weighted(0.25), budget).prop_map(
-        |((ios, android), keep_emulator, limits_holds, budget_gb)| Settings {
+    let pool =
+        (select(vec![Pool::Named, Pool::Named, Pool::Glob, Pool::Made, Pool::Made, Pool::Made]), 1..5_usize);
+    (pool, capacities, any::<bool>(), prop::bool::weighted(0.25), budget).prop_map(
+        |((pool, max_devices), (ios, android), keep_emulator, limits_holds, budget_gb)| Settings {
+            pool,
+            max_devices,
             ios,
             android,
             keep_emulator,
@@ -116,6 +143,7 @@ fn need() -> impl Strategy<Value = Need> {
         "ios,os=18",
         "ios,name=pad*,os=17",
         "ios,device=phone-b",
+        "ios,name=pad-?",
         "android",
         "android,os=17",
     ];
@@ -133,9 +161,9 @@ fn ask() -> impl Strategy<Value = Ask> {
         (0..HOLDERS).prop_map(Who::Server),
         Just(Who::Run)
     ];
-    (needs, who, prop::option::of(0..3_usize), priority, flags).prop_map(
+    (needs, who, prop::option::weighted(0.75, 0..WORKTREES), priority, flags).prop_map(
         |(needs, who, workspace, priority, (waits, boot, erase))| Ask {
-            is_take: matches!(who, Who::Nobody) && needs.iter().all(|need| need.device.is_some()),
+            is_take: matches!(who, Who::Nobody) && matches!(&needs[..], [need] if need.device.is_some()),
             needs: needs.into_iter().map(|need| Need { erase, ..need }).collect(),
             who,
             workspace,
@@ -149,8 +177,11 @@ fn ask() -> impl Strategy<Value = Ask> {
 /// Each step comes with the point at which its process is killed, if it is.
 pub fn steps() -> impl Strategy<Value = Vec<(Step, Option<u32>)>> {
     let any_of = |step: fn(Index) -> Step| any::<Index>().prop_map(step);
+    let making_faults =
+        vec![MakingFault::MakesNothing, MakingFault::MakesNothing, MakingFault::MakesItAnyway];
     let step = prop_oneof![
         18 => ask().prop_map(Step::Arrive),
+        3 => (any::<Index>(), ask(), any::<bool>()).prop_map(|(index, ask, is_take)| Step::AskFor(index, Ask { is_take, ..ask })),
         12 => any_of(Step::Retry),
         2 => any_of(Step::Release),
         9 => any_of(Step::ReleaseLive),
@@ -164,6 +195,9 @@ pub fn steps() -> impl Strategy<Value = Vec<(Step, Option<u32>)>> {
         1 => prop_oneof![Just(Step::Reboot), Just(Step::FailNextBoot)],
         1 => settings().prop_map(Step::Configure),
         1 => (0..HOLDERS).prop_map(Step::ClaimBeforeRelease),
+        1 => (0..HOLDERS, select(Class::BOOTABLE.to_vec())).prop_map(|(holder, class)| Step::AskBehindWaiter(holder, class)),
+        1 => (0..WORKTREES).prop_map(Step::ReplaceWorktree),
+        1 => prop::collection::vec(select(making_faults), 1..4).prop_map(Step::FailNextMakings),
         3 => any_of(Step::FinishRun),
         2 => prop_oneof![any_of(Step::KillRunner), any_of(Step::KillJobsGroup)],
         2 => any::<bool>().prop_map(Step::ResistSignals),
@@ -174,5 +208,5 @@ pub fn steps() -> impl Strategy<Value = Vec<(Step, Option<u32>)>> {
         2 => any_of(Step::StopByHand),
         4 => any_of(Step::OrphanActs),
     ];
-    prop::collection::vec((step, prop::option::weighted(0.25, 0..18_u32)), 1..90)
+    prop::collection::vec((step, prop::option::weighted(0.25, 0..30_u32)), 1..90)
 }

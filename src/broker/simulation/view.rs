@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::world::{Crash, Effect, FakeDevice, Shared, Tool};
+use super::world::{Crash, Effect, FakeDevice, MODELS, MakingFault, Shared, Tool, VERSIONS};
 use crate::host::{CancelCheck, Machine};
 use crate::model::{
-    Class, Device, DeviceId, Job, ListedDevice, ListingCache, Liveness, Now, Os, Process, State, Status,
-    WaiterId,
+    Class, DataStamps, Device, DeviceId, DeviceModel, Hardware, Job, ListedDevice, ListingCache, Liveness,
+    ModelChoice, ModelQuery, Now, Os, Process, State, Status, Traces, Version, WaiterId,
 };
 use crate::platform::{ChoreContext, Listing, Platform, Platforms};
 
@@ -34,20 +34,32 @@ impl View {
     }
 
     fn status(&self, id: &DeviceId) -> Status {
-        let running = self.world.borrow_mut().device(id).running.clone();
+        let running = self.world.borrow_mut().find(id).and_then(|device| device.running.clone());
         running.map_or(Status::DOWN, |(boot, _)| Status { state: State::Booted, boot: Some(boot) })
     }
 
+    fn os(&self) -> Os {
+        if self.class == Class::IOS { Os::Ios } else { Os::Android }
+    }
+
+    fn listed(&self, device: &FakeDevice) -> ListedDevice {
+        let model = Some(device.model.clone());
+        ListedDevice {
+            id: device.id.clone(),
+            name: device.name.clone(),
+            os: Some(self.os()),
+            version: device.version,
+            hardware: Hardware { type_id: model.clone(), type_name: model, ..Hardware::default() },
+            last_used: device.last_used,
+            status: self.status(&device.id),
+        }
+    }
+
     /// A crash in the middle leaves the tool to act later, unless somebody kills it.
-    fn run_tool(&self, device: &Device, effect: Effect, chore: &dyn ChoreContext) -> Result<()> {
+    fn run_tool(&self, device: &DeviceId, effect: Effect, chore: &dyn ChoreContext) -> Result<()> {
         let process = self.world.borrow_mut().spawn();
         chore.record_tool(process)?;
-        self.world.borrow_mut().tools.push(Tool {
-            process,
-            parent: self.me,
-            device: device.id.clone(),
-            effect,
-        });
+        self.world.borrow_mut().tools.push(Tool { process, parent: self.me, device: device.clone(), effect });
         self.risk_crash();
         let tool = self.world.borrow_mut().tools.pop().unwrap();
         self.world.borrow_mut().apply(&tool);
@@ -125,20 +137,10 @@ impl Platforms for View {
 
 impl Platform for View {
     fn list_from_files(&self, _: &[Device]) -> Option<Listing> {
-        let os = Some(if self.class == Class::IOS { Os::Ios } else { Os::Android });
-        let of_class =
-            |device: &FakeDevice| (device.class == self.class).then(|| (device.id.clone(), device.version));
-        let found: Vec<_> = self.world.borrow().devices.iter().filter_map(of_class).collect();
-        let listed_as = |(id, version): (DeviceId, _)| ListedDevice {
-            name: id.to_string(),
-            status: self.status(&id),
-            id,
-            os,
-            version,
-            hardware: Default::default(),
-            last_used: None,
-        };
-        Some(Listing { devices: found.into_iter().map(listed_as).collect(), cache: ListingCache::default() })
+        let mut devices = self.world.borrow().devices.clone();
+        devices.retain(|device| device.class == self.class);
+        let devices = devices.iter().map(|device| self.listed(device)).collect();
+        Some(Listing { devices, cache: ListingCache::default() })
     }
 
     fn list_with_tool(&self, known: &[Device], _: Duration, _: &dyn CancelCheck) -> Result<Listing> {
@@ -155,7 +157,7 @@ impl Platform for View {
 
     fn boot(&self, device: &Device, chore: &dyn ChoreContext) -> Result<Status> {
         if self.status(&device.id).boot.is_none() {
-            self.run_tool(device, Effect::Boot, chore)?;
+            self.run_tool(&device.id, Effect::Boot, chore)?;
             chore.record_launch(None)?;
         }
         anyhow::ensure!(
@@ -166,10 +168,48 @@ impl Platform for View {
     }
 
     fn stop(&self, device: &Device, chore: &dyn ChoreContext) -> Result<()> {
-        self.run_tool(device, Effect::Stop, chore)
+        self.run_tool(&device.id, Effect::Stop, chore)
     }
 
     fn erase(&self, device: &Device, chore: &dyn ChoreContext) -> Result<Status> {
-        self.run_tool(device, Effect::Erase, chore).map(|()| Status::DOWN)
+        self.run_tool(&device.id, Effect::Erase, chore).map(|()| Status::DOWN)
+    }
+
+    fn traces(&self, device: &DeviceId) -> Option<Traces> {
+        let last_used = self.world.borrow_mut().find(device)?.last_used;
+        Some(Traces { last_used, stamps: DataStamps::default() })
+    }
+
+    fn choose_model(&self, query: &ModelQuery, _: &[Device], _: &dyn CancelCheck) -> Result<ModelChoice> {
+        let name = MODELS.into_iter().find(|name| query.name.as_ref().is_none_or(|glob| glob.matches(name)));
+        let version = VERSIONS.into_iter().map(Version::leading).find(|&version| query.admits(version));
+        let model = |(name, version): (&str, _)| DeviceModel {
+            id: name.to_owned(),
+            name: name.to_owned(),
+            os: Some(self.os()),
+            version,
+            runtime: None,
+        };
+        Ok(name.zip(version).map(model).ok_or_else(|| "there is no such model".to_owned()))
+    }
+
+    fn make(&self, name: &str, model: &DeviceModel, chore: &dyn ChoreContext) -> Result<ListedDevice> {
+        let mut world = self.world.borrow_mut();
+        let (id, fault) = (world.new_id(&self.class, name), world.making_faults.pop());
+        let device =
+            FakeDevice { id, is_made: true, ..FakeDevice::new(&self.class, name, &model.id, model.version) };
+        let effect = Effect::Make(Box::new(device.clone()), world.max_devices[&self.class]);
+        if fault == Some(MakingFault::MakesNothing) {
+            world.failed_makers.push(self.me);
+            anyhow::bail!("it can't be made");
+        }
+        drop(world);
+        self.run_tool(&device.id, effect, chore)?;
+        anyhow::ensure!(fault.is_none(), "the service did not answer");
+        Ok(self.listed(&device))
+    }
+
+    fn delete(&self, device: &DeviceId, chore: &dyn ChoreContext) -> Result<()> {
+        self.run_tool(device, Effect::Delete, chore)
     }
 }

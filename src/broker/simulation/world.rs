@@ -21,18 +21,80 @@ pub enum Starter {
     Stranger,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
     Boot,
     Stop,
     Erase,
+    /// With the `max_devices` of the moment at which the tool was started.
+    Make(Box<FakeDevice>, usize),
+    Delete,
 }
 
+/// How a `make` goes wrong.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MakingFault {
+    MakesNothing,
+    /// The tool reports a failure, and has made the device all the same.
+    MakesItAnyway,
+}
+
+/// What an erase would destroy.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Data {
+    None,
+    /// Only claims have used it since simbroker erased it.
+    SinceErase,
+    OfClaims,
+    Personal,
+}
+
+/// A worktree's number, and how many were at its path before it.
+pub type Worktree = (usize, usize);
+
+/// What the platforms can make. Each comes with each of the `VERSIONS`, which are newest first.
+pub const MODELS: [&str; 2] = ["phone", "pad"];
+pub const VERSIONS: [&str; 2] = ["18", "17"];
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct FakeDevice {
     pub class: Class,
     pub id: DeviceId,
+    pub name: String,
+    pub model: String,
     pub version: Option<Version>,
     pub running: Option<(Boot, Starter)>,
+    pub last_used: Option<Timestamp>,
+    pub is_made: bool,
+    pub data: Data,
+    /// The workspace of each request that it was granted to, but for `take`.
+    pub served: Vec<Option<Worktree>>,
+    pub granted_to: Option<Worktree>,
+    /// Whom it was last handed over to, if nobody else has booted or wiped it since.
+    pub as_left_by: Option<Worktree>,
+}
+
+impl FakeDevice {
+    pub fn new(class: &Class, name: &str, model: &str, version: Option<Version>) -> Self {
+        Self {
+            class: class.clone(),
+            id: DeviceId::trusted(name),
+            name: name.to_owned(),
+            model: model.to_owned(),
+            version,
+            running: None,
+            last_used: None,
+            is_made: false,
+            data: Data::None,
+            served: Vec::new(),
+            granted_to: None,
+            as_left_by: None,
+        }
+    }
+
+    pub fn is_run_by_stranger(&self) -> bool {
+        matches!(self.running, Some((_, Starter::Stranger)))
+    }
 }
 
 /// A device tool that has started, and has yet to act.
@@ -64,30 +126,39 @@ pub struct World {
     /// The acting process is killed after this many more calls to the machine or a platform.
     pub fuse: Option<u32>,
     pub next_boot_fails: bool,
+    /// What becomes of the next makings.
+    pub making_faults: Vec<MakingFault>,
+    /// The processes for which a making has failed.
+    pub failed_makers: Vec<Process>,
+    /// As the config has it, and never less than the capacity.
+    pub max_devices: BTreeMap<Class, usize>,
     /// Who may rightly stop or erase each held device: the process that is making its claim, if any.
     pub held: BTreeMap<DeviceId, Option<Process>>,
     serial: u64,
 }
 
+/// Later than any real file's time, so that a run doesn't depend on the day on which it is played.
+const START: Timestamp = Timestamp(8_000_000_000_000);
+
 pub type Shared = Rc<RefCell<World>>;
 
 impl World {
     pub fn new() -> Self {
-        let device = |class: &Class, id: &str, version: &str| FakeDevice {
-            class: class.clone(),
-            id: DeviceId::trusted(id),
-            version: Version::leading(version),
-            running: None,
+        let device = |class: &Class, name: &str, version: &str, data: Data| FakeDevice {
+            data,
+            last_used: (data == Data::Personal).then_some(START - Duration::from_hours(100)),
+            ..FakeDevice::new(class, name, name.split('-').next().unwrap(), Version::leading(version))
         };
-        let ios = [("phone-a", "17"), ("phone-b", "18"), ("pad-a", "17"), ("pad-b", "18")];
-        let mut devices: Vec<_> = ios.iter().map(|(id, version)| device(&Class::IOS, id, version)).collect();
-        devices.extend([device(&Class::ANDROID, "phone-x", "17"), device(&Class::ANDROID, "pad-x", "18")]);
+        let devices = vec![
+            device(&Class::IOS, "phone-a", "17", Data::Personal),
+            device(&Class::IOS, "phone-b", "18", Data::None),
+            device(&Class::IOS, "pad-a", "17", Data::None),
+            device(&Class::IOS, "pad-b", "18", Data::Personal),
+            device(&Class::ANDROID, "phone-x", "17", Data::Personal),
+            device(&Class::ANDROID, "pad-x", "18", Data::None),
+        ];
         Self {
-            now: Now {
-                wall: Timestamp(1_800_000_000_000),
-                awake: Awake(3_600_000_000),
-                boot: Some(BootId::trusted("0")),
-            },
+            now: Now { wall: START, awake: Awake(3_600_000_000), boot: Some(BootId::trusted("0")) },
             processes: BTreeMap::new(),
             devices,
             tools: Vec::new(),
@@ -97,6 +168,9 @@ impl World {
             woken: HashSet::new(),
             fuse: None,
             next_boot_fails: false,
+            making_faults: Vec::new(),
+            failed_makers: Vec::new(),
+            max_devices: BTreeMap::new(),
             held: BTreeMap::new(),
             serial: 0,
         }
@@ -142,7 +216,21 @@ impl World {
     }
 
     pub fn device(&mut self, id: &DeviceId) -> &mut FakeDevice {
-        self.devices.iter_mut().find(|device| device.id == *id).unwrap()
+        self.find(id).unwrap()
+    }
+
+    pub fn find(&mut self, id: &DeviceId) -> Option<&mut FakeDevice> {
+        self.devices.iter_mut().find(|device| device.id == *id)
+    }
+
+    /// A simulator gets an id that was never used before. An AVD's is its name.
+    pub fn new_id(&mut self, class: &Class, name: &str) -> DeviceId {
+        self.serial += 1;
+        DeviceId::trusted(if *class == Class::IOS {
+            format!("made-{}", self.serial)
+        } else {
+            name.to_owned()
+        })
     }
 
     pub fn start(&mut self, id: &DeviceId, by: Starter) {
@@ -155,11 +243,21 @@ impl World {
             process: None,
             port: None,
         };
-        self.device(id).running.get_or_insert((boot, by));
+        let now = self.now.wall;
+        let Some(device) = self.find(id).filter(|device| device.running.is_none()) else { return };
+        (device.running, device.last_used) = (Some((boot, by)), Some(now));
+        if by == Starter::Stranger {
+            device.data = Data::Personal;
+        } else if device.data == Data::None {
+            device.data = Data::OfClaims;
+        }
+        if by == Starter::Stranger || device.as_left_by != device.granted_to {
+            device.as_left_by = None;
+        }
     }
 
     pub fn holder_shows_up(&mut self, id: &DeviceId) {
-        if let Some((_, starter @ Starter::Latecomer)) = &mut self.device(id).running {
+        if let Some((_, starter @ Starter::Latecomer)) = self.find(id).and_then(|it| it.running.as_mut()) {
             *starter = Starter::Holder;
         }
     }
@@ -169,23 +267,44 @@ impl World {
         self.held.remove(id);
     }
 
-    /// A tool does its deed. This is where promise 6 is checked.
+    /// A tool does its deed.
     pub fn apply(&mut self, tool: &Tool) {
-        let Tool { device, effect, .. } = tool;
-        if *effect == Effect::Boot {
-            self.start(device, Starter::Simbroker);
-        } else {
-            let preparer = self.held.get(device).copied();
-            assert!(
-                preparer.is_none_or(|preparer| preparer == Some(tool.parent)),
-                "{effect:?} of {device}, which is held"
-            );
-            let starter = self.device(device).running.take().map(|(_, starter)| starter);
-            assert!(
-                !matches!(starter, Some(Starter::Stranger | Starter::Latecomer)),
-                "{effect:?} of {device}, which was started outside"
-            );
+        let id = &tool.device;
+        match &tool.effect {
+            Effect::Boot => self.start(id, Starter::Simbroker),
+            Effect::Make(device, max_devices) => self.make(device, *max_devices),
+            Effect::Stop => self.stop_for(tool),
+            Effect::Erase => {
+                self.stop_for(tool);
+                let device = self.device(id);
+                (device.data, device.last_used, device.as_left_by) = (Data::SinceErase, None, None);
+            }
+            Effect::Delete => {
+                self.stop_for(tool);
+                assert!(self.find(id).is_none_or(|it| it.is_made), "promise 6: a person's {id} was deleted");
+                self.devices.retain(|device| device.id != *id);
+            }
         }
         self.kill(tool.process);
+    }
+
+    /// Promise 6 for a device that is in use.
+    fn stop_for(&mut self, Tool { device, effect, parent, .. }: &Tool) {
+        let preparer = self.held.get(device).copied();
+        let is_for_holder = |preparer| preparer == Some(*parent) && *effect != Effect::Delete;
+        assert!(preparer.is_none_or(is_for_holder), "{effect:?} of {device}, which is held");
+        let starter = self.find(device).and_then(|it| it.running.take()).map(|(_, starter)| starter);
+        assert!(
+            !matches!(starter, Some(Starter::Stranger | Starter::Latecomer)),
+            "{effect:?} of {device}, which was started outside"
+        );
+    }
+
+    fn make(&mut self, device: &FakeDevice, max_devices: usize) {
+        assert!(self.devices.iter().all(|it| it.name != device.name), "a second {} was made", device.name);
+        self.devices.push(device.clone());
+        let made = self.devices.iter().filter(|it| it.is_made && it.class == device.class).count();
+        let limit = max_devices.max(self.max_devices[&device.class]);
+        assert!(made <= limit, "{made} {} devices have been made, with max_devices at {limit}", device.class);
     }
 }

@@ -24,10 +24,10 @@ fn the_sound_and_ordinary_device_comes_first() {
         ("t, pA", &[], "cy ios", "grant pA"),
         ("pA, t warm", &[], "cy ios", "grant t"),
         ("pA in:web outside, t", &[], "cy ios in:web", "grant t"),
-        ("w warm, e held:ann", &[], "cy android", "wait"),
+        ("w warm, e held:ann", &[], "cy android", "wait: too few android slots; ann holds e; w is withheld (ByNameOnly)"),
         ("w, e", &[], "cy android,name=w", "grant w"),
         ("w", &[], "cy android", "grant w"),
-        ("pA aside, pB held:ann", &[], "cy ios now", "busy: too few devices; ann holds pB; pA is withheld"),
+        ("pA aside, pB held:ann", &[], "cy ios now", "busy: too few devices; ann holds pB; pA is withheld (SetAside)"),
         ("pA aside, pB", &[], "cy ios,device=pA", "grant pA"),
     ]);
 }
@@ -39,16 +39,16 @@ fn an_erase_takes_only_what_has_nothing_to_lose_or_is_named_exactly() {
         ("pA dirty warm, t", &[], "cy ios erase", "grant t"),
         ("pA dirty in:web, pB", &[], "cy ios erase in:web", "grant pB"),
         ("pA wiped in:web, pB", &[], "cy ios erase in:web", "grant pA"),
-        ("pA personal, pB wiped held:ann", &[], "cy ios erase", "wait"),
-        ("pA personal", &[], "cy ios erase", "never"),
-        ("pA personal", &[], "cy ios,device=pA erase take", "never"),
-        ("pA outside", &[], "cy ios erase", "never"),
+        ("pA personal, pB wiped held:ann", &[], "cy ios erase", "wait: too few devices; ann holds pB; pA is withheld (NotErasable)"),
+        ("pA personal", &[], "cy ios erase", "never: too few devices"),
+        ("pA personal", &[], "cy ios,device=pA erase take", "never: too few devices"),
+        ("pA outside", &[], "cy ios erase", "never: too few devices"),
     ]);
     check_in(Pool::AsConfigured, r#"{"models": ["pA", "pB", "t*"]}"#, &[
         ("pA personal, t personal", &[], "cy ios erase", "grant pA"),
         ("pA personal in:web, pB dirty in:api", &[], "cy ios erase in:web", "grant pB"),
         ("pA dirty, t", &[], "cy ios erase", "grant t"),
-        ("pA outside", &[], "cy ios erase", "wait"),
+        ("pA outside", &[], "cy ios erase", "wait: too few devices; pA is withheld (StartedOutside)"),
     ]);
 }
 
@@ -59,10 +59,10 @@ fn a_device_that_a_person_has_running_goes_only_to_who_names_it() {
         ("pA outside, pB", &[], "cy ios", "grant pB"),
         ("pA outside", &[], "cy ios", "grant pA"),
         ("pB outside", &[], "cy ios", "wait: too few devices; pB is withheld (StartedOutside)"),
-        ("pB outside", &[], "cy ios,name=pB", "wait"),
-        ("pB outside", &[], "cy ios,device=pB", "grant pB: the best"),
-        ("pB outside, pC held:ann", &[], "cy ios,device=pB", "wait: too few ios slots"),
-        ("pB outside, pC held:ann", &["bob ios"], "me ios,device=pB take", "grant pB, which is running already"),
+        ("pB outside", &[], "cy ios,name=pB", "wait: too few devices; pB is withheld (StartedOutside)"),
+        ("pB outside", &[], "cy ios,device=pB", "grant pB"),
+        ("pB outside, pC held:ann", &[], "cy ios,device=pB", "wait: too few ios slots; ann holds pC"),
+        ("pB outside, pC held:ann", &["bob ios"], "me ios,device=pB take", "grant pB, which is running already and takes no slot"),
         ("pB outside held:me taken, pC", &[], "cy ios", "grant pC"),
     ]);
 }

@@ -1,6 +1,6 @@
 //! Who goes first.
 
-use super::scene::{Pool, Scene, check};
+use super::scene::{Pool, check, check_in};
 
 const BOTH_PHONES: &[&str] = &["bob ios,name=p* ios,name=p*"];
 
@@ -8,10 +8,10 @@ const BOTH_PHONES: &[&str] = &["bob ios,name=p* ios,name=p*"];
 #[rustfmt::skip]
 fn the_worked_example() {
     check("{}", &[
-        ("pA held:ann, pB, t", BOTH_PHONES, "cy ios", "grant t:"),
+        ("pA held:ann, pB, t", BOTH_PHONES, "cy ios", "grant t"),
         ("pA held:ann, pB, t", BOTH_PHONES, "cy ios,name=p*", "wait: too few devices; ann holds pA; bob came first"),
-        ("pA held:ann, pB, t", BOTH_PHONES, "ann ios,name=p*", "grant pB, passing"),
-        ("pA, pB held:ann passed, t", BOTH_PHONES, "ann ios,name=p*", "wait"),
+        ("pA held:ann, pB, t", BOTH_PHONES, "ann ios,name=p*", "grant pB, passing waiters that its own claims block"),
+        ("pA, pB held:ann passed, t", BOTH_PHONES, "ann ios,name=p*", "wait: too few devices; ann holds pB; bob came first; deadlock"),
     ]);
 }
 
@@ -19,11 +19,11 @@ fn the_worked_example() {
 #[rustfmt::skip]
 fn an_earlier_waiter_keeps_what_it_can_use_and_no_more() {
     check(r#"{"capacity": 2}"#, &[
-        ("pA held:ann, pB, t", BOTH_PHONES, "cy ios", "wait"),
+        ("pA held:ann, pB, t", BOTH_PHONES, "cy ios", "wait: too few devices; ann holds pA; bob came first"),
         ("pA held:ann, pB, t", &["bob ios,device=pA"], "cy ios", "grant pB"),
         ("pA held:ann, pB, e", BOTH_PHONES, "cy android", "grant e"),
         ("pA, pB", &["bob ios"], "cy ios,device=pA now", "grant pA"),
-        ("pA, pB", &["bob ios"], "cy ios", "defer"),
+        ("pA, pB", &["bob ios"], "cy ios", "defer: earlier waiters have their devices too"),
         ("pA, t", &[], "cy ios ios,name=p*", "grant t, pA"),
     ]);
 }
@@ -32,9 +32,44 @@ fn an_earlier_waiter_keeps_what_it_can_use_and_no_more() {
 #[rustfmt::skip]
 fn only_a_claim_that_blocks_a_waiter_lets_its_holder_pass() {
     check("{}", &[
-        ("pA held:ann, e", &["bob ios android"], "ann android", "grant e, passing"),
-        ("pA held:cy, t held:ann, e", &["bob ios,name=p* android"], "ann android", "wait"),
-        ("pA held:ann, e", &["bob ios android", "cy android"], "ann android", "grant e, passing"),
+        ("pA held:ann, e", &["bob ios android"], "ann android", "grant e, passing waiters that its own claims block"),
+        ("pA held:cy, t held:ann, e", &["bob ios,name=p* android"], "ann android", "wait: too few devices; bob came first"),
+        ("pA held:ann, e", &["bob ios android", "cy android"], "ann android", "grant e, passing waiters that its own claims block"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_holder_passes_only_a_waiter_that_cannot_be_served_without_its_claim() {
+    check("{}", &[
+        ("pA held:ann, pB held:cy, pC", &["bob ios ios"], "ann ios", "wait: too few devices; ann holds pA; cy holds pB; bob came first"),
+        ("pA held:ann, pB held:cy, pC", &["bob ios ios ios"], "ann ios", "grant pC, passing waiters that its own claims block"),
+        ("pA held:ann, pB held:ann, pC", &["bob ios ios"], "ann ios", "grant pC, passing waiters that its own claims block"),
+        // Dee will have B once Cy is done, if Ann doesn't keep taking whatever comes free.
+        ("pA held:ann, pB held:cy, pC", &["bob ios,device=pA ios", "dee ios"], "ann ios", "wait: too few devices; ann holds pA; cy holds pB; bob came first"),
+        ("pA held:ann, pC", &["bob ios,device=pA ios", "dee ios"], "ann ios", "grant pC, passing waiters that its own claims block"),
+        // Cy's claim won't end either, while Cy waits behind Bob. The earlier of the two passes him.
+        ("pA held:ann, pB held:cy, pC", &["bob ios ios", "cy ios low"], "ann ios", "grant pC, passing waiters that its own claims block"),
+        ("pA held:ann, pB held:cy, pC", &["bob ios ios", "cy ios"], "ann ios", "wait: too few devices; ann holds pA; cy holds pB; bob came first"),
+        ("pA held:ann, pB held:cy, pC, e held:dee", &["bob ios ios", "cy android low"], "ann ios", "wait: too few devices; ann holds pA; cy holds pB; bob came first"),
+    ]);
+    check(r#"{"memory": {"budget_gb": 9}}"#, &[
+        ("pA held:ann, pB held:cy, pC, e", &["bob android"], "ann ios", "wait: too little memory; ann holds pA; cy holds pB; bob came first"),
+        ("pA held:ann, pB held:ann, pC, e", &["bob android"], "ann ios", "grant pC, passing waiters that its own claims block"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn take_revokes_only_a_claim_whose_device_it_will_get() {
+    check_in(Pool::AsConfigured, r#"{"models": {"ios": ["pA", "*"], "android": ["*"]}, "capacity": 2, "memory": {"budget_gb": 7}}"#, &[
+        ("pA held:ann, pB held:bob, pC outside", &[], "me ios,device=pA take", "wait: too little memory; bob holds pB"),
+        ("pA held:ann warm, pB held:bob, pC outside", &[], "me ios,device=pA take", "end the claim on pA: it is being taken"),
+        ("pA held:ann, pC outside", &[], "me ios,device=pA take", "end the claim on pA: it is being taken"),
+        ("e held:ann warm, pB held:bob", &[], "me android,device=e take", "wait: too little memory; bob holds pB"),
+        ("pA held:ann outside", &[], "me ios,device=pA take erase", "wait: too few devices; pA is withheld (StartedOutside)"),
+        ("pA held:ann outside", &[], "me ios,device=pA take", "end the claim on pA: it is being taken"),
+        ("pA held:ann warm, pB held:bob warm, pC warm", &["you ios,device=pC take"], "me ios,device=pA take", "wait: too few devices; bob holds pB; you came first"),
     ]);
 }
 
@@ -44,9 +79,9 @@ fn take_goes_first_and_revokes_only_the_claim_on_its_device() {
     check(r#"{"capacity": 1}"#, &[
         ("pA held:ann, pB", &["bob ios"], "me ios,device=pA take", "end the claim on pA: it is being taken"),
         ("pA held:ann age:0", &[], "me ios,device=pA take", "end the claim on pA: it is being taken"),
-        ("pA held:ann age:0", &[], "me ios,device=pA take queued", "wait"),
+        ("pA held:ann age:0", &[], "me ios,device=pA take queued", "wait: too few ios slots; ann holds pA"),
         ("pA, pB", &["bob ios"], "me ios,device=pA take", "grant pA"),
-        ("pA server:ann idle:60, pB", &[], "me ios,device=pB take", "wait: too few ios slots"),
+        ("pA server:ann idle:60, pB", &[], "me ios,device=pB take", "wait: too few ios slots; ann holds pA"),
     ]);
 }
 
@@ -56,24 +91,23 @@ fn a_wait_that_cannot_end_is_named() {
     check("{}", &[
         ("pA held:ann", &[], "ann ios", "wait: too few devices; ann holds pA; deadlock"),
         ("pA held:ann, e held:bob", &["bob ios"], "ann android", "wait: too few android slots; bob holds e; deadlock"),
+        ("pA held:ann, pB held:bob", &[], "ann ios", "wait: too few devices; ann holds pA; bob holds pB"),
     ]);
-    let ends_by_itself = Scene::new(Pool::Lent, "{}", "pA held:ann, pB held:bob").decide(&[], "ann ios");
-    assert_eq!(ends_by_itself, "wait: too few devices; ann holds pA; bob holds pB");
 }
 
 #[test]
 #[rustfmt::skip]
 fn an_idle_or_overheld_claim_gives_way() {
     check(r#"{"max_hold_seconds": 3600}"#, &[
-        ("pA server:ann idle:9", &[], "cy ios", "wait"),
+        ("pA server:ann idle:9", &[], "cy ios", "wait: too few devices; ann holds pA"),
         ("pA server:ann idle:11, pB server:bob idle:20", &[], "cy ios now", "end the claim on pB: it is idle"),
-        ("pA server:ann idle:11, t server:bob idle:20", &[], "cy ios,name=p*", "end the claim on pA"),
+        ("pA server:ann idle:11, t server:bob idle:20", &[], "cy ios,name=p*", "end the claim on pA: it is idle"),
         ("pA server:ann idle:11, pB", &[], "cy ios", "grant pB"),
-        ("pA server:ann idle:11, pB held:bob", &[], "cy ios ios now", "busy"),
-        ("pA held:ann idle:11", &[], "cy ios", "wait"),
+        ("pA server:ann idle:11, pB held:bob", &[], "cy ios ios now", "busy: too few ios slots; ann holds pA; bob holds pB"),
+        ("pA held:ann idle:11", &[], "cy ios", "wait: too few devices; ann holds pA"),
         ("pA held:ann age:61", &[], "cy ios", "end the claim on pA: it is past max_hold_seconds"),
-        ("pA held:ann age:61", &[], "cy ios now", "busy"),
-        ("pA held:ann age:61", &[], "ann ios", "wait"),
-        ("pA server:ann age:61", &[], "ann ios", "end the claim on pA"),
+        ("pA held:ann age:61", &[], "cy ios now", "busy: too few devices; ann holds pA"),
+        ("pA held:ann age:61", &[], "ann ios", "wait: too few devices; ann holds pA; deadlock"),
+        ("pA server:ann age:61", &[], "ann ios", "end the claim on pA: it is past max_hold_seconds"),
     ]);
 }

@@ -18,7 +18,7 @@
 //! | `gone:5` | was made for a workspace that has been gone for 5 minutes |
 //! | `paused`, `late` | is in a class that is paused, or was granted during that pause |
 //!
-//! A request is a name and its needs, with any of `in:web`, `erase`, `now` (it won't wait), `take`
+//! A request is a name and its needs, with any of `in:web`, `erase`, `now` (it won't wait), `take`, `low`
 //! and `queued` (it has been told to wait before). Where devices are made, it resolves to the model `p`, to the
 //! one in `model:t`, or to `model:none`. With `unmakeable`, making one has failed.
 
@@ -27,8 +27,8 @@ use std::time::Duration;
 use crate::config::{self, Config};
 use crate::model::{
     Awake, Boot, Chore, ChoreKind, ChoreState, Claim, ClaimId, Class, Creator, Device, DeviceId, DeviceModel,
-    Form, Hardware, Holder, Label, ListedDevice, Made, Now, Os, Owner, Pause, PidSpace, Process, Recipient,
-    Request, SetAside, State, Status, Supply, Timestamp, Trouble, Ttl, UsedBy, Waiter, Workspace,
+    Form, Hardware, Holder, Label, ListedDevice, Made, Now, Os, Owner, Pause, PidSpace, Priority, Process,
+    Recipient, Request, SetAside, State, Status, Supply, Timestamp, Trouble, Ttl, UsedBy, Waiter, Workspace,
     WorkspaceId, listed,
 };
 use crate::rule::{Ask, Snapshot, decide, due_for_deletion};
@@ -51,19 +51,23 @@ pub struct Scene {
     pauses: Vec<Pause>,
 }
 
-/// Checks rows of: the devices, the earlier waiters, the request, and how the decision begins.
+/// Checks rows of: the devices, the earlier waiters, the request, and the whole decision. The reason
+/// that every ordinary grant has is left out.
 pub fn check(config: &str, rows: &[(&str, &[&str], &str, &str)]) {
     check_in(Pool::Lent, config, rows);
 }
 
 pub fn check_in(pool: Pool, config: &str, rows: &[(&str, &[&str], &str, &str)]) {
+    let mut wrong = String::new();
     for &(devices, ahead, request, expected) in rows {
         let decision = Scene::new(pool, config, devices).decide(ahead, request);
-        assert!(
-            decision.starts_with(expected),
-            "{devices} | {ahead:?} | {request}\n     got: {decision}\nexpected: {expected}"
-        );
+        let decision = decision.trim_end_matches(": the best that is free and fits");
+        if decision != expected {
+            wrong +=
+                &format!("{devices} | {ahead:?} | {request}\n     got: {decision}\nexpected: {expected}\n");
+        }
     }
+    assert!(wrong.is_empty(), "{wrong}");
 }
 
 fn process_of(name: &str) -> Process {
@@ -166,9 +170,9 @@ impl Scene {
         )
     }
 
-    pub fn decide(&self, ahead: &[&str], request: &str) -> String {
+    pub fn decide(&self, others: &[&str], request: &str) -> String {
         let mut waiters: Vec<_> =
-            ahead.iter().chain([&request]).zip(0..).map(|(text, at)| self.waiter(text, at)).collect();
+            others.iter().chain([&request]).zip(0..).map(|(text, at)| self.waiter(text, at)).collect();
         let holders: Vec<_> = waiters.iter().filter(|waiter| waiter.holds).cloned().collect();
         let gone = [workspace("deleted")];
         let snapshot = self.snapshot(&holders, &gone);
@@ -196,6 +200,7 @@ impl Scene {
         }
         request.is_take = words.contains(&"take");
         let arrived = Now { awake: NOW.awake - Duration::from_secs(30 - at), ..NOW };
+        request.priority = if words.contains(&"low") { Priority::Low } else { Priority::Normal };
         let mut waiter =
             Waiter::arrive(&request, value(&words, "in").map(workspace), process_of(text), &arrived);
         waiter.caller.own_holders.push(process_of(words[0]));
