@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use crate::config::Config;
-use crate::model::{NameGlob, Need, OsRange, Ttl, Version, Wait, brief, parse_duration, printable};
+use crate::model::{Class, NameGlob, Need, OsRange, Ttl, Version, Wait, brief, parse_duration, printable};
 use crate::platform::ios::Catalog;
 
 /// The same cases every time, unless `PROPTEST_CASES` or `PROPTEST_RNG_SEED` asks for others.
@@ -56,6 +56,13 @@ proptest! {
     }
 
     #[test]
+    fn a_need_in_the_manuals_form_prints_as_it_was_written(
+        text in "(ios|android|port)(,name=[a-zé][a-z0-9*?]{0,1}[a-z]{0,4})?(,os=[1-9](\\.[0-9]|\\+|\\.\\.1[0-9])?)?(,device=[A-Z0-9]{1,8})?",
+    ) {
+        prop_assert_eq!(text.parse::<Need>().map(|need| need.to_string()), Ok(text));
+    }
+
+    #[test]
     fn ranges_mean_what_the_manual_says(major in 0..30_u16, minor in 0..5_u16, low in 0..30_u16, span in 0..4_u16, low_minor in 0..5_u16) {
         let version = Version::leading(&format!("{major}-{minor}-iPhone19-4"));
         let contains = |range: String| range.parse::<OsRange>().unwrap().contains(version);
@@ -81,6 +88,16 @@ proptest! {
     }
 
     #[test]
+    fn a_ttl_is_taken_as_written_if_it_is_within_the_limits(
+        count in 0..1_500_u32,
+        (unit, millis) in prop::sample::select(vec![("ms", 1), ("s", 1_000), ("", 1_000), ("m", 60_000), ("h", 3_600_000)]),
+    ) {
+        let span = Duration::from_millis(millis) * count;
+        let expected = Some(span).filter(|span| !span.is_zero() && *span <= Duration::from_hours(720));
+        prop_assert_eq!(format!("{count}{unit}").parse::<Ttl>().ok().map(Ttl::duration), expected);
+    }
+
+    #[test]
     fn a_name_matches_itself_as_a_glob_in_any_letter_case(name in "[a-zA-Z0-9é()/.-][a-zA-Z0-9é()/. -]{0,12}") {
         prop_assert!(name.to_uppercase().parse::<NameGlob>().unwrap().matches(&name));
     }
@@ -102,6 +119,20 @@ proptest! {
                 prop_assert!((1..=text.lines().count()).contains(&line), "{error}");
             }
         }
+    }
+
+    #[test]
+    fn a_sound_config_is_read_whole_or_not_at_all(
+        capacity in 0..9_usize,
+        grace in 0..900_u64,
+        models in prop::collection::btree_set("[a-zé]{1,6}", 1..4),
+        cut in any::<prop::sample::Index>(),
+    ) {
+        let text = format!("{:#}", json!({ "capacity": { "ios": capacity }, "grace_seconds": grace, "models": { "ios": models } }));
+        let config = load(text.as_bytes()).unwrap();
+        prop_assert_eq!((config.capacity(&Class::IOS), config.grace), (capacity, Duration::from_secs(grace)));
+        prop_assert_eq!(config.models(&Class::IOS), Vec::from_iter(models));
+        prop_assert!(load(&text.as_bytes()[..=cut.index(text.len() - 1)]).is_err());
     }
 
     #[test]
