@@ -1,14 +1,13 @@
 //! Worktrees come and go on a Mac with no config, while simbroker's processes are killed at random. All is
 //! judged at the fake devices.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use super::{add_used, remove_worktree};
+use super::{add_used, assert_only_made_devices_were_touched, avds, remove_worktree};
 use crate::support::{Mac, Running, until, until_within};
 use crate::workspaces::scene::*;
 
@@ -74,29 +73,14 @@ fn churn(worktrees: u64) {
         mac.run("gc").ok();
         mac.sql("SELECT udid FROM chores UNION ALL SELECT udid FROM active_claims").is_empty()
     });
-    let journal = mac.journal().split_off(before);
-    let touched: Vec<_> = journal.iter().filter(|line| personal.iter().any(|id| line.contains(id))).collect();
-    assert_eq!(touched, [""; 0], "promise 6");
+    assert_only_made_devices_were_touched(&mac, &personal, before);
     assert_eq!(mac.logged("VIOLATION"), [""; 0]);
     let most = mac.logged("simulators ").iter().map(|count| count.parse::<usize>().unwrap()).max().unwrap();
     assert_eq!(most, MAX_SIMULATORS + 3, "the person has three");
 
-    let devices = mac.json("devices")["devices"].clone();
-    let made = devices.as_array().unwrap().iter().filter(|device| device["origin"] == "made");
-    let recorded: BTreeSet<_> = made.map(|device| device["id"].as_str().unwrap().to_owned()).collect();
-    let all =
-        mac.simulators().into_iter().map(|it| it.udid).chain(avds(&mac, ".avd")).chain(avds(&mac, ".ini"));
-    assert_eq!(all.filter(|id| !personal.contains(id)).collect::<BTreeSet<_>>(), recorded);
-
     let Counts { kills, kills_while_making, kills_while_deleting, .. } = counts;
     println!("{kills:?} kills, {kills_while_making:?} while making, {kills_while_deleting:?} while deleting");
     assert!(kills_while_making.into_inner() > 0 && kills_while_deleting.into_inner() > 0);
-}
-
-fn avds(mac: &Mac, ending: &str) -> Vec<String> {
-    let names =
-        fs::read_dir(mac.avd_home()).unwrap().map(|it| it.unwrap().file_name().into_string().unwrap());
-    names.filter_map(|name| Some(name.strip_suffix(ending)?.to_owned())).collect()
 }
 
 fn live_and_go(mac: &Mac, name: &str, number: u64, counts: &Counts) {

@@ -1,5 +1,7 @@
 //! A client that does one random thing after another, and whose processes are killed and stopped.
 
+use std::fs;
+use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -7,8 +9,9 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::cancel;
-use super::part::{Count, LIMIT, Part, Visit};
+use super::part::{Count, LIMIT, Part, Pool, Visit};
 use crate::support::{Claim, Client, Ran, Running, until_within};
+use crate::workspaces::scene::command_in;
 
 const KILLED: i32 = -9;
 const QUEUED: &str = "waiting at position";
@@ -16,17 +19,21 @@ const QUEUED: &str = "waiting at position";
 pub struct Caller<'a> {
     part: &'a Part,
     random: fastrand::Rng,
+    /// The folder of its worktree, where devices are made.
+    folder: String,
+    /// How many worktrees have been in that folder before the present one.
+    generation: u64,
     /// A process to name with `--pid`, which is known to hold nothing.
     holder: Option<Running>,
 }
 
 impl<'a> Caller<'a> {
-    pub fn new(part: &'a Part, random: fastrand::Rng) -> Self {
-        Self { part, random, holder: None }
+    pub fn new(part: &'a Part, number: u64, random: fastrand::Rng) -> Self {
+        Self { part, random, folder: format!("tree{number}"), generation: 0, holder: None }
     }
 
     pub fn act(&mut self) {
-        match self.random.u8(..24) {
+        match self.random.u8(..26) {
             0..9 => self.claim_by_cli(),
             9..14 => self.claim_by_mcp(),
             14..16 => self.run_job(),
@@ -38,10 +45,21 @@ impl<'a> Caller<'a> {
                 let cancelled = cancel::cancel_a_job(&self.part.mac, number, &mut self.random);
                 self.part.add(Count::CancelledJobs, cancelled.into());
             }
+            21 | 22 => self.ask_behind_waiter(),
+            23 if self.part.pool == Pool::Made => self.replace_worktree(),
             _ => {
                 let command = self.random.choice(["gc", "list"]).unwrap();
                 self.command(command, &[0], "");
             }
+        }
+    }
+
+    /// The old one is moved away, so that the new one's files can't get the same inodes.
+    fn replace_worktree(&mut self) {
+        let folder = self.part.mac.home.join(&self.folder);
+        if folder.exists() {
+            self.generation += 1;
+            fs::rename(&folder, folder.with_extension(self.generation.to_string())).unwrap();
         }
     }
 
@@ -58,7 +76,8 @@ impl<'a> Caller<'a> {
 
     /// Leaves a claim with no holder, to expire or be revoked.
     fn claim_and_forget(&mut self) {
-        let Some(ran) = self.command("claim --ttl 40ms", &[0, 3, 5], "") else { return };
+        let allowed: &[i32] = if self.part.pool == Pool::Made { &[0, 3, 5, 7] } else { &[0, 3, 5] };
+        let Some(ran) = self.command("claim --ttl 40ms", allowed, "") else { return };
         assert!(ran.status != 5 || ran.stderr.contains("expired"), "{ran:#?}");
         if ran.status == 0 && self.random.bool() {
             self.command(&format!("revoke {}", Claim::from(&ran.json()).id), &[0], "");
@@ -84,15 +103,23 @@ impl<'a> Caller<'a> {
         match self.random.u8(..16) {
             0 => "--class android".to_owned(),
             1 => "--erase".to_owned(),
+            2..5 if self.part.pool == Pool::Made => "--name 'iPhone 15'".to_owned(),
             2..5 => format!("--device {}", self.random.choice(&self.part.udids).unwrap()),
             5..9 => "--class port".to_owned(),
             _ => String::new(),
         }
     }
 
+    fn simbroker(&self, arguments: &str) -> Command {
+        match self.part.pool {
+            Pool::Lent => self.part.mac.command(arguments),
+            Pool::Made => command_in(&self.part.mac, &self.folder, arguments),
+        }
+    }
+
     fn start(&self, arguments: &str) -> Running {
         self.part.add(Count::Operations, 1);
-        self.part.mac.spawn(&format!("--json {arguments}"))
+        Running::start(&mut self.simbroker(&format!("--json {arguments}")))
     }
 
     /// Gives nothing if the command was killed, or was refused because of a fault. Any other status
@@ -171,11 +198,73 @@ impl<'a> Caller<'a> {
     /// Drives the device while it does `meanwhile` and a moment longer, and notes when.
     fn visit(&mut self, mut visit: Visit, meanwhile: impl FnOnce(&mut Self)) {
         let using = self.part.mac.begin_use(&visit.claim.udid, &visit.claim.id);
+        if self.part.pool == Pool::Made {
+            self.leave_mark(&visit.claim);
+        }
         meanwhile(self);
         sleep(Duration::from_millis(self.random.u64(..4)));
         using.unlock().unwrap();
         visit.to = Instant::now();
         self.part.visits.lock().unwrap().push(visit);
+    }
+
+    /// Promise 9: no other worktree has left its mark on the device.
+    fn leave_mark(&self, claim: &Claim) {
+        let folder = match claim.json["class"].as_str().unwrap() {
+            "ios" => self.part.mac.data_folder(&claim.udid),
+            "android" => self.part.mac.avd_home().join(format!("{}.avd", claim.udid)),
+            _ => return,
+        };
+        let (file, own) = (folder.join("mark"), format!("{} {}", self.folder, self.generation));
+        let found = fs::read_to_string(&file).unwrap_or_else(|_| own.clone());
+        assert_eq!(found, own, "promise 9: {claim:?}");
+        fs::write(file, own).unwrap();
+    }
+
+    /// Holds one of the three ports and asks for another, while somebody else holds the second and a waiter needs
+    /// two. That waiter can be served without the first port, so the checker expects it to go first.
+    fn ask_behind_waiter(&mut self) {
+        // A second holder in the queue would make it right to pass the waiter.
+        let Ok(_only_one) = self.part.waiting_holder.try_lock() else { return };
+        let [own, other, waiters] = [(); 3].map(|()| self.part.mac.holder());
+        let ask = |holder: &Running, needs: &str| {
+            let asked = Instant::now();
+            let mut running = self.start(&format!("claim --wait=forever --pid {} {needs}", holder.pid()));
+            until_within(LIMIT, needs, || running.stderr().contains(QUEUED) || running.has_exited());
+            let queued = running.stderr().contains(QUEUED).then(Instant::now);
+            (running, asked, queued)
+        };
+        let finish = |(mut running, asked, queued): (Running, Instant, Option<Instant>)| {
+            until_within(LIMIT, "the ports are granted", || running.has_exited());
+            let (answer, now) = (self.judge(running.finish(), asked, &[0], "")?.json(), Instant::now());
+            for claim in answer["claims"].as_array().unwrap().iter().map(Claim::from) {
+                self.part.visits.lock().unwrap().push(Visit {
+                    claim,
+                    asked,
+                    is_plain: true,
+                    queued,
+                    from: now,
+                    to: now,
+                });
+            }
+            Some(())
+        };
+        if finish(ask(&own, "--need port")).and_then(|()| finish(ask(&other, "--need port"))).is_none() {
+            return;
+        }
+        let (two, more) = (ask(&waiters, "--need port --need port"), ask(&own, "--need port"));
+        self.part.add(Count::HoldersBehindWaiters, two.2.is_some().into());
+        drop(other);
+        if more.2.is_none() {
+            // It has its answer. If that is a grant, the waiter needs one of its ports.
+            finish(more);
+            drop(own);
+            finish(two);
+        } else {
+            finish(two);
+            drop(waiters);
+            finish(more);
+        }
     }
 
     fn claim_by_cli(&mut self) {
@@ -198,13 +287,11 @@ impl<'a> Caller<'a> {
         let Some(ran) = ran.filter(|ran| ran.status == 0) else { return };
         let (claim, now) = (Claim::from(&ran.json()), Instant::now());
         let id = claim.id.clone();
-        self.visit(
-            Visit { claim, asked, is_plain: options.is_empty(), queued, from: now, to: now },
-            |caller| {
-                let verb = caller.random.choice(["check", "renew"]).unwrap();
-                caller.command(&format!("{verb} {id}"), &[0], "promise 5: a live holder lost its claim:");
-            },
-        );
+        let is_plain = ["", "--class port"].contains(&options.as_str());
+        self.visit(Visit { claim, asked, is_plain, queued, from: now, to: now }, |caller| {
+            let verb = caller.random.choice(["check", "renew"]).unwrap();
+            caller.command(&format!("{verb} {id}"), &[0], "promise 5: a live holder lost its claim:");
+        });
         if self.random.u8(..5) == 0 {
             holder.kill();
         } else if self.command(&format!("release {id}"), &[0], "").is_some() {
@@ -217,7 +304,7 @@ impl<'a> Caller<'a> {
     }
 
     fn claim_by_mcp(&mut self) {
-        let mut client = Client::connect(self.part.mac.command("mcp"));
+        let mut client = Client::connect(self.simbroker("mcp"));
         for _ in 0..12 {
             let (asked, class) = (Instant::now(), self.random.choice(["ios", "port"]).unwrap());
             let request = json!({ "class": class, "wait_seconds": 600, "boot": self.random.bool() });

@@ -55,7 +55,10 @@ pub fn cancel_a_job(mac: &Mac, number: u64, random: &mut fastrand::Rng) -> bool 
     let mut has_started = || journal.has(&format!("started {label} "));
     until_within(LIMIT, "the tool is at work", || has_started() || run.has_exited());
     if !has_started() {
-        assert_eq!((way, run.finish().status), (Way::Timeout, 124));
+        let ran = run.finish();
+        let has_no_device = ran.status == 125
+            && ["can't make", "can't choose", "can't delete"].iter().any(|it| ran.stderr.contains(it));
+        assert!(has_no_device || (way, ran.status) == (Way::Timeout, 124), "{way:?} {ran:#?}");
         return false;
     }
     let stdout = run.stdout();
@@ -84,7 +87,9 @@ pub fn cancel_a_job(mac: &Mac, number: u64, random: &mut fastrand::Rng) -> bool 
         }
     }
     until_within(LIMIT, "the next job is done", || next.has_exited());
-    next.finish().ok();
+    // A request that was ahead of it may have had the device deleted, to stay within `max_devices`.
+    let ran = next.finish();
+    assert!(ran.status == 0 || journal.has(&format!("deleted {udid}")), "{ran:#?}");
     let was_shared = journal.has(&format!("VIOLATION shared {udid} "));
     assert!(!was_shared, "promise 8: after {way:?}, `{shape}` was still on its device");
     run.finish();

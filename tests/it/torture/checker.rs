@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::part::{Count, Part, Visit};
+use super::part::{AVDS, Count, MAX_MADE_SIMULATORS, Part, Pool, Visit};
+use crate::made::assert_only_made_devices_were_touched;
 use crate::support::world::Chaos;
 use crate::support::{Mac, until};
 
@@ -20,6 +21,10 @@ pub fn check(part: &Part) {
     nobody_shared(&visits);
 
     until("promise 5: every dead holder's device is free", || {
+        // A making that was cut short is looked for again only after half a minute.
+        mac.database()
+            .execute("UPDATE chores SET due = 0 WHERE blueprint NOT NULL AND worker IS NULL", [])
+            .unwrap();
         mac.run("gc").ok();
         mac.sql("SELECT claim_id FROM active_claims UNION ALL SELECT udid FROM chores").is_empty()
     });
@@ -45,9 +50,15 @@ pub fn check(part: &Part) {
     }
 
     assert_eq!(mac.logged("VIOLATION"), [""; 0], "promises 1, 6 and 8");
-    let touched = |verb| mac.logged(verb).iter().any(|udid| udid == outsiders_device);
+    let journal = mac.journal().split_off(part.journal_start);
+    let touched = |verb| journal.contains(&format!("{verb} {outsiders_device}"));
     assert!(!touched("stopping") && !touched("erased"), "promise 6: somebody's own device was disturbed");
-    nobody_was_passed(&visits, &grants);
+    for class in ["ios", "port"] {
+        nobody_was_passed(class, &visits, &grants);
+    }
+    if part.pool == Pool::Made {
+        check_made_devices(part);
+    }
     if part.count(Count::SlowSaves) == 0 {
         let left_the_pool = grants.values().any(|grant| grant.udid == part.outside_the_pool);
         assert!(!left_the_pool, "a config that was being saved widened the pool");
@@ -59,6 +70,28 @@ pub fn check(part: &Part) {
     part.add(Count::Visits, visits.len() as u64);
     part.add(Count::ToolFailures, mac.logged("chaos fail").len() as u64);
     part.add(Count::ToolHangs, mac.logged("chaos hang").len() as u64);
+}
+
+/// Promises 6 and 9, and `max_devices`. Each caller has also looked for other worktrees' marks.
+fn check_made_devices(part: &Part) {
+    let mac = &part.mac;
+    let simulators: Vec<_> = part.udids.iter().chain([&part.outside_the_pool]).cloned().collect();
+    let personal: Vec<_> = simulators.iter().cloned().chain(AVDS.map(String::from)).collect();
+    assert_only_made_devices_were_touched(mac, &personal, part.journal_start);
+    let shared = mac.sql(
+        "SELECT udid FROM claim_history WHERE class = 'ios'
+         GROUP BY udid HAVING count(DISTINCT coalesce(workspace, '')) > 1",
+    );
+    assert_eq!(shared, [""; 0], "promise 9");
+
+    let most = mac.logged("simulators ").iter().map(|count| count.parse::<usize>().unwrap()).max().unwrap();
+    let is_within_limit = most <= simulators.len() + MAX_MADE_SIMULATORS;
+    assert!(is_within_limit || part.count(Count::SlowSaves) > 0, "{most} simulators are past max_devices");
+    part.add(Count::MadeSimulators, mac.logged("created ").len() as u64);
+    assert!(
+        part.add(Count::DeletedSimulators, mac.logged("deleted ").len() as u64) > 0,
+        "nothing was deleted"
+    );
 }
 
 /// Promises 1 and 2, by the clients' own clocks.
@@ -124,11 +157,12 @@ fn grants(mac: &Mac) -> HashMap<String, Grant> {
 }
 
 /// Promise 7: a request may be granted before one like it that was already waiting only if a slot is left
-/// for that one.
-fn nobody_was_passed(visits: &[&Visit], grants: &HashMap<String, Grant>) {
+/// for each of that one's needs. That goes for a holder too, since no waiter here needs its claim.
+fn nobody_was_passed(class: &str, visits: &[&Visit], grants: &HashMap<String, Grant>) {
+    let visits: Vec<_> = visits.iter().copied().filter(|visit| visit.claim.json["class"] == class).collect();
     let waiters: Vec<_> = visits.iter().filter(|visit| visit.queued.is_some()).collect();
-    assert!(!waiters.is_empty(), "nobody was seen waiting");
-    for visit in visits.iter().filter(|visit| visit.is_plain && visit.claim.json["class"] == "ios") {
+    assert!(!waiters.is_empty(), "nobody was seen waiting for {class}");
+    for visit in visits.iter().filter(|visit| visit.is_plain) {
         let grant = &grants[&visit.claim.id];
         let came_first = |waiter: &&&&Visit| waiter.queued < Some(visit.asked) && waiter.from > visit.asked;
         let passed = waiters
@@ -136,7 +170,7 @@ fn nobody_was_passed(visits: &[&Visit], grants: &HashMap<String, Grant>) {
             .filter(came_first)
             .filter(|waiter| grants[&waiter.claim.id].first_order > grant.order);
         assert!(
-            grant.held + passed.count() <= capacity("ios"),
+            grant.held + passed.count() <= capacity(class),
             "promise 7: {:?} jumped the queue",
             visit.claim
         );

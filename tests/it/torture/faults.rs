@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use super::part::{CONFIG, Count, Part};
+use super::part::{Count, Part};
 
 const ROUND: [Count; 7] = [
     Count::DeletedIndexes,
@@ -34,7 +34,9 @@ pub fn cause_faults(part: &Part) {
                 lock.execute_batch("BEGIN IMMEDIATE").unwrap();
                 sleep(part.seconds(&mut random));
             }),
-            Count::Typos => part.config_faults.during(|| replace_config(part, &CONFIG[1..], moment * 3)),
+            Count::Typos => {
+                part.config_faults.during(|| replace_config(part, &part.config()[1..], moment * 3))
+            }
             Count::EmptyConfigs => part.config_faults.during(|| {
                 let began = Instant::now();
                 replace_config(part, "", moment);
@@ -52,7 +54,7 @@ pub fn cause_faults(part: &Part) {
 fn replace_config(part: &Part, text: &str, span: Duration) {
     part.mac.config(text);
     sleep(span);
-    part.mac.config(CONFIG);
+    part.mac.config(part.config());
 }
 
 /// A failed boot sets a device aside for minutes, which would soon leave the whole part with one device.

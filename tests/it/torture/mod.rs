@@ -25,7 +25,7 @@ fn setting(name: &str, default: u64) -> u64 {
 
 #[test]
 fn the_promises_hold_under_torture() {
-    let (operations, parts) = (setting("TORTURE_OPERATIONS", 600), setting("TORTURE_PARTS", 1));
+    let (operations, parts) = (setting("TORTURE_OPERATIONS", 400), setting("TORTURE_PARTS", 2));
     let first_seed = setting("TORTURE_SEED", 1);
     let time_limit = Duration::from_mins(setting("TORTURE_MINUTES", 100_000));
     let (next_seed, began) = (AtomicU64::new(first_seed), Instant::now());
@@ -67,7 +67,7 @@ fn run_part(seed: u64, operations: u64) -> BTreeMap<Count, u64> {
         for number in 0..CALLERS {
             let part = &part;
             scope.spawn(move || {
-                let mut caller = Caller::new(part, fastrand::Rng::with_seed(seed * CALLERS + number));
+                let mut caller = Caller::new(part, number, fastrand::Rng::with_seed(seed * CALLERS + number));
                 part.or_abandon(|| {
                     while !part.is_over() {
                         caller.act();
@@ -79,5 +79,6 @@ fn run_part(seed: u64, operations: u64) -> BTreeMap<Count, u64> {
     checker::check(&part);
     assert!(part.count(Count::Kills) >= operations / 20, "too few kills found their mark");
     assert!(part.count(Count::CancelledJobs) > 0, "no job was cancelled at work");
+    assert!(part.count(Count::HoldersBehindWaiters) > 0, "no holder asked for more behind a waiter");
     part.into_counts()
 }

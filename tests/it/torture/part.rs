@@ -6,14 +6,22 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, RwLock};
 use std::time::{Duration, Instant};
 
+use crate::made::add_used;
 use crate::support::world::Chaos;
 use crate::support::{Claim, Mac};
 
 /// The budget has no room for three simulators beside the emulator.
-pub const CONFIG: &str = r#"{"os": {"ios": "18"},
+const LENDING: &str = r#"{"os": {"ios": "18"},
     "models": {"ios": ["iPhone 1", "iPhone 2", "iPhone 3", "iPhone 4", "iPhone 5", "iPhone 6", "*"], "android": ["*"]},
     "devices": {"port": {"from": 1, "to": 3}}, "memory": {"budget_gb": 13},
     "grace_seconds": 0, "idle_shutdown_seconds": 0.2}"#;
+/// There are more worktrees than devices may be made, so devices are deleted all the time.
+const MAKING: &str = r#"{"os": {"ios": "18"},
+    "max_devices": {"ios": 5, "android": 2}, "keep_devices_seconds": 0.5,
+    "devices": {"port": {"from": 1, "to": 3}}, "memory": {"budget_gb": 13},
+    "grace_seconds": 0, "idle_shutdown_seconds": 0.2}"#;
+pub const MAX_MADE_SIMULATORS: usize = 5;
+pub const AVDS: [&str; 2] = ["Pixel_A", "Pixel_B"];
 /// It only keeps a failing run from hanging.
 pub const LIMIT: Duration = Duration::from_mins(5);
 
@@ -34,6 +42,12 @@ pub enum Count {
     LongStops,
     #[strum(to_string = "Jobs cancelled at work")]
     CancelledJobs,
+    #[strum(to_string = "Holders that asked for more behind a waiter")]
+    HoldersBehindWaiters,
+    #[strum(to_string = "Simulators made")]
+    MadeSimulators,
+    #[strum(to_string = "Simulators deleted")]
+    DeletedSimulators,
     #[strum(to_string = "Tool failures")]
     ToolFailures,
     #[strum(to_string = "Tool hangs")]
@@ -52,11 +66,28 @@ pub enum Count {
     SlowSaves,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pool {
+    /// `models` lends the person's devices.
+    Lent,
+    /// Each caller is in a worktree, for which devices are made.
+    Made,
+}
+
+impl Pool {
+    fn config(self) -> &'static str {
+        if self == Self::Lent { LENDING } else { MAKING }
+    }
+}
+
 pub struct Part {
     pub mac: Mac,
+    pub pool: Pool,
+    /// How many lines of the fakes' journal are the doing of the setup.
+    pub journal_start: usize,
     pub seed: u64,
     pub operations: u64,
-    /// The simulators in the pool. Somebody else has booted the first.
+    /// The person's simulators, which a lent pool is made of. Somebody else has booted the first.
     pub udids: Vec<String>,
     /// A simulator that the config rules out, and that the defaults would prefer.
     pub outside_the_pool: String,
@@ -65,6 +96,8 @@ pub struct Part {
     pub config_faults: Faults,
     /// A fault of the whole machine writes to it, and work that must not meet one reads from it.
     pub calm: RwLock<()>,
+    /// Held by the one caller that is asking for a device while it has another.
+    pub waiting_holder: Mutex<()>,
     counts: Mutex<BTreeMap<Count, u64>>,
     is_abandoned: AtomicBool,
 }
@@ -75,7 +108,7 @@ pub struct Visit {
     pub asked: Instant,
     /// Whether it asked for any device of its class.
     pub is_plain: bool,
-    /// When it was seen to be waiting for any iOS device, if it was.
+    /// When it was seen to be waiting for any device of its class, if it was.
     pub queued: Option<Instant>,
     pub from: Instant,
     pub to: Instant,
@@ -87,20 +120,29 @@ pub struct Faults(Mutex<(usize, Option<Instant>)>);
 
 impl Part {
     pub fn new(seed: u64, operations: u64) -> Self {
-        let (mut mac, udids) = Mac::with_iphones(6);
+        let pool = if seed % 2 == 1 { Pool::Lent } else { Pool::Made };
+        let mut mac = Mac::unconfigured();
         if let Some(binary) = std::env::var_os("TORTURE_BINARY") {
             mac.use_binary(std::fs::canonicalize(binary).expect("TORTURE_BINARY names a file"));
         }
+        // One that has never been booted would rightly serve when a making fails.
+        let add = |name: &str| match pool {
+            Pool::Lent => mac.add_simulator(name, "iOS-18-2"),
+            Pool::Made => add_used(&mac, name, "iOS-18-2"),
+        };
+        let udids: Vec<_> = (1..=6).map(|number| add(&format!("iPhone {number}"))).collect();
         let outside_the_pool = mac.add_simulator("iPhone 17 Pro", "iOS-26-0");
         mac.install("bin/tool");
         mac.install_sdk("Android/Sdk");
-        ["Pixel_A", "Pixel_B"].iter().for_each(|avd| mac.add_avd(avd, 35));
-        mac.config(CONFIG);
+        AVDS.iter().for_each(|avd| mac.add_avd(avd, 35));
+        mac.config(pool.config());
         // Known as shut down first, so that the broker has to judge whose boot it is.
         mac.json("devices");
         mac.sh(&format!("xcrun simctl boot {}", udids[0])).ok();
         let part = Self {
+            journal_start: mac.journal().len(),
             mac,
+            pool,
             seed,
             operations,
             udids,
@@ -109,12 +151,17 @@ impl Part {
             storage_faults: Faults::default(),
             config_faults: Faults::default(),
             calm: RwLock::default(),
+            waiting_holder: Mutex::default(),
             counts: Mutex::default(),
             is_abandoned: false.into(),
         };
         let hang_for = Duration::from_secs(if part.is_long() { 15 } else { 1 });
         part.mac.set_chaos(&Chaos { seed, fail: 25, hang: 3, hang_for });
         part
+    }
+
+    pub fn config(&self) -> &'static str {
+        self.pool.config()
     }
 
     /// Only a long part has the time for faults that outlast simbroker's limits of 10 s.
