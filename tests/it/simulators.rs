@@ -37,6 +37,15 @@ fn boot_returns_when_the_device_is_usable_and_not_when_it_says_booted() {
 }
 
 #[test]
+fn a_running_simulator_is_waited_for_and_not_told_to_boot() {
+    let (mac, udids) = Mac::with_iphones(1);
+    warm_up(&mac, &udids[0]);
+    mac.reply("boot", 1, "", "it was told to boot");
+    warm_up(&mac, &udids[0]);
+    assert_eq!(mac.logged("usable").len(), 2);
+}
+
+#[test]
 fn already_booted_is_no_error_from_boot_or_from_bootstatus() {
     let (mac, udids) = Mac::with_iphones(1);
     mac.set_quirk("bootstatus-149-once");
@@ -44,6 +53,14 @@ fn already_booted_is_no_error_from_boot_or_from_bootstatus() {
     mac.release(&mac.claim("--boot --device 'iPhone 1'"));
     assert_eq!(mac.logged("usable"), udids);
     assert_eq!(mac.device(&udids[0])["started_outside"], true);
+
+    let (mac, udids) = Mac::with_iphones(1);
+    mac.hold("boot");
+    let claimer = mac.spawn("claim --boot");
+    mac.await_held("boot");
+    mac.sh(&format!("xcrun simctl bootstatus {} -b", udids[0])).ok();
+    mac.mend("boot");
+    claimer.finish().ok();
 }
 
 #[test]

@@ -206,7 +206,9 @@ impl Platform for Ios {
     fn boot(&self, device: &Device, chore: &dyn ChoreContext) -> Result<Status> {
         let simctl = self.simctl()?;
         let deadline = Instant::now() + ChoreKind::Boot.limit();
-        if simctl.boot(&device.id, deadline, chore)? {
+        // Each run of simctl is slow. If the files are wrong, `bootstatus -b` boots the device all the same.
+        let is_booted = self.status_from_files(device).is_some_and(|status| status.state == State::Booted);
+        if !is_booted && simctl.boot(&device.id, deadline, chore)? {
             chore.record_launch(None)?;
         }
         simctl.await_usable(&device.id, deadline, chore)?;

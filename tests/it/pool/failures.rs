@@ -206,7 +206,7 @@ fn a_caller_in_a_sandbox_is_told_so_and_marks_no_device() {
         let ran = mac.sh("FAKE_SANDBOX=1 simbroker claim --boot --json");
         assert_has(&ran.error("device"), &["connection became invalid", "sandbox", "MCP server"]);
     }
-    assert_eq!(calls(&mac, "simctl boot "), 6, "it tried no second device");
+    assert_eq!(calls(&mac, "simctl bootstatus "), 6, "it tried no second device");
     assert_eq!(column(&mac.json("devices")["devices"], "trouble"), ["null"; 3]);
     assert_eq!(mac.run("gc").ok(), "");
     assert!(!mac.run("doctor").ok().contains("set aside"));
