@@ -30,7 +30,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Context as _;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::context::Context;
 use self::output::Output;
@@ -134,7 +134,7 @@ pub fn main() -> ExitCode {
     if guard::is_called(&arguments) {
         return guard::run();
     }
-    let cli = match Cli::try_parse_from(&arguments) {
+    let cli = match parse(&arguments) {
         Ok(cli) => cli,
         Err(error) => {
             let for_people = help::for_people(Cli::command()).try_get_matches_from(&arguments);
@@ -158,6 +158,12 @@ pub fn main() -> ExitCode {
         let signal = context.interrupt.signal().filter(|_| error.code == Code::Interrupted);
         signal.map_or(status, run::status_of_signal)
     })
+}
+
+fn parse(arguments: &[OsString]) -> Result<Cli, clap::Error> {
+    // Freeing clap's description of every command would take a quarter as long as the whole parse.
+    let command = Box::leak(Box::new(Cli::command()));
+    Cli::from_arg_matches_mut(&mut command.try_get_matches_from_mut(arguments)?)
 }
 
 fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
