@@ -67,6 +67,8 @@ CREATE INDEX waiters_that_hold ON waiters (holds) WHERE holds;
 
 ALTER TABLE chores ADD COLUMN blueprint TEXT;
 ALTER TABLE waiters ADD COLUMN workspace_stamp TEXT;
+-- The ids of the claims that its environment names, as a JSON list.
+ALTER TABLE waiters ADD COLUMN inherited TEXT NOT NULL DEFAULT '[]';
 ALTER TABLE claims ADD COLUMN model TEXT;
 ALTER TABLE claims ADD COLUMN takes_slot INTEGER;
 

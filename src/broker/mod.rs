@@ -29,7 +29,6 @@ mod provision;
 mod release;
 mod renew;
 mod revoke;
-mod run;
 mod stats;
 mod transaction;
 mod view;
@@ -38,7 +37,7 @@ mod view;
 mod simulation;
 
 pub use base::Broker;
-pub use claim::{Choice, Handover};
+pub use claim::{Choice, Lease};
 pub use conversation::news_of_claim;
 pub use discover::ListingLimit;
 pub use doctor::{Checkup, Finding, Verdict, examine};

@@ -35,7 +35,7 @@ impl Broker {
         }
         self.change_own_claim(id, |txn, mut claim| {
             if let Some(run) = my_run(&claim) {
-                txn.db.set_borrower(id, Some(Borrower { run, heard: txn.now.awake }))?;
+                txn.db.set_borrower(id, Some(Borrower { run, last_heartbeat: txn.now.awake }))?;
             }
             if !claim.is_deadline_far_off(txn.now.awake) {
                 // These would fill the event log, so it gets one only each time the claim's age has doubled.

@@ -66,9 +66,9 @@ pub fn claim(
         let mut request = args.request.clone().into_request(broker)?;
         adjust(&mut request, broker).map(|()| request)
     })?;
-    let handover = broker.claim(&Request { holder, wait, boot: args.boot, ..request })?;
+    let lease = broker.claim(&Request { holder, wait, boot: args.boot, ..request })?;
 
-    let text = match &handover.views[..] {
+    let text = match &lease.claims[..] {
         claims if args.env => Ok(env::exports(claims, is_list, io::stdout().is_terminal())),
         [claim] if !is_list => context.out.render(claim, |claim| describe("Claimed", claim)),
         claims => context.out.render(&json!({ "claims": claims }), |_| {
@@ -76,8 +76,8 @@ pub fn claim(
         }),
     };
     let printed = text.and_then(|text| output::print(&text).map_err(|cause| output::unwritable(&cause)));
-    printed.inspect_err(|_| broker.withdraw(&handover))?;
-    broker.confirm(&handover, None)
+    printed.inspect_err(|_| lease.withdraw(broker))?;
+    lease.confirm(broker, None)
 }
 
 pub fn describe(verb: &str, claim: &ClaimView) -> Page {

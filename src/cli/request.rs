@@ -58,6 +58,7 @@ impl RequestArgs {
             workspace: workspace::find(workspace)?,
             agent: identity::of_shell().map(|agent| broker.with_subagent(agent)).transpose()?,
             agent_pid: host::agent_pid(),
+            inherited: host::inherited_claims(),
             ttl,
             priority,
             headless,

@@ -11,7 +11,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
 use super::process::{identify, invocation, is_stopped};
-use crate::model::{FileStamp, Label, Megabytes, Timestamp};
+use crate::model::{ClaimId, FileStamp, Label, Megabytes, Timestamp};
 
 pub fn wall_clock() -> Timestamp {
     SystemTime::now().into()
@@ -34,6 +34,14 @@ pub fn hostname() -> String {
 /// The coding agent that this process works for. Claude Code tells its shells and its hooks.
 pub fn agent_pid() -> Option<i32> {
     std::env::var("CLAUDE_PID").ok()?.parse().ok()
+}
+
+/// The claims of a `run` or a `claim --env` under which this process was started: `SIMBROKER_CLAIM_ID`, and
+/// the same with a number.
+pub fn inherited_claims() -> Vec<ClaimId> {
+    let named =
+        std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("SIMBROKER_CLAIM_ID"));
+    named.filter_map(|(_, id)| id.to_str()?.parse().ok()).collect()
 }
 
 /// The default label.

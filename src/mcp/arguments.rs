@@ -91,6 +91,7 @@ impl ClaimArguments {
             holder: Holder::Server(host::me()),
             workspace: workspace::find_from(folder.as_deref(), self.workspace)?,
             agent_pid: host::agent_pid(),
+            inherited: host::inherited_claims(),
             ttl,
             wait,
             priority,

@@ -64,9 +64,9 @@ impl PendingClaim {
         let threads_interrupt = interrupt.clone();
         let work = move || {
             let outcome = state.broker_for(reporter, threads_interrupt).and_then(|broker| {
-                let handover = broker.claim(&request(&broker)?)?;
-                broker.confirm(&handover, None).inspect_err(|_| broker.withdraw(&handover))?;
-                Ok(handover.views)
+                let lease = broker.claim(&request(&broker)?)?;
+                lease.confirm(&broker, None)?;
+                Ok(state.keep(lease))
             });
             if let Err(Ok(unwanted)) = outcome_sender.send(outcome) {
                 state.give_back(&unwanted);

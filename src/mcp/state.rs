@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Condvar, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Context;
 use rmcp::model::{JsonObject, RequestId};
@@ -10,8 +10,8 @@ use rmcp::model::{JsonObject, RequestId};
 use super::held::Held;
 use super::notices::Notices;
 use crate::agents::identity;
-use crate::broker::{Broker, ClaimView, Reporter, news_of_claim};
-use crate::error::{Code, Result};
+use crate::broker::{Broker, ClaimView, Lease, Reporter, news_of_claim};
+use crate::error::Result;
 use crate::home::Home;
 use crate::host::Interrupt;
 use crate::model::{ClaimId, EndReason};
@@ -25,7 +25,8 @@ const CROSSING: Duration = Duration::from_secs(1);
 pub struct ServerState {
     pool: Mutex<Option<(Home, Pool)>>,
     held: Mutex<HashMap<ClaimId, Held>>,
-    /// Wakes the thread that renews them.
+    leases: Mutex<Vec<Lease>>,
+    /// Wakes the thread that renews the leases.
     changed: Condvar,
     pub notices: Notices,
 }
@@ -57,7 +58,14 @@ impl ServerState {
 
     pub fn hold(&self, claims: &[ClaimView], call: &RequestId) {
         lock(&self.held).extend(claims.iter().map(|claim| (claim.claim_id.clone(), Held::new(claim, call))));
+    }
+
+    /// Renews the lease's claims from now on, and gives them.
+    pub fn keep(&self, lease: Lease) -> Vec<ClaimView> {
+        let claims = lease.claims.clone();
+        lock(&self.leases).push(lease);
         self.changed.notify_one();
+        claims
     }
 
     pub fn forget(&self, claim: &ClaimId) {
@@ -128,29 +136,22 @@ impl ServerState {
     /// Renews claims as they fall due. It sleeps while there are none.
     pub fn renew_for_ever(&self) -> ! {
         loop {
-            let mut all_held = lock(&self.held);
-            let live = all_held.iter_mut().filter_map(|(id, held)| Some((held.renew_at?, id, held)));
-            let left = match live.min_by_key(|(due, ..)| *due) {
-                Some((due, id, held)) if due <= Instant::now() => {
-                    held.note_renewal();
-                    let id = id.clone();
-                    drop(all_held);
-                    self.renew(&id);
-                    continue;
+            let mut leases = lock(&self.leases);
+            let due =
+                leases.iter().enumerate().filter_map(|(at, lease)| Some((lease.next_renewal_in()?, at)));
+            match due.min() {
+                Some((Duration::ZERO, at)) => {
+                    let mut lease = leases.swap_remove(at);
+                    drop(leases);
+                    match self.broker().and_then(|broker| lease.keep_alive(&broker)) {
+                        Ok(ended) if ended.len() == lease.claims.len() => {}
+                        _ => lock(&self.leases).push(lease.renewed_now()),
+                    }
                 }
-                Some((due, ..)) => due.saturating_duration_since(Instant::now()),
-                None => Duration::from_hours(24),
-            };
-            drop(self.changed.wait_timeout(all_held, left));
-        }
-    }
-
-    fn renew(&self, id: &ClaimId) {
-        if let Err(error) = self.broker().and_then(|broker| broker.keep_alive(id))
-            && error.code == Code::ClaimGone
-            && let Some(held) = lock(&self.held).get_mut(id)
-        {
-            held.renew_at = None;
+                next => {
+                    drop(self.changed.wait_timeout(leases, next.map_or(Duration::from_hours(24), |it| it.0)))
+                }
+            }
         }
     }
 

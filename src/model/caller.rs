@@ -3,6 +3,7 @@
 use super::agent::Agent;
 use super::claim::Claim;
 use super::holder::{Holder, Run};
+use super::ids::ClaimId;
 use super::process::Process;
 
 #[derive(Clone, Debug, Default)]
@@ -12,26 +13,50 @@ pub struct Caller {
     pub agent: Option<Agent>,
     /// The process of the coding agent, which stands in where the conversation is unknown.
     pub agent_pid: Option<i32>,
+    /// The claims that its environment names, as after `eval "$(simbroker claim --env)"`.
+    pub inherited: Vec<ClaimId>,
+}
+
+/// What a claim is to a caller.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Relation {
+    /// The caller is part of a job that runs on it.
+    Enclosing,
+    Own,
+    /// It is the caller's, and a job that the caller is no part of runs on it. That job ends by itself.
+    OwnJob,
+    Other,
 }
 
 impl Caller {
-    /// Whether the claim can't be expected to end while this caller waits.
-    pub fn owns(&self, claim: &Claim) -> bool {
-        // A job that the caller is no part of ends by itself, whoever started it.
-        if claim.runs().next().is_some() {
-            return self.runs_inside(claim);
+    pub fn relation(&self, claim: &Claim) -> Relation {
+        if claim.runs().filter_map(Run::job).any(|job| self.own_holders.contains(&job.command)) {
+            Relation::Enclosing
+        } else if !self.has_made(claim) {
+            Relation::Other
+        } else if claim.runs().next().is_some() {
+            Relation::OwnJob
+        } else {
+            Relation::Own
         }
-        if let (Some(mine), Some(theirs)) = (&self.agent, &claim.agent) {
-            let is_same_pid =
-                matches!(claim.holder, Holder::Process(holder) if self.own_holders.contains(&holder));
-            return mine.shares_claims_with(theirs) || (is_same_pid && mine.session != theirs.session);
-        }
-        let has_own_holder = claim.holder.process().is_some_and(|holder| self.own_holders.contains(&holder));
-        has_own_holder || (self.agent_pid.is_some() && self.agent_pid == claim.agent_pid)
     }
 
-    /// Whether the caller is part of a job that is running on the claim.
-    pub fn runs_inside(&self, claim: &Claim) -> bool {
-        claim.runs().filter_map(Run::job).any(|job| self.own_holders.contains(&job.command))
+    /// Whether the claim can't be expected to end while this caller waits.
+    pub fn owns(&self, claim: &Claim) -> bool {
+        matches!(self.relation(claim), Relation::Enclosing | Relation::Own)
+    }
+
+    fn has_made(&self, claim: &Claim) -> bool {
+        let has_own_holder = claim.holder.process().is_some_and(|holder| self.own_holders.contains(&holder));
+        self.inherited.contains(&claim.id)
+            || match (&self.agent, &claim.agent) {
+                // A claim made with the client's own `--pid` outlasts `/clear` and is never idle. If the next
+                // conversation could not release it, it would be held until the client exits.
+                (Some(mine), Some(theirs)) if mine.session != theirs.session => {
+                    has_own_holder && matches!(claim.holder, Holder::Process(_))
+                }
+                (Some(mine), Some(theirs)) => mine.shares_claims_with(theirs),
+                _ => has_own_holder || (self.agent_pid.is_some() && self.agent_pid == claim.agent_pid),
+            }
     }
 }

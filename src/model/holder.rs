@@ -30,7 +30,8 @@ pub enum Run {
 pub struct Borrower {
     pub run: Run,
     /// Its last sign of life. This counts only where its process can't be seen.
-    pub heard: Awake,
+    #[serde(rename = "heard")]
+    pub last_heartbeat: Awake,
 }
 
 impl Holder {

@@ -29,7 +29,7 @@ mod waiter;
 
 pub use agent::Agent;
 pub use blueprint::{Blueprint, DeviceModel, ModelChoice, ModelQuery, is_named_like_made, made_name};
-pub use caller::Caller;
+pub use caller::{Caller, Relation};
 pub use chore::{Chore, ChoreKind, ChoreState};
 pub use claim::{Claim, EndReason, Ending, Obstacle};
 pub use class::ClassKind;

@@ -6,8 +6,9 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::blueprint::DeviceModel;
+use super::claim::Claim;
 use super::device::Device;
-use super::ids::{Class, DeviceId, Label};
+use super::ids::{ClaimId, Class, DeviceId, Label};
 use super::text::{folded_name, serde_as_text};
 use super::version::OsRange;
 
@@ -19,6 +20,9 @@ pub struct Need {
     /// An id or a name.
     pub device: Option<DeviceId>,
     pub erase: bool,
+    /// It wants no device of its own, but a turn on this claim.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<ClaimId>,
     /// The devices that this request has tried, and that would not boot or erase.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed: Vec<DeviceId>,
@@ -60,13 +64,27 @@ impl Supply {
 impl Need {
     pub fn any(class: Class) -> Self {
         let (failed, undeletable, supply) = Default::default();
-        Self { class, name: None, os: None, device: None, erase: false, failed, undeletable, supply }
+        Self {
+            class,
+            name: None,
+            os: None,
+            device: None,
+            erase: false,
+            claim: None,
+            failed,
+            undeletable,
+            supply,
+        }
+    }
+
+    pub fn to_borrow(claim: &Claim) -> Self {
+        Self { claim: Some(claim.id.clone()), ..Self::any(claim.class.clone()) }
     }
 
     /// The conditions alone, without what the request has learnt since it came.
     pub fn as_asked(&self) -> Self {
-        let Self { class, name, os, device, erase, .. } = self.clone();
-        Self { name, os, device, erase, ..Self::any(class) }
+        let Self { class, name, os, device, erase, claim, .. } = self.clone();
+        Self { name, os, device, erase, claim, ..Self::any(class) }
     }
 
     /// Whether `device` is of the kind asked for, whatever state it is in.
@@ -82,7 +100,7 @@ impl Need {
     }
 
     pub fn has_conditions(&self) -> bool {
-        self.is_by_name() || self.os.is_some()
+        self.is_by_name() || self.os.is_some() || self.claim.is_some()
     }
 
     /// Whether it picks among the devices that exist, even in a class whose devices are made on demand.
@@ -127,7 +145,8 @@ impl fmt::Display for Need {
         write!(f, "{}", self.class)?;
         self.name.iter().try_for_each(|name| write!(f, ",name={name}"))?;
         self.os.iter().try_for_each(|os| write!(f, ",os={os}"))?;
-        self.device.iter().try_for_each(|device| write!(f, ",device={device}"))
+        self.device.iter().try_for_each(|device| write!(f, ",device={device}"))?;
+        self.claim.iter().try_for_each(|claim| write!(f, ",claim={claim}"))
     }
 }
 

@@ -28,13 +28,14 @@ impl Pause {
 
     /// Whether a request must wait for the pause to end. A holder from before the pause need not:
     /// it may be unable to finish without another device, and then the machine would never drain.
+    /// Nor need a `run --claim`, which takes no device.
     pub fn holds_back<'c>(
         &self,
         needs: &[Need],
         caller: &Caller,
         live: impl IntoIterator<Item = &'c Claim>,
     ) -> bool {
-        needs.iter().any(|need| self.covers(&need.class))
+        needs.iter().any(|need| need.claim.is_none() && self.covers(&need.class))
             && !live.into_iter().any(|claim| self.began_after(claim) && caller.owns(claim))
     }
 }

@@ -9,7 +9,7 @@ use strum::{Display, EnumString};
 
 use super::agent::Agent;
 use super::holder::Holder;
-use super::ids::{Label, Workspace};
+use super::ids::{ClaimId, Label, Workspace};
 use super::need::Need;
 use super::time::{Awake, Ttl, parse_duration};
 
@@ -17,12 +17,16 @@ use super::time::{Awake, Ttl, parse_duration};
 pub struct Request {
     /// Granted together or not at all.
     pub needs: Vec<Need>,
+    /// The claim that a `run --claim` waits to use. Its needs are then conditions on that claim's device.
+    pub borrows: Option<ClaimId>,
     pub label: Label,
     pub holder: Holder,
     pub workspace: Option<Workspace>,
     pub agent: Option<Agent>,
     /// The process of the coding agent under which the request is made.
     pub agent_pid: Option<i32>,
+    /// The claims that the caller's environment names.
+    pub inherited: Vec<ClaimId>,
     pub ttl: Option<Ttl>,
     pub wait: Wait,
     /// Whether it stops waiting once it has been in a deadlock for a while, whatever `wait` says.
@@ -41,11 +45,13 @@ impl Request {
     pub fn new(needs: Vec<Need>, label: Label) -> Self {
         Self {
             needs,
+            borrows: None,
             label,
             holder: Holder::Anonymous,
             workspace: None,
             agent: None,
             agent_pid: None,
+            inherited: Vec::new(),
             ttl: None,
             wait: Wait::NO,
             gives_up_on_deadlock: false,

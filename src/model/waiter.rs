@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::caller::Caller;
 use super::claim::{Claim, Obstacle};
-use super::ids::{Label, WaiterId};
+use super::ids::{ClaimId, Label, WaiterId};
 use super::need::Need;
 use super::origin::Origin;
 use super::process::Process;
@@ -37,10 +37,9 @@ pub struct Waiter {
     /// Whether it owns a claim in a class that somebody is waiting for. Only such a waiter can pass
     /// another, or be part of a deadlock.
     pub holds: bool,
-    /// Its last sign of life.
-    pub heard: Awake,
-    /// Unless it is heard again by then, it holds nobody up from this time on.
-    pub silent_from: Awake,
+    pub last_heartbeat: Awake,
+    /// Without a new heartbeat by then, it holds nobody up from this time on.
+    pub heartbeat_deadline: Awake,
     /// Whether the history says that it queued. One that only waits for housekeeping has not.
     pub announced: bool,
     /// The first few claims that it found in its way.
@@ -70,10 +69,11 @@ impl Waiter {
                 own_holders: Vec::new(),
                 agent: request.agent.clone(),
                 agent_pid: request.agent_pid,
+                inherited: request.inherited.clone(),
             },
             holds: false,
-            heard: now.awake,
-            silent_from: now.awake + Self::SILENCE,
+            last_heartbeat: now.awake,
+            heartbeat_deadline: now.awake + Self::SILENCE,
             announced: false,
             in_the_way: Vec::new(),
         }
@@ -92,23 +92,28 @@ impl Waiter {
         (self.tier(), self.rank, &self.id)
     }
 
+    /// The claim on which it waits for a turn, if it is a `run --claim`.
+    pub fn borrows(&self) -> Option<&ClaimId> {
+        self.needs.first()?.claim.as_ref()
+    }
+
     pub fn is_ahead_of(&self, other: &Self) -> bool {
         self.place() < other.place()
     }
 
     pub fn is_attentive(&self, now: Awake) -> bool {
-        (self.heard..self.silent_from).contains(&now)
+        (self.last_heartbeat..self.heartbeat_deadline).contains(&now)
     }
 
-    /// Notes a sign of life, with the next one due in `interval`.
-    pub fn hear(&mut self, now: Awake, interval: Duration) {
-        self.heard = now;
-        self.silent_from = now + interval + (Self::SILENCE - Self::HEARTBEAT);
+    /// The next one is due in `interval`.
+    pub fn note_heartbeat(&mut self, now: Awake, interval: Duration) {
+        self.last_heartbeat = now;
+        self.heartbeat_deadline = now + interval + (Self::SILENCE - Self::HEARTBEAT);
     }
 
     /// From now on it holds nobody up.
     pub fn fall_silent(&mut self, now: Awake) {
-        self.silent_from = now;
+        self.heartbeat_deadline = now;
     }
 
     /// Whether the claim was granted by passing this waiter.

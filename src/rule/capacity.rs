@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::snapshot::{Activity, Snapshot};
 use crate::config::Config;
-use crate::model::{Class, Device, Megabytes, Pause};
+use crate::model::{ClaimId, Class, Device, Megabytes, Pause};
 
 /// What some devices take up together.
 #[derive(Clone)]
@@ -25,6 +25,9 @@ pub enum Shortage {
     Devices,
     #[strum(to_string = "{0}")]
     Paused(Pause),
+    /// A `run --claim` must wait for its turn on this claim.
+    #[strum(to_string = "the claim is in use")]
+    Turn(ClaimId),
 }
 
 impl<'a> Load<'a> {

@@ -12,7 +12,7 @@ use super::queue::{Offer, Queue};
 use super::reclaim::{idle_claim, overheld_claim};
 use super::room::{Room, room_for};
 use super::snapshot::Snapshot;
-use crate::model::{Awake, Claim, Device, Need, Status, Waiter};
+use crate::model::{Awake, Claim, ClaimId, Device, Need, Relation, Run, Status, Waiter};
 
 /// How long a request lets each earlier waiter go first, when a device is ready for that one too.
 /// Nothing is lost if it goes out of turn, so a waiter that is slow to wake holds it up no longer.
@@ -35,16 +35,12 @@ impl Ask<'_> {
 /// `ahead` gives the live waiters that are ahead of the request, in order. It is read only as far as matters.
 pub fn decide<'a>(snapshot: &Snapshot<'a>, ahead: impl Iterator<Item = Waiter>, ask: &Ask) -> Decision<'a> {
     let waiter = ask.waiter;
+    if let Some(id) = waiter.borrows() {
+        return lend(snapshot, ahead, ask, id);
+    }
     // This comes before `never`: during maintenance, the device that it needs may be missing for a while.
     if let Some(pause) = snapshot.pause_against(waiter) {
-        let obstacles = Obstacles {
-            shortage: Shortage::Paused(pause.clone()),
-            claims: Vec::new(),
-            keepers: Vec::new(),
-            withheld: Vec::new(),
-            deadlock: None,
-        };
-        return ask.held_up_by(obstacles);
+        return ask.held_up_by(Obstacles::of(Shortage::Paused(pause.clone())));
     }
     if let Some(decision) = take_running_device(snapshot, waiter) {
         return decision;
@@ -89,6 +85,33 @@ fn obstacles<'a>(queue: &Queue<'_, 'a>, waiter: &Waiter) -> Obstacles<'a> {
         keepers: queue.keepers(is_wanted).cloned().collect(),
         withheld: queue.withheld_from(waiter),
         deadlock: deadlock_of(queue, waiter),
+    }
+}
+
+/// One `run --claim` at a time uses a claim, in the order of the queue. It adds no load, so no pause holds it back.
+fn lend<'a>(
+    snapshot: &Snapshot<'a>,
+    mut ahead: impl Iterator<Item = Waiter>,
+    ask: &Ask,
+    id: &ClaimId,
+) -> Decision<'a> {
+    let Some(claim) = snapshot.claim(id) else { return Decision::Never(Never::ClaimEnded(id.clone())) };
+    let Waiter { process, caller, .. } = ask.waiter;
+    // A fault may have broken off this process's last try after it had been lent the claim.
+    let user = claim.borrower.map(|borrower| borrower.run).filter(|run| run.runner() != *process);
+    if user.and_then(Run::job).is_some_and(|job| caller.own_holders.contains(&job.command)) {
+        return Decision::Never(Never::EnclosingLoan(claim));
+    }
+    let no_turn = || ask.held_up_by(Obstacles::of(Shortage::Turn(id.clone())));
+    if user.is_some() || ahead.any(|earlier| earlier.borrows() == Some(id)) {
+        return no_turn();
+    }
+    match snapshot.chore_on(&claim.device) {
+        Some(chore) if chore.can_start(snapshot.chores) || chore.worker() == Some(*process) => {
+            Decision::DoChore(chore)
+        }
+        Some(_) => no_turn(),
+        None => Decision::Lend(claim),
     }
 }
 
@@ -175,7 +198,7 @@ fn never<'a>(snapshot: &Snapshot<'a>, waiter: &Waiter) -> Option<Never<'a>> {
     if let Err(shortage) = could_ever_have(&snapshot.keeping(|_| false), Wants::of(waiter)) {
         return Some(Never::TooLittle(shortage));
     }
-    let enclosed = snapshot.keeping(|claim| waiter.caller.runs_inside(claim));
+    let enclosed = snapshot.keeping(|claim| waiter.caller.relation(claim) == Relation::Enclosing);
     let is_shut_out = !enclosed.claims.is_empty() && could_ever_have(&enclosed, Wants::of(waiter)).is_err();
     is_shut_out.then_some(Never::EnclosingRun(enclosed.claims))
 }

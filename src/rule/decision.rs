@@ -6,10 +6,12 @@ use super::capacity::Shortage;
 use super::deadlock::Deadlock;
 use super::order::Withheld;
 use super::snapshot::Snapshot;
-use crate::model::{Awake, Chore, Claim, Device, DeviceId, Waiter, listed};
+use crate::model::{Awake, Chore, Claim, ClaimId, Device, DeviceId, Waiter, listed};
 
 pub enum Decision<'a> {
     Grant(Grant<'a>),
+    /// Let a `run --claim` use this claim.
+    Lend(&'a Claim),
     /// Earlier waiters have their devices too, and may take them first.
     Defer {
         until: Awake,
@@ -73,11 +75,22 @@ pub struct Obstacles<'a> {
     pub deadlock: Option<Deadlock<'a>>,
 }
 
+impl Obstacles<'_> {
+    /// A shortage that no claim or waiter is to blame for.
+    pub(super) fn of(shortage: Shortage) -> Self {
+        Self { shortage, claims: Vec::new(), keepers: Vec::new(), withheld: Vec::new(), deadlock: None }
+    }
+}
+
 /// Why waiting can't help.
 #[derive(Debug)]
 pub enum Never<'a> {
     /// Only these claims, of the `run` that the caller is part of, could free what it asks for.
     EnclosingRun(Vec<&'a Claim>),
+    /// The `run --claim` that the caller is part of is using the claim that it asks to use.
+    EnclosingLoan(&'a Claim),
+    /// The claim that it asks to use is no longer live.
+    ClaimEnded(ClaimId),
     /// It would not be granted on an empty machine.
     TooLittle(Shortage),
 }
@@ -95,6 +108,7 @@ impl fmt::Display for Decision<'_> {
                 write!(f, "grant {}, which is running already and takes no slot", ids(&grant.devices))
             }
             Self::Grant(grant) => write!(f, "grant {}: the best that is free and fits", ids(&grant.devices)),
+            Self::Lend(claim) => write!(f, "lend the claim on {}", claim.device),
             Self::Defer { .. } => f.write_str("defer: earlier waiters have their devices too"),
             Self::Stop(devices) => write!(f, "stop {} to make room", ids(devices)),
             Self::Make { name, .. } => write!(f, "make {name}"),
@@ -109,7 +123,10 @@ impl fmt::Display for Decision<'_> {
             Self::EndForTake(claim) => write!(f, "end the claim on {}: it is being taken", claim.device),
             Self::Wait(obstacles) => write!(f, "wait: {obstacles}"),
             Self::Busy(obstacles) => write!(f, "busy: {obstacles}"),
-            Self::Never(Never::EnclosingRun(_)) => f.write_str("never: the enclosing run is in the way"),
+            Self::Never(Never::EnclosingRun(_) | Never::EnclosingLoan(_)) => {
+                f.write_str("never: the enclosing run is in the way")
+            }
+            Self::Never(Never::ClaimEnded(_)) => f.write_str("never: the claim has ended"),
             Self::Never(Never::TooLittle(shortage)) => write!(f, "never: {shortage}"),
         }
     }

@@ -94,7 +94,7 @@ impl<'s, 'a> Queue<'s, 'a> {
     }
 
     /// Seats `waiters`, and reads no more of them once the rest could keep nothing. Those that a
-    /// pause holds back keep nothing.
+    /// pause holds back keep nothing, and nor does a `run --claim`.
     pub fn of(snapshot: &'s Snapshot<'a>, mut waiters: impl Iterator<Item = Waiter>) -> Self {
         let mut queue = Self::empty(snapshot);
         while queue.has_anything_left()
@@ -130,7 +130,7 @@ impl<'s, 'a> Queue<'s, 'a> {
     }
 
     fn seat(&mut self, waiter: Waiter) {
-        if self.snapshot.pause_against(&waiter).is_none() {
+        if waiter.borrows().is_none() && self.snapshot.pause_against(&waiter).is_none() {
             let party = self.seat_wants(Wants::of(&waiter));
             self.seated.push((Rc::new(waiter), party));
         }

@@ -60,6 +60,10 @@ impl<'a> Snapshot<'a> {
         self.of_class(&claim.class).find(|device| device.id == claim.device)
     }
 
+    pub fn claim(&self, id: &ClaimId) -> Option<&'a Claim> {
+        self.claims.iter().copied().find(|claim| claim.id == *id)
+    }
+
     pub fn claim_on(&self, device: &DeviceId) -> Option<&'a Claim> {
         self.claims.iter().copied().find(|claim| claim.device == *device)
     }

@@ -69,7 +69,7 @@ impl Tx<'_> {
     pub fn live_claims(&self, now: &Now, grace: Option<Duration>) -> Result<Vec<LiveClaim>> {
         // Where a boot id is hidden, a clock that has gone back still proves a reboot.
         let sql = format!(
-            "SELECT {COLUMNS}, coalesce(boot_id <> :boot, granted > :now) AS was_rebooted,
+            "SELECT {COLUMNS}, seq, coalesce(boot_id <> :boot, granted > :now) AS was_rebooted,
                     deadline < :lapsed_before AS is_past_grace
              FROM claims WHERE ended_at IS NULL"
         );
@@ -77,11 +77,11 @@ impl Tx<'_> {
         let values = named_params! { ":boot": now.boot, ":now": now.awake, ":lapsed_before": lapsed_before };
         let mut claims = self.rows(&sql, values, |row| {
             let (was_rebooted, is_past_grace) = (row.get("was_rebooted")?, row.get("is_past_grace")?);
-            Ok(LiveClaim { claim: read(row)?, was_rebooted, is_past_grace })
+            Ok((row.get::<_, i64>("seq")?, LiveClaim { claim: read(row)?, was_rebooted, is_past_grace }))
         })?;
         // Not in SQL, where an ORDER BY tempts the planner away from the index of live claims.
-        claims.sort_by_key(|live| live.claim.granted);
-        Ok(claims)
+        claims.sort_by_key(|(seq, _)| *seq);
+        Ok(claims.into_iter().map(|(_, live)| live).collect())
     }
 
     /// The live claims alone.

@@ -1,7 +1,7 @@
 //! The queue. Waiters with the same needs form a *lane*. What a hand-over reads here is a few
 //! index look-ups, however long the queue is.
 //!
-//! Most queries see only the *attentive* waiters: those that have given a sign of life in time.
+//! Most queries see only the *attentive* waiters: those that have written their heartbeat in time.
 
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef};
 use rusqlite::{Params, Row, ToSql, named_params};
@@ -9,9 +9,9 @@ use rusqlite::{Params, Row, ToSql, named_params};
 use super::columns::{Json, select_columns};
 use super::tx::Tx;
 use crate::error::Result;
-use crate::model::{Awake, Caller, Class, Tier, Waiter, Workspace, WorkspaceId};
+use crate::model::{Awake, Caller, Class, Need, Tier, Waiter, Workspace, WorkspaceId};
 
-// `kin` has the caller's own holders.
+// `kin` has the caller's own holders, `heard` its last heartbeat, and `silent_from` the deadline for the next.
 select_columns!(
     tier,
     rank,
@@ -27,6 +27,7 @@ select_columns!(
     kin,
     agent,
     agent_pid,
+    inherited,
     holds,
     heard,
     silent_from,
@@ -46,12 +47,12 @@ impl Tx<'_> {
         Ok(self.first("SELECT 1 FROM waiters LIMIT 1", [], |_| Ok(()))?.is_some())
     }
 
-    /// The last sign of life of the first waiter, attentive or not.
-    pub fn first_waiter_heard(&self) -> Result<Option<Awake>> {
+    /// The last heartbeat of the first waiter, attentive or not.
+    pub fn first_waiters_heartbeat(&self) -> Result<Option<Awake>> {
         self.first("SELECT heard FROM waiters ORDER BY tier, rank, id LIMIT 1", [], |row| row.get("heard"))
     }
 
-    /// Those that will be silent at `time` unless they are heard again.
+    /// Those that will be silent at `time` without a new heartbeat.
     pub fn waiters_silent_by(&self, time: Awake) -> Result<Vec<Waiter>> {
         self.select_waiters("WHERE silent_from <= :time", named_params! { ":time": time })
     }
@@ -77,12 +78,12 @@ impl Tx<'_> {
         self.first_waiter(&condition, values)
     }
 
-    /// The first attentive waiter with the same needs as this one. One that holds a claim can't stand
+    /// The first attentive waiter with these needs. One that holds a claim can't stand
     /// for its lane, since the rule treats it differently from those behind it.
-    pub fn first_in_lane(&self, waiter: &Waiter, now: Awake) -> Result<Option<Waiter>> {
+    pub fn first_in_lane(&self, needs: &[Need], now: Awake) -> Result<Option<Waiter>> {
         let condition =
             format!("WHERE needs = :needs AND NOT holds AND {IS_ATTENTIVE} ORDER BY tier, rank, id");
-        let values = named_params! { ":needs": Json(&waiter.needs), ":now": now };
+        let values = named_params! { ":needs": Json(needs), ":now": now };
         self.first_waiter(&condition, values)
     }
 
@@ -104,23 +105,24 @@ impl Tx<'_> {
         self.rows(sql, [], |row| row.get("class"))
     }
 
-    /// From 1, among the attentive.
-    pub fn position(&self, waiter: &Waiter, now: Awake) -> Result<usize> {
+    /// Among the attentive.
+    pub fn count_ahead_of(&self, waiter: &Waiter, now: Awake) -> Result<usize> {
         let sql = format!(
             "SELECT count(*) FROM waiters WHERE (tier, rank, id) < (:tier, :rank, :id) AND {IS_ATTENTIVE}"
         );
         let values =
             named_params! { ":tier": waiter.tier(), ":rank": waiter.rank, ":id": waiter.id, ":now": now };
         let ahead: Option<u32> = self.first(&sql, values, |row| row.get(0))?;
-        Ok(ahead.unwrap_or(0) as usize + 1)
+        Ok(ahead.unwrap_or(0) as usize)
     }
 
     pub fn save_waiter(&self, waiter: &Waiter) -> Result<()> {
         let sql = "INSERT INTO waiters (
                        tier, rank, id, label, needs, priority, workspace, arrived, arrived_at, process, kin, agent,
-                       agent_pid, holds, heard, silent_from, announced, in_the_way, workspace_stamp)
+                       agent_pid, holds, heard, silent_from, announced, in_the_way, workspace_stamp, inherited)
                    VALUES (:tier, :rank, :id, :label, :needs, :priority, :workspace, :arrived, :arrived_at, :process,
-                       :own_holders, :agent, :agent_pid, :holds, :heard, :silent_from, :announced, :in_the_way, :workspace_stamp)
+                       :own_holders, :agent, :agent_pid, :holds, :heard, :silent_from, :announced, :in_the_way, :workspace_stamp,
+                       :inherited)
                    ON CONFLICT DO UPDATE SET needs = :needs, kin = :own_holders, holds = :holds, heard = :heard,
                        silent_from = :silent_from, announced = :announced, in_the_way = :in_the_way";
         let values = named_params! {
@@ -138,16 +140,17 @@ impl Tx<'_> {
             ":own_holders": Json(&waiter.caller.own_holders),
             ":agent": waiter.caller.agent,
             ":agent_pid": waiter.caller.agent_pid,
+            ":inherited": Json(&waiter.caller.inherited),
             ":holds": waiter.holds,
-            ":heard": waiter.heard,
-            ":silent_from": waiter.silent_from,
+            ":heard": waiter.last_heartbeat,
+            ":silent_from": waiter.heartbeat_deadline,
             ":announced": waiter.announced,
             ":in_the_way": Json(&waiter.in_the_way),
         };
         self.execute(sql, values).map(drop)
     }
 
-    /// Gives a waiter that was told to be heard only seldom less time to answer.
+    /// Gives a waiter whose heartbeats are far apart less time to answer.
     pub fn expect_answer_by(&self, waiter: &Waiter, time: Awake) -> Result<()> {
         let sql = "UPDATE waiters SET silent_from = :time WHERE tier = :tier AND rank = :rank AND id = :id AND silent_from > :time";
         self.execute(
@@ -208,10 +211,11 @@ fn read(row: &Row) -> rusqlite::Result<Waiter> {
             own_holders: Column::kin.of::<Json<_>>(row)?.0,
             agent: Column::agent.of(row)?,
             agent_pid: Column::agent_pid.of(row)?,
+            inherited: Column::inherited.of::<Json<_>>(row)?.0,
         },
         holds: Column::holds.of(row)?,
-        heard: Column::heard.of(row)?,
-        silent_from: Column::silent_from.of::<Option<_>>(row)?.unwrap_or(Awake(0)),
+        last_heartbeat: Column::heard.of(row)?,
+        heartbeat_deadline: Column::silent_from.of::<Option<_>>(row)?.unwrap_or(Awake(0)),
         announced: Column::announced.of(row)?,
         in_the_way: Column::in_the_way.of::<Json<_>>(row)?.0,
     })

@@ -28,12 +28,10 @@ use serde_json::Value;
 use self::action::{Action, Effect, Target};
 use self::devices::Candidate;
 use self::notes::{HeldNames, ServerDefault};
-pub use self::owner::Caller;
-use self::owner::Owner;
 use self::servers::ServerCall;
 use crate::broker::Holdings;
 use crate::home::Home;
-use crate::model::{ClaimId, folded_name};
+use crate::model::{Agent, ClaimId, folded_name};
 
 /// The clients' own tools that run a shell command.
 const SHELL_TOOLS: [&str; 7] =
@@ -68,11 +66,11 @@ impl<'a> ToolUse<'a> {
 }
 
 /// Why this tool call must not be made, if it must not.
-pub fn denial(used: &ToolUse, caller: Caller) -> Option<String> {
+pub fn denial(used: &ToolUse, agent: Option<&Agent>) -> Option<String> {
     let home = Home::locate().ok()?;
-    let actions = actions(&home, used, caller);
+    let actions = actions(&home, used, agent);
     if let Some(holdings) = holdings_at_stake(&home, &actions)
-        && let Some(trespass) = trespass::find(&actions, &Owner::of(caller)?, &holdings)
+        && let Some(trespass) = trespass::find(&actions, &owner::caller_of(agent.cloned())?, &holdings)
     {
         tracing::debug!("the guard denies {}: {:?}", used.tool, trespass.action);
         return Some(reason::reason(&trespass));
@@ -81,15 +79,15 @@ pub fn denial(used: &ToolUse, caller: Caller) -> Option<String> {
     if let Some(call) = ServerCall::new(used.tool, used.input)
         && let Some(device) = call.new_default()
     {
-        ServerDefault::of(&home, caller.session, call.server).save(device.as_deref());
+        ServerDefault::of(&home, agent.map(|it| it.session.as_str()), call.server).save(device.as_deref());
     }
     None
 }
 
 /// The live claims whose devices this tool call may drive.
-pub fn claims_in_use(used: &ToolUse, caller: Caller) -> Vec<ClaimId> {
+pub fn claims_in_use(used: &ToolUse, agent: Option<&Agent>) -> Vec<ClaimId> {
     let Ok(home) = Home::locate() else { return Vec::new() };
-    let actions = actions(&home, used, caller);
+    let actions = actions(&home, used, agent);
     let Some(Holdings { held, devices }) = holdings_at_stake(&home, &actions) else { return Vec::new() };
     let claims = held.into_iter().map(|holding| holding.claim).filter(|claim| {
         let device = Candidate::held(claim, &devices);
@@ -98,12 +96,12 @@ pub fn claims_in_use(used: &ToolUse, caller: Caller) -> Vec<ClaimId> {
     claims.map(|claim| claim.id).collect()
 }
 
-fn actions(home: &Home, used: &ToolUse, caller: Caller) -> Vec<Action> {
+fn actions(home: &Home, used: &ToolUse, agent: Option<&Agent>) -> Vec<Action> {
     if SHELL_TOOLS.contains(&used.tool) {
         return used.reading().actions.clone();
     }
     let Some(call) = ServerCall::new(used.tool, used.input) else { return Vec::new() };
-    call.actions(|| ServerDefault::of(home, caller.session, call.server).load())
+    call.actions(|| ServerDefault::of(home, agent.map(|it| it.session.as_str()), call.server).load())
 }
 
 /// Who holds what, unless a cheaper look shows that these actions can't concern any of it.

@@ -1,66 +1,42 @@
 //! Whether a claim is the caller's own.
 
 use crate::host;
-use crate::model::{Agent, Claim, ClaimId, Holder, Liveness, Process};
+use crate::model::{Agent, Caller, Claim, Holder, Liveness, Process, Relation};
 
-/// Who makes a tool call, as the client's hook event says.
-#[derive(Clone, Copy)]
-pub struct Caller<'a> {
-    pub session: Option<&'a str>,
-    pub subagent: Option<&'a str>,
+/// Who makes a tool call, by the conversation that the client's hook event names. `None` if nothing says
+/// who is calling, so that any claim could be the caller's.
+pub fn caller_of(agent: Option<Agent>) -> Option<Caller> {
+    let agent_pid = host::agent_pid();
+    let is_known = agent_pid.is_some() || agent.is_some();
+    is_known.then(|| Caller {
+        own_holders: Vec::new(),
+        agent,
+        agent_pid,
+        inherited: host::inherited_claims(),
+    })
 }
 
-pub struct Owner<'a> {
-    caller: Caller<'a>,
-    /// The client's process. Only Claude Code says which that is.
-    pid: Option<i32>,
-    /// The claims of a `simbroker run` or `claim --env` under which the client itself was started.
-    inherited: Vec<ClaimId>,
-}
-
-impl<'a> Owner<'a> {
-    /// `None` if nothing says who is calling, so that any claim could be the caller's.
-    pub fn of(caller: Caller<'a>) -> Option<Self> {
-        let pid = host::agent_pid();
-        (pid.is_some() || caller.session.is_some()).then(|| Self {
-            caller,
-            pid,
-            inherited: inherited_claims(),
-        })
-    }
-
-    pub fn owns(&self, claim: &Claim) -> bool {
-        if self.inherited.contains(&claim.id) {
-            return true;
+pub fn is_callers(claim: &Claim, caller: &Caller) -> bool {
+    let is_own = |&holder: &Process| {
+        if caller.agent.is_some() && claim.agent.is_some() {
+            return matches!(claim.holder, Holder::Process(_)) && Some(holder.pid) == caller.agent_pid;
         }
-        let (Some(session), Some(maker)) = (self.caller.session, &claim.agent) else {
-            return self.owns_by_process(claim);
-        };
-        if session != maker.session {
-            // A claim made with the client's own `--pid` outlasts `/clear` and is never idle. If the next
-            // conversation could not release it, it would be held until the client exits.
-            return matches!(claim.holder, Holder::Process(holder) if Some(holder.pid) == self.pid);
-        }
-        let caller = Agent { subagent: self.caller.subagent.map(str::to_owned), ..maker.clone() };
-        caller.shares_claims_with(maker)
-    }
-
-    /// Where a conversation is unknown, a claim is the caller's if it was made or is held under the client's process.
-    fn owns_by_process(&self, claim: &Claim) -> bool {
-        if claim.agent_pid.is_some() && claim.agent_pid == self.pid {
-            return true;
-        }
-        let Some(holder) = claim.holder.process() else { return false };
+        // Where a conversation is unknown, a claim is the caller's if it is held under the client's process.
         match host::liveness(holder) {
             Liveness::Alive => {
-                let client = self.pid.or_else(client_above_hook);
+                let client = caller.agent_pid.or_else(client_above_hook);
                 host::ancestry(holder).iter().any(|process| Some(process.pid) == client)
             }
             // From inside a sandbox there is no telling whose child it is.
             Liveness::OuterNamespace => claim.agent_pid.is_none(),
             Liveness::Gone | Liveness::InnerNamespace => false,
         }
-    }
+    };
+    // Looking at processes is slow, so it comes last.
+    caller.relation(claim) != Relation::Other
+        || claim.holder.process().filter(is_own).is_some_and(|holder| {
+            Caller { own_holders: vec![holder], ..caller.clone() }.relation(claim) != Relation::Other
+        })
 }
 
 /// The pid of the process that started this hook, directly or through a shell's `-c`.
@@ -71,11 +47,4 @@ fn client_above_hook() -> Option<i32> {
             && arguments.last().is_some_and(|script| script.contains("simbroker") && script.contains("guard"))
     };
     host::ancestry(host::me()).into_iter().skip(1).find(|process| !runs_hook(*process)).map(|it| it.pid)
-}
-
-/// `SIMBROKER_CLAIM_ID`, and the same with a number.
-fn inherited_claims() -> Vec<ClaimId> {
-    let named =
-        std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("SIMBROKER_CLAIM_ID"));
-    named.filter_map(|(_, id)| id.to_str()?.parse().ok()).collect()
 }

@@ -2,9 +2,9 @@
 
 use super::action::{Action, Effect, Target};
 use super::devices::Candidate;
-use super::owner::Owner;
+use super::owner::is_callers;
 use crate::broker::{ClaimView, Holdings};
-use crate::model::{Class, Device};
+use crate::model::{Caller, Class, Device};
 
 pub struct Trespass<'a> {
     pub action: &'a Action,
@@ -21,9 +21,10 @@ pub enum Victims<'a> {
 }
 
 /// The first of `actions` that the caller must not take.
-pub fn find<'a>(actions: &'a [Action], owner: &Owner, holdings: &'a Holdings) -> Option<Trespass<'a>> {
+pub fn find<'a>(actions: &'a [Action], caller: &Caller, holdings: &'a Holdings) -> Option<Trespass<'a>> {
     let devices = &holdings.devices;
-    let (own, others): (Vec<_>, Vec<_>) = holdings.held.iter().partition(|held| owner.owns(&held.claim));
+    let (own, others): (Vec<_>, Vec<_>) =
+        holdings.held.iter().partition(|held| is_callers(&held.claim, caller));
     let others =
         Vec::from_iter(others.iter().map(|held| (Candidate::held(&held.claim, devices), &held.view)));
     let started_outside = Vec::from_iter(devices.iter().filter(|device| device.is_started_outside()));

@@ -10,13 +10,13 @@ use super::answer::Answer;
 use super::event::Event;
 use super::tool_call;
 use crate::agents::client::Client;
-use crate::agents::guard::{self, Caller, ToolUse};
+use crate::agents::guard::{self, ToolUse};
 use crate::agents::identity;
 use crate::broker::{Broker, Silent};
 use crate::error::Result;
 use crate::home::Home;
 use crate::host::Interrupt;
-use crate::model::{Activity, Moment, printable};
+use crate::model::{Activity, Agent, Moment, printable};
 use crate::store::Store;
 
 /// A client drops the answer of a hook that takes 5 s, and a denial must not be lost to a locked database.
@@ -31,7 +31,7 @@ pub fn respond(event: &[u8]) -> Option<Value> {
     let moment = event.moment()?;
     let used = ToolUse::new(event.tool_name.as_deref().unwrap_or_default(), &event.tool_input);
     let is_judged = is_judged && moment == Moment::BeforeTool;
-    let denial = is_judged.then(|| guard::denial(&used, caller(&event))).flatten();
+    let denial = is_judged.then(|| guard::denial(&used, agent(&event).as_ref())).flatten();
     let messages = report(&event, &used, moment, denial.is_some()).unwrap_or_default();
     let message = (!messages.is_empty()).then(|| format!("simbroker: {}", printable(&messages.join(" "))));
     let answer = match (denial, message) {
@@ -43,13 +43,13 @@ pub fn respond(event: &[u8]) -> Option<Value> {
     Some(answer.for_client(&event))
 }
 
-fn caller(event: &Event) -> Caller<'_> {
-    Caller { session: event.session(), subagent: event.subagent() }
+fn agent(event: &Event) -> Option<Agent> {
+    identity::agent(event.client(), event.session()?, event.subagent())
 }
 
 /// Tells the broker of the event, if it could concern a claim. Gives the messages for the model.
 fn report(event: &Event, used: &ToolUse, moment: Moment, is_denied: bool) -> Option<Vec<String>> {
-    let agent = identity::agent(event.client(), event.session()?, event.subagent())?;
+    let agent = agent(event)?;
     let home = Home::locate().ok()?;
     let call = tool_call::call(event, used).filter(|_| !is_denied);
     // A shell's environment names the conversation in all clients but Gemini, though not always the subagent.
@@ -62,7 +62,7 @@ fn report(event: &Event, used: &ToolUse, moment: Moment, is_denied: bool) -> Opt
 
     let (mut uses, mut releases) = (Vec::new(), Vec::new());
     if moment == Moment::BeforeTool && !is_denied {
-        uses = guard::claims_in_use(used, caller(event));
+        uses = guard::claims_in_use(used, Some(&agent));
         uses.extend(tool_call::named_claims(used));
         releases = tool_call::released_claims(used);
     }

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::applicant::Applicant;
-use super::grant::{Granted, grant};
-use super::plan::WaitPlan;
+use super::applicant::{Applicant, IdleChecks, Standing};
+use super::grant::{Granted, grant, lend};
+use super::observe::SecondOpinion;
 use super::refusal;
+use super::wait::WaitPlan;
 use crate::broker::transaction::{Facts, LeaveReason, Transaction, request_detail};
 use crate::error::{Code, Error, Result};
 use crate::model::{
@@ -20,276 +21,292 @@ const MAX_OBSTACLES: usize = 16;
 /// How long a `run` that was given no `--wait` stays in a wait that can't end.
 const DEADLOCK_LIMIT: Duration = Duration::from_secs(10);
 
-pub struct Attempt {
-    pub outcome: Outcome,
+pub struct Attempted {
+    pub standing: Standing,
+    pub action: Action,
     /// The owed chores that are not in this request's way.
     pub other_chores: Vec<Chore>,
     /// The rule's decisions, for the log. They can't be written while the lock is held.
     pub log: Vec<String>,
 }
 
-/// What the applicant does next, with no lock.
-pub enum Outcome {
-    Granted(Granted),
-    Refused(Error),
-    /// Do this chore, which is now this process's, and try again.
+/// What the request does next, with no lock. The chores here are this process's by now.
+pub enum Action {
+    Prepare(Granted),
+    Refuse(Error),
+    Sleep(WaitPlan),
     DoChore(Chore),
-    /// Do this chore, which makes a device for one of the needs, and try again.
+    /// Make a device for one of the needs.
     Make {
         need: usize,
         chore: Chore,
     },
-    /// Do this chore, which deletes a device to make room for that, and try again.
+    /// Delete a device to make room for that.
     Delete {
         need: usize,
         chore: Chore,
     },
-    /// Look whether this claim's device is really unused, and try again.
+    /// Look whether this claim's device is really unused.
     CheckIdle(Box<Claim>),
-    /// Ask the device tools for a new listing, and try again.
+    /// Have the device tools asked for a new listing.
     AskTools,
-    /// A pause has ended, or the config has changed. Look at the devices, and try again.
-    LookAgain,
-    /// Make a wake pipe, and try again. It must be there before the request is in the queue, or a
-    /// release could try to wake us before it exists.
+    /// The wake pipe must be there before the request is in the queue, or a release could miss it.
     MakePipe,
-    Sleep(WaitPlan),
+    /// A pause has ended, or the config has changed, so what was observed won't do.
+    LookAgain,
 }
 
-impl Applicant<'_> {
-    pub fn attempt(&mut self, txn: &Transaction) -> Result<Attempt> {
-        txn.act_for(&self.waiter);
-        let mut log = Vec::new();
+struct Attempt<'a> {
+    txn: &'a Transaction<'a>,
+    applicant: &'a Applicant,
+    idle_checks: &'a IdleChecks,
+    next: Standing,
+    log: Vec<String>,
+}
+
+/// With a `refusal` from its observation, the request only leaves the queue.
+pub fn attempt(
+    txn: &Transaction,
+    applicant: &Applicant,
+    idle_checks: &IdleChecks,
+    refusal: Option<Error>,
+) -> Result<Attempted> {
+    let mut attempt =
+        Attempt { txn, applicant, idle_checks, next: applicant.standing.clone(), log: Vec::new() };
+    let (action, other_chores) = match refusal {
+        Some(refusal) => (attempt.refuse(refusal)?, Vec::new()),
+        None => attempt.decide_until_settled()?,
+    };
+    Ok(Attempted { standing: attempt.next, action, other_chores, log: attempt.log })
+}
+
+impl Attempt<'_> {
+    /// Some decisions only change the facts, as by ending an idle claim. The rule is then asked again in the same
+    /// transaction, so that no newcomer gets what was freed.
+    fn decide_until_settled(&mut self) -> Result<(Action, Vec<Chore>)> {
+        let txn = self.txn;
+        txn.act_for(&self.next.waiter);
         loop {
             let facts =
-                txn.facts(txn.sweep()?.live, self.waiter.needs.iter().map(|need| need.class.clone()))?;
-            if let Some(outcome) = self.decide(txn, &facts, &mut log)? {
-                let mut other_chores = facts.chores.clone();
-                other_chores.retain(|chore| chore.can_start(&facts.chores));
-                if let Outcome::DoChore(taken) = &outcome {
-                    other_chores.retain(|chore| chore.device != taken.device);
-                }
-                return Ok(Attempt { outcome, other_chores, log });
+                txn.facts(txn.sweep()?.live, self.next.waiter.needs.iter().map(|it| it.class.clone()))?;
+            if let Some(action) = self.decide(&facts)? {
+                let is_taken =
+                    |chore: &Chore| matches!(&action, Action::DoChore(it) if it.device == chore.device);
+                let others =
+                    facts.chores.iter().filter(|chore| chore.can_start(&facts.chores) && !is_taken(chore));
+                let others = others.cloned().collect();
+                return Ok((action, others));
             }
         }
     }
 
-    /// Gives nothing if it has changed the facts, so that the rule must be asked again.
-    fn decide(&mut self, txn: &Transaction, facts: &Facts, log: &mut Vec<String>) -> Result<Option<Outcome>> {
-        if let Some(holder) = self.request.holder.process().filter(|&holder| txn.is_gone(holder)) {
+    fn decide(&mut self, facts: &Facts) -> Result<Option<Action>> {
+        let Self { txn, applicant, .. } = *self;
+        if let Some(holder) = applicant.request.holder.process().filter(|&holder| txn.is_gone(holder)) {
             let gone =
                 Code::Usage.because(format!("process {}, which was to be the holder, is gone", holder.pid));
-            return self.refuse(txn, gone.hint("name a process that will outlive the wait")).map(Some);
+            return self.refuse(gone.hint("name a process that will outlive the wait")).map(Some);
         }
-        self.note_own_claims(txn, facts);
-
-        let gone_workspaces = self.gone_workspaces.clone();
-        let not_idle: Vec<_> =
-            self.idle_checks.iter().filter(|check| !check.1).map(|check| check.0.clone()).collect();
-        let snapshot =
-            Snapshot { gone_workspaces: &gone_workspaces, not_idle: &not_idle, ..facts.snapshot() };
-        let was_paused =
-            std::mem::replace(&mut self.is_paused, snapshot.pause_against(&self.waiter).is_some());
-        if was_paused && !self.is_paused {
-            return Ok(Some(Outcome::LookAgain));
-        }
-        let may_wait = !self.time_left(txn.now.awake).is_zero();
-        let ask = Ask { waiter: &self.waiter, may_wait, deferring_since: self.deferring_since };
-        let decision = txn.read_queue(Some(&self.waiter), |ahead| rule::decide(&snapshot, ahead, &ask))?;
-        if tracing::enabled!(tracing::Level::DEBUG) {
-            log.push(decision.to_string());
-        }
-        self.carry_out(txn, facts, &snapshot, decision)
-    }
-
-    fn note_own_claims(&mut self, txn: &Transaction, facts: &Facts) {
-        self.waiter.caller = self.caller_among(&facts.claims, txn.machine);
+        let waiter = &mut self.next.waiter;
+        waiter.caller = applicant.caller_among(&facts.claims, txn.machine);
         let is_own_and_wanted =
-            |claim: &Claim| facts.classes.contains(&claim.class) && self.waiter.caller.owns(claim);
-        self.waiter.holds = facts.claims.iter().any(is_own_and_wanted);
+            |claim: &Claim| facts.classes.contains(&claim.class) && waiter.caller.owns(claim);
+        waiter.holds = waiter.borrows().is_none() && facts.claims.iter().any(is_own_and_wanted);
+
+        let (gone_workspaces, not_idle) = (&applicant.seen.gone_workspaces, &self.idle_checks.in_use);
+        let snapshot = Snapshot { gone_workspaces, not_idle, ..facts.snapshot() };
+        let is_paused = snapshot.pause_against(waiter).is_some();
+        if std::mem::replace(&mut self.next.is_paused, is_paused) && !is_paused {
+            return Ok(Some(Action::LookAgain));
+        }
+        let may_wait = !applicant.time_left(txn.now.awake).is_zero();
+        let ask = Ask { waiter: &self.next.waiter, may_wait, deferring_since: self.next.deferring_since };
+        let decision = txn.read_queue(Some(ask.waiter), |ahead| rule::decide(&snapshot, ahead, &ask))?;
+        if tracing::enabled!(tracing::Level::DEBUG) {
+            self.log.push(decision.to_string());
+        }
+        self.apply(decision, facts, &snapshot)
     }
 
-    fn carry_out(
-        &mut self,
-        txn: &Transaction,
-        facts: &Facts,
-        snapshot: &Snapshot,
-        decision: Decision,
-    ) -> Result<Option<Outcome>> {
-        let outcome = match decision {
-            Decision::Grant(offer) => Outcome::Granted(grant(txn, snapshot, self, &offer)?),
+    /// Gives no action if it has changed the facts.
+    fn apply(&mut self, decision: Decision, facts: &Facts, snapshot: &Snapshot) -> Result<Option<Action>> {
+        let Self { txn, applicant, .. } = *self;
+        let (now, name) = (txn.now.awake, || applicant.waiter().origin().name());
+        let end =
+            |claim: &Claim, reason, note: String| txn.end(claim.clone(), reason, Some(note)).map(|_| None);
+        let action = match decision {
+            Decision::Grant(offer) => {
+                Action::Prepare(grant(txn, snapshot, applicant, &mut self.next, &offer)?)
+            }
+            Decision::Lend(claim) => Action::Prepare(lend(txn, &mut self.next, claim)?),
             Decision::Stop(devices) => {
                 for device in devices {
                     txn.db.insert_chore(&Chore::owed(ChoreKind::Stop, &device.class, &device.id))?;
                 }
                 return Ok(None);
             }
-            Decision::DoChore(chore) => {
-                self.stay(txn, Waiter::HEARTBEAT)?;
-                Outcome::DoChore(txn.take_chore(chore)?)
-            }
+            Decision::DoChore(chore) => self.busy_with(Action::DoChore(txn.take_chore(chore)?))?,
             Decision::Make { need, name } => {
-                let Need { class, supply, .. } = &self.waiter.needs[need];
-                let Some(model) = supply.model().cloned() else { return Ok(Some(Outcome::LookAgain)) };
-                let creator =
-                    Creator::OnDemand(Made { workspace: self.waiter.workspace.clone(), ..Made::default() });
-                let chore = txn.begin_chore(Chore::making(class, &name, model, creator))?;
-                self.stay(txn, Waiter::HEARTBEAT)?;
-                Outcome::Make { need, chore }
+                let Need { class, supply, .. } = &self.next.waiter.needs[need];
+                let Some(model) = supply.model().cloned() else { return Ok(Some(Action::LookAgain)) };
+                let made = Made { workspace: self.next.waiter.workspace.clone(), ..Made::default() };
+                let chore = txn.begin_chore(Chore::making(class, &name, model, Creator::OnDemand(made)))?;
+                self.busy_with(Action::Make { need, chore })?
             }
             Decision::Delete { need, device } => {
-                self.stay(txn, Waiter::HEARTBEAT)?;
                 let chore = txn.begin_chore(Chore::owed(ChoreKind::Delete, &device.class, &device.id))?;
-                Outcome::Delete { need, chore }
+                self.busy_with(Action::Delete { need, chore })?
             }
             Decision::CannotMake { need } => {
-                self.do_without_making(
-                    need,
-                    refusal::at_max_devices(snapshot, &self.waiter.needs[need].class),
-                );
+                let why = refusal::at_max_devices(snapshot, &self.next.waiter.needs[need].class);
+                self.next.do_without_making(need, why);
                 return Ok(None);
             }
-            // Nobody waits for a spare, since the next request may well be able to make a device.
-            Decision::Busy(obstacles) | Decision::Wait(obstacles)
-                if obstacles.shortage == Shortage::Devices && self.has_given_up_making() =>
-            {
-                self.refuse_for_good(txn, snapshot, &Never::TooLittle(Shortage::Devices))?
-            }
-            Decision::EndIdle(claim) if !self.idle_checks.contains(&(claim.id.clone(), true)) => {
-                Outcome::CheckIdle(Box::new(claim.clone()))
+            Decision::EndIdle(claim) if !self.idle_checks.idle.contains(&claim.id) => {
+                Action::CheckIdle(Box::new(claim.clone()))
             }
             Decision::EndIdle(claim) => {
-                let idle = brief(txn.now.awake.since(claim.idle_from().unwrap_or(txn.now.awake)));
-                let note = format!("\"{}\" needed it after {idle} of idleness", self.waiter.origin().name());
-                return txn.end(claim.clone(), EndReason::Idle, Some(note)).map(|_| None);
+                let idle = brief(now.since(claim.idle_from().unwrap_or(now)));
+                return end(
+                    claim,
+                    EndReason::Idle,
+                    format!("\"{}\" needed it after {idle} of idleness", name()),
+                );
             }
             Decision::EndOverheld(claim) => {
                 let limit = brief(snapshot.config.max_hold.unwrap_or_default());
-                let note = format!(
-                    "held past max_hold_seconds ({limit}) while \"{}\" waited",
-                    self.waiter.origin().name()
-                );
-                return txn.end(claim.clone(), EndReason::Revoked, Some(note)).map(|_| None);
+                let note = format!("held past max_hold_seconds ({limit}) while \"{}\" waited", name());
+                return end(claim, EndReason::Revoked, note);
             }
             Decision::EndForTake(claim) => {
-                let note = format!("\"{}\" took it with `simbroker take`", self.waiter.origin().name());
-                self.waiter.in_the_way.push(claim.into());
-                return txn.end(claim.clone(), EndReason::Revoked, Some(note)).map(|_| None);
+                self.next.waiter.in_the_way.push(claim.into());
+                return end(
+                    claim,
+                    EndReason::Revoked,
+                    format!("\"{}\" took it with `simbroker take`", name()),
+                );
             }
-            Decision::Busy(obstacles) => self.refuse(txn, refusal::busy(snapshot, &obstacles, self))?,
-            Decision::Never(never) => self.refuse_for_good(txn, snapshot, &never)?,
-            Decision::Defer { .. } | Decision::AwaitChores(_) | Decision::Wait(_) if self.pipe.is_none() => {
-                Outcome::MakePipe
+            // Nobody waits for a spare, since the next request may well be able to make a device.
+            Decision::Busy(obstacles) | Decision::Wait(obstacles)
+                if obstacles.shortage == Shortage::Devices && self.next.has_given_up_making() =>
+            {
+                self.refuse_for_good(snapshot, &Never::TooLittle(Shortage::Devices))?
+            }
+            Decision::Busy(obstacles) => self.refuse(refusal::busy(snapshot, &obstacles, applicant))?,
+            Decision::Never(never) => self.refuse_for_good(snapshot, &never)?,
+            Decision::Defer { .. } | Decision::AwaitChores(_) | Decision::Wait(_)
+                if applicant.pipe.is_none() =>
+            {
+                Action::MakePipe
             }
             Decision::Defer { until } => {
-                self.deferring_since.get_or_insert(txn.now.awake);
-                self.stay(txn, Waiter::HEARTBEAT)?;
-                let limit = until.min(txn.now.awake + self.time_left(txn.now.awake));
-                Outcome::Sleep(WaitPlan::until(limit))
+                self.next.deferring_since.get_or_insert(now);
+                self.busy_with(Action::Sleep(WaitPlan::until(until.min(now + applicant.time_left(now)))))?
             }
             Decision::AwaitChores(chores) => {
-                self.stay(txn, Waiter::HEARTBEAT)?;
-                Outcome::Sleep(WaitPlan::for_chores(snapshot, &chores))
+                self.busy_with(Action::Sleep(WaitPlan::for_chores(snapshot, &chores)))?
             }
-            Decision::Wait(obstacles) => self.wait(txn, facts, snapshot, &obstacles)?,
+            Decision::Wait(obstacles) => self.wait(facts, snapshot, &obstacles)?,
         };
-        Ok(Some(outcome))
+        Ok(Some(action))
     }
 
-    fn wait(
-        &mut self,
-        txn: &Transaction,
-        facts: &Facts,
-        snapshot: &Snapshot,
-        obstacles: &Obstacles,
-    ) -> Result<Outcome> {
+    /// The request is in the queue meanwhile, which reserves what it has been offered.
+    fn busy_with(&mut self, action: Action) -> Result<Action> {
+        self.next.stay(self.txn, Waiter::HEARTBEAT).map(|()| action)
+    }
+
+    fn wait(&mut self, facts: &Facts, snapshot: &Snapshot, obstacles: &Obstacles) -> Result<Action> {
+        let Self { txn, applicant, .. } = *self;
         let now = txn.now.awake;
-        self.deferring_since = None;
+        self.next.deferring_since = None;
         // The holders that it is waiting for are in the deadlock too, and must be told.
-        if let (Some(deadlock), None) = (&obstacles.deadlock, self.deadlocked_since) {
+        if let (Some(deadlock), None) = (&obstacles.deadlock, self.next.deadlocked_since) {
             for other in &facts.waiting_holders {
                 if deadlock.theirs.iter().any(|claim| other.caller.owns(claim)) {
                     txn.wake(other.clone());
                 }
             }
         }
-        self.deadlocked_since = obstacles.deadlock.as_ref().and(self.deadlocked_since.or(Some(now)));
-        let gives_up_at = self
-            .deadlocked_since
-            .filter(|_| self.request.gives_up_on_deadlock)
-            .map(|since| since + DEADLOCK_LIMIT);
-        if let Some(deadlock) = &obstacles.deadlock
-            && gives_up_at.is_some_and(|limit| limit <= now)
+        self.next.deadlocked_since =
+            obstacles.deadlock.as_ref().and(self.next.deadlocked_since.or(Some(now)));
+        let deadlocked_since = self.next.deadlocked_since.filter(|_| applicant.request.gives_up_on_deadlock);
+        let gives_up_at = deadlocked_since.map(|since| since + DEADLOCK_LIMIT);
+        if let Some(deadlock) =
+            obstacles.deadlock.as_ref().filter(|_| gives_up_at.is_some_and(|at| at <= now))
         {
-            return self.refuse(txn, refusal::deadlocked(deadlock, self));
+            return self.refuse(refusal::deadlocked(deadlock, applicant));
         }
 
+        let in_the_way = &mut self.next.waiter.in_the_way;
         for obstacle in obstacles.claims.iter().copied().map(Obstacle::from) {
-            if self.waiter.in_the_way.len() < MAX_OBSTACLES && !self.waiter.in_the_way.contains(&obstacle) {
-                self.waiter.in_the_way.push(obstacle);
+            if in_the_way.len() < MAX_OBSTACLES && !in_the_way.contains(&obstacle) {
+                in_the_way.push(obstacle);
             }
         }
-        if !self.waiter.announced {
-            self.announce(txn, facts, obstacles)?;
+        if !self.next.waiter.announced && self.is_in_history() {
+            self.announce(facts, obstacles)?;
         }
-        self.stay(txn, self.heartbeat())?;
-        let mut plan = WaitPlan::in_queue(txn, facts, snapshot, obstacles, self)?;
-        if let Some(limit) = gives_up_at {
-            plan.retry_by(limit);
-        }
-        Ok(Outcome::Sleep(plan))
+        self.next.stay(txn, applicant.heartbeat())?;
+        let mut plan = WaitPlan::in_queue(txn, facts, snapshot, obstacles, applicant, &self.next)?;
+        gives_up_at.into_iter().for_each(|time| plan.retry_by(time));
+        Ok(Action::Sleep(plan))
+    }
+
+    /// The history is about the demand for devices, to which a borrower adds nothing.
+    fn is_in_history(&self) -> bool {
+        self.applicant.request.borrows.is_none()
     }
 
     /// Records in the history that the request has queued.
-    fn announce(&mut self, txn: &Transaction, facts: &Facts, obstacles: &Obstacles) -> Result<()> {
-        self.waiter.announced = true;
-        let mut detail = request_detail(&self.waiter);
+    fn announce(&mut self, facts: &Facts, obstacles: &Obstacles) -> Result<()> {
+        let waiter = &mut self.next.waiter;
+        waiter.announced = true;
+        let mut detail = request_detail(waiter);
         detail["why"] = json!(obstacles.shortage.to_string());
-        detail["position"] = json!(self.position);
-        detail["in_the_way"] = json!(self.waiter.in_the_way);
+        detail["position"] = json!(self.applicant.seen.position());
+        detail["in_the_way"] = json!(waiter.in_the_way);
         detail["kept_by"] = json!(obstacles.keepers.iter().map(|keeper| &keeper.label).collect::<Vec<_>>());
-        txn.record(&EventKind::Queued.of_need(self.waiter.needs.first(), detail))?;
+        self.txn.record(&EventKind::Queued.of_need(waiter.needs.first(), detail))?;
         // The first waiter watches only the holders of the classes that somebody is waiting for.
-        if self.waiter.needs.iter().any(|need| !facts.awaited_classes.contains(&need.class)) {
-            txn.wake_first()?;
+        if waiter.needs.iter().any(|need| !facts.awaited_classes.contains(&need.class)) {
+            self.txn.wake_first()?;
         }
         Ok(())
     }
 
-    fn refuse_for_good(&mut self, txn: &Transaction, snapshot: &Snapshot, never: &Never) -> Result<Outcome> {
-        if let Some(failure) = self.all_failures() {
-            self.leave(txn, LeaveReason::Failed)?;
-            return Ok(Outcome::Refused(failure));
+    fn refuse_for_good(&mut self, snapshot: &Snapshot, never: &Never) -> Result<Action> {
+        if let Some(failure) = self.next.all_failures() {
+            self.next.leave(self.txn, LeaveReason::Failed)?;
+            return Ok(Action::Refuse(failure));
         }
-        // The files on disk can't show everything, such as a runtime that has been added.
+        let waiter = &self.next.waiter;
         let lacks_devices = matches!(never, Never::TooLittle(Shortage::Devices));
-        if lacks_devices && !self.has_asked_tools_again {
-            return Ok(Outcome::AskTools);
+        if lacks_devices && self.applicant.seen.second_opinion == SecondOpinion::NotSought {
+            return Ok(Action::AskTools);
         }
         let has_no_model = |need: &Need| {
-            need.supply == Supply::NoModel && rule::withheld_for_good(snapshot, &self.waiter, need).is_empty()
+            need.supply == Supply::NoModel && rule::withheld_for_good(snapshot, waiter, need).is_empty()
         };
         let is_for_making =
-            lacks_devices && (self.has_given_up_making() || self.waiter.needs.iter().any(has_no_model));
-        let refusal = self.cannot_make.clone().filter(|_| is_for_making);
-        self.refuse(txn, refusal.unwrap_or_else(|| refusal::never(snapshot, never, &self.waiter)))
+            lacks_devices && (self.next.has_given_up_making() || waiter.needs.iter().any(has_no_model));
+        let refusal = match (never, &self.next.cannot_make) {
+            (Never::ClaimEnded(id), _) => self.txn.live_claim(id)?.err(),
+            (_, cannot_make) => cannot_make.clone().filter(|_| is_for_making),
+        };
+        self.refuse(refusal.unwrap_or_else(|| refusal::never(snapshot, never, waiter)))
     }
 
-    fn has_given_up_making(&self) -> bool {
-        self.waiter.needs.iter().any(|need| matches!(need.supply, Supply::Spare(_)))
-    }
-
-    pub fn refuse(&mut self, txn: &Transaction, refusal: Error) -> Result<Outcome> {
-        self.leave(
-            txn,
-            if refusal.code == Code::Busy { LeaveReason::TimedOut } else { LeaveReason::Refused },
-        )?;
-        if !self.waiter.announced {
-            let mut detail = request_detail(&self.waiter);
+    fn refuse(&mut self, refusal: Error) -> Result<Action> {
+        let why = if refusal.code == Code::Busy { LeaveReason::TimedOut } else { LeaveReason::Refused };
+        self.next.leave(self.txn, why)?;
+        let waiter = &self.next.waiter;
+        if !waiter.announced && self.is_in_history() {
+            let mut detail = request_detail(waiter);
             detail["code"] = json!(refusal.code);
             detail["message"] = json!(refusal.message);
-            txn.record(&EventKind::Refused.of_need(self.waiter.needs.first(), detail))?;
+            self.txn.record(&EventKind::Refused.of_need(waiter.needs.first(), detail))?;
         }
-        Ok(Outcome::Refused(refusal))
+        Ok(Action::Refuse(refusal))
     }
 }

@@ -1,9 +1,10 @@
 //! Turning a caller's conditions into needs.
 
 use crate::broker::base::Broker;
+use crate::broker::transaction::live_claim;
 use crate::config::ProjectDefaults;
 use crate::error::{Code, Result};
-use crate::model::{Class, DeviceId, NameGlob, Need, OsRange, Request, listed};
+use crate::model::{ClaimId, Class, DeviceId, NameGlob, Need, OsRange, Request, listed};
 use crate::workspace;
 
 /// A caller's conditions, as the front doors take them: for one device, or a list of needs.
@@ -41,8 +42,11 @@ impl Broker {
     }
 
     /// The request, with the conditions of its project's `.simbroker.json` where it has none of its own.
-    pub(super) fn with_project_defaults(&self, request: &Request) -> Result<Request> {
+    pub(super) fn complete(&self, request: &Request) -> Result<Request> {
         let mut request = request.clone();
+        if let Some(id) = &request.borrows {
+            return Ok(Request { needs: vec![self.need_to_borrow(id, &request.needs)?], ..request });
+        }
         let takes_defaults = request.needs.iter().any(|need| need.class.can_boot() && need.device.is_none());
         if let Some(folder) = workspace::project_folder(request.workspace.as_ref()).filter(|_| takes_defaults)
         {
@@ -51,6 +55,25 @@ impl Broker {
             request.needs.iter_mut().for_each(|need| defaults.fill_in(need));
         }
         Ok(request)
+    }
+
+    /// The claim's device must meet the `conditions`, of which there may be none.
+    fn need_to_borrow(&self, id: &ClaimId, conditions: &[Need]) -> Result<Need> {
+        let (claim, device) = self.store.read(|db| {
+            let claim = live_claim(db, id, self.now())??;
+            db.device(&claim.class, &claim.device).map(|device| (claim, device))
+        })?;
+        match conditions.iter().find(|need| !device.as_ref().is_some_and(|device| need.describes(device))) {
+            Some(need) => Err(Code::NoMatch
+                .because(format!("claim {id} is on {}, which is not what {need} asks for", claim.device_name))
+                .hint("leave out --claim and SIMBROKER_USE_CLAIM to get a device that fits")),
+            None => Ok(Need::to_borrow(&claim)),
+        }
+    }
+
+    /// The class of a claim, live or ended.
+    pub fn class_of(&self, id: &ClaimId) -> Result<Option<Class>> {
+        Ok(self.store.read(|db| db.claim(id))?.map(|claim| claim.class))
     }
 
     /// Narrows the need of a `take`. Of several devices with one name, it means the one that is held.

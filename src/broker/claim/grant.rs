@@ -4,73 +4,78 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::applicant::Applicant;
-use super::handover::Receipt;
+use super::applicant::{Applicant, Standing};
+use super::lease::{Lease, Receipt, Tenure};
 use super::refusal;
 use crate::broker::transaction::Transaction;
 use crate::broker::view::ClaimView;
 use crate::error::Result;
 use crate::host::hostname;
 use crate::model::{
-    Claim, ClaimId, Device, DeviceId, EventKind, Holder, Need, Recipient, State, Supply, listed, millis,
+    Borrower, Claim, ClaimId, Device, DeviceId, EventKind, Holder, Need, Obstacle, Recipient, Run, State,
+    Supply, Waiter, listed, millis,
 };
 use crate::rule::{Activity, Grant, Load, Snapshot};
 use crate::store::NewClaim;
 
-#[derive(Default)]
 pub struct Granted {
-    /// They end with this process until they are confirmed.
     pub claims: Vec<Claim>,
-    pub views: Vec<ClaimView>,
-    pub receipts: Vec<Receipt>,
     /// As they were before the grant.
     pub devices: Vec<Device>,
     pub warnings: Vec<String>,
+    pub lease: Lease,
+}
+
+/// Lets a `run --claim` use a claim that is somebody else's.
+pub fn lend(txn: &Transaction, standing: &mut Standing, claim: &Claim) -> Result<Granted> {
+    standing.step_out(txn)?;
+    let me = standing.waiter.process;
+    let borrower = Some(Borrower { run: Run::Starting(me), last_heartbeat: txn.now.awake });
+    txn.db.set_borrower(&claim.id, borrower)?;
+    let claim = Claim { borrower, ..claim.clone() };
+    let lease =
+        Lease::new(vec![ClaimView::load(&claim, txn.db, &txn.now)?], Tenure::Borrowed, claim.holder, me);
+    Ok(Granted { claims: vec![claim], devices: Vec::new(), warnings: Vec::new(), lease })
 }
 
 pub fn grant(
     txn: &Transaction,
     snapshot: &Snapshot,
-    applicant: &mut Applicant,
+    applicant: &Applicant,
+    standing: &mut Standing,
     offer: &Grant,
 ) -> Result<Granted> {
-    if std::mem::take(&mut applicant.is_queued) {
-        txn.dequeue(&applicant.waiter)?;
-    }
+    standing.step_out(txn)?;
     // The first waiter must hear of a new holder to watch.
     txn.note_change();
 
-    let mut granted = Granted::default();
-    if applicant.request.is_take {
-        for lost in applicant
-            .waiter
-            .in_the_way
-            .iter()
-            .filter(|it| offer.devices.iter().any(|device| device.id == it.udid))
-        {
-            let claim = txn.db.claim(&lost.claim_id)?;
-            let holder = claim.map_or_else(|| lost.label.to_string(), |claim| claim.origin().name());
-            granted.warnings.push(format!("took it from \"{holder}\""));
-        }
+    let waiter = &standing.waiter;
+    let (mut claims, mut views, mut receipts, mut warnings) =
+        (Vec::<Claim>::new(), Vec::new(), Vec::new(), Vec::new());
+    let was_taken =
+        |lost: &&Obstacle| waiter.is_take && offer.devices.iter().any(|device| device.id == lost.udid);
+    for lost in waiter.in_the_way.iter().filter(was_taken) {
+        let holder =
+            txn.db.claim(&lost.claim_id)?.map_or_else(|| lost.label.to_string(), |it| it.origin().name());
+        warnings.push(format!("took it from \"{holder}\""));
     }
-    granted.warnings.extend(overcrowding(snapshot, &offer.devices));
-    for (need, &device) in applicant.waiter.needs.iter().zip(&offer.devices) {
-        let claim = new_claim(txn, applicant, need, device, offer)?;
-        let new = NewClaim { claim: &claim, request: &applicant.waiter, wait: applicant.request.wait };
+    warnings.extend(overcrowding(snapshot, &offer.devices));
+    for (need, &device) in waiter.needs.iter().zip(&offer.devices) {
+        let claim = new_claim(txn, applicant, waiter, need, device, offer)?;
+        let new = NewClaim { claim: &claim, request: waiter, wait: applicant.request.wait };
         txn.db.insert_claim(&new, snapshot.config.capacity(&device.class))?;
-        let waiter = applicant.waiter.announced.then_some(&applicant.waiter.id);
-        let detail = json!({ "label": claim.label, "warm": claim.warm, "waited_ms": millis(claim.waited), "waiter": waiter });
+        let queued_as = waiter.announced.then_some(&waiter.id);
+        let detail = json!({ "label": claim.label, "warm": claim.warm, "waited_ms": millis(claim.waited), "waiter": queued_as });
         txn.record(&EventKind::Claimed.of_claim(&claim, detail))?;
 
-        granted.warnings.extend(second_device(snapshot, applicant, need, device));
-        granted.warnings.extend(whose_device(applicant, need, device));
-        let recipient = Recipient {
-            workspace: applicant.waiter.workspace.clone(),
-            need: need.to_string(),
-            is_as_left: true,
-        };
+        warnings.extend(
+            second_device(snapshot, waiter, need, device).filter(|_| matches!(claim.holder, Holder::Run(_))),
+        );
+        warnings.extend(whose_device(standing, need, device));
+        let recipient =
+            Recipient { workspace: waiter.workspace.clone(), need: need.to_string(), is_as_left: true };
         let mut is_new_to_workspace = false;
-        if granted.claims.iter().all(|earlier| earlier.class != claim.class)
+        if claims.iter().all(|earlier| earlier.class != claim.class)
             && let Some(workspace) = &claim.workspace
         {
             let last = txn.db.last_device(workspace, &claim.class)?;
@@ -78,10 +83,10 @@ pub fn grant(
                 last.as_ref().is_none_or(|(id, _)| offer.devices.iter().all(|it| it.id != *id));
             let last = last.filter(|_| is_new_to_workspace);
             let changed = || different_device(snapshot, &claim, need, &recipient, last?);
-            granted.warnings.extend(changed_model(snapshot, &recipient, device).or_else(changed));
+            warnings.extend(changed_model(snapshot, &recipient, device).or_else(changed));
         }
 
-        let is_listing_fresh = !applicant.stale_classes.contains(&device.class);
+        let is_listing_fresh = !applicant.seen.stale_classes.contains(&device.class);
         if is_listing_fresh {
             txn.db.confirm_listed(&device.class, txn.now.wall)?;
         }
@@ -94,12 +99,12 @@ pub fn grant(
         txn.db.save_device(&claimed, Some(device))?;
         let is_on_record = claimed.record.recipient.as_ref() == Some(&recipient)
             && claimed.record.stamps.while_down.is_none();
-        granted.receipts.push(Receipt { recipient, is_on_record, is_new_to_workspace });
-        granted.views.push(ClaimView::of(&claim, Some(&claimed), &txn.now));
-        granted.devices.push(device.clone());
-        granted.claims.push(claim);
+        receipts.push(Receipt { recipient, is_on_record, is_new_to_workspace });
+        views.push(ClaimView::of(&claim, Some(&claimed), &txn.now));
+        claims.push(claim);
     }
-    Ok(granted)
+    let lease = Lease::new(views, Tenure::Own(receipts), applicant.request.holder, waiter.process);
+    Ok(Granted { claims, devices: offer.devices.iter().copied().cloned().collect(), warnings, lease })
 }
 
 fn is_erased(need: &Need) -> bool {
@@ -109,11 +114,12 @@ fn is_erased(need: &Need) -> bool {
 fn new_claim(
     txn: &Transaction,
     applicant: &Applicant,
+    waiter: &Waiter,
     need: &Need,
     device: &Device,
     offer: &Grant,
 ) -> Result<Claim> {
-    let (request, waiter, now) = (applicant.request, &applicant.waiter, &txn.now);
+    let (request, now) = (&applicant.request, &txn.now);
     let ttl = request.ttl.unwrap_or(txn.config()?.default_ttl);
     Ok(Claim {
         id: ClaimId::random(),
@@ -152,13 +158,13 @@ fn new_claim(
 }
 
 /// A warning for a device that is not the request's own to use as it likes.
-fn whose_device(applicant: &Applicant, need: &Need, device: &Device) -> Option<String> {
+fn whose_device(standing: &Standing, need: &Need, device: &Device) -> Option<String> {
     if device.is_started_outside() {
         return Some(format!("{} was started outside a claim, so somebody may be using it", device.name));
     }
     let is_spare =
         need.supply != Supply::Undecided && !need.names_a_device() && device.record.made().is_none();
-    let why = applicant.cannot_make.as_ref().filter(|_| is_spare)?;
+    let why = standing.cannot_make.as_ref().filter(|_| is_spare)?;
     Some(format!("{why}; {device} serves instead, since no person has used it"))
 }
 
@@ -218,17 +224,9 @@ fn different_device(
 }
 
 /// A warning for a `run` that takes a device although its caller holds one that would do.
-fn second_device(
-    snapshot: &Snapshot,
-    applicant: &Applicant,
-    need: &Need,
-    granted: &Device,
-) -> Option<String> {
-    if !matches!(applicant.request.holder, Holder::Run(_)) {
-        return None;
-    }
+fn second_device(snapshot: &Snapshot, waiter: &Waiter, need: &Need, granted: &Device) -> Option<String> {
     let fits = |claim: &Claim| snapshot.device_of(claim).is_some_and(|device| need.describes(device));
-    let own = snapshot.claims.iter().find(|claim| applicant.waiter.caller.owns(claim) && fits(claim))?;
+    let own = snapshot.claims.iter().find(|claim| waiter.caller.owns(claim) && fits(claim))?;
     Some(format!(
         "taking a second device, {}, although you already hold {}. To run on that one, {}",
         granted.name,

@@ -4,45 +4,67 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::applicant::Applicant;
+use super::Step;
+use super::applicant::{Applicant, Standing};
 use super::grant::Granted;
-use super::handover::Handover;
+use super::lease::{Lease, Tenure};
 use crate::broker::base::Broker;
 use crate::broker::failure::Failure;
 use crate::broker::housekeeping::{ActiveChore, PeriodicCheck};
 use crate::broker::transaction::Transaction;
 use crate::broker::view::ClaimView;
+use crate::deadline::LockWait;
 use crate::error::{Code, Error, Result};
 use crate::model::{
-    Chore, ChoreKind, Claim, DataStamps, Device, EndReason, EventKind, Status, Traces, UsedBy, millis,
+    Chore, ChoreKind, Claim, DataStamps, Device, EndReason, EventKind, Request, Status, Traces, UsedBy,
+    Waiter, millis,
 };
 use crate::platform::Platform;
 use crate::reporter::Progress;
 
-/// One boot or erase.
-pub struct Preparation<'a> {
-    pub kind: ChoreKind,
-    pub claim: &'a Claim,
-    /// The claims that were granted together with it, and itself. None of them expires meanwhile.
-    pub granted: &'a [Claim],
-    pub headless: bool,
-}
+/// How many devices a request tries before it gives up.
+const MAX_TRIES: usize = 3;
 
-/// A boot or erase that did not work, as the transaction that records it is told.
-pub struct Failed<'a> {
-    pub error: &'a Error,
-    pub is_devices_fault: bool,
+/// A boot or erase that did not work.
+struct Failed {
+    claim: Claim,
+    error: Error,
+    is_devices_fault: bool,
 }
 
 impl Broker {
-    /// Erases and boots as asked. If that fails, no claim is left. It gives no handover if the
-    /// applicant is back in the queue to try another device.
-    pub(in crate::broker) fn make_ready(
-        &self,
-        granted: Granted,
-        applicant: &mut Applicant,
-    ) -> Result<Option<Handover>> {
-        let (request, claims) = (applicant.request, &granted.claims);
+    /// Erases and boots as asked. If that fails no claim is left, and the request may go on to another device.
+    pub(super) fn make_ready(&self, granted: Granted, applicant: &mut Applicant) -> Result<Step> {
+        let Granted { claims, devices, warnings, mut lease } = granted;
+        warnings.iter().for_each(|warning| self.warn(warning));
+        let prepare = || {
+            self.note_wiped_devices(&claims, &devices, &mut lease)?;
+            let failed = self.prepare_all(&claims, &applicant.request, &mut lease)?;
+            self.check_interrupt().map(|()| failed)
+        };
+        let error = match self.deadline.with_lock_wait(LockWait::Long, prepare) {
+            Ok(None) => return Ok(Step::Done(lease)),
+            // The claim is not this process's to end.
+            Ok(Some(failed)) if lease.is_borrowed() => failed.error,
+            Ok(Some(failed)) => match self.try_another_device(&claims, failed, applicant) {
+                Ok(()) => return Ok(Step::Again),
+                Err(error) => error,
+            },
+            Err(error) => error,
+        };
+        if error.may_pass() && !self.deadline.left().is_zero() {
+            // If the disk has filled, the claims can't be given back at once. When they can, the request takes
+            // its old place in the same transaction.
+            let standing = &mut applicant.standing;
+            self.deadline
+                .retry(|| lease.finish_after(self, |txn| standing.stay(txn, Waiter::HEARTBEAT), None))?;
+            return Ok(Step::Again);
+        }
+        lease.withdraw(self);
+        Err(error)
+    }
+
+    fn prepare_all(&self, claims: &[Claim], request: &Request, lease: &mut Lease) -> Result<Option<Failed>> {
         let mut steps = Vec::new();
         for (claim, need) in claims.iter().zip(&request.needs) {
             if claim.class.can_boot() {
@@ -52,45 +74,44 @@ impl Broker {
                 self.warn(&format!("{} is a declared device, so there is nothing to erase", claim.device));
             }
         }
-        let mut handover = Handover { views: granted.views, is_borrowed: false, receipts: granted.receipts };
-        let mut moves_on = false;
-        let mut run_steps = || {
-            for (at, device) in granted.devices.iter().enumerate() {
-                if claims[at].same_device && self.note_if_wiped(&claims[at], device)? {
-                    (handover.views[at].same_device, handover.receipts[at].is_on_record) = (false, false);
-                }
-            }
-            for &(claim, kind) in &steps {
-                let preparation = Preparation { kind, claim, granted: claims, headless: request.headless };
-                self.prepare(&preparation, |txn, failed| {
-                    moves_on = give_up_claims(txn, &preparation, &failed, applicant)?;
-                    Ok(())
-                })?;
-            }
-            if !steps.is_empty() {
-                // The claims may have been ended meanwhile. If not, their TTL starts now.
-                handover.views = self.transact(|txn| {
-                    let claims = txn.start_ttls(claims, Duration::ZERO)?;
-                    claims.iter().map(|claim| ClaimView::load(claim, txn.db, &txn.now)).collect()
-                })?;
-            }
-            self.check_interrupt()
-        };
-        match run_steps() {
-            Ok(()) => Ok(Some(handover)),
-            Err(error) if moves_on && error.code == Code::Device => {
-                // The devices that it leaves are this request's own to stop.
-                let is_left =
-                    |chore: &Chore| chore.claim.as_ref().is_some_and(|id| handover.ids().contains(id));
-                self.finish_chores_with(None, is_left, &self.keeping_place(applicant)).map(|_| None)
-            }
-            Err(error) => {
-                self.withdraw(&handover);
-                let has_tried_enough =
-                    applicant.failures.last().is_some_and(|last| last.message == error.message);
-                Err(applicant.all_failures().filter(|_| has_tried_enough).unwrap_or(error))
+        for (at, &(claim, kind)) in steps.iter().enumerate() {
+            let is_last = at + 1 == steps.len();
+            // The claims may have been ended meanwhile. If not, their TTL starts now.
+            let start_ttls = |txn: &Transaction| {
+                let load = |claim| ClaimView::load(claim, txn.db, &txn.now);
+                lease.claims =
+                    txn.start_ttls(claims, Duration::ZERO)?.iter().map(load).collect::<Result<_>>()?;
+                Ok(())
+            };
+            if let Some(failed) = self.prepare(kind, claim, claims, request, is_last.then_some(start_ttls))? {
+                return Ok(Some(failed));
             }
         }
+        Ok(None)
+    }
+
+    /// Gives up the claims. It fails unless the request is back in the queue.
+    fn try_another_device(&self, claims: &[Claim], failed: Failed, applicant: &mut Applicant) -> Result<()> {
+        if !self.update(applicant, |txn, standing| give_up_claims(txn, claims, &failed, standing))? {
+            return Err(applicant
+                .standing
+                .all_failures()
+                .filter(|_| failed.is_devices_fault)
+                .unwrap_or(failed.error));
+        }
+        // The devices that it leaves are this request's own to stop.
+        let is_left = |chore: &Chore| claims.iter().any(|claim| chore.claim.as_ref() == Some(&claim.id));
+        self.finish_chores_with(None, is_left, &self.keeping_place(applicant)).map(drop)
+    }
+
+    fn note_wiped_devices(&self, claims: &[Claim], devices: &[Device], lease: &mut Lease) -> Result<()> {
+        let Tenure::Own(receipts) = &mut lease.tenure else { return Ok(()) };
+        for (at, device) in devices.iter().enumerate() {
+            if claims[at].same_device && self.note_if_wiped(&claims[at], device)? {
+                (lease.claims[at].same_device, receipts[at].is_on_record) = (false, false);
+            }
+        }
+        Ok(())
     }
 
     /// Tells whether the device has been wiped by hand since its last claim. No listing shows that.
@@ -109,21 +130,20 @@ impl Broker {
         })
     }
 
-    /// If the device tool fails, `on_failure` runs in the transaction that records it.
-    pub(in crate::broker) fn prepare(
+    /// One boot or erase. None of the claims that were `granted` together expires meanwhile. If it works,
+    /// `then` runs in the transaction that records that.
+    fn prepare(
         &self,
-        preparation: &Preparation,
-        on_failure: impl FnOnce(&Transaction, Failed) -> Result<()>,
-    ) -> Result<()> {
-        let &Preparation { kind, claim, granted, headless } = preparation;
+        kind: ChoreKind,
+        claim: &Claim,
+        granted: &[Claim],
+        request: &Request,
+        then: Option<impl FnOnce(&Transaction) -> Result<()>>,
+    ) -> Result<Option<Failed>> {
         // Making a platform looks for its tools on disk, so that is done with no lock.
         let platform = self.store.read(|db| self.platform(db, &claim.class))?;
         let (chore, device) = self.transact(|txn| {
-            if claim.borrower.is_some() {
-                txn.live_claim(&claim.id)??;
-            } else {
-                txn.start_ttls(granted, kind.allowance())?;
-            }
+            txn.start_ttls(granted, kind.allowance())?;
             let device = txn.db.device(&claim.class, &claim.device)?.ok_or_else(|| {
                 Code::Device.because(format!("{} has vanished", claim.device_name)).hint("claim again")
             })?;
@@ -143,7 +163,7 @@ impl Broker {
             granted.iter().try_for_each(|claim| self.keep_alive(&claim.id))
         });
         let mut work = ActiveChore::new(chore, &check);
-        work.headless = headless;
+        work.headless = request.headless;
         let result = match kind {
             ChoreKind::Erase => self.erase(&device, &*platform, &work),
             _ => platform.boot(&device, &work),
@@ -153,9 +173,15 @@ impl Broker {
             Ok(status) => {
                 let took = self.machine.now().awake.since(began);
                 let traces = platform.traces(&device.id);
-                return work.finish(|txn, chore| {
-                    record_success(txn, chore, status, traces, work.has_launched.get(), took)
+                // The boot is recorded even if the claim has just ended, so that it counts as ours.
+                let outcome = work.finish(|txn, chore| {
+                    record_success(txn, chore, status, traces, work.has_launched.get(), took)?;
+                    match then.map_or(Ok(()), |then| then(txn)) {
+                        Err(gone) if gone.code == Code::ClaimGone => Ok(Err(gone)),
+                        other => other.map(Ok),
+                    }
                 });
+                return outcome?.map(|()| None);
             }
             Err(Failure::Device(cause)) => (cause, true),
             Err(Failure::CutOff(cause) | Failure::NotInstalled(cause)) => (cause, false),
@@ -175,20 +201,16 @@ impl Broker {
                 txn.record_status(&claim.class, &claim.device, status)?;
             }
             // A claim that was revoked meanwhile is the news, and its device is not to blame.
-            txn.live_claim(&claim.id)?.map_or(Ok(()), |_| {
-                if is_devices_fault {
-                    txn.change_device(&claim.class, &claim.device, |device| {
-                        device.note_failure(txn.now.wall)
-                    })?;
-                    // The cause may be one that no file shows, such as a runtime that has been removed.
-                    txn.db.distrust_listing(&claim.class)?;
-                }
-                on_failure(txn, Failed { error: &error, is_devices_fault })
-            })
+            if is_devices_fault && txn.live_claim(&claim.id)?.is_ok() {
+                txn.change_device(&claim.class, &claim.device, |device| device.note_failure(txn.now.wall))?;
+                // The cause may be one that no file shows, such as a runtime that has been removed.
+                txn.db.distrust_listing(&claim.class)?;
+            }
+            Ok(())
         });
         // A chore that was taken over has most likely lost its claim.
         recorded.or_else(|_| self.peek(&claim.id))?;
-        Err(error)
+        Ok(Some(Failed { claim: claim.clone(), error, is_devices_fault }))
     }
 
     fn erase(&self, device: &Device, platform: &dyn Platform, work: &ActiveChore) -> anyhow::Result<Status> {
@@ -245,14 +267,14 @@ fn record_success(
     Ok(())
 }
 
-/// Ends the claim whose device failed. Tells whether the applicant will try another device.
+/// Ends the claim whose device failed. Tells whether the request will try another device.
 fn give_up_claims(
     txn: &Transaction,
-    preparation: &Preparation,
+    granted: &[Claim],
     failed: &Failed,
-    applicant: &mut Applicant,
+    standing: &mut Standing,
 ) -> Result<bool> {
-    let claim = preparation.claim;
+    let claim = &failed.claim;
     txn.end(txn.live_claim(&claim.id)??, EndReason::BootFailed, Some(failed.error.message.clone()))?;
     if !failed.is_devices_fault {
         return Ok(false);
@@ -261,11 +283,17 @@ fn give_up_claims(
     if !txn.chores()?.iter().any(|chore| chore.device == claim.device && chore.kind == ChoreKind::Stop) {
         txn.db.insert_chore(&Chore::for_claim(ChoreKind::Stop, claim))?;
     }
-    if !applicant.move_on(txn, &claim.class, &claim.device, failed.error.clone())? {
+    standing.failures.push(failed.error.clone());
+    if standing.failures.len() >= MAX_TRIES {
         return Ok(false);
     }
+    for need in standing.waiter.needs.iter_mut().filter(|need| need.class == claim.class) {
+        need.failed.push(claim.device.clone());
+    }
+    standing.deferring_since = None;
+    standing.stay(txn, Waiter::HEARTBEAT)?;
     // A request is granted whole, and holding part of it while waiting for the rest could deadlock.
-    for other in preparation.granted {
+    for other in granted {
         if let Ok(other) = txn.live_claim(&other.id)? {
             txn.end(other, EndReason::Released, None)?;
         }

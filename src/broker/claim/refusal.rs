@@ -19,6 +19,10 @@ pub fn unknown_class(config: &Config, class: &Class) -> Error {
 pub fn never(snapshot: &Snapshot, never: &Never, waiter: &Waiter) -> Error {
     let needs = &waiter.needs;
     match never {
+        Never::ClaimEnded(id) => Code::ClaimGone.because(format!("claim {id} has ended")),
+        Never::EnclosingLoan(claim) => Code::NoMatch
+            .because(format!("the enclosing `simbroker run` is using claim {} already", claim.id))
+            .hint("run the command directly: it has $SIMBROKER_UDID"),
         Never::EnclosingRun(claims) => {
             let held = listed(claims.iter().map(|claim| &claim.device_name));
             Code::NoMatch
@@ -178,6 +182,17 @@ fn ruled_out(snapshot: &Snapshot, need: &Need) -> Option<Error> {
 }
 
 pub fn busy(snapshot: &Snapshot, obstacles: &Obstacles, applicant: &Applicant) -> Error {
+    let cause = shortage(snapshot, &obstacles.shortage, &applicant.waiter().needs);
+    let (cause, hint) = match applicant.request.wait {
+        Wait::NO => (cause, "wait for a turn with --wait, or try again later"),
+        Wait(waited) => (
+            format!("gave up after {}: {cause}", brief(waited)),
+            "wait longer, or see who holds what with `simbroker list`",
+        ),
+    };
+    if matches!(obstacles.shortage, Shortage::Turn(_)) {
+        return Code::Busy.because(cause).hint("wait longer, or run on a device of its own");
+    }
     let holdings = obstacles.claims.iter().map(|claim| holding(claim, snapshot.now));
     let keepers = obstacles.keepers.iter().map(|it| {
         format!("\"{}\" has waited longer, and what is free is reserved for it", it.origin().name())
@@ -200,14 +215,6 @@ pub fn busy(snapshot: &Snapshot, obstacles: &Obstacles, applicant: &Applicant) -
     let (mut details, rest) = first_few(holdings.chain(keepers).chain(withheld).chain(takes_room));
     details.extend(rest);
 
-    let cause = shortage(snapshot, &obstacles.shortage, &applicant.waiter.needs);
-    let (cause, hint) = match applicant.request.wait {
-        Wait::NO => (cause, "wait for a turn with --wait, or try again later"),
-        Wait(waited) => (
-            format!("gave up after {}: {cause}", brief(waited)),
-            "wait longer, or see who holds what with `simbroker list`",
-        ),
-    };
     match &obstacles.deadlock {
         Some(deadlock) => {
             Code::Busy.because(cause).with_details(details).hint(deadlock_warning(deadlock, applicant))
@@ -237,12 +244,23 @@ fn shortage(snapshot: &Snapshot, shortage: &Shortage, needs: &[Need]) -> String 
             )
         }
         Shortage::Paused(pause) => pause.to_string(),
+        Shortage::Turn(id) => snapshot.claim(id).map(claim_in_use).unwrap_or_default(),
         Shortage::Devices => {
             format!(
                 "no free device for {}",
                 needs.iter().map(Need::to_string).collect::<Vec<_>>().join(" and ")
             )
         }
+    }
+}
+
+/// Why a `run --claim` can't have its turn.
+pub fn claim_in_use(claim: &Claim) -> String {
+    match claim.borrower {
+        Some(it) => {
+            format!("another `simbroker run` (pid {}) is using claim {}", it.run.runner().pid, claim.id)
+        }
+        None => format!("{} is in housekeeping, or another `simbroker run` came first", claim.device_name),
     }
 }
 

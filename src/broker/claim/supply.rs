@@ -1,6 +1,7 @@
 //! Getting a request a device of its own, in a class that has no fixed pool: choosing the model, and making one.
 
 use super::applicant::Applicant;
+use super::observe::SecondOpinion;
 use crate::broker::base::Broker;
 use crate::broker::failure::tool_failure;
 use crate::broker::housekeeping::PeriodicCheck;
@@ -17,30 +18,32 @@ const MAX_MADE: usize = 8;
 impl Broker {
     /// Resolves each of the request's needs to a model.
     pub(super) fn choose_models(&self, config: &Config, applicant: &mut Applicant) -> Result<()> {
-        for at in 0..applicant.waiter.needs.len() {
-            let need = &applicant.waiter.needs[at];
+        for at in 0..applicant.standing.waiter.needs.len() {
+            let need = &applicant.standing.waiter.needs[at];
             let is_open = config.makes_devices(&need.class) && !config.is_closed(&need.class);
             if !is_open || need.device.is_some() || matches!(need.supply, Supply::Spare(_)) {
                 continue;
             }
             // The tools have the last word before a request is told that there is no such model.
-            let doubts_refusal = applicant.has_asked_tools_again && !applicant.has_chosen_again;
+            let doubts_refusal = applicant.seen.second_opinion == SecondOpinion::Due;
             let choice = self.model_for(config, need, doubts_refusal, &self.keeping_place(applicant));
             match choice {
-                Ok(Ok(model)) => applicant.waiter.needs[at].supply = Supply::Model(model),
+                Ok(Ok(model)) => applicant.standing.waiter.needs[at].supply = Supply::Model(model),
                 Ok(Err(why)) => {
                     // A name with no model may still mean a device, so another need's failure says more.
-                    if applicant.cannot_make.as_ref().is_none_or(|it| it.code == Code::NoMatch) {
-                        applicant.cannot_make =
+                    if applicant.standing.cannot_make.as_ref().is_none_or(|it| it.code == Code::NoMatch) {
+                        applicant.standing.cannot_make =
                             Some(Code::NoMatch.because(why).hint(how_to_get_a_model(&need.class)));
                     }
-                    applicant.waiter.needs[at].supply = Supply::NoModel;
+                    applicant.standing.waiter.needs[at].supply = Supply::NoModel;
                 }
-                Err(error) if error.code == Code::Device => applicant.do_without_making(at, error),
+                Err(error) if error.code == Code::Device => applicant.standing.do_without_making(at, error),
                 Err(error) => return Err(error),
             }
         }
-        applicant.has_chosen_again = applicant.has_asked_tools_again;
+        if applicant.seen.second_opinion == SecondOpinion::Due {
+            applicant.seen.second_opinion = SecondOpinion::Given;
+        }
         Ok(())
     }
 
@@ -91,18 +94,22 @@ impl Broker {
     /// Makes a device for one of the needs. The request gets it by its next attempt, as it would any other.
     pub(super) fn make_for(&self, applicant: &mut Applicant, need: usize, chore: Chore) -> Result<()> {
         let outcome = self.make(chore, &self.keeping_place(applicant));
-        applicant.makings += 1;
+        applicant.standing.makings += 1;
         match outcome {
-            Ok(_) if applicant.makings >= MAX_MADE * applicant.waiter.needs.len() => {
-                let cause =
-                    format!("{} devices have been made for this request, and it got none", applicant.makings);
-                applicant.do_without_making(need, Code::Device.because(cause).hint("run `simbroker doctor`"));
+            Ok(_) if applicant.standing.makings >= MAX_MADE * applicant.standing.waiter.needs.len() => {
+                let cause = format!(
+                    "{} devices have been made for this request, and it got none",
+                    applicant.standing.makings
+                );
+                applicant
+                    .standing
+                    .do_without_making(need, Code::Device.because(cause).hint("run `simbroker doctor`"));
             }
             Ok(_) => {}
             Err(error) if error.code == Code::Device => {
-                applicant.failed_makings += 1;
-                if applicant.failed_makings >= MAX_FAILURES {
-                    applicant.do_without_making(need, error);
+                applicant.standing.failed_makings += 1;
+                if applicant.standing.failed_makings >= MAX_FAILURES {
+                    applicant.standing.do_without_making(need, error);
                 }
             }
             Err(error) => return Err(error),
@@ -115,24 +122,15 @@ impl Broker {
         let Some(report) = self.perform(chore, &self.keeping_place(applicant))? else { return Ok(()) };
         let Some(cause) = report.error else { return Ok(()) };
         let cause = format!("can't delete {} to stay within max_devices: {cause}", report.device);
-        let undeletable = &mut applicant.waiter.needs[need].undeletable;
+        let undeletable = &mut applicant.standing.waiter.needs[need].undeletable;
         undeletable.push(report.udid);
         if undeletable.len() < MAX_FAILURES {
             self.warn(&cause);
         } else {
             let hint = "mend that, or raise \"max_devices\" in config.json";
-            applicant.do_without_making(need, Code::Device.because(cause).hint(hint));
+            applicant.standing.do_without_making(need, Code::Device.because(cause).hint(hint));
         }
         Ok(())
-    }
-}
-
-impl Applicant<'_> {
-    /// From now on the need takes a spare simulator, and fails with `why` if there is none.
-    pub fn do_without_making(&mut self, need: usize, why: Error) {
-        let supply = &mut self.waiter.needs[need].supply;
-        *supply = Supply::Spare(supply.model().cloned());
-        self.cannot_make = Some(why);
     }
 }
 

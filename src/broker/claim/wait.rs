@@ -1,23 +1,54 @@
-//! Sleeping in the queue, by a plan.
+//! Sleeping in the queue: what a blocked request watches, and what it tells its caller meanwhile.
+//!
+//! There is no daemon. Whoever changes something wakes the waiters that can now move. Nobody is there
+//! to do that when a holder dies or a deadline passes, so the waiters share that work out:
+//!
+//! - The first in the queue watches every holder that somebody is waiting for.
+//! - Each of the others watches only the waiter just ahead of it, and steps up if that one dies.
+//! - The first in each *lane*, which is the waiters with the same needs, also minds the deadlines in
+//!   its way, and tries again every few seconds. So does a waiter that holds a claim itself.
+//! - The rest *follow*: they only write heartbeats.
 
 use std::time::Duration;
 
-use super::applicant::Applicant;
-use super::plan::WaitPlan;
+use super::applicant::{Applicant, Standing};
+use super::refusal;
 use crate::broker::base::Broker;
+use crate::broker::housekeeping::PeriodicCheck;
+use crate::broker::transaction::{Facts, Transaction};
 use crate::config::Config;
 use crate::deadline::LockWait;
-use crate::error::{Code, Error, Fault, Result};
-use crate::model::{Process, Waiter};
+use crate::error::Result;
+use crate::model::{Awake, Chore, Claim, Now, Pause, Process, Waiter, listed};
+use crate::reporter::Progress;
+use crate::rule::{self, Obstacles, Shortage, Snapshot};
 
 /// How long an MCP ticket keeps its turn between two calls.
 const TICKET_TURN: Duration = Duration::from_secs(20);
 /// How often a request that waits for housekeeping looks whether its worker has been suspended.
 const WORKER_CHECK: Duration = Duration::from_secs(1);
+/// How often the next `run --claim` looks again, in case it can't see the process that it waits for.
+const LOAN_CHECK: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct WaitPlan {
+    /// The exit of any of these may help.
+    pub watched: Vec<Process>,
+    /// When to try again at the latest.
+    pub retry_at: Option<Awake>,
+    pub is_following: bool,
+    /// Whether the request has its devices, and sleeps past its deadline if need be.
+    pub is_nearly_granted: bool,
+    pub news: Option<Progress>,
+    pub warning: Option<String>,
+}
 
 impl Broker {
     /// Sleeps until another attempt is worth making.
     pub(super) fn sleep(&self, applicant: &mut Applicant, mut plan: WaitPlan) -> Result<()> {
+        if self.interrupt.is_away() {
+            return self.stand_aside(applicant);
+        }
         if let Some(warning) = &plan.warning {
             self.warn(warning);
         }
@@ -51,65 +82,64 @@ impl Broker {
         }
     }
 
-    /// A request in the queue waits for a mistake in the config to be put right, and keeps its place. A
-    /// new command fails at once, since whoever started it is the likeliest to have made the mistake.
-    pub(super) fn stay_through_config_error(&self, error: Error, applicant: &mut Applicant) -> Error {
-        if error.code != Code::Config || !applicant.is_queued {
-            return error;
-        }
-        if !self.machine.now().awake.is_within(Waiter::HEARTBEAT, applicant.waiter.heard) {
-            // If this fails too, the next attempt will say why.
-            let _ = self.transact(|txn| applicant.stay(txn, applicant.heartbeat()));
-        }
-        error.fault(Fault::ConfigBeingEdited)
+    pub(in crate::broker) fn write_heartbeat(&self, applicant: &mut Applicant) -> Result<()> {
+        let interval = applicant.heartbeat();
+        self.update(applicant, |txn, standing| standing.stay(txn, interval))
+    }
+
+    /// Writes the request's heartbeats while it is busy with something slow.
+    pub(super) fn keeping_place<'a>(&'a self, applicant: &'a Applicant) -> PeriodicCheck<'a> {
+        PeriodicCheck::new(self, || {
+            let stay = |txn: &Transaction| applicant.standing.clone().stay(txn, Waiter::HEARTBEAT);
+            if applicant.standing.is_queued { self.transact(stay) } else { Ok(()) }
+        })
     }
 
     fn sleep_on_pipe(&self, applicant: &Applicant, watched: &[Process], limit: Duration) -> bool {
         applicant.pipe.as_ref().is_none_or(|pipe| pipe.sleep(watched, &self.interrupt, limit))
     }
 
-    /// Gives a sign of life, with as little work under the lock as can be. Gives no plan if something
+    /// Writes a heartbeat, with as little work under the lock as can be. Gives no plan if something
     /// has changed that calls for a full attempt.
     fn keep_following(&self, applicant: &mut Applicant, config: &Config) -> Result<Option<WaitPlan>> {
-        let (waiter, now) = (applicant.waiter.clone(), self.machine.now());
-        let (position, previous, first_in_lane, claims, awaited, pauses) = self.store.read(|db| {
+        let (waiter, now) = (applicant.waiter().clone(), self.machine.now());
+        let (ahead, previous, first_in_lane, claims, awaited, pauses) = self.store.read(|db| {
             Ok((
-                db.position(&waiter, now.awake)?,
+                db.count_ahead_of(&waiter, now.awake)?,
                 db.previous_waiter(&waiter, now.awake)?,
-                db.first_in_lane(&waiter, now.awake)?,
+                db.first_in_lane(&waiter.needs, now.awake)?,
                 db.claims(&now)?,
                 db.awaited_classes()?,
                 db.pauses()?,
             ))
         })?;
-        applicant.position = position;
+        applicant.seen.ahead = ahead;
         let caller = applicant.caller_among(&claims, &*self.machine);
-        let holds = claims.iter().any(|claim| awaited.contains(&claim.class) && caller.owns(claim));
+        let holds = waiter.borrows().is_none()
+            && claims.iter().any(|claim| awaited.contains(&claim.class) && caller.owns(claim));
         let is_behind_another = first_in_lane.is_some_and(|first| first.is_ahead_of(&waiter));
         let Some(previous) =
             previous.filter(|_| is_behind_another && !holds && self.config().is_ok_and(|it| *it == *config))
         else {
             return Ok(None);
         };
-        let heartbeat = || self.transact(|txn| applicant.stay(txn, applicant.heartbeat()));
-        self.deadline.with_lock_wait(LockWait::Background, heartbeat)?;
+        self.deadline.with_lock_wait(LockWait::Background, || self.write_heartbeat(applicant))?;
         let pause = pauses.iter().find(|pause| pause.holds_back(&waiter.needs, &caller, &claims));
-        applicant.is_paused = pause.is_some();
+        applicant.standing.is_paused = pause.is_some();
         Ok(Some(WaitPlan::following(previous.process, applicant, &claims, pause, &now)))
     }
 
     /// Sleeps while the caller is away, between two MCP calls. The request keeps its turn for a short
     /// while. After that it keeps only its time of arrival, and holds nobody up.
-    pub(super) fn stand_aside(&self, applicant: &mut Applicant) -> Result<()> {
+    fn stand_aside(&self, applicant: &mut Applicant) -> Result<()> {
         let turn_ends = self.machine.now().awake + TICKET_TURN;
         let mut keeps_turn = true;
         while self.interrupt.is_away() {
             self.check_interrupt()?;
             if keeps_turn {
-                keeps_turn = self.transact(|txn| {
-                    let waiter = &mut applicant.waiter;
+                keeps_turn = self.update(applicant, |txn, Standing { waiter, .. }| {
                     if txn.now.awake < turn_ends {
-                        waiter.hear(txn.now.awake, Waiter::HEARTBEAT);
+                        waiter.note_heartbeat(txn.now.awake, Waiter::HEARTBEAT);
                     } else {
                         waiter.fall_silent(txn.now.awake);
                         txn.note_leaver(waiter);
@@ -122,4 +152,147 @@ impl Broker {
         }
         Ok(())
     }
+}
+
+impl WaitPlan {
+    pub fn until(time: Awake) -> Self {
+        Self { retry_at: Some(time), ..Self::default() }
+    }
+
+    pub fn for_chores(snapshot: &Snapshot, chores: &[&Chore]) -> Self {
+        let name =
+            |chore: &&Chore| match snapshot.of_class(&chore.class).find(|device| device.id == chore.device) {
+                Some(device) => device.to_string(),
+                None => chore.device.to_string(),
+            };
+        Self {
+            watched: chores.iter().filter_map(|chore| chore.worker()).collect(),
+            is_nearly_granted: true,
+            news: Some(Progress::of(format!(
+                "waiting for housekeeping on {}",
+                listed(chores.iter().map(name))
+            ))),
+            ..Self::default()
+        }
+    }
+
+    pub fn in_queue(
+        txn: &Transaction,
+        facts: &Facts,
+        snapshot: &Snapshot,
+        obstacles: &Obstacles,
+        applicant: &Applicant,
+        standing: &Standing,
+    ) -> Result<Self> {
+        let (waiter, now) = (&standing.waiter, txn.now.awake);
+        let holdings = obstacles.claims.iter().copied().map(holding);
+        let keepers =
+            obstacles.keepers.iter().map(|keeper| format!("\"{}\" came first", keeper.origin().name()));
+        let shortage = match &obstacles.shortage {
+            Shortage::Memory => Some("there is too little memory".to_owned()),
+            Shortage::Paused(pause) => Some(pause.to_string()),
+            Shortage::Slots(_) | Shortage::Devices | Shortage::Turn(_) => None,
+        };
+        let in_the_way = shortage.into_iter().chain(holdings).chain(keepers);
+        let mut plan = Self {
+            news: Some(news(applicant, standing, &facts.claims, in_the_way, &txn.now)),
+            warning: obstacles
+                .deadlock
+                .as_ref()
+                .map(|deadlock| refusal::deadlock_warning(deadlock, applicant)),
+            ..Self::default()
+        };
+
+        let mut minded = obstacles.claims.clone();
+        if let Some(previous) = txn.first_alive(|| txn.db.previous_waiter(waiter, now))? {
+            plan.watched.push(previous.process);
+            let first_in_lane = txn.first_in_lane(&waiter.needs)?;
+            plan.is_following = !waiter.holds && first_in_lane.is_some_and(|first| first.id != waiter.id);
+        } else {
+            minded = facts.claims.iter().filter(|claim| facts.classes.contains(&claim.class)).collect();
+            for claim in &minded {
+                // While a `run` lives, it is the one to end its claim.
+                let runner =
+                    claim.holder.run().map(|run| run.runner()).filter(|&runner| !txn.is_gone(runner));
+                plan.watched
+                    .extend(runner.or(claim.holder.process()).into_iter().chain(claim.unconfirmed_by));
+            }
+        }
+        if !plan.is_following {
+            let expiries = minded.iter().map(|claim| claim.deadline + snapshot.config.grace);
+            let silences = obstacles.keepers.iter().map(|keeper| keeper.heartbeat_deadline);
+            let times = expiries.chain(silences).chain(rule::next_reclaim(snapshot, &obstacles.claims));
+            plan.retry_at =
+                times.filter(|&time| time >= now).min().map(|time| time + Duration::from_millis(1));
+            if let Some(claim) = waiter.borrows().and_then(|id| snapshot.claim(id)) {
+                // The job of a `run` that has died must end too.
+                let run = claim.borrower.map(|borrower| borrower.run);
+                let runner = run.map(|run| run.runner()).filter(|&runner| !txn.is_gone(runner));
+                plan.watched.extend(runner.or_else(|| Some(run?.job()?.command)));
+                plan.retry_by(now + LOAN_CHECK);
+            }
+        }
+        Ok(plan)
+    }
+
+    pub fn following(
+        previous: Process,
+        applicant: &Applicant,
+        claims: &[Claim],
+        pause: Option<&Pause>,
+        now: &Now,
+    ) -> Self {
+        let holdings =
+            claims.iter().filter(|claim| pause.is_none() && is_wanted(claim, applicant)).map(holding);
+        let in_the_way = pause.map(Pause::to_string).into_iter().chain(holdings);
+        let news = Some(news(applicant, &applicant.standing, claims, in_the_way, now));
+        Self { watched: vec![previous], is_following: true, news, ..Self::default() }
+    }
+
+    pub fn retry_by(&mut self, time: Awake) {
+        self.retry_at = Some(self.retry_at.map_or(time, |earlier| earlier.min(time)));
+    }
+}
+
+fn is_wanted(claim: &Claim, applicant: &Applicant) -> bool {
+    applicant.waiter().needs.iter().any(|need| need.class == claim.class)
+}
+
+fn holding(claim: &Claim) -> String {
+    format!("\"{}\" holds {}", claim.origin().name(), claim.device_name)
+}
+
+fn news(
+    applicant: &Applicant,
+    standing: &Standing,
+    claims: &[Claim],
+    in_the_way: impl Iterator<Item = String>,
+    now: &Now,
+) -> Progress {
+    if let Some(claim) = claims.iter().find(|claim| standing.waiter.borrows() == Some(&claim.id)) {
+        return Progress::of(format!("waiting: {}", refusal::claim_in_use(claim)));
+    }
+    let position = applicant.seen.position();
+    let news = match listed(in_the_way) {
+        nobody if nobody.is_empty() => format!("waiting at position {position}"),
+        obstacles => format!("waiting at position {position}: {obstacles}"),
+    };
+    if standing.is_paused {
+        return Progress::of(news);
+    }
+    let ages = claims.iter().filter(|claim| is_wanted(claim, applicant)).map(|claim| claim.age(now));
+    Progress {
+        news,
+        estimate: applicant.seen.typical_hold.and_then(|typical| estimate(typical, ages.collect(), position)),
+    }
+}
+
+/// When the waiter's turn comes, if every claim lasts the typical time and the devices go round in order.
+fn estimate(typical: Duration, ages: Vec<Duration>, position: usize) -> Option<Duration> {
+    let mut left: Vec<_> = ages.into_iter().map(|age| typical.saturating_sub(age)).collect();
+    left.sort();
+    let ahead = position - 1;
+    let rounds = typical.checked_mul(ahead.checked_div(left.len())?.try_into().ok()?)?;
+    // Once a claim has lasted longer than the typical one, the past says nothing of when it will end.
+    Some(left[ahead % left.len()] + rounds).filter(|estimate| !estimate.is_zero())
 }

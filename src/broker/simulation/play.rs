@@ -11,7 +11,7 @@ use super::steps::{Ask, Pool, Settings, Step, Who, settings, steps};
 use super::world::{Crash, Starter};
 use crate::broker::base::Broker;
 use crate::broker::discover::ListingLimit;
-use crate::model::{Chore, ChoreKind, Claim, ClaimId, Class, DeviceId, Need, Waiter};
+use crate::model::{Chore, ChoreKind, Claim, ClaimId, Class, DeviceId, Need};
 use crate::properties::seeded;
 
 fn pick<T: Clone>(index: &Index, items: &[T]) -> Option<T> {
@@ -232,7 +232,7 @@ impl Simulation {
         self.world.borrow_mut().fuse = None;
         self.world.borrow_mut().pass(span);
         for caller in self.waiting.iter_mut().filter(|caller| !caller.is_frozen) {
-            caller.broker.transact(|txn| caller.applicant.stay(txn, Waiter::HEARTBEAT)).unwrap();
+            caller.broker.write_heartbeat(&mut caller.applicant).unwrap();
         }
     }
 
@@ -262,7 +262,8 @@ impl Simulation {
         self.world.borrow_mut().tools.clear();
         self.pass(Duration::from_mins(1));
         self.revocable.clear();
-        self.waiting.sort_by(|one, other| one.applicant.waiter.place().cmp(&other.applicant.waiter.place()));
+        self.waiting
+            .sort_by(|one, other| one.applicant.waiter().place().cmp(&other.applicant.waiter().place()));
         for caller in std::mem::take(&mut self.waiting) {
             for claim in self.live_claims() {
                 self.release(&claim.id);

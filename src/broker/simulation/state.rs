@@ -13,7 +13,7 @@ use super::steps::{HOLDERS, Pool, Settings, WORKTREES};
 use super::view::View;
 use super::world::{Shared, Worktree, World};
 use crate::broker::base::Broker;
-use crate::broker::claim::{Applicant, Handover};
+use crate::broker::claim::{Applicant, Lease};
 use crate::config::Config;
 use crate::home::Home;
 use crate::host::Interrupt;
@@ -34,7 +34,7 @@ pub struct Simulation {
     pub holders: Vec<Process>,
     /// How many worktrees have been replaced at each path.
     replacements: [usize; WORKTREES],
-    pub waiting: Vec<Caller>,
+    pub waiting: Vec<Requester>,
     pub runs: Vec<LiveRun>,
     /// Every claim ever granted, in order.
     pub granted: Vec<ClaimId>,
@@ -50,16 +50,16 @@ pub struct Simulation {
     folder: TempDir,
 }
 
-pub struct Caller {
+pub struct Requester {
     pub broker: Broker,
-    pub applicant: Applicant<'static>,
+    pub applicant: Applicant,
     pub is_frozen: bool,
 }
 
 /// A `simbroker run` that has started its command.
 pub struct LiveRun {
     pub broker: Broker,
-    pub handover: Handover,
+    pub lease: Lease,
     pub job: Job,
 }
 

@@ -174,13 +174,16 @@ impl Transaction<'_> {
         self.db.insert_chore(&chore)
     }
 
-    /// Moves the deadlines of claims that must all still be live, to their TTL after `delay`.
+    /// Moves the deadlines of claims that must all still be live, to their TTL after `delay`. A borrowed claim
+    /// keeps the deadline that its holder gave it.
     pub fn start_ttls(&self, claims: &[Claim], delay: Duration) -> Result<Vec<Claim>> {
         let mut started = Vec::new();
         for claim in claims {
             let mut claim = self.live_claim(&claim.id)??;
-            claim.extend(delay + claim.ttl.duration(), &self.now);
-            self.db.save_deadline(&claim)?;
+            if claim.borrower.is_none() {
+                claim.extend(delay + claim.ttl.duration(), &self.now);
+                self.db.save_deadline(&claim)?;
+            }
             started.push(claim);
         }
         Ok(started)

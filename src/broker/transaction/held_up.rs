@@ -19,13 +19,15 @@ impl Transaction<'_> {
     pub fn hear_held_up_waiters(&self, home: &Home) -> Result<()> {
         let now = self.now.awake;
         // A locked database delays every heartbeat. If the first waiter's is recent, skip the scan.
-        if !self.db.has_waiters()? || self.db.first_waiter_heard()? > Some(now - (Waiter::HEARTBEAT + LATE)) {
+        if !self.db.has_waiters()?
+            || self.db.first_waiters_heartbeat()? > Some(now - (Waiter::HEARTBEAT + LATE))
+        {
             return Ok(());
         }
         let margin = Waiter::SILENCE - Waiter::HEARTBEAT - LATE;
         for mut waiter in self.db.waiters_silent_by(now + margin)? {
             if WakePipe::is_held_up(&home.wake_pipes().join(waiter.id.as_str())) {
-                waiter.hear(now, Waiter::HEARTBEAT);
+                waiter.note_heartbeat(now, Waiter::HEARTBEAT);
                 self.db.save_waiter(&waiter)?;
             }
         }

@@ -43,7 +43,7 @@ pub fn is_borrowing(borrower: Borrower, machine: &dyn Machine, now: Awake) -> bo
         (Liveness::Gone, Run::Starting(_)) => false,
         (Liveness::Gone, Run::Started(job)) => machine.liveness(job.command) != Liveness::Gone,
         (Liveness::InnerNamespace | Liveness::OuterNamespace, _) => {
-            runner.space == PidSpace::default() || now.is_within(BORROWER_SILENCE, borrower.heard)
+            runner.space == PidSpace::default() || now.is_within(BORROWER_SILENCE, borrower.last_heartbeat)
         }
     }
 }

@@ -33,8 +33,13 @@ impl Transaction<'_> {
     ) -> Result<T> {
         let (mut previous, mut failure) = (None, None);
         let mut waiters = std::iter::from_fn(|| {
-            let next =
-                self.next_live_waiter(previous.as_ref()).map_err(|error| failure = Some(error)).ok()??;
+            let next = match last.filter(|last| last.borrows().is_some()) {
+                // Only another `run --claim` of the same claim can be in its way.
+                Some(_) if previous.is_some() => Ok(None),
+                Some(borrower) => self.first_in_lane(&borrower.needs),
+                None => self.next_live_waiter(previous.as_ref()),
+            };
+            let next = next.map_err(|error| failure = Some(error)).ok()??;
             previous = Some(next.clone());
             last.is_none_or(|last| next.is_ahead_of(last)).then_some(next)
         });
@@ -44,6 +49,10 @@ impl Transaction<'_> {
 
     fn next_live_waiter(&self, previous: Option<&Waiter>) -> Result<Option<Waiter>> {
         self.first_alive(|| self.db.next_waiter(previous, self.now.awake))
+    }
+
+    pub fn first_in_lane(&self, needs: &[Need]) -> Result<Option<Waiter>> {
+        self.first_alive(|| self.db.first_in_lane(needs, self.now.awake))
     }
 
     /// Asks `find` until it gives a waiter that is alive. The dead ones leave the queue.
@@ -76,8 +85,8 @@ impl Transaction<'_> {
         if !self.dequeue(waiter)? || !waiter.announced {
             return Ok(());
         }
-        // One that was found dead stopped waiting some time after it was last heard.
-        let until = if waiter.process == self.machine.me() { self.now.awake } else { waiter.heard };
+        // One that was found dead stopped waiting some time after its last heartbeat.
+        let until = if waiter.process == self.machine.me() { self.now.awake } else { waiter.last_heartbeat };
         let mut detail = request_detail(waiter);
         detail["why"] = json!(why.to_string());
         detail["waited_ms"] = json!(millis(until.since(waiter.arrived)));
@@ -92,7 +101,7 @@ impl Transaction<'_> {
                 Liveness::Alive => false,
                 Liveness::Gone => true,
                 Liveness::InnerNamespace | Liveness::OuterNamespace => {
-                    !self.now.awake.is_within(LOST_AFTER, waiter.heard)
+                    !self.now.awake.is_within(LOST_AFTER, waiter.last_heartbeat)
                 }
             };
             if is_lost {
@@ -115,6 +124,10 @@ impl Transaction<'_> {
         Ok(())
     }
 
+    pub fn wake_first_in_lane(&self, needs: &[Need]) -> Result<()> {
+        self.first_in_lane(needs).map(|first| self.to_wake.borrow_mut().extend(first))
+    }
+
     /// Says whose attempt this is, so that it doesn't wake itself.
     pub fn act_for(&self, waiter: &Waiter) {
         self.awake_waiter.replace(Some(waiter.id.clone()));
@@ -130,9 +143,7 @@ impl Transaction<'_> {
             }
             self.wake_first()?;
             for leaver in self.leavers.take() {
-                if let Some(next) = self.first_alive(|| self.db.first_in_lane(&leaver, self.now.awake))? {
-                    self.wake(next);
-                }
+                self.wake_first_in_lane(&leaver.needs)?;
             }
         }
         let mut ids = Vec::new();
@@ -142,7 +153,7 @@ impl Transaction<'_> {
             }
             // Far back in the queue it could stay silent for long. Now it may be holding others up.
             let answer_by = self.now.awake + Waiter::SILENCE;
-            if waiter.silent_from > answer_by {
+            if waiter.heartbeat_deadline > answer_by {
                 self.db.expect_answer_by(&waiter, answer_by)?;
             }
             ids.push(waiter.id);

@@ -12,13 +12,12 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 
-use self::claims::ClaimWatch;
 use super::context::Context;
 use super::output::Cut;
 use super::request::RequestArgs;
 use super::terminal::{Terminal, announce};
 use super::{env, live_line};
-use crate::broker::{Broker, Handover, Reporter};
+use crate::broker::{Broker, Lease, Reporter};
 use crate::error::{Code, Result};
 use crate::host;
 use crate::host::{JobEnd, RunningJob, Signal};
@@ -26,6 +25,8 @@ use crate::model::{ClaimId, Holder, Request, Run, Wait, brief, parse_duration};
 
 pub const OWN_FAILURE: u8 = 125;
 const TIMED_OUT: u8 = 124;
+/// How often `run` looks whether its claims have been ended.
+const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -95,21 +96,15 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         boot: !args.no_boot,
         ..request
     };
-    let handover = match borrowing::claim_to_borrow(args.claim, &request, has_conditions, broker)? {
-        Some(id) if has_conditions => broker.borrow(&id, &request)?,
-        // The default of one iOS simulator is no condition on a claim that the caller has named.
-        Some(id) => broker.borrow(&id, &Request { needs: Vec::new(), ..request })?,
-        None => broker.claim(&request)?,
-    };
-    let end = execute(&args.command, args.timeout, &handover, is_list, broker);
+    let borrows = borrowing::claim_to_borrow(args.claim, &request, has_conditions, broker)?;
+    // The default of one iOS simulator is no condition on a claim that the caller has named.
+    let needs = if borrows.is_some() && !has_conditions { Vec::new() } else { request.needs.clone() };
+    let mut lease = broker.claim(&Request { borrows, needs, ..request })?;
+    let end = execute(&args.command, args.timeout, &mut lease, is_list, broker);
     let timed_out = format!("timed out after {}", brief(args.timeout.unwrap_or_default()));
     // Claims that `run` leaves behind are freed only once the rest of their job has ended.
     if !matches!(end, Ok(Ok(JobEnd::Survived))) {
-        claims::give_back(
-            &handover,
-            matches!(end, Ok(Ok(JobEnd::TimedOut))).then(|| timed_out.clone()),
-            broker,
-        );
+        claims::give_back(&lease, matches!(end, Ok(Ok(JobEnd::TimedOut))).then(|| timed_out.clone()), broker);
     }
     match end? {
         Ok(JobEnd::Exited(status)) => Ok(exit_like(status)),
@@ -144,26 +139,30 @@ fn parse_timeout(text: &str) -> Result<Duration, String> {
 fn execute(
     words: &[OsString],
     timeout: Option<Duration>,
-    handover: &Handover,
+    lease: &mut Lease,
     is_list: bool,
     broker: &Broker,
 ) -> Result<io::Result<JobEnd>> {
     let mut command = Command::new(&words[0]);
-    command.args(placeholders::fill_in(&words[1..], &handover.views)?);
-    for (name, value) in env::variables(&handover.views, is_list) {
+    command.args(placeholders::fill_in(&words[1..], &lease.claims)?);
+    for (name, value) in env::variables(&lease.claims, is_list) {
         match value {
             Some(value) => command.env(name, value),
             None => command.env_remove(name),
         };
     }
-    if handover.is_borrowed {
+    if lease.is_borrowed() {
         command.env_remove(borrowing::VARIABLE);
     }
     live_line::clear();
-    announce(&claims::describe(&handover.views));
-    let job = RunningJob::start(command, broker.interrupt(), |job| broker.confirm(handover, Some(job)))?;
-    let mut watch = ClaimWatch::new(handover, broker);
-    Ok(job.map(|job| job.wait(timeout, watch.interval(), || watch.may_go_on())))
+    announce(&claims::describe(&lease.claims));
+    let job = RunningJob::start(command, broker.interrupt(), |job| lease.confirm(broker, Some(job)))?;
+    let interval =
+        lease.next_renewal_in().map_or(LOOK_INTERVAL, |left| left.clamp(LOOK_INTERVAL / 10, LOOK_INTERVAL));
+    // A database that can't be read is no reason to end a job.
+    let may_go_on =
+        || !lease.keep_alive(broker).unwrap_or_default().iter().any(|ended| lease.is_lost_with(ended));
+    Ok(job.map(|job| job.wait(timeout, interval, may_go_on)))
 }
 
 fn exit_like(status: ExitStatus) -> ExitCode {

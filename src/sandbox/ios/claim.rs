@@ -1,12 +1,11 @@
 //! A sandbox's claim on its simulator.
 
-use std::cell::Cell;
-use std::time::Instant;
+use std::cell::RefCell;
 
 use anyhow::bail;
 
 use super::settings::SandboxSettings;
-use crate::broker::{Broker, ClaimView, ListingLimit};
+use crate::broker::{Broker, ClaimView, Lease, ListingLimit};
 use crate::error::{Code, Result};
 use crate::host;
 use crate::host::CancelCheck;
@@ -21,7 +20,7 @@ const HOST_APP_OS: &str = "16+";
 pub struct HeldClaim<'a> {
     broker: &'a Broker,
     pub view: ClaimView,
-    renewed: Cell<Instant>,
+    lease: RefCell<Lease>,
 }
 
 impl<'a> HeldClaim<'a> {
@@ -36,19 +35,20 @@ impl<'a> HeldClaim<'a> {
         let request = Request {
             holder: Holder::Process(host::me()),
             agent_pid: host::agent_pid(),
+            inherited: host::inherited_claims(),
             boot: true,
             wait: settings.wait,
             ..Request::new(needs, label)
         };
-        let mut handover = broker.claim(&request).map_err(|error| match error.code {
+        let lease = broker.claim(&request).map_err(|error| match error.code {
             Code::Busy if settings.started_by == StartedBy::Serve => {
                 error.hint("queue for a simulator with wait_seconds")
             }
             Code::Busy => error.hint("queue for a simulator with --wait"),
             _ => error,
         })?;
-        broker.confirm(&handover, None).inspect_err(|_| broker.withdraw(&handover))?;
-        Ok(Self { broker, view: handover.views.remove(0), renewed: Instant::now().into() })
+        lease.confirm(broker, None)?;
+        Ok(Self { broker, view: lease.claims[0].clone(), lease: lease.into() })
     }
 
     pub fn simulator(&self) -> Result<SandboxDevice> {
@@ -74,23 +74,17 @@ impl CancelCheck for HeldClaim<'_> {
         if self.broker.interrupt().is_cancelled() {
             bail!(Code::Interrupted.because("the sandbox was stopped").hint("start it again"));
         }
-        let state = if self.renewed.get().elapsed() >= self.view.ttl / 3 {
-            self.renewed.set(Instant::now());
-            self.broker.keep_alive(&self.view.claim_id)
-        } else {
-            self.broker.peek(&self.view.claim_id)
-        };
-        match state {
-            Err(gone) if gone.code == Code::ClaimGone => bail!(gone.hint("start a sandbox again")),
-            // Trouble with the database ends no claim.
-            _ => Ok(()),
+        // Trouble with the database ends no claim.
+        if self.lease.borrow_mut().keep_alive(self.broker).is_ok_and(|ended| !ended.is_empty()) {
+            self.broker.peek(&self.view.claim_id).map_err(|gone| gone.hint("start a sandbox again"))?;
         }
+        Ok(())
     }
 }
 
 impl Drop for HeldClaim<'_> {
     fn drop(&mut self) {
         // If this fails, the claim ends with this process.
-        let _ = self.broker.release(std::slice::from_ref(&self.view.claim_id));
+        let _ = self.lease.get_mut().finish(self.broker, None);
     }
 }
