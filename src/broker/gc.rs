@@ -9,14 +9,13 @@ use super::discover::{LIMIT_WITH_CACHE, ListingLimit};
 use super::housekeeping::ChoreReport;
 use super::housekeeping::PeriodicCheck;
 use super::transaction::Transaction;
-use crate::config::Exclusion;
 use crate::error::Result;
 use crate::host::{self, WakePipe};
 use crate::model::{
     Chore, ChoreKind, Claim, ClaimId, Class, Creator, Device, DeviceId, EndReason, Label, Megabytes,
     Timestamp,
 };
-use crate::rule::{self, Activity};
+use crate::rule;
 use crate::store::Tx;
 use crate::workspace;
 
@@ -228,18 +227,8 @@ impl Transaction<'_> {
 
     fn owe_idle_stops(&self, already_tried: &[DeviceId]) -> Result<()> {
         let facts = self.facts(self.live_claims()?, Class::BOOTABLE)?;
-        let snapshot = facts.snapshot();
-        let is_overdue = |device: &Device| {
-            let was_used_within =
-                |limit| device.idle_since.is_some_and(|since| self.now.awake.is_within(limit, since));
-            // Nobody can claim an outdated simulator again, and `provision --prune` needs it stopped.
-            let is_outdated = snapshot.config.exclusion(device) == Some(Exclusion::Outdated);
-            is_outdated || snapshot.config.idle_shutdown.is_some_and(|limit| !was_used_within(limit))
-        };
-        for device in snapshot.devices.iter().filter(|it| !it.has_vanished && !already_tried.contains(&it.id))
-        {
-            let activity = snapshot.activity(device);
-            if activity == Activity::WontStop || (activity == Activity::Idle && is_overdue(device)) {
+        for device in rule::due_for_stopping(&facts.snapshot()) {
+            if !already_tried.contains(&device.id) {
                 self.db.insert_chore(&Chore::owed(ChoreKind::Stop, &device.class, &device.id))?;
             }
         }

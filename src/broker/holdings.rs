@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use super::transaction::due;
 use super::view::ClaimView;
 use crate::config::Config;
 use crate::error::Result;
 use crate::home::Home;
 use crate::host::{Machine, ThisMachine};
 use crate::model::{Claim, Class, Device};
+use crate::rule::due;
 use crate::store;
 
 pub struct Holdings {

@@ -10,14 +10,11 @@ use std::time::Duration;
 use super::system::wall_clock;
 use super::tool::detach;
 use super::{job, os, process, wake};
-use crate::model::{Awake, BootId, Job, Liveness, Now, Process, WaiterId};
+use crate::model::{Awake, BootId, Job, Liveness, Now, Process, ProcessTable, WaiterId};
 
-pub trait Machine {
+pub trait Machine: ProcessTable {
     fn now(&self) -> Now;
     fn me(&self) -> Process;
-    fn liveness(&self, process: Process) -> Liveness;
-    /// Whether the process is suspended, as by Ctrl-Z.
-    fn is_stopped(&self, process: Process) -> bool;
     /// The process, its parent, and so on up.
     fn ancestry(&self, process: Process) -> Vec<Process>;
     /// Whether a program has this name of a device in its arguments, other than the device itself or a request for it.
@@ -35,6 +32,16 @@ pub struct ThisMachine {
     pub wake_pipes: PathBuf,
 }
 
+impl ProcessTable for ThisMachine {
+    fn liveness(&self, process: Process) -> Liveness {
+        process::liveness(process)
+    }
+
+    fn is_stopped(&self, process: Process) -> bool {
+        process::is_stopped(process)
+    }
+}
+
 impl Machine for ThisMachine {
     fn now(&self) -> Now {
         static BOOT: LazyLock<Option<BootId>> = LazyLock::new(|| os::boot_id().map(BootId::trusted));
@@ -44,14 +51,6 @@ impl Machine for ThisMachine {
 
     fn me(&self) -> Process {
         process::me()
-    }
-
-    fn liveness(&self, process: Process) -> Liveness {
-        process::liveness(process)
-    }
-
-    fn is_stopped(&self, process: Process) -> bool {
-        process::is_stopped(process)
     }
 
     fn ancestry(&self, process: Process) -> Vec<Process> {

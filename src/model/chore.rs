@@ -101,6 +101,11 @@ impl Chore {
         Self { claim: Some(claim.id.clone()), ..Self::owed(kind, &claim.class, &claim.device) }
     }
 
+    /// Ending a job that may still be driving the claim's device.
+    pub fn eviction(claim: &Claim, job: Job) -> Self {
+        Self { job: Some(job), tool: Some(job.command), ..Self::for_claim(ChoreKind::Evict, claim) }
+    }
+
     pub fn worker(&self) -> Option<Process> {
         match self.state {
             ChoreState::Underway { worker, .. } => Some(worker),

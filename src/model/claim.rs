@@ -58,6 +58,15 @@ pub struct Claim {
     pub ending: Option<Ending>,
 }
 
+/// A claim that has not been ended, with what the clocks say of it.
+pub struct LiveClaim {
+    pub claim: Claim,
+    /// The machine has restarted since it was granted.
+    pub was_rebooted: bool,
+    /// Its deadline and the grace have passed.
+    pub is_past_grace: bool,
+}
+
 impl Claim {
     pub fn origin(&self) -> Origin<'_> {
         Origin { label: &self.label, workspace: self.workspace.as_ref(), branch: self.branch.as_ref() }

@@ -39,3 +39,10 @@ pub enum Liveness {
     /// The process is in a private pid namespace, and the observer is outside it.
     InnerNamespace,
 }
+
+/// What the machine says of its processes. It is a trait, so that the rule can be asked about made-up ones.
+pub trait ProcessTable {
+    fn liveness(&self, process: Process) -> Liveness;
+    /// Whether the process is suspended, as by Ctrl-Z.
+    fn is_stopped(&self, process: Process) -> bool;
+}

@@ -1,4 +1,4 @@
-//! Who gets what. Nothing here touches the database, the clock or the machine.
+//! Who gets what, and when it ends. Nothing here touches the database, the clock or the machine.
 //!
 //! # The rule
 //!
@@ -39,12 +39,14 @@
 //! `decide` is the rule as a whole, and gives a `decision`. `capacity` has the one sum for "does it fit", `order` says which
 //! device suits a request best, `matching` seats requests on devices, and `queue` does that for the
 //! waiters in order. `room` is step 4, `reclaim` step 5, `making` step 7, and `deadlock` finds waits that can't end.
+//! `ending` says when a claim is over and what that leaves to do.
 //! `replay` puts the requests of the history through the rule again, for `stats`.
 
 mod capacity;
 mod deadlock;
 mod decide;
 mod decision;
+mod ending;
 mod making;
 mod matching;
 mod order;
@@ -61,6 +63,7 @@ pub use capacity::{Load, Shortage};
 pub use deadlock::{Deadlock, deadlock_of};
 pub use decide::{Ask, could_ever_meet, decide, withheld_for_good};
 pub use decision::{Decision, Grant, Never, Obstacles};
+pub use ending::{ClaimEnd, due, due_for_stopping, is_borrowing};
 pub use making::due_for_deletion;
 pub use order::Withheld;
 pub use queue::Queue;

@@ -7,7 +7,9 @@ use rusqlite::{Row, named_params};
 use super::columns::{Json, Millis, select_columns};
 use super::tx::Tx;
 use crate::error::{Code, Result};
-use crate::model::{Awake, Borrower, Claim, ClaimId, Ending, Holder, Job, Need, Now, Run, Wait, Waiter};
+use crate::model::{
+    Awake, Borrower, Claim, ClaimId, Ending, Holder, Job, LiveClaim, Need, Now, Run, Wait, Waiter,
+};
 
 select_columns!(
     id,
@@ -47,15 +49,6 @@ select_columns!(
     end_note,
     held_ms,
 );
-
-/// A claim that has not been ended, with what the clocks say of it.
-pub struct LiveClaim {
-    pub claim: Claim,
-    /// The machine has restarted since it was granted.
-    pub was_rebooted: bool,
-    /// Its deadline and the grace have passed.
-    pub is_past_grace: bool,
-}
 
 /// A claim to be added, with the request that it came from.
 pub struct NewClaim<'a> {

@@ -34,7 +34,7 @@ mod tx;
 mod waiters;
 mod workspaces;
 
-pub use claims::{LiveClaim, NewClaim};
+pub use claims::NewClaim;
 pub use connection::Pool;
 pub use history::{Bookmark, Filter, GaveUp};
 pub use listings::Listed;

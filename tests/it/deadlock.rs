@@ -57,6 +57,18 @@ fn a_run_behind_its_agents_mcp_claim_is_told_at_once_and_gives_up_unless_it_has_
 }
 
 #[test]
+fn a_run_behind_the_claim_that_its_shell_exported_is_told_at_once() {
+    let mac = Mac::with_phones(1);
+    let script = r#"eval "$(simbroker claim --class phone --env)"; exec simbroker run --class phone -- true"#;
+    let run = start_script(&mac, script);
+    await_queue(&run);
+    assert_has(
+        &run.stderr(),
+        &[OWN_CLAIM, &format!("--claim {}", mac.sql("SELECT claim_id FROM active_claims")[0])],
+    );
+}
+
+#[test]
 fn a_shell_that_holds_the_device_is_told_and_so_is_an_agent_that_claimed_in_an_earlier_shell() {
     let mac = Mac::with_phones(1);
     let script = r#"eval "$(simbroker claim --env --class phone --pid $$)"; echo $SIMBROKER_CLAIM_ID

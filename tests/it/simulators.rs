@@ -422,3 +422,19 @@ fn a_stopped_booter_whose_claim_is_revoked_holds_nobody_up() {
     booter.signal(Signal::SIGCONT);
     booter.finish().error("claim_gone");
 }
+
+#[test]
+fn a_boot_that_the_service_finishes_after_ctrl_c_is_ours() {
+    let (mac, udids) = Mac::with_iphones(1);
+    mac.config(EAGER);
+    mac.hold("boot");
+    let claimer = mac.spawn("claim --boot");
+    mac.await_held("boot");
+    claimer.signal(Signal::SIGTERM);
+    assert_eq!(claimer.finish().status, 143);
+    mac.mend("boot");
+    assert_eq!(mac.run("gc").ok(), "");
+    // This stands for the service, which has the request although the tool is gone.
+    simctl(&mac, "boot", &udids[0]);
+    assert_eq!(mac.run("gc").ok(), "Stopped iPhone 1\n");
+}

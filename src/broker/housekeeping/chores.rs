@@ -134,8 +134,14 @@ impl Broker {
         };
         match self.stop_if_ours(&device, &*platform, work).map_err(Failure::of) {
             Ok(was_stopped) => {
-                // With its tool gone and the device seen, no later boot can be this chore's doing.
-                let forget = |device: &mut Device| device.ownership.forget_ended_claim();
+                // With its tool gone and the device seen, no later boot can be this chore's doing, unless the
+                // service has been asked for one and has yet to begin it.
+                let was_asked = chore.kind == ChoreKind::Boot && chore.tool.is_some();
+                let forget = |device: &mut Device| {
+                    if !was_asked || device.is_running() {
+                        device.ownership.forget_ended_claim();
+                    }
+                };
                 work.finish(|txn, chore| txn.change_device(&chore.class, &chore.device, forget).map(drop))?;
                 Ok(was_stopped.then(|| ChoreReport::of(ChoreKind::Stop, &device, None)))
             }

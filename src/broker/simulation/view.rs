@@ -10,7 +10,7 @@ use super::world::{Crash, Effect, FakeDevice, MODELS, MakingFault, Shared, Tool,
 use crate::host::{CancelCheck, Machine};
 use crate::model::{
     Class, DataStamps, Device, DeviceId, DeviceModel, Hardware, Job, ListedDevice, ListingCache, Liveness,
-    ModelChoice, ModelQuery, Now, Os, Process, State, Status, Traces, Version, WaiterId,
+    ModelChoice, ModelQuery, Now, Os, Process, ProcessTable, State, Status, Traces, Version, WaiterId,
 };
 use crate::platform::{ChoreContext, Listing, Platform, Platforms};
 
@@ -68,16 +68,7 @@ impl View {
     }
 }
 
-impl Machine for View {
-    fn now(&self) -> Now {
-        self.risk_crash();
-        self.world.borrow().now.clone()
-    }
-
-    fn me(&self) -> Process {
-        self.me
-    }
-
+impl ProcessTable for View {
     fn liveness(&self, process: Process) -> Liveness {
         let mut world = self.world.borrow_mut();
         if world.tools_act_when_inspected
@@ -91,6 +82,17 @@ impl Machine for View {
 
     fn is_stopped(&self, _: Process) -> bool {
         false
+    }
+}
+
+impl Machine for View {
+    fn now(&self) -> Now {
+        self.risk_crash();
+        self.world.borrow().now.clone()
+    }
+
+    fn me(&self) -> Process {
+        self.me
     }
 
     fn ancestry(&self, process: Process) -> Vec<Process> {

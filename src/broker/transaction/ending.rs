@@ -5,15 +5,13 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::base::Transaction;
-use super::liveness::{due, is_borrowing, live_claim};
 use crate::error::{Code, Result};
 use crate::model::{
-    Chore, ChoreKind, ChoreState, Claim, ClaimId, EndReason, Ending, EventKind, Job, Run, Timestamp, millis,
+    Chore, ChoreKind, ChoreState, Claim, ClaimId, EndReason, Ending, EventKind, LiveClaim, Timestamp, brief,
+    millis,
 };
-use crate::store::LiveClaim;
-
-/// How long `simctl boot` may take to start a device.
-const LAUNCH_DELAY: Duration = Duration::from_secs(30);
+use crate::rule::{ClaimEnd, due, is_borrowing};
+use crate::store::Tx;
 
 /// How long a process that is booting a device gets to notice that its claim has ended. It looks every second.
 const TIME_TO_NOTICE: Duration = Duration::from_secs(3);
@@ -74,7 +72,7 @@ impl Transaction<'_> {
         if let Some(dead) = claim.borrower.take_if(|it| !is_borrowing(*it, self.machine, self.now.awake)) {
             self.db.set_borrower(&claim.id, None)?;
             if let Some(job) = dead.run.job() {
-                self.owe_eviction(&claim, job)?;
+                self.db.insert_chore(&Chore::eviction(&claim, job))?;
             }
         }
         Ok(claim)
@@ -82,12 +80,15 @@ impl Transaction<'_> {
 
     /// Ends a live claim, and gives it back with its ending.
     pub fn end(&self, mut claim: Claim, reason: EndReason, note: Option<String>) -> Result<Claim> {
-        let held = match reason {
-            EndReason::Rebooted => self.now.wall.min(claim.expires_at).since(claim.created_at),
-            // The device was there for the asking from then on, however long it took for somebody to come.
-            EndReason::Expired => (claim.deadline + self.config()?.grace).since(claim.granted),
-            _ => claim.age(&self.now),
+        let end = ClaimEnd {
+            claim: &claim,
+            reason: &reason,
+            now: &self.now,
+            processes: self.machine,
+            ender: self.machine.me(),
         };
+        let config = self.config().ok();
+        let held = end.held(config.map_or(Duration::ZERO, |config| config.grace));
         let ending = Ending { at: self.now.wall, reason: reason.clone(), note, held };
         if !self.db.end_claim(&claim.id, &ending)? {
             return Err(Code::Internal.because(format!("claim {} was about to be ended twice", claim.id)));
@@ -96,7 +97,8 @@ impl Transaction<'_> {
         self.record(&EventKind::Ended.of_claim(&claim, detail))?;
         self.note_change();
 
-        let may_boot_until = self.last_moment_to_boot(&claim, &reason, &self.call_off_preparation(&claim)?);
+        let may_boot_until =
+            end.last_moment_to_boot(&self.call_off_preparation(&claim)?, || self.machine.now().wall);
         let used_until = may_boot_until.unwrap_or(self.now.wall.min(claim.expires_at));
         self.change_device(&claim.class, &claim.device, |device| {
             device.end_claim(may_boot_until, used_until, &self.now);
@@ -106,15 +108,7 @@ impl Transaction<'_> {
                 device.ownership.disown();
             }
         })?;
-        if reason != EndReason::Rebooted {
-            for job in self.jobs_to_end(&claim, &reason) {
-                self.owe_eviction(&claim, job)?;
-            }
-            // With no config to say whether emulators are kept, nothing is stopped.
-            if claim.class.stops_on_release() && self.config().is_ok_and(|config| !config.keep_emulator) {
-                self.db.insert_chore(&Chore::for_claim(ChoreKind::Stop, &claim))?;
-            }
-        }
+        end.owes(config).iter().try_for_each(|chore| self.db.insert_chore(chore))?;
         claim.ending = Some(ending);
         Ok(claim)
     }
@@ -135,45 +129,6 @@ impl Transaction<'_> {
         Ok(chores)
     }
 
-    /// The last moment at which a boot could still have been the holder's doing.
-    fn last_moment_to_boot(
-        &self,
-        claim: &Claim,
-        reason: &EndReason,
-        preparing: &[Chore],
-    ) -> Option<Timestamp> {
-        let is_booting = |chore: &Chore| {
-            chore.kind == ChoreKind::Boot && chore.tool.is_some_and(|tool| !self.is_gone(tool))
-        };
-        if *reason == EndReason::Rebooted {
-            return None;
-        }
-        if preparing.iter().any(is_booting) {
-            // The tool may yet boot the device. Whoever finishes that chore ends the period.
-            return Some(self.now.wall + LAUNCH_DELAY);
-        }
-        // Read the clock again. A tool or holder that is gone now may have booted the device since this
-        // transaction began, and that boot would never be stopped or erased if it were taken for a stranger's.
-        let now = self.machine.now().wall;
-        Some(if reason.is_unattended() { now.min(claim.expires_at) } else { now })
-    }
-
-    /// The jobs that may still be driving the claim's device.
-    fn jobs_to_end(&self, claim: &Claim, reason: &EndReason) -> impl Iterator<Item = Job> {
-        // A command may release its own claim early, and carry on with other work.
-        let goes_on = |job: &Job| *reason == EndReason::Released && !self.is_gone(job.command);
-        let holders = claim.holder.run().and_then(Run::job).filter(|job| !goes_on(job));
-        let borrowers = claim.borrower.and_then(|borrower| borrower.run.job());
-        // A `run` ends its own claim only when it has seen to its job.
-        holders.into_iter().chain(borrowers).filter(|job| job.runner != self.machine.me())
-    }
-
-    fn owe_eviction(&self, claim: &Claim, job: Job) -> Result<()> {
-        let chore =
-            Chore { job: Some(job), tool: Some(job.command), ..Chore::for_claim(ChoreKind::Evict, claim) };
-        self.db.insert_chore(&chore)
-    }
-
     /// Moves the deadlines of claims that must all still be live, to their TTL after `delay`. A borrowed claim
     /// keeps the deadline that its holder gave it.
     pub fn start_ttls(&self, claims: &[Claim], delay: Duration) -> Result<Vec<Claim>> {
@@ -188,4 +143,13 @@ impl Transaction<'_> {
         }
         Ok(started)
     }
+}
+
+/// The claim, or the refusal that says why it is gone.
+pub fn live_claim(db: &Tx, id: &ClaimId, now: Timestamp) -> Result<Result<Claim>> {
+    let gone = |why: String| Code::ClaimGone.because(why).hint("stop using its device, and claim again");
+    let Some(claim) = db.claim(id)? else { return Ok(Err(gone(format!("there is no claim {id}")))) };
+    let Some(ending) = &claim.ending else { return Ok(Ok(claim)) };
+    let (device, ago, at) = (&claim.device_name, brief(now.since(ending.at)), ending.at);
+    Ok(Err(gone(format!("claim {id} on {device} ended {ago} ago, at {at}, because {ending}"))))
 }

@@ -6,10 +6,9 @@ mod devices;
 mod ending;
 mod facts;
 mod held_up;
-mod liveness;
 mod queue;
 
 pub use base::Transaction;
+pub use ending::live_claim;
 pub use facts::Facts;
-pub use liveness::{due, live_claim};
 pub use queue::{LeaveReason, request_detail};

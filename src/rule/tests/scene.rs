@@ -33,7 +33,7 @@ use crate::model::{
 };
 use crate::rule::{Ask, Snapshot, decide, due_for_deletion};
 
-const NOW: Now = Now { wall: Timestamp(1_800_000_000_000), awake: Awake(86_400_000_000), boot: None };
+pub const NOW: Now = Now { wall: Timestamp(1_800_000_000_000), awake: Awake(86_400_000_000), boot: None };
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pool {
@@ -46,7 +46,7 @@ pub enum Pool {
 pub struct Scene {
     config: Config,
     devices: Vec<Device>,
-    claims: Vec<Claim>,
+    pub claims: Vec<Claim>,
     chores: Vec<Chore>,
     pauses: Vec<Pause>,
 }

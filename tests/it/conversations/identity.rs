@@ -104,3 +104,13 @@ fn a_conversation_without_claims_leaves_no_trace() {
     chat.shell(&format!("simbroker release {}", claim.id));
     assert_eq!((markers(), mac.sql("SELECT session FROM conversations")), (0, Vec::new()));
 }
+
+#[test]
+fn a_claim_whose_conversation_cannot_be_marked_is_not_left_behind() {
+    let mac = Mac::with_phones(1);
+    mac.json("list");
+    std::fs::write(mac.state().join("conversations"), "a file in place of the folder").unwrap();
+    let ran = mac.sh("CLAUDE_CODE_SESSION_ID=one simbroker claim --class phone");
+    assert_ne!(ran.status, 0, "{ran:#?}");
+    assert_eq!(mac.sql("SELECT end_reason FROM claim_history"), ["released"]);
+}

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 
 use super::scene::*;
-use crate::support::{Mac, Running, assert_has, is_alive, until};
+use crate::support::{Mac, Running, assert_has, column, is_alive, until};
 
 #[test]
 fn it_boots_the_claims_device_and_leaves_the_claim_live() {
@@ -95,6 +95,34 @@ fn runs_on_one_claim_take_turns() {
     first.signal(Signal::SIGTERM);
     assert_next_was_alone(&mac, next, "two runs on one claim");
     assert_eq!((first.finish().status, mac.end_reason(&claim).as_str()), (143, ""));
+}
+
+#[test]
+fn runs_that_wait_for_one_claim_are_listed_and_served_in_order_and_hold_nobody_else_up() {
+    let mac = Mac::with_phones(2);
+    let claim = mac.claim("--class phone");
+    mac.hold("job");
+    let first = mac.spawn(&format!("run --claim {} -- job first 0 {{udid}}", claim.id));
+    mac.await_held("job");
+    let queue = |number| {
+        let run = mac.spawn(&format!(
+            "run --claim {} --label w{number} -- sh -c 'echo {number} >> ~/order'",
+            claim.id
+        ));
+        until("it waits", || run.stderr().contains("waiting: another `simbroker run`"));
+        run
+    };
+    let waiting: Vec<_> = (0..5).map(queue).collect();
+    assert_eq!(column(&mac.json("list")["waiters"], "label"), ["w0", "w1", "w2", "w3", "w4"]);
+    assert_has(&mac.run("list").ok(), &[&format!("phone,claim={}", claim.id)]);
+    assert_eq!(mac.claim("--class phone").udid, "p2");
+
+    mac.mend("job");
+    for run in waiting.into_iter().chain([first]) {
+        run.finish().ok();
+    }
+    assert_eq!(mac.sh("cat ~/order").ok(), "0\n1\n2\n3\n4\n");
+    assert_eq!(mac.sql("SELECT DISTINCT kind FROM event_log"), ["claimed"]);
 }
 
 #[test]
