@@ -27,7 +27,9 @@ pub fn step_to_make<'a>(snapshot: &Snapshot<'a>, offer: &Offer<'a>, waiter: &Wai
         return Some(Decision::after(own_makings, snapshot));
     }
 
-    if made_devices(snapshot, class).count() + makings.len() < snapshot.config.max_devices(class) {
+    // One whose tool would not die may yet make its device.
+    let may_come = chores_of(ChoreKind::Make).filter(|chore| !chore.is_stalled() || chore.tool.is_some()).count();
+    if made_devices(snapshot, class).count() + may_come < snapshot.config.max_devices(class) {
         let workspace = waiter.workspace.as_ref().map(|id| &id.name);
         let names = snapshot.devices.iter().map(|device| device.name.as_str());
         let taken: Vec<_> = names.chain(chores_of(ChoreKind::Make).map(|it| it.device.as_str())).collect();
