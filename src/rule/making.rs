@@ -14,8 +14,11 @@ pub fn step_to_make<'a>(snapshot: &Snapshot<'a>, offer: &Offer<'a>, waiter: &Wai
         let is_of_kind = move |chore: &&Chore| chore.class == *class && chore.kind == kind;
         snapshot.chores.iter().filter(is_of_kind)
     };
-    // A stalled one has most likely made nothing, and is only there to be looked for once more.
-    let makings: Vec<_> = chores_of(ChoreKind::Make).filter(|chore| !chore.is_stalled()).collect();
+    let (stalled, makings): (Vec<_>, Vec<_>) =
+        chores_of(ChoreKind::Make).partition(|chore| chore.is_stalled());
+    // A tool that would not die may yet make its device. With no tool, a stalled making has most likely made
+    // nothing, and is only there to be looked for once more.
+    let to_come = makings.len() + stalled.iter().filter(|chore| chore.tool.is_some()).count();
 
     // What the workspace's other request is making may be just what this one needs.
     let is_for_same_workspace = |chore: &&Chore| {
@@ -27,9 +30,7 @@ pub fn step_to_make<'a>(snapshot: &Snapshot<'a>, offer: &Offer<'a>, waiter: &Wai
         return Some(Decision::after(own_makings, snapshot));
     }
 
-    // One whose tool would not die may yet make its device.
-    let may_come = chores_of(ChoreKind::Make).filter(|chore| !chore.is_stalled() || chore.tool.is_some()).count();
-    if made_devices(snapshot, class).count() + may_come < snapshot.config.max_devices(class) {
+    if made_devices(snapshot, class).count() + to_come < snapshot.config.max_devices(class) {
         let workspace = waiter.workspace.as_ref().map(|id| &id.name);
         let names = snapshot.devices.iter().map(|device| device.name.as_str());
         let taken: Vec<_> = names.chain(chores_of(ChoreKind::Make).map(|it| it.device.as_str())).collect();

@@ -238,10 +238,15 @@ impl Simulation {
 
     /// While a device is set aside or none can be made, who may have what depends on what each has tried.
     /// The table tests cover that.
-    fn has_failed_devices(&self, waiter: Option<&Waiter>) -> bool {
+    fn is_order_in_doubt(&self, waiter: Option<&Waiter>) -> bool {
         let has_moved_on =
             |it: &Waiter| does_without_making(it) || it.needs.iter().any(|need| !need.failed.is_empty());
-        self.queue().iter().chain(waiter).any(has_moved_on)
+        // It queued for a lent pool, and has yet to find out whether its name means a model or a device.
+        let has_open_name = |it: &Waiter| {
+            self.pool == Pool::Made
+                && it.needs.iter().any(|need| need.name.is_some() && need.supply == Supply::Undecided)
+        };
+        self.queue().iter().chain(waiter).any(|it| has_moved_on(it) || has_open_name(it))
             || self.devices().iter().any(|device| device.is_set_aside(self.world.borrow().now.wall))
     }
 
@@ -271,7 +276,7 @@ impl Simulation {
             self.check_capacity(claim, &after);
         }
         self.check_budget(granted, &before);
-        if !self.has_failed_devices(Some(waiter)) {
+        if !self.is_order_in_doubt(Some(waiter)) {
             self.check_order(waiter, granted, &before, &after);
         }
     }
@@ -440,7 +445,7 @@ impl Simulation {
     pub fn check_blocked(&self, waiter: &Waiter) {
         let live = self.live_claims();
         assert!(!live.iter().any(|claim| self.has_lost_its_holder(claim)), "a dead holder is in the way");
-        if self.has_failed_devices(Some(waiter)) {
+        if self.is_order_in_doubt(Some(waiter)) {
             return;
         }
         if self.ahead_of(waiter).is_empty() {
@@ -461,7 +466,7 @@ impl Simulation {
 
     /// The first waiter doesn't wait for claims that are past `max_hold_seconds`.
     pub fn check_overheld(&self, waiter: &Waiter) {
-        if self.ahead_of(waiter).is_empty() && !self.has_failed_devices(Some(waiter)) && !waiter.is_take {
+        if self.ahead_of(waiter).is_empty() && !self.is_order_in_doubt(Some(waiter)) && !waiter.is_take {
             let mut lasting = self.live_claims();
             lasting.retain(|claim| !self.revocable.contains(&claim.id) || !self.is_overheld(claim, waiter));
             assert!(
@@ -484,7 +489,7 @@ impl Simulation {
     /// No wake-up is lost: every waiter that can be served along with all those ahead of it is woken.
     pub fn check_woken(&self) {
         let queue = self.queue();
-        if queue.is_empty() || self.has_failed_devices(None) {
+        if queue.is_empty() || self.is_order_in_doubt(None) {
             return;
         }
         let left = self.leftovers(&self.live_claims());

@@ -14,6 +14,7 @@
 //! | `personal`, `dirty`, `aside` | has been used by a person or by claims, or is set aside |
 //! | `made`, `vanished`, `wiped` | was made for its workspace, is no longer listed, or was erased for a claim |
 //! | `making`, `deleting` | is being made, or is to be deleted |
+//! | `making stalled`, `tool` | has a making that was cut short, and whose tool would not die |
 //! | `taken`, `failed` | is held with no slot, or failed at its first boot |
 //! | `gone:5` | was made for a workspace that has been gone for 5 minutes |
 //! | `paused`, `late` | is in a class that is paused, or was granted during that pause |
@@ -107,7 +108,7 @@ impl Scene {
             let stop = Chore::owed(ChoreKind::Stop, &device.class, &device.id);
             if words.contains(&"stopping") {
                 scene.chores.push(stop);
-            } else if words.contains(&"stalled") {
+            } else if words.contains(&"stalled") && !words.contains(&"making") {
                 scene.chores.push(Chore { state: ChoreState::Stalled { until: Awake(i64::MAX) }, ..stop });
             }
             if words.contains(&"deleting") {
@@ -115,9 +116,11 @@ impl Scene {
             }
             if words.contains(&"making") {
                 let creator = device.record.creator.clone().unwrap();
-                let worker = ChoreState::Underway { worker: process_of("maker"), until: Awake(i64::MAX) };
+                let until = Awake(i64::MAX);
+                let underway = ChoreState::Underway { worker: process_of("maker"), until };
                 scene.chores.push(Chore {
-                    state: worker,
+                    state: if words.contains(&"stalled") { ChoreState::Stalled { until } } else { underway },
+                    tool: words.contains(&"tool").then(|| process_of("tool")),
                     ..Chore::making(&device.class, &device.id, model_called("p"), creator)
                 });
                 continue;
