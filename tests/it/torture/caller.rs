@@ -27,6 +27,13 @@ pub struct Caller<'a> {
     holder: Option<Running>,
 }
 
+/// A request that has been answered, or is in the queue.
+struct Pending {
+    running: Running,
+    asked: Instant,
+    queued: Option<Instant>,
+}
+
 impl<'a> Caller<'a> {
     pub fn new(part: &'a Part, number: u64, random: fastrand::Rng) -> Self {
         Self { part, random, folder: format!("tree{number}"), generation: 0, holder: None }
@@ -232,9 +239,9 @@ impl<'a> Caller<'a> {
             let mut running = self.start(&format!("claim --wait=forever --pid {} {needs}", holder.pid()));
             until_within(LIMIT, needs, || running.stderr().contains(QUEUED) || running.has_exited());
             let queued = running.stderr().contains(QUEUED).then(Instant::now);
-            (running, asked, queued)
+            Pending { running, asked, queued }
         };
-        let finish = |(mut running, asked, queued): (Running, Instant, Option<Instant>)| {
+        let finish = |Pending { mut running, asked, queued }| {
             until_within(LIMIT, "the ports are granted", || running.has_exited());
             let (answer, now) = (self.judge(running.finish(), asked, &[0], "")?.json(), Instant::now());
             for claim in answer["claims"].as_array().unwrap().iter().map(Claim::from) {
@@ -253,17 +260,17 @@ impl<'a> Caller<'a> {
             return;
         }
         let (two, more) = (ask(&waiters, "--need port --need port"), ask(&own, "--need port"));
-        self.part.add(Count::HoldersBehindWaiters, two.2.is_some().into());
+        self.part.add(Count::HoldersBehindWaiters, two.queued.is_some().into());
         drop(other);
-        if more.2.is_none() {
-            // It has its answer. If that is a grant, the waiter needs one of its ports.
-            finish(more);
-            drop(own);
-            finish(two);
-        } else {
-            finish(two);
-            drop(waiters);
-            finish(more);
+        // Whichever is granted first has ports that the other needs.
+        let mut asks = [(two, waiters), (more, own)];
+        until_within(LIMIT, "one is answered", || asks.iter_mut().any(|(ask, _)| ask.running.has_exited()));
+        if !asks[0].0.running.has_exited() {
+            asks.reverse();
+        }
+        for (ask, holder) in asks {
+            finish(ask);
+            drop(holder);
         }
     }
 
