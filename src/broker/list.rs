@@ -142,7 +142,7 @@ fn why_full(queue: &Queue, class: &Class) -> Option<String> {
         "the pool is empty".to_owned()
     } else if is_fixed && pool.iter().all(|device| snapshot.claim_on(&device.id).is_some()) {
         format!("the pool has only {}", counted(pool.len(), "device"))
-    } else if queue.keepers(|device| device.class == *class).next().is_some() {
+    } else if queue.reservers(|device| device.class == *class).next().is_some() {
         "the rest are reserved for waiters".to_owned()
     } else if queue.open(class) > 0 {
         "there is too little memory".to_owned()

@@ -19,13 +19,13 @@ pub fn deadlock_of<'a>(queue: &Queue<'_, 'a>, waiter: &Waiter) -> Option<Deadloc
     }
     // A pause ends, so nobody waits for ever on account of one.
     let snapshot = &Snapshot { pauses: &[], ..queue.snapshot.clone() };
-    let waiters = [waiter].into_iter().chain(snapshot.waiting_holders).chain(queue.keepers(|_| true));
+    let waiters = [waiter].into_iter().chain(snapshot.waiting_holders).chain(queue.reservers(|_| true));
     let standstill = Standstill::of(snapshot, waiters, |_| false, |_| true);
     if !standstill.has(waiter) {
         return None;
     }
     // The wait may be for something else altogether, such as a person's running simulator.
-    let without_own = snapshot.keeping(|claim| !waiter.caller.owns(claim));
+    let without_own = snapshot.with_claims(|claim| !waiter.caller.owns(claim));
     if Standstill::of(&without_own, standstill.stuck.iter().copied(), |_| false, |_| true).has(waiter) {
         return None;
     }

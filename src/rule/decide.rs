@@ -82,7 +82,7 @@ fn obstacles<'a>(queue: &Queue<'_, 'a>, waiter: &Waiter) -> Obstacles<'a> {
     Obstacles {
         shortage,
         claims,
-        keepers: queue.keepers(is_wanted).cloned().collect(),
+        reservers: queue.reservers(is_wanted).cloned().collect(),
         withheld: queue.withheld_from(waiter),
         deadlock: deadlock_of(queue, waiter),
     }
@@ -176,29 +176,29 @@ fn take_held_device<'a>(claim: &'a Claim, queue: &Queue<'_, 'a>, ask: &Ask) -> D
         let stopped = devices.iter_mut().filter(|device| device.id == claim.device && device.is_ours());
         stopped.for_each(|device| device.observe(Status::DOWN, snapshot.now.wall));
     }
-    let after = Snapshot { devices: &devices, ..snapshot.keeping(|other| other.id != claim.id) };
+    let after = Snapshot { devices: &devices, ..snapshot.with_claims(|other| other.id != claim.id) };
     let queue_after = Queue::of(&after, queue.seated().cloned());
     if take_running_device(&after, take).is_some() || queue_after.offer_to(take).is_some() {
         return Decision::EndForTake(claim);
     }
 
     // These borrow from the copy of the devices, so each is looked up again in the real snapshot.
-    let Obstacles { shortage, claims, keepers, withheld, .. } = obstacles(&queue_after, take);
+    let Obstacles { shortage, claims, reservers, withheld, .. } = obstacles(&queue_after, take);
     let real = |device: &Device| snapshot.devices.iter().find(|it| it.id == device.id);
     ask.held_up_by(Obstacles {
         shortage,
         claims: claims.iter().filter_map(|other| snapshot.claim_on(&other.device)).collect(),
-        keepers,
+        reservers,
         withheld: withheld.into_iter().filter_map(|(device, why)| Some((real(device)?, why))).collect(),
         deadlock: None,
     })
 }
 
 fn never<'a>(snapshot: &Snapshot<'a>, waiter: &Waiter) -> Option<Never<'a>> {
-    if let Err(shortage) = could_ever_have(&snapshot.keeping(|_| false), Wants::of(waiter)) {
+    if let Err(shortage) = could_ever_have(&snapshot.with_claims(|_| false), Wants::of(waiter)) {
         return Some(Never::TooLittle(shortage));
     }
-    let enclosed = snapshot.keeping(|claim| waiter.caller.relation(claim) == Relation::Enclosing);
+    let enclosed = snapshot.with_claims(|claim| waiter.caller.relation(claim) == Relation::Enclosing);
     let is_shut_out = !enclosed.claims.is_empty() && could_ever_have(&enclosed, Wants::of(waiter)).is_err();
     is_shut_out.then_some(Never::EnclosingRun(enclosed.claims))
 }

@@ -69,8 +69,8 @@ pub struct Obstacles<'a> {
     pub shortage: Shortage,
     /// The claims in its way, oldest first.
     pub claims: Vec<&'a Claim>,
-    /// The earlier waiters that keep something that it could use.
-    pub keepers: Vec<Waiter>,
+    /// The earlier waiters that reserve something that it could use.
+    pub reservers: Vec<Waiter>,
     pub withheld: Vec<(&'a Device, Withheld)>,
     pub deadlock: Option<Deadlock<'a>>,
 }
@@ -78,7 +78,7 @@ pub struct Obstacles<'a> {
 impl Obstacles<'_> {
     /// A shortage that no claim or waiter is to blame for.
     pub(super) fn of(shortage: Shortage) -> Self {
-        Self { shortage, claims: Vec::new(), keepers: Vec::new(), withheld: Vec::new(), deadlock: None }
+        Self { shortage, claims: Vec::new(), reservers: Vec::new(), withheld: Vec::new(), deadlock: None }
     }
 }
 
@@ -138,8 +138,8 @@ impl fmt::Display for Obstacles<'_> {
         for claim in &self.claims {
             write!(f, "; {} holds {}", claim.label, claim.device)?;
         }
-        for keeper in &self.keepers {
-            write!(f, "; {} came first", keeper.label)?;
+        for reserver in &self.reservers {
+            write!(f, "; {} came first", reserver.label)?;
         }
         for (device, why) in &self.withheld {
             write!(f, "; {} is withheld ({why:?})", device.id)?;

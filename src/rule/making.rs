@@ -63,7 +63,7 @@ fn made_devices<'a>(snapshot: &Snapshot<'a>, class: &Class) -> impl Iterator<Ite
 /// The device to delete so that `need` can have a new one.
 fn first_to_go<'a>(snapshot: &Snapshot<'a>, offer: &Offer<'a>, need: &Need) -> Option<&'a Device> {
     let is_reserved =
-        |device: &Device| offer.devices.iter().chain(&offer.kept_ahead).any(|it| it.id == device.id);
+        |device: &Device| offer.devices.iter().chain(&offer.reserved_ahead).any(|it| it.id == device.id);
     let may_go = |device: &&Device| {
         let is_out_of_reach = matches!(snapshot.activity(device), Activity::Held | Activity::Stalled);
         !is_out_of_reach

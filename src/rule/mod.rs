@@ -2,10 +2,10 @@
 //!
 //! # The rule
 //!
-//! 1. Waiters are served in order. Each earlier waiter *keeps* as many free devices as it can use,
+//! 1. Waiters are served in order. Each earlier waiter *reserves* as many free devices as it can use,
 //!    with their slots and their memory, even if that is not all that it needs. A later request may
 //!    move it to another device that suits it, but never leaves it with fewer.
-//! 2. A request is granted when it can keep a device for every one of its needs, and those fit:
+//! 2. A request is granted when it can reserve a device for every one of its needs, and those fit:
 //!    each class within its capacity, and the machine within its memory budget.
 //! 3. A request *passes* an earlier waiter that can't be served until one of the request's own claims
 //!    ends, whatever other claims do. Neither could move otherwise. A claim that was itself granted by
@@ -16,7 +16,7 @@
 //!    `max_idle_seconds`, or held for `max_hold_seconds`. Otherwise it waits, or is refused as busy.
 //!    One that could not be granted on an empty machine is refused for good. A `take` is ahead of all
 //!    others, and ends only the claim on its device, once nothing else is in its way.
-//! 6. While one of its classes is paused, a request keeps nothing and ends nothing: it waits, or is
+//! 6. While one of its classes is paused, a request reserves nothing and ends nothing: it waits, or is
 //!    busy. The exception is a holder whose live claim is from before the pause.
 //! 7. In a class with no fixed pool there is always a device still to be made, which a request gets if
 //!    none that was made for its workspace fits. It makes that one before it is granted, and at
@@ -25,14 +25,14 @@
 //! # An example
 //!
 //! There are two phones and a tablet, and the capacity is 3. Ann holds phone A. Bob is waiting for
-//! both phones, so he keeps phone B and its slot.
+//! both phones, so he reserves phone B and its slot.
 //!
 //! | Next request | Decision | Why |
 //! |---|---|---|
 //! | Cy, for any device | Grant the tablet | Bob has no use for it, and one slot is left |
-//! | Cy, for a phone | Wait | Bob keeps phone B |
+//! | Cy, for a phone | Wait | Bob reserves phone B |
 //! | Ann, for a phone | Grant phone B | Her claim on A blocks Bob, so she passes him |
-//! | Ann again, having released A | Wait | She got B by passing Bob, who now keeps A |
+//! | Ann again, having released A | Wait | She got B by passing Bob, who now reserves A |
 //!
 //! # The files
 //!

@@ -25,8 +25,8 @@ pub struct Offer<'a> {
     /// In the order of its needs.
     pub devices: Vec<&'a Device>,
     pub passes_others: bool,
-    /// The devices that earlier waiters keep.
-    pub kept_ahead: Vec<&'a Device>,
+    /// The devices that earlier waiters reserve.
+    pub reserved_ahead: Vec<&'a Device>,
 }
 
 /// What would be left if every claim ended that can, and every waiter was served that then could be.
@@ -50,7 +50,7 @@ impl<'w, 'a> Standstill<'w, 'a> {
         stuck.sort_by_key(|waiter| waiter.place());
         stuck.dedup_by_key(|waiter| &waiter.id);
         let beside = |stuck: &[&Waiter]| {
-            snapshot.keeping(|claim| lasts(claim) || stuck.iter().any(|waiter| waiter.caller.owns(claim)))
+            snapshot.with_claims(|claim| lasts(claim) || stuck.iter().any(|waiter| waiter.caller.owns(claim)))
         };
         loop {
             let lasting = beside(&stuck);
@@ -87,14 +87,14 @@ impl<'s, 'a> Queue<'s, 'a> {
         let lasting = Load::lasting(snapshot);
         let matching = Matching::new(snapshot, lasting.clone());
         let empty_machine = matching.candidates().iter().any(Candidate::is_set_aside).then(|| {
-            let nothing_held = snapshot.keeping(|_| false);
+            let nothing_held = snapshot.with_claims(|_| false);
             Matching::new(&nothing_held, Load::of_claims(&nothing_held))
         });
         Self { snapshot, lasting, matching, empty_machine, seated: Vec::new() }
     }
 
-    /// Seats `waiters`, and reads no more of them once the rest could keep nothing. Those that a
-    /// pause holds back keep nothing, and nor does a `run --claim`.
+    /// Seats `waiters`, and reads no more of them once the rest could reserve nothing. Those that a
+    /// pause holds back reserve nothing, and nor does a `run --claim`.
     pub fn of(snapshot: &'s Snapshot<'a>, mut waiters: impl Iterator<Item = Waiter>) -> Self {
         let mut queue = Self::empty(snapshot);
         while queue.has_anything_left()
@@ -106,7 +106,7 @@ impl<'s, 'a> Queue<'s, 'a> {
     }
 
     /// The same for the waiters that are `ahead` of this one. What it frees by passing some of them, or by
-    /// revoking a claim, may be due to one that keeps nothing now, so then they are all read.
+    /// revoking a claim, may be due to one that reserves nothing now, so then they are all read.
     pub fn ahead_of(
         waiter: &Waiter,
         snapshot: &'s Snapshot<'a>,
@@ -114,7 +114,7 @@ impl<'s, 'a> Queue<'s, 'a> {
     ) -> Self {
         let mut ahead = ahead.fuse();
         let mut queue = Self::of(snapshot, &mut ahead);
-        if waiter.is_take || (waiter.holds && queue.keeps_in_vain()) {
+        if waiter.is_take || (waiter.holds && queue.has_unused_reservation()) {
             ahead.for_each(|earlier| queue.seat(earlier));
         }
         queue
@@ -166,16 +166,16 @@ impl<'s, 'a> Queue<'s, 'a> {
         wants
     }
 
-    /// The party's devices, if it keeps one for every need and there is memory for them.
+    /// The party's devices, if it reserves one for every need and there is memory for them.
     fn grant(&self, matching: &Matching<'a>, party: Party) -> Option<Vec<&'a Device>> {
         matching.complete(party).filter(|_| !self.lacks_memory(matching, party))
     }
 
-    /// Whether what the party keeps would take the machine above its budget, after what earlier waiters keep.
+    /// Whether what the party reserves would take the machine above its budget, after what earlier waiters reserve.
     fn lacks_memory(&self, matching: &Matching<'a>, party: Party) -> bool {
         let takes_memory = |device: &&Device| device.class.can_boot();
-        let own: Vec<_> = matching.kept(party).into_iter().flatten().filter(takes_memory).collect();
-        let ahead: Vec<_> = matching.kept_ahead_of(party).filter(takes_memory).collect();
+        let own: Vec<_> = matching.reserved(party).into_iter().flatten().filter(takes_memory).collect();
+        let ahead: Vec<_> = matching.reserved_ahead_of(party).filter(takes_memory).collect();
         let mut load = self.lasting.clone();
         for device in own.iter().chain(&ahead) {
             load.add_device(self.snapshot, device);
@@ -200,12 +200,13 @@ impl<'s, 'a> Queue<'s, 'a> {
     fn is_empty_machine_due(&self, matching: &Matching<'a>, party: Party) -> bool {
         let claims = self.snapshot.claims.iter().filter(|claim| claim.class.can_boot());
         let oldest = claims.map(|claim| claim.granted).min();
-        let nothing_held = self.snapshot.keeping(|_| false);
+        let nothing_held = self.snapshot.with_claims(|_| false);
         let needs_empty_machine = |earlier: Party| {
-            let kept: Vec<_> = matching.kept(earlier).into_iter().flatten().collect();
+            let reserved: Vec<_> = matching.reserved(earlier).into_iter().flatten().collect();
             let mut load = Load::lasting(&nothing_held);
-            kept.iter().for_each(|device| load.add_device(&nothing_held, device));
-            load.is_over_budget() && kept.iter().any(|device| device.class.can_boot() && !device.is_running())
+            reserved.iter().for_each(|device| load.add_device(&nothing_held, device));
+            load.is_over_budget()
+                && reserved.iter().any(|device| device.class.can_boot() && !device.is_running())
         };
         self.seated.iter().any(|(waiter, earlier)| {
             *earlier < party
@@ -229,11 +230,11 @@ impl<'s, 'a> Queue<'s, 'a> {
         Some(Offer {
             devices,
             passes_others: false,
-            kept_ahead: queue.matching.kept_ahead_of(party).collect(),
+            reserved_ahead: queue.matching.reserved_ahead_of(party).collect(),
         })
     }
 
-    /// What is left for `waiter` if the `passed` waiters keep nothing.
+    /// What is left for `waiter` if the `passed` waiters reserve nothing.
     fn offer_past(&self, passed: &[WaiterId], waiter: &Waiter) -> Option<Offer<'a>> {
         if passed.is_empty() {
             return None;
@@ -246,7 +247,7 @@ impl<'s, 'a> Queue<'s, 'a> {
     /// The waiters that can't be served while `waiter` has its claims, whatever other claims end.
     fn passable_by(&self, waiter: &Waiter) -> Vec<WaiterId> {
         let is_own = |claim: &Claim| waiter.caller.owns(claim);
-        if !self.snapshot.claims.iter().any(|claim| is_own(claim)) || !self.keeps_in_vain() {
+        if !self.snapshot.claims.iter().any(|claim| is_own(claim)) || !self.has_unused_reservation() {
             return Vec::new();
         }
         let waiters = self.seated().chain([waiter]).chain(self.snapshot.waiting_holders);
@@ -255,7 +256,7 @@ impl<'s, 'a> Queue<'s, 'a> {
         standstill.ahead_of(waiter).held_up_by(waiter)
     }
 
-    /// The seated waiters that one of `waiter`'s claims blocks, and those that wait for what these keep.
+    /// The seated waiters that one of `waiter`'s claims blocks, and those that wait for what these reserve.
     fn held_up_by(&self, waiter: &Waiter) -> Vec<WaiterId> {
         let own: Vec<_> = self.snapshot.claims.iter().filter(|claim| waiter.caller.owns(claim)).collect();
         let mut held_up = Vec::new();
@@ -307,29 +308,31 @@ impl<'s, 'a> Queue<'s, 'a> {
         self.seated.iter().map(|(waiter, _)| &**waiter)
     }
 
-    /// The seated waiters that keep a device which is `wanted`.
-    pub fn keepers(&self, wanted: impl Fn(&Device) -> bool) -> impl Iterator<Item = &Waiter> {
-        let keeps = move |party| self.matching.kept(party).into_iter().flatten().any(&wanted);
-        self.seated.iter().filter(move |(_, party)| keeps(*party)).map(|(waiter, _)| &**waiter)
+    /// The seated waiters that reserve a device which is `wanted`.
+    pub fn reservers(&self, wanted: impl Fn(&Device) -> bool) -> impl Iterator<Item = &Waiter> {
+        let reserves = move |party| self.matching.reserved(party).into_iter().flatten().any(&wanted);
+        self.seated.iter().filter(move |(_, party)| reserves(*party)).map(|(waiter, _)| &**waiter)
     }
 
-    /// The seated waiters that keep all that they need, and only have to come and take it.
+    /// The seated waiters that reserve all that they need, and only have to come and take it.
     pub fn served(&self) -> impl Iterator<Item = (&Waiter, Vec<&'a Device>)> {
         self.seated
             .iter()
             .filter_map(|(waiter, party)| Some((&**waiter, self.grant(&self.matching, *party)?)))
     }
 
-    /// Whether some waiter keeps a device, and can't be granted yet.
-    fn keeps_in_vain(&self) -> bool {
-        let keeps_any = |party| self.matching.kept(party).iter().any(Option::is_some);
-        self.seated.iter().any(|(_, party)| keeps_any(*party) && self.grant(&self.matching, *party).is_none())
+    /// Whether some waiter reserves a device, and can't be granted yet.
+    fn has_unused_reservation(&self) -> bool {
+        let reserves_any = |party| self.matching.reserved(party).iter().any(Option::is_some);
+        self.seated
+            .iter()
+            .any(|(_, party)| reserves_any(*party) && self.grant(&self.matching, *party).is_none())
     }
 
     /// The waiters that could be granted now, by their turn or by passing others.
     pub fn ready(&self) -> Vec<Waiter> {
         let mut ready: Vec<_> = self.served().map(|(waiter, _)| waiter.clone()).collect();
-        if self.keeps_in_vain() {
+        if self.has_unused_reservation() {
             for holder in self.snapshot.waiting_holders {
                 let ahead = self.seated().filter(|waiter| waiter.is_ahead_of(holder)).cloned();
                 if Queue::of(self.snapshot, ahead).offer_to(holder).is_some() {

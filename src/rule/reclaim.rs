@@ -17,14 +17,14 @@ pub fn idle_claim<'a>(
     let mut idle: Vec<_> = snapshot.claims.iter().copied().filter(is_past_limit).collect();
     idle.sort_by_key(|claim| claim.idle_from());
     let is_enough = |ended: &[&Claim]| {
-        let snapshot = snapshot.keeping(|claim| ended.iter().all(|ended| ended.id != claim.id));
+        let snapshot = snapshot.with_claims(|claim| ended.iter().all(|ended| ended.id != claim.id));
         Queue::of(&snapshot, queue.seated().cloned()).offer_to(waiter).is_some()
     };
     if idle.is_empty() {
         return None;
     }
     if !is_enough(&idle) {
-        // A waiter keeps what is freed for it. A request that will be refused anyway gains nothing.
+        // A waiter reserves what is freed for it. A request that will be refused anyway gains nothing.
         return idle
             .into_iter()
             .find(|claim| may_wait && in_the_way.iter().any(|other| other.id == claim.id));

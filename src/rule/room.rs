@@ -40,7 +40,9 @@ pub fn room_for<'a>(snapshot: &Snapshot<'a>, offer: &Offer<'a>) -> Room<'a> {
     }
 
     // Longest idle first, but one that an earlier waiter is about to take goes last.
-    idle.sort_by_key(|device| (offer.kept_ahead.iter().any(|kept| kept.id == device.id), device.idle_since));
+    idle.sort_by_key(|device| {
+        (offer.reserved_ahead.iter().any(|reserved| reserved.id == device.id), device.idle_since)
+    });
     let mut to_stop = Vec::new();
     // Slots come first, since a stop that frees a slot frees memory too.
     idle.retain(|&device| {

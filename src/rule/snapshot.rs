@@ -45,10 +45,10 @@ pub enum Activity {
 }
 
 impl<'a> Snapshot<'a> {
-    /// The same, as if the claims that are not `kept` had ended.
-    pub fn keeping(&self, kept: impl Fn(&Claim) -> bool) -> Self {
+    /// The same, as if the claims that do not `last` had ended.
+    pub fn with_claims(&self, last: impl Fn(&Claim) -> bool) -> Self {
         let mut snapshot = self.clone();
-        snapshot.claims.retain(|claim| kept(claim));
+        snapshot.claims.retain(|claim| last(claim));
         snapshot
     }
 

@@ -266,7 +266,8 @@ impl Attempt<'_> {
         detail["why"] = json!(obstacles.shortage.to_string());
         detail["position"] = json!(self.applicant.seen.position());
         detail["in_the_way"] = json!(waiter.in_the_way);
-        detail["kept_by"] = json!(obstacles.keepers.iter().map(|keeper| &keeper.label).collect::<Vec<_>>());
+        detail["kept_by"] =
+            json!(obstacles.reservers.iter().map(|reserver| &reserver.label).collect::<Vec<_>>());
         self.txn.record(&EventKind::Queued.of_need(waiter.needs.first(), detail))?;
         // The first waiter watches only the holders of the classes that somebody is waiting for.
         if waiter.needs.iter().any(|need| !facts.awaited_classes.contains(&need.class)) {

@@ -194,7 +194,7 @@ pub fn busy(snapshot: &Snapshot, obstacles: &Obstacles, applicant: &Applicant) -
         return Code::Busy.because(cause).hint("wait longer, or run on a device of its own");
     }
     let holdings = obstacles.claims.iter().map(|claim| holding(claim, snapshot.now));
-    let keepers = obstacles.keepers.iter().map(|it| {
+    let reservers = obstacles.reservers.iter().map(|it| {
         format!("\"{}\" has waited longer, and what is free is reserved for it", it.origin().name())
     });
     let withheld =
@@ -212,7 +212,7 @@ pub fn busy(snapshot: &Snapshot, obstacles: &Obstacles, applicant: &Applicant) -
             _ => {}
         }
     }
-    let (mut details, rest) = first_few(holdings.chain(keepers).chain(withheld).chain(takes_room));
+    let (mut details, rest) = first_few(holdings.chain(reservers).chain(withheld).chain(takes_room));
     details.extend(rest);
 
     match &obstacles.deadlock {

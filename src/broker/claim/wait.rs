@@ -186,14 +186,14 @@ impl WaitPlan {
     ) -> Result<Self> {
         let (waiter, now) = (&standing.waiter, txn.now.awake);
         let holdings = obstacles.claims.iter().copied().map(holding);
-        let keepers =
-            obstacles.keepers.iter().map(|keeper| format!("\"{}\" came first", keeper.origin().name()));
+        let reservers =
+            obstacles.reservers.iter().map(|reserver| format!("\"{}\" came first", reserver.origin().name()));
         let shortage = match &obstacles.shortage {
             Shortage::Memory => Some("there is too little memory".to_owned()),
             Shortage::Paused(pause) => Some(pause.to_string()),
             Shortage::Slots(_) | Shortage::Devices | Shortage::Turn(_) => None,
         };
-        let in_the_way = shortage.into_iter().chain(holdings).chain(keepers);
+        let in_the_way = shortage.into_iter().chain(holdings).chain(reservers);
         let mut plan = Self {
             news: Some(news(applicant, standing, &facts.claims, in_the_way, &txn.now)),
             warning: obstacles
@@ -220,7 +220,7 @@ impl WaitPlan {
         }
         if !plan.is_following {
             let expiries = minded.iter().map(|claim| claim.deadline + snapshot.config.grace);
-            let silences = obstacles.keepers.iter().map(|keeper| keeper.heartbeat_deadline);
+            let silences = obstacles.reservers.iter().map(|reserver| reserver.heartbeat_deadline);
             let times = expiries.chain(silences).chain(rule::next_reclaim(snapshot, &obstacles.claims));
             plan.retry_at =
                 times.filter(|&time| time >= now).min().map(|time| time + Duration::from_millis(1));

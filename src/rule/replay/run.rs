@@ -165,7 +165,7 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// The waiters that could keep a device, in order. In a lane those are the first few, since each
+    /// The waiters that could reserve a device, in order. In a lane those are the first few, since each
     /// takes a slot. Leaving out the rest keeps a replay quick when its queue grows into the thousands.
     fn front_of_queue(&self, snapshot: &Snapshot, only_those_first: bool) -> Vec<Place> {
         let load = Load::of_claims(snapshot);

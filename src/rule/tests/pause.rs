@@ -19,7 +19,7 @@ fn only_a_holder_from_before_the_pause_is_granted() {
 
 #[test]
 #[rustfmt::skip]
-fn a_request_that_is_held_back_keeps_nothing_and_ends_nothing() {
+fn a_request_that_is_held_back_reserves_nothing_and_ends_nothing() {
     check(r#"{"max_hold_seconds": 60}"#, &[
         ("pA paused, e", &["bob ios android"], "cy android", "grant e"),
         ("pA paused held:ann, pB", &["bob ios"], "ann ios", "grant pB"),

@@ -17,7 +17,7 @@ fn the_worked_example() {
 
 #[test]
 #[rustfmt::skip]
-fn an_earlier_waiter_keeps_what_it_can_use_and_no_more() {
+fn an_earlier_waiter_reserves_what_it_can_use_and_no_more() {
     check(r#"{"capacity": 2}"#, &[
         ("pA held:ann, pB, t", BOTH_PHONES, "cy ios", "wait: too few devices; ann holds pA; bob came first"),
         ("pA held:ann, pB, t", &["bob ios,device=pA"], "cy ios", "grant pB"),
