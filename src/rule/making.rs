@@ -1,15 +1,27 @@
 //! When a device is made, and when a made one is deleted again.
 
-use super::decision::Decision;
-use super::order::is_unmade;
 use super::queue::Offer;
 use super::snapshot::{Activity, Snapshot};
-use crate::model::{Chore, ChoreKind, Class, Creator, Device, Need, Waiter, made_name, same_name};
+use crate::model::{Chore, ChoreKind, Class, Creator, Device, DeviceId, Need, Waiter, made_name, same_name};
 
-/// What comes first if the offer has a device that is still to be made.
-pub fn step_to_make<'a>(snapshot: &Snapshot<'a>, offer: &Offer<'a>, waiter: &Waiter) -> Option<Decision<'a>> {
-    let at = offer.devices.iter().position(|device| is_unmade(device))?;
-    let (need, class) = (&waiter.needs[at], &waiter.needs[at].class);
+/// What must happen before one of a request's needs has its new device.
+pub enum Making<'a> {
+    Make(DeviceId),
+    /// This one must go first, to stay within `max_devices`.
+    Delete(&'a Device),
+    AfterChores(Vec<&'a Chore>),
+    /// The class is at `max_devices`, and none of them may be deleted.
+    Impossible,
+}
+
+/// The next step towards a new device for `need`, to which the offer has given one that is still to be made.
+pub fn step_to_make<'a>(
+    snapshot: &Snapshot<'a>,
+    offer: &Offer<'a>,
+    waiter: &Waiter,
+    need: &Need,
+) -> Making<'a> {
+    let class = &need.class;
     let chores_of = |kind| {
         let is_of_kind = move |chore: &&Chore| chore.class == *class && chore.kind == kind;
         snapshot.chores.iter().filter(is_of_kind)
@@ -27,7 +39,7 @@ pub fn step_to_make<'a>(snapshot: &Snapshot<'a>, offer: &Offer<'a>, waiter: &Wai
     };
     let own_makings: Vec<_> = makings.iter().copied().filter(is_for_same_workspace).collect();
     if !own_makings.is_empty() {
-        return Some(Decision::after(own_makings, snapshot));
+        return Making::AfterChores(own_makings);
     }
 
     if made_devices(snapshot, class).count() + to_come < snapshot.config.max_devices(class) {
@@ -35,24 +47,24 @@ pub fn step_to_make<'a>(snapshot: &Snapshot<'a>, offer: &Offer<'a>, waiter: &Wai
         let names = snapshot.devices.iter().map(|device| device.name.as_str());
         let taken: Vec<_> = names.chain(chores_of(ChoreKind::Make).map(|it| it.device.as_str())).collect();
         let mut names = (1..).map(|number| made_name(class, workspace, number));
-        let name = names.find(|name| !taken.iter().any(|other| same_name(other, name.as_str())))?;
-        return Some(Decision::Make { need: at, name });
+        let name = names.find(|name| !taken.iter().any(|other| same_name(other, name.as_str())));
+        return name.map_or(Making::Impossible, Making::Make);
     }
 
     // One deletion at a time, so that no more go than must. A making whose worker died may have made nothing.
     let abandoned = makings.iter().copied().filter(|chore| chore.can_start(snapshot.chores));
     let first: Vec<_> = chores_of(ChoreKind::Delete).filter(|it| !it.is_stalled()).chain(abandoned).collect();
     if !first.is_empty() {
-        return Some(Decision::after(first, snapshot));
+        return Making::AfterChores(first);
     }
-    Some(match first_to_go(snapshot, offer, need) {
+    match first_to_go(snapshot, offer, need) {
         Some(device) => match snapshot.chore_on(&device.id) {
-            Some(chore) => Decision::after(vec![chore], snapshot),
-            None => Decision::Delete { need: at, device },
+            Some(chore) => Making::AfterChores(vec![chore]),
+            None => Making::Delete(device),
         },
-        None if makings.is_empty() => Decision::CannotMake { need: at },
-        None => Decision::after(makings, snapshot),
-    })
+        None if makings.is_empty() => Making::Impossible,
+        None => Making::AfterChores(makings),
+    }
 }
 
 /// Those that no listing shows any longer count too. A simulator that has lost its runtime still takes its disk.

@@ -36,37 +36,36 @@
 //!
 //! # The files
 //!
-//! `decide` is the rule as a whole, and gives a `decision`. `capacity` has the one sum for "does it fit", `order` says which
-//! device suits a request best, `matching` seats requests on devices, and `queue` does that for the
-//! waiters in order. `room` is step 4, `reclaim` step 5, `making` step 7, and `deadlock` finds waits that can't end.
-//! `ending` says when a claim is over and what that leaves to do.
-//! `replay` puts the requests of the history through the rule again, for `stats`.
+//! | File | Says |
+//! |---|---|
+//! | `decide` | The rule as a whole |
+//! | `snapshot` | What the rule may know |
+//! | `order` | Which devices a request may have, and which suits it best |
+//! | `matching` | Which device each of several requests reserves |
+//! | `queue` | Steps 1 to 3, and which waits can't end |
+//! | `capacity` | Whether devices fit, and step 4 |
+//! | `ending` | When a claim is over, by step 5 or by itself, and what that leaves to do |
+//! | `making` | Step 7, and which made devices `gc` deletes |
+//! | `replay` | What the rule would have made of the history, for `stats` |
 
 mod capacity;
-mod deadlock;
 mod decide;
-mod decision;
 mod ending;
 mod making;
 mod matching;
 mod order;
 mod queue;
-mod reclaim;
 mod replay;
-mod room;
 mod snapshot;
 
 #[cfg(test)]
 mod tests;
 
 pub use capacity::{Load, Shortage};
-pub use deadlock::{Deadlock, deadlock_of};
-pub use decide::{Ask, could_ever_meet, decide, withheld_for_good};
-pub use decision::{Decision, Grant, Never, Obstacles};
-pub use ending::{ClaimEnd, due, due_for_stopping, is_borrowing};
+pub use decide::{Ask, Decision, Grant, Never, Obstacles, could_ever_meet, decide, withheld_for_good};
+pub use ending::{ClaimEnd, due, due_for_stopping, is_borrowing, next_reclaim};
 pub use making::due_for_deletion;
 pub use order::Withheld;
-pub use queue::Queue;
-pub use reclaim::next_reclaim;
+pub use queue::{Deadlock, Queue, deadlock_of};
 pub use replay::{Demand, Record, WhatIf, replay};
 pub use snapshot::{Activity, Snapshot};

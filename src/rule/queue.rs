@@ -1,4 +1,4 @@
-//! How the free devices, slots and memory divide among the waiters, and who may pass whom.
+//! How the free devices, slots and memory divide among the waiters, who may pass whom, and whose wait can't end.
 
 use std::rc::Rc;
 
@@ -27,59 +27,6 @@ pub struct Offer<'a> {
     pub passes_others: bool,
     /// The devices that earlier waiters reserve.
     pub reserved_ahead: Vec<&'a Device>,
-}
-
-/// What would be left if every claim ended that can, and every waiter was served that then could be.
-pub struct Standstill<'w, 'a> {
-    /// With only the claims that would last.
-    pub snapshot: Snapshot<'a>,
-    /// The waiters that would never be granted, in order.
-    pub stuck: Vec<&'w Waiter>,
-}
-
-impl<'w, 'a> Standstill<'w, 'a> {
-    /// A claim ends by itself, unless it `lasts` or its owner is stuck in the queue. So this supposes that all
-    /// the waiters are stuck, and lets go of each one that could be granted once the other claims had ended.
-    pub fn of(
-        snapshot: &Snapshot<'a>,
-        waiters: impl Iterator<Item = &'w Waiter>,
-        lasts: impl Fn(&Claim) -> bool,
-        may_pass: impl Fn(&Waiter) -> bool,
-    ) -> Self {
-        let mut stuck: Vec<_> = waiters.collect();
-        stuck.sort_by_key(|waiter| waiter.place());
-        stuck.dedup_by_key(|waiter| &waiter.id);
-        let beside = |stuck: &[&Waiter]| {
-            snapshot.with_claims(|claim| lasts(claim) || stuck.iter().any(|waiter| waiter.caller.owns(claim)))
-        };
-        loop {
-            let lasting = beside(&stuck);
-            let mut queue = Queue::empty(&lasting);
-            stuck.retain(|&waiter| {
-                let is_granted = queue.offer_in_turn(waiter).is_some()
-                    || (may_pass(waiter) && queue.offer_past(&queue.held_up_by(waiter), waiter).is_some());
-                if !is_granted {
-                    queue.seat(waiter.clone());
-                }
-                !is_granted
-            });
-            if beside(&stuck).claims.len() == lasting.claims.len() {
-                return Self { snapshot: lasting, stuck };
-            }
-        }
-    }
-
-    pub fn has(&self, waiter: &Waiter) -> bool {
-        self.stuck.iter().any(|stuck| stuck.id == waiter.id)
-    }
-
-    /// The stuck waiters that are ahead of this one.
-    pub fn ahead_of(&self, waiter: &Waiter) -> Queue<'_, 'a> {
-        let mut queue = Queue::empty(&self.snapshot);
-        let ahead = self.stuck.iter().filter(|other| other.is_ahead_of(waiter));
-        ahead.for_each(|&earlier| queue.seat(earlier.clone()));
-        queue
-    }
 }
 
 impl<'s, 'a> Queue<'s, 'a> {
@@ -369,4 +316,93 @@ impl<'s, 'a> Queue<'s, 'a> {
         };
         (0..open).take_while(|_| is_granted()).count()
     }
+}
+
+/// What would be left if every claim ended that can, and every waiter was served that then could be.
+struct Standstill<'w, 'a> {
+    /// With only the claims that would last.
+    snapshot: Snapshot<'a>,
+    /// The waiters that would never be granted, in order.
+    stuck: Vec<&'w Waiter>,
+}
+
+impl<'w, 'a> Standstill<'w, 'a> {
+    /// A claim ends by itself, unless it `lasts` or its owner is stuck in the queue. So this supposes that all
+    /// the waiters are stuck, and lets go of each one that could be granted once the other claims had ended.
+    fn of(
+        snapshot: &Snapshot<'a>,
+        waiters: impl Iterator<Item = &'w Waiter>,
+        lasts: impl Fn(&Claim) -> bool,
+        may_pass: impl Fn(&Waiter) -> bool,
+    ) -> Self {
+        let mut stuck: Vec<_> = waiters.collect();
+        stuck.sort_by_key(|waiter| waiter.place());
+        stuck.dedup_by_key(|waiter| &waiter.id);
+        let beside = |stuck: &[&Waiter]| {
+            snapshot.with_claims(|claim| lasts(claim) || stuck.iter().any(|waiter| waiter.caller.owns(claim)))
+        };
+        loop {
+            let lasting = beside(&stuck);
+            let mut queue = Queue::empty(&lasting);
+            stuck.retain(|&waiter| {
+                let is_granted = queue.offer_in_turn(waiter).is_some()
+                    || (may_pass(waiter) && queue.offer_past(&queue.held_up_by(waiter), waiter).is_some());
+                if !is_granted {
+                    queue.seat(waiter.clone());
+                }
+                !is_granted
+            });
+            if beside(&stuck).claims.len() == lasting.claims.len() {
+                return Self { snapshot: lasting, stuck };
+            }
+        }
+    }
+
+    fn has(&self, waiter: &Waiter) -> bool {
+        self.stuck.iter().any(|stuck| stuck.id == waiter.id)
+    }
+
+    /// The stuck waiters that are ahead of this one.
+    fn ahead_of(&self, waiter: &Waiter) -> Queue<'_, 'a> {
+        let mut queue = Queue::empty(&self.snapshot);
+        let ahead = self.stuck.iter().filter(|other| other.is_ahead_of(waiter));
+        ahead.for_each(|&earlier| queue.seat(earlier.clone()));
+        queue
+    }
+}
+
+/// A wait that can't end: behind the caller's own claims, or behind a holder that is waiting for them.
+#[derive(Debug)]
+pub struct Deadlock<'a> {
+    /// The caller's claims that are part of it.
+    pub own: Vec<&'a Claim>,
+    /// The claims in its way whose holders are waiting too.
+    pub theirs: Vec<&'a Claim>,
+}
+
+/// `queue` has the waiters that are ahead of `waiter`.
+pub fn deadlock_of<'a>(queue: &Queue<'_, 'a>, waiter: &Waiter) -> Option<Deadlock<'a>> {
+    if !waiter.holds {
+        return None;
+    }
+    // A pause ends, so nobody waits for ever on account of one.
+    let snapshot = &Snapshot { pauses: &[], ..queue.snapshot.clone() };
+    let waiters = [waiter].into_iter().chain(snapshot.waiting_holders).chain(queue.reservers(|_| true));
+    let standstill = Standstill::of(snapshot, waiters, |_| false, |_| true);
+    if !standstill.has(waiter) {
+        return None;
+    }
+    // The wait may be for something else altogether, such as a person's running simulator.
+    let without_own = snapshot.with_claims(|claim| !waiter.caller.owns(claim));
+    if Standstill::of(&without_own, standstill.stuck.iter().copied(), |_| false, |_| true).has(waiter) {
+        return None;
+    }
+
+    let (in_the_way, _) = standstill.ahead_of(waiter).in_the_way_of(waiter);
+    let (mut own, theirs): (Vec<_>, Vec<_>) =
+        in_the_way.into_iter().partition(|claim| waiter.caller.owns(claim));
+    if own.is_empty() {
+        own.extend(standstill.snapshot.claims.iter().filter(|claim| waiter.caller.owns(claim)));
+    }
+    Some(Deadlock { own, theirs })
 }

@@ -4,6 +4,6 @@ mod devices;
 mod ending;
 mod limits;
 mod making;
-mod pause;
 mod queue;
+mod replay;
 mod scene;

@@ -1,4 +1,4 @@
-//! Who goes first.
+//! Who goes first, and whom a pause holds back.
 
 use super::scene::{Pool, check, check_in};
 
@@ -109,5 +109,32 @@ fn an_idle_or_overheld_claim_gives_way() {
         ("pA held:ann age:61", &[], "cy ios now", "busy: too few devices; ann holds pA"),
         ("pA held:ann age:61", &[], "ann ios", "wait: too few devices; ann holds pA; deadlock"),
         ("pA server:ann age:61", &[], "ann ios", "end the claim on pA: it is past max_hold_seconds"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn only_a_holder_from_before_the_pause_is_granted() {
+    check("{}", &[
+        ("pA paused", &[], "cy ios", "wait: ios is paused (upgrade)"),
+        ("pA paused", &[], "cy ios now", "busy: ios is paused (upgrade)"),
+        ("pA paused", &[], "cy ios,os=99", "wait: ios is paused (upgrade)"),
+        ("pA paused, e", &[], "cy android", "grant e"),
+        ("pA paused, e", &[], "cy android ios", "wait: ios is paused (upgrade)"),
+        ("pA paused held:ann, pB", &[], "ann ios", "grant pB"),
+        ("pA paused held:ann late, pB", &[], "ann ios", "wait: ios is paused (upgrade)"),
+        ("pA paused, e held:ann", &[], "ann ios", "wait: ios is paused (upgrade)"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn a_request_that_is_held_back_reserves_nothing_and_ends_nothing() {
+    check(r#"{"max_hold_seconds": 60}"#, &[
+        ("pA paused, e", &["bob ios android"], "cy android", "grant e"),
+        ("pA paused held:ann, pB", &["bob ios"], "ann ios", "grant pB"),
+        ("pA paused held:ann age:60", &[], "cy ios", "wait: ios is paused (upgrade)"),
+        ("pA paused server:ann idle:60", &[], "cy ios", "wait: ios is paused (upgrade)"),
+        ("pA paused held:ann", &[], "cy ios,device=pA take", "wait: ios is paused (upgrade)"),
     ]);
 }

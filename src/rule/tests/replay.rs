@@ -1,13 +1,13 @@
-//! Small records whose answers can be worked out by hand. Times are in seconds.
+//! The replay, on small records whose answers can be worked out by hand. Times are in seconds.
 
 use std::time::Duration;
 
-use super::{Demand, Record, WhatIf, replay};
 use crate::config::Config;
 use crate::model::{
     Class, Device, DeviceId, Hardware, ListedDevice, Os, PastHold, PastPause, PastRequest, Priority, Status,
     Timestamp, Wait,
 };
+use crate::rule::{Demand, Record, WhatIf, replay};
 
 fn at(seconds: u64) -> Timestamp {
     Timestamp(0) + Duration::from_secs(seconds)
