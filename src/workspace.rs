@@ -79,6 +79,15 @@ pub fn gone_by(id: &WorkspaceId, volume: Option<&Path>) -> Option<Timestamp> {
     (is_gone(id) && volume.is_none_or(is_mounted)).then(|| host::last_change_near(id.name.folder()?))?
 }
 
+/// Those of the workspaces, each with its volume, that have gone.
+pub fn gone_among(known: Vec<(WorkspaceId, Option<PathBuf>)>) -> Vec<WorkspaceId> {
+    known
+        .into_iter()
+        .filter(|(id, volume)| gone_by(id, volume.as_deref()).is_some())
+        .map(|(id, _)| id)
+        .collect()
+}
+
 fn from_environment() -> Result<Option<Workspace>> {
     let Some(key) = std::env::var_os(VARIABLE).filter(|key| !key.is_empty()) else { return Ok(None) };
     match key.to_string_lossy().parse() {

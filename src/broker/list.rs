@@ -23,8 +23,7 @@ impl Broker {
             return Err(unknown_class(&config, unknown));
         }
         let is_shown = |class: &Class| only.is_none_or(|only| only == class);
-        let mut gone = self.store.read(|db| db.workspaces_with_devices())?;
-        gone.retain(workspace::is_gone);
+        let gone = workspace::gone_among(self.store.read(|db| db.workspaces_with_devices())?);
         let fully = || {
             for class in config.classes().iter().filter(|class| is_shown(class)) {
                 self.refresh_to_show(&config, class, limit)?;

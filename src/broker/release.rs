@@ -36,7 +36,12 @@ impl Broker {
             db.claims(&now)?.iter().map(|claim| ClaimView::load(claim, db, &now)).collect()
         })?;
         held.retain(|claim| {
-            let names = [Some(claim.udid.as_str()), Some(claim.device.as_str()), claim.serial.as_deref()];
+            let names = [
+                Some(claim.udid.as_str()),
+                Some(claim.device.as_str()),
+                claim.serial.as_deref(),
+                claim.model.as_deref(),
+            ];
             names.into_iter().flatten().any(|name| same_name(name, id.as_str()))
         });
         if held.is_empty() {

@@ -187,6 +187,7 @@ impl ProjectDefaults {
     /// A need for one particular device takes no defaults, since they could only rule that device out.
     pub fn fill_in(&self, need: &mut Need) {
         if let Some(defaults) = self.classes.get(&need.class).filter(|_| need.device.is_none()) {
+            need.is_name_pinned = need.name.is_none() && defaults.name.is_some();
             need.name = need.name.take().or_else(|| defaults.name.clone());
             need.os = need.os.or(defaults.os);
         }
@@ -197,7 +198,11 @@ impl ConfigReader<'_> {
     fn project_defaults(&mut self, root: &Value) -> Parsed<BTreeMap<Class, ClassDefaults>> {
         let mut classes = BTreeMap::new();
         for (class, value) in self.known_fields(root, "class", &["ios", "android"])? {
-            let fields = self.known_fields(value, "key", &["name", "os"])?;
+            let fields = self.known_fields(value, "key", &["name", "os", "model"])?;
+            // It is the natural guess, and to ignore it would run the tests on another model.
+            if let Some(model) = fields.get("model") {
+                return Err(self.at(*model, "the key for the model is \"name\""));
+            }
             let glob =
                 |name: &&Value| self.name(name)?.parse().map_err(|cause: String| self.at(*name, &cause));
             let name = fields.get("name").map(glob).transpose()?;

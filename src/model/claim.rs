@@ -68,6 +68,13 @@ pub struct LiveClaim {
 }
 
 impl Claim {
+    /// A key proves nothing, since a script may give one to `claim` and not to each `run --claim`.
+    pub fn is_of_another_worktree(&self, than: Option<&Workspace>) -> bool {
+        let folders =
+            self.workspace.as_ref().and_then(Workspace::folder).zip(than.and_then(Workspace::folder));
+        folders.is_some_and(|(its, other)| its != other)
+    }
+
     pub fn origin(&self) -> Origin<'_> {
         Origin { label: &self.label, workspace: self.workspace.as_ref(), branch: self.branch.as_ref() }
     }

@@ -16,6 +16,9 @@ use super::version::OsRange;
 pub struct Need {
     pub class: Class,
     pub name: Option<NameGlob>,
+    /// The name is from the project's file. Whoever wrote that knew nothing of this person's own devices.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_name_pinned: bool,
     pub os: Option<OsRange>,
     /// An id or a name.
     pub device: Option<DeviceId>,
@@ -67,6 +70,7 @@ impl Need {
         Self {
             class,
             name: None,
+            is_name_pinned: false,
             os: None,
             device: None,
             erase: false,
@@ -105,7 +109,8 @@ impl Need {
 
     /// Whether it picks among the devices that exist, even in a class whose devices are made on demand.
     pub fn names_a_device(&self) -> bool {
-        self.device.is_some() || (self.name.is_some() && self.supply == Supply::NoModel)
+        self.device.is_some()
+            || (self.name.is_some() && !self.is_name_pinned && self.supply == Supply::NoModel)
     }
 
     /// Whether it picks by name or id.

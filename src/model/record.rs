@@ -40,6 +40,9 @@ pub struct Made {
     /// The mount point under which the workspace's folder is. A folder on an unplugged disk is not gone.
     pub volume: Option<PathBuf>,
     pub workspace_gone_since: Option<Timestamp>,
+    /// Where its files are. Whoever deletes it may look for devices elsewhere, as with another `ANDROID_AVD_HOME`.
+    #[serde(default)]
+    pub folder: Option<PathBuf>,
 }
 
 /// Tells a worktree from an earlier one at the same path.
@@ -141,10 +144,10 @@ impl Traces {
 }
 
 impl DataStamps {
-    /// Whether each of these stamps is still among those that are there `now`.
+    /// Whether each of these stamps is still among those that are there `now`. Data that was never
+    /// stamped, as after a holder that died, can't be vouched for.
     pub fn are_kept_in(&self, now: &Self) -> bool {
-        (self.data.is_none() || self.data == now.data)
-            && (self.while_down.is_none() || self.while_down == now.while_down)
+        self.data == now.data && (self.while_down.is_none() || self.while_down == now.while_down)
     }
 }
 

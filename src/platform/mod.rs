@@ -112,7 +112,7 @@ pub trait Platform {
     fn remove_half_made(&self, _name: &str) {}
 
     /// Deletes a device that is down. One that has gone already is no error.
-    fn delete(&self, _device: &DeviceId, _chore: &dyn ChoreContext) -> Result<()> {
+    fn delete(&self, _device: &Device, _chore: &dyn ChoreContext) -> Result<()> {
         bail!("devices of this class can't be deleted")
     }
 }

@@ -181,18 +181,22 @@ impl Wants {
         let can_make = matches!(need.supply, Supply::Model(_) | Supply::Undecided);
         match device.record.made() {
             Some(made) => {
+                // What it was made from may be gone, as when an AVD has been deleted.
+                let outlives_model = need.supply == Supply::NoModel && need.describes(device);
                 made.workspace == self.workspace
-                    && need.supply.model().is_some_and(|it| it.is_model_of(device))
+                    && (outlives_model || need.supply.model().is_some_and(|it| it.is_model_of(device)))
             }
             None if candidate.drawbacks.is_unmade => can_make,
-            None => !can_make && self.is_spare(device) && need.describes(device),
+            None => !can_make && self.is_spare(need, device) && need.describes(device),
         }
     }
 
-    /// A simulator that has never been booted, or that has served this workspace alone since then.
-    fn is_spare(&self, device: &Device) -> bool {
+    /// A simulator that has never been booted, or that has only stood in for this need of this workspace since then.
+    fn is_spare(&self, need: &Need, device: &Device) -> bool {
         let has_served_us = || {
-            device.record.used_by != UsedBy::Person && device.record.is_as_left_by(self.workspace.as_ref())
+            device.record.used_by != UsedBy::Person
+                && device.record.is_as_left_by(self.workspace.as_ref())
+                && device.record.recipient.as_ref().is_some_and(|last| last.need == need.to_string())
         };
         device.class.kind() == ClassKind::Simulator
             && (device.record.used_by == UsedBy::Nobody || has_served_us())

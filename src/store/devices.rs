@@ -1,6 +1,8 @@
 //! The devices. `devices` has the last listing and the present boot of each, and `device_records` what
 //! simbroker has learnt of it, which stays when a listing leaves the device out.
 
+use std::path::PathBuf;
+
 use rusqlite::{Row, named_params};
 use serde::{Deserialize, Serialize};
 
@@ -67,12 +69,25 @@ impl Tx<'_> {
         self.rows(sql, named_params! { ":creator": Creator::Provision }, |row| row.get("udid"))
     }
 
-    /// The workspaces that devices were made for, or last handed over to.
-    pub fn workspaces_with_devices(&self) -> Result<Vec<WorkspaceId>> {
+    /// The workspaces that devices were made for or last handed over to, each with its volume if that is known.
+    pub fn workspaces_with_devices(&self) -> Result<Vec<(WorkspaceId, Option<PathBuf>)>> {
         let sql =
-            "SELECT DISTINCT coalesce(creator ->> '$.on_demand.workspace', recipient ->> 'workspace') AS id
-                   FROM device_records WHERE id NOT NULL";
-        self.rows(sql, [], |row| Ok(row.get::<_, Json<_>>("id")?.0))
+            "SELECT creator, recipient FROM device_records WHERE creator NOT NULL OR recipient NOT NULL";
+        let mut workspaces: Vec<_> = self
+            .rows(sql, [], |row| {
+                Ok(match row.get("creator")? {
+                    Some(Creator::OnDemand(made)) => made.workspace.map(|id| (id, made.volume)),
+                    _ => row
+                        .get::<_, Option<Recipient>>("recipient")?
+                        .and_then(|it| Some((it.workspace?, None))),
+                })
+            })?
+            .into_iter()
+            .flatten()
+            .collect();
+        workspaces.sort();
+        workspaces.dedup();
+        Ok(workspaces)
     }
 
     /// Writes what differs from the device as it was `before`.

@@ -45,7 +45,7 @@ impl Broker {
     pub(super) fn complete(&self, request: &Request) -> Result<Request> {
         let mut request = request.clone();
         if let Some(id) = &request.borrows {
-            return Ok(Request { needs: vec![self.need_to_borrow(id, &request.needs)?], ..request });
+            return Ok(Request { needs: vec![self.need_to_borrow(id, &request)?], ..request });
         }
         let takes_defaults = request.needs.iter().any(|need| need.class.can_boot() && need.device.is_none());
         if let Some(folder) = workspace::project_folder(request.workspace.as_ref()).filter(|_| takes_defaults)
@@ -57,13 +57,24 @@ impl Broker {
         Ok(request)
     }
 
-    /// The claim's device must meet the `conditions`, of which there may be none.
-    fn need_to_borrow(&self, id: &ClaimId, conditions: &[Need]) -> Result<Need> {
+    /// The claim's device must meet the request's needs, of which there may be none.
+    fn need_to_borrow(&self, id: &ClaimId, request: &Request) -> Result<Need> {
         let (claim, device) = self.store.read(|db| {
             let claim = live_claim(db, id, self.now())??;
             db.device(&claim.class, &claim.device).map(|device| (claim, device))
         })?;
-        match conditions.iter().find(|need| !device.as_ref().is_some_and(|device| need.describes(device))) {
+        let is_made = device.as_ref().is_some_and(|device| device.record.made().is_some());
+        if let Some(owner) = claim
+            .workspace
+            .as_ref()
+            .filter(|_| is_made && claim.is_of_another_worktree(request.workspace.as_ref()))
+        {
+            return Err(Code::NoMatch
+                .because(format!("claim {id} is on {}, the device of another worktree, {owner}", claim.device_name))
+                .hint("leave out --claim and SIMBROKER_USE_CLAIM to get this worktree's own, or name that one with --workspace"));
+        }
+        match request.needs.iter().find(|need| !device.as_ref().is_some_and(|device| need.describes(device)))
+        {
             Some(need) => Err(Code::NoMatch
                 .because(format!("claim {id} is on {}, which is not what {need} asks for", claim.device_name))
                 .hint("leave out --claim and SIMBROKER_USE_CLAIM to get a device that fits")),

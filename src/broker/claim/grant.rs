@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::host::hostname;
 use crate::model::{
     Borrower, Claim, ClaimId, Device, DeviceId, EventKind, Holder, Need, Obstacle, Recipient, Run, State,
-    Supply, Waiter, listed, millis,
+    Supply, UsedBy, Waiter, listed, millis,
 };
 use crate::rule::{Activity, Grant, Load, Snapshot};
 use crate::store::NewClaim;
@@ -32,7 +32,12 @@ pub fn lend(txn: &Transaction, standing: &mut Standing, claim: &Claim) -> Result
     let me = standing.waiter.process;
     let borrower = Some(Borrower { run: Run::Starting(me), last_heartbeat: txn.now.awake });
     txn.db.set_borrower(&claim.id, borrower)?;
-    let claim = Claim { borrower, ..claim.clone() };
+    let mut claim = Claim { borrower, ..claim.clone() };
+    if claim.is_of_another_worktree(standing.waiter.workspace.as_ref().map(|id| &id.name)) {
+        txn.change_device(&claim.class, &claim.device, |device| device.record.note_disturbed())?;
+        txn.db.unset_same_device(&claim.id)?;
+        claim.same_device = false;
+    }
     let lease =
         Lease::new(vec![ClaimView::load(&claim, txn.db, &txn.now)?], Tenure::Borrowed, claim.holder, me);
     Ok(Granted { claims: vec![claim], devices: Vec::new(), warnings: Vec::new(), lease })
@@ -95,6 +100,14 @@ pub fn grant(
         // Whatever comes of the request, it may boot or wipe the device before the hand-over.
         if is_erased(need) || !device.record.is_as_left_by(recipient.workspace.as_ref()) {
             claimed.record.note_disturbed();
+        }
+        // A `take` is a person's, so what is done under it is no job's to erase.
+        if waiter.is_take
+            && device.class.can_boot()
+            && device.record.creator.is_none()
+            && !snapshot.config.is_provisioned(device)
+        {
+            claimed.record.used_by = UsedBy::Person;
         }
         txn.db.save_device(&claimed, Some(device))?;
         let is_on_record = claimed.record.recipient.as_ref() == Some(&recipient)
@@ -162,6 +175,9 @@ fn whose_device(standing: &Standing, need: &Need, device: &Device) -> Option<Str
     if device.is_started_outside() {
         return Some(format!("{} was started outside a claim, so somebody may be using it", device.name));
     }
+    if need.device.is_none() && need.names_a_device() && device.record.creator.is_none() {
+        return Some(format!("no model has that name, so this is your own {device}"));
+    }
     let is_spare =
         need.supply != Supply::Undecided && !need.names_a_device() && device.record.made().is_none();
     let why = standing.cannot_make.as_ref().filter(|_| is_spare)?;
@@ -207,7 +223,8 @@ fn different_device(
     let last_made =
         snapshot.devices.iter().find(|device| device.id == last_id).and_then(|it| it.record.made());
     let was_for_earlier_worktree = last_made.is_some_and(|made| made.workspace != recipient.workspace);
-    if (claim.same_device && uses_several) || was_for_earlier_worktree {
+    let was_chosen = need.names_a_device() && last_made.is_some();
+    if (claim.same_device && uses_several) || was_for_earlier_worktree || was_chosen {
         return None;
     }
     let held =

@@ -115,8 +115,8 @@ impl Broker {
             let ahead = if may_wait && db.has_waiters()? { db.count_ahead_of(waiter, now)? } else { 0 };
             Ok((db.workspaces_with_devices()?, ahead))
         })?;
-        workspaces.retain(|it| Some(it) != waiter.workspace.as_ref() && workspace::is_gone(it));
-        (applicant.seen.gone_workspaces, applicant.seen.ahead) = (workspaces, ahead);
+        workspaces.retain(|(id, _)| Some(id) != waiter.workspace.as_ref());
+        (applicant.seen.gone_workspaces, applicant.seen.ahead) = (workspace::gone_among(workspaces), ahead);
         // Behind others it will most likely have to wait, so this saves a transaction.
         if ahead > 0 && applicant.pipe.is_none() {
             self.get_ready_to_queue(applicant)?;

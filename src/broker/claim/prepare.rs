@@ -16,8 +16,7 @@ use crate::broker::view::ClaimView;
 use crate::deadline::LockWait;
 use crate::error::{Code, Error, Result};
 use crate::model::{
-    Chore, ChoreKind, Claim, DataStamps, Device, EndReason, EventKind, Request, Status, Traces, UsedBy,
-    Waiter, millis,
+    Chore, ChoreKind, Claim, Device, EndReason, EventKind, Request, Status, Traces, UsedBy, Waiter, millis,
 };
 use crate::platform::Platform;
 use crate::reporter::Progress;
@@ -114,14 +113,10 @@ impl Broker {
         Ok(())
     }
 
-    /// Tells whether the device has been wiped by hand since its last claim. No listing shows that.
+    /// Tells whether the device may have been wiped by hand since its last claim. No listing shows that.
     fn note_if_wiped(&self, claim: &Claim, device: &Device) -> Result<bool> {
-        let known = &device.record.stamps;
-        if *known == DataStamps::default() {
-            return Ok(false);
-        }
         let traces = self.store.read(|db| self.platform(db, &device.class))?.traces(&device.id);
-        if traces.is_none_or(|traces| known.are_kept_in(&traces.stamps)) {
+        if traces.is_none_or(|traces| device.record.stamps.are_kept_in(&traces.stamps)) {
             return Ok(false);
         }
         self.transact(|txn| {

@@ -136,8 +136,8 @@ impl Broker {
 
 pub fn how_to_get_a_model(class: &Class) -> &'static str {
     if class.kind() == ClassKind::Emulator {
-        "create one in Android Studio's Device Manager, or change --name or --os (.simbroker.json may set them)"
+        "change --name, --os or their defaults in .simbroker.json, or create such an AVD in Android Studio's Device Manager"
     } else {
-        "install the runtime in Xcode's settings, or change --name or --os (.simbroker.json may set them)"
+        "change --name, --os or their defaults in .simbroker.json, or install a runtime in Xcode's settings"
     }
 }

@@ -27,6 +27,7 @@ pub fn examine(home: &Home, interrupt: Interrupt) -> Checkup {
 
 impl Checkup {
     fn classes(&mut self, broker: &Broker, config: &Config, pauses: &[Pause]) {
+        let project = self.project_file();
         let mut with_pool = Vec::new();
         let mut has_devices = false;
         for class in config.classes() {
@@ -36,7 +37,7 @@ impl Checkup {
             let is_on_demand = config.makes_devices(&class) && !config.is_closed(&class);
             let pool = if is_on_demand { String::new() } else { format!(", {pooled} in the pool") };
             self.fine(class.as_str(), format!("capacity {capacity}, {found} found{pool}"));
-            let can_make = is_on_demand && self.model(broker, config, &class, !devices.is_empty());
+            let can_make = is_on_demand && self.model(broker, config, &class, &project, !devices.is_empty());
             if class.can_boot() {
                 self.made_devices(broker, config, &class);
             }

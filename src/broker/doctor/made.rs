@@ -5,7 +5,7 @@ use crate::broker::base::Broker;
 use crate::broker::claim::how_to_get_a_model;
 use crate::broker::gc::LOW_DISK;
 use crate::broker::housekeeping::PeriodicCheck;
-use crate::config::Config;
+use crate::config::{Config, ProjectDefaults};
 use crate::host;
 use crate::model::{Class, Device, Megabytes, Need, counted, is_named_like_made, listed};
 
@@ -16,15 +16,25 @@ impl Checkup {
         broker: &Broker,
         config: &Config,
         class: &Class,
+        project: &ProjectDefaults,
         has_devices: bool,
     ) -> bool {
-        match broker.model_for(config, &Need::any(class.clone()), true, &PeriodicCheck::plain(broker)) {
+        let mut need = Need::any(class.clone());
+        project.fill_in(&mut need);
+        match broker.model_for(config, &need, true, &PeriodicCheck::plain(broker)) {
+            Ok(Ok(model)) if need.has_conditions() => {
+                self.fine(
+                    class.as_str(),
+                    format!("by its .simbroker.json, this workspace gets its own {model}"),
+                );
+                return true;
+            }
             Ok(Ok(model)) => {
                 self.fine(class.as_str(), format!("each workspace gets its own {model}"));
                 return true;
             }
             // An SDK with no AVD is in order on a Mac that tests only iOS.
-            Ok(Err(why)) if !has_devices => {
+            Ok(Err(why)) if !has_devices && !need.has_conditions() => {
                 self.fine(class.as_str(), format!("no device can be made: {why}"))
             }
             Ok(Err(why)) => {

@@ -31,7 +31,7 @@ impl Broker {
         let platform = self.store.read(|db| self.platform(db, &chore.class))?;
         self.reporter.progress(&Progress::of(format!("making {name}, {model}")));
         let cause = match platform.make(name.as_str(), &model, work).map_err(Failure::of) {
-            Ok(listed) => return self.record_made(listed, &chore).map(Some),
+            Ok(listed) => return self.record_made(listed, &chore, &*platform).map(Some),
             Err(Failure::Broker(error)) => return Err(error),
             Err(Failure::Device(cause) | Failure::CutOff(cause) | Failure::NotInstalled(cause)) => cause,
         };
@@ -73,7 +73,7 @@ impl Broker {
             txn.record_listing(&chore.class, listing, &began, None).map(|()| found)
         })?;
         if let Some(listed) = found {
-            return self.record_made(listed, &chore).map(Some);
+            return self.record_made(listed, &chore, platform).map(Some);
         }
         platform.remove_half_made(chore.device.as_str());
         if was_listed && was_looked_for {
@@ -89,10 +89,11 @@ impl Broker {
     }
 
     /// The device exists, so it goes on record even if the chore has changed hands meanwhile.
-    fn record_made(&self, listed: ListedDevice, chore: &Chore) -> Result<Device> {
+    fn record_made(&self, listed: ListedDevice, chore: &Chore, platform: &dyn Platform) -> Result<Device> {
         let Blueprint { model, mut creator, .. } = blueprint_of(chore)?;
         if let Creator::OnDemand(made) = &mut creator {
             made.volume = made.workspace.as_ref().and_then(|id| host::mount_point(id.name.folder()?));
+            made.folder = platform.folder_of(&listed.id);
         }
         self.transact(|txn| {
             for making in
@@ -159,7 +160,10 @@ impl Broker {
         let status = platform.status(device, work)?;
         let device =
             work.record_status(status.clone())?.unwrap_or_else(|| Device { status, ..device.clone() });
-        let is_personal = device.record.creator.is_none() && device.record.used_by == UsedBy::Person;
+        let was_used_since =
+            || platform.traces(&device.id).and_then(|it| it.last_used) > device.record.explained_until;
+        let is_personal =
+            device.record.creator.is_none() && (device.record.used_by == UsedBy::Person || was_used_since());
         if device.is_started_outside() || is_personal {
             return Ok(false);
         }
@@ -167,7 +171,7 @@ impl Broker {
             self.stop(&device, platform, work)?;
         }
         self.reporter.progress(&Progress::of(format!("deleting {device}")));
-        platform.delete(&device.id, work).map(|()| true)
+        platform.delete(&device, work).map(|()| true)
     }
 }
 

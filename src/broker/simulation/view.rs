@@ -211,7 +211,7 @@ impl Platform for View {
         Ok(self.listed(&device))
     }
 
-    fn delete(&self, device: &DeviceId, chore: &dyn ChoreContext) -> Result<()> {
+    fn delete(&self, Device { id: device, .. }: &Device, chore: &dyn ChoreContext) -> Result<()> {
         self.run_tool(device, Effect::Delete, chore)
     }
 }

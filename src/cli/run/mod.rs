@@ -103,7 +103,9 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
     let end = execute(&args.command, args.timeout, &mut lease, is_list, broker);
     let timed_out = format!("timed out after {}", brief(args.timeout.unwrap_or_default()));
     // Claims that `run` leaves behind are freed only once the rest of their job has ended.
-    if !matches!(end, Ok(Ok(JobEnd::Survived))) {
+    if matches!(end, Ok(Err(_))) {
+        lease.withdraw(broker);
+    } else if !matches!(end, Ok(Ok(JobEnd::Survived))) {
         claims::give_back(&lease, matches!(end, Ok(Ok(JobEnd::TimedOut))).then(|| timed_out.clone()), broker);
     }
     match end? {

@@ -222,7 +222,7 @@ fn suits_this_machine(avd: &Avd) -> bool {
 pub fn make(sdk: &AndroidSdk, name: &DeviceId, model: &DeviceModel) -> Result<Avd> {
     let source = sdk.avd(&DeviceId::trusted(&model.id));
     ensure!(!source.is_broken, "the AVD {} or its system image is gone", source.id);
-    let (pointer_file, folder) = paths_of(sdk, name);
+    let (pointer_file, folder) = paths_of(sdk.home_of(name), name);
     ensure!(!pointer_file.exists(), "{} is there already", pointer_file.display());
     let unwritable = |path: &Path| format!("can't write {}", path.display());
     fs::create_dir(&folder).with_context(|| unwritable(&folder))?;
@@ -269,9 +269,12 @@ fn settings_for(name: &DeviceId, source: &Avd, sdk_root: &Path) -> Ini {
 }
 
 /// It never follows the AVD's `path`, which a person may have pointed anywhere.
-pub fn delete(sdk: &AndroidSdk, name: &DeviceId) -> Result<()> {
-    let (pointer_file, folder) = paths_of(sdk, name);
-    let config = sdk.avd(name).config;
+pub fn delete(sdk: &AndroidSdk, device: &Device) -> Result<()> {
+    let name = &device.id;
+    let made_in = device.record.made().and_then(|made| made.folder.as_ref()?.parent());
+    let home = made_in.unwrap_or_else(|| sdk.home_of(name));
+    let (pointer_file, folder) = paths_of(home, name);
+    let config = Avd::read(name.clone(), home, &sdk.root).config;
     // A deletion that was cut short may have removed the settings already.
     if !config.0.is_empty() && config.get(SOURCE_KEY).is_none() {
         tracing::debug!("{name} is not the AVD that simbroker made under that name, so it is left alone");
@@ -288,7 +291,7 @@ pub fn delete(sdk: &AndroidSdk, name: &DeviceId) -> Result<()> {
 
 /// A folder with anything else in it is not from `make`, and stays as it is.
 pub fn remove_half_made(sdk: &AndroidSdk, name: &DeviceId) {
-    let (pointer_file, folder) = paths_of(sdk, name);
+    let (pointer_file, folder) = paths_of(sdk.home_of(name), name);
     let is_from_make =
         |file: fs::DirEntry| file.file_name() == "config.ini" || file.file_name() == "pointer.draft";
     if !pointer_file.exists() && fs::read_dir(&folder).is_ok_and(|files| files.flatten().all(is_from_make)) {
@@ -296,7 +299,6 @@ pub fn remove_half_made(sdk: &AndroidSdk, name: &DeviceId) {
     }
 }
 
-fn paths_of(sdk: &AndroidSdk, name: &DeviceId) -> (PathBuf, PathBuf) {
-    let home = sdk.home_of(name);
+fn paths_of(home: &Path, name: &DeviceId) -> (PathBuf, PathBuf) {
     (home.join(format!("{name}.ini")), home.join(format!("{name}.avd")))
 }

@@ -301,9 +301,9 @@ impl Platform for Android {
         self.sdk.iter().for_each(|sdk| avd::remove_half_made(sdk, &DeviceId::trusted(name)));
     }
 
-    fn delete(&self, device: &DeviceId, _: &dyn ChoreContext) -> Result<()> {
+    fn delete(&self, device: &Device, _: &dyn ChoreContext) -> Result<()> {
         avd::delete(self.sdk()?, device)?;
-        let _ = std::fs::remove_file(self.home.emulator_log(device));
+        let _ = std::fs::remove_file(self.home.emulator_log(&device.id));
         Ok(())
     }
 }

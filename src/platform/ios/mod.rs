@@ -57,7 +57,14 @@ impl Ios {
 
     /// Asks simctl for everything that it knows.
     pub fn catalog(&self, cancel: &dyn CancelCheck) -> Result<Catalog> {
-        self.ask_simctl(self.files.snapshot().as_ref(), CATALOG_LIMIT, cancel)
+        let files = self.files.snapshot();
+        let mut catalog = self.ask_simctl(files.as_ref(), CATALOG_LIMIT, cancel)?;
+        // simctl doesn't always say when a simulator was last booted.
+        for device in catalog.devices.iter_mut().chain(&mut catalog.unavailable) {
+            let on_disk = files.as_ref().and_then(|files| files.devices.get(&device.id)?.last_used());
+            device.last_used = on_disk.or(device.last_used);
+        }
+        Ok(catalog)
     }
 
     fn ask_simctl(
@@ -277,7 +284,7 @@ impl Platform for Ios {
         })
     }
 
-    fn delete(&self, device: &DeviceId, chore: &dyn ChoreContext) -> Result<()> {
+    fn delete(&self, Device { id: device, .. }: &Device, chore: &dyn ChoreContext) -> Result<()> {
         self.simctl()?.delete(device, chore)
     }
 }

@@ -243,7 +243,7 @@ fn device(words: &[&str]) -> Device {
     let workspace = value(words, "in").map(workspace);
     if has("made") || has("making") {
         let workspace_gone_since = minutes(words, "gone").map(|gone| NOW.wall - gone);
-        let made = Made { workspace: workspace.clone(), volume: None, workspace_gone_since };
+        let made = Made { workspace: workspace.clone(), workspace_gone_since, ..Made::default() };
         device.record.creator = Some(Creator::OnDemand(made));
     }
     device.record.claimed_at = Some(NOW.wall - unused);

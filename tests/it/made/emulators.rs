@@ -128,3 +128,16 @@ fn a_wipe_in_android_studio_ends_same_device() {
     fs::remove_file(data).unwrap();
     assert_eq!(visit(&mac, "a", "--class android").json["same_device"], false);
 }
+
+#[test]
+fn one_outlives_its_source_and_is_deleted_where_it_was_made() {
+    let mac = mac_with(&[("Pixel_8", 35)]);
+    let name = visit(&mac, "a", "--class android").udid;
+    mac.sh("rm -r .android/avd/Pixel_8.*; mkdir elsewhere").ok();
+    assert_eq!(visit(&mac, "a", "--class android").udid, name);
+
+    remove_worktree(&mac, "a");
+    mac.config(r#"{"keep_devices_seconds": 0}"#);
+    assert_has(&mac.sh("ANDROID_AVD_HOME=~/elsewhere simbroker gc").ok(), &["Deleted", &name]);
+    assert_eq!(fs::read_dir(mac.avd_home()).unwrap().count(), 0);
+}

@@ -121,3 +121,28 @@ fn provision_neither_adopts_nor_deletes_one_whatever_its_name() {
     assert_eq!(mac.device(claims["claims"][0]["udid"].as_str().unwrap())["origin"], "lent");
     mac.json("doctor");
 }
+
+#[test]
+fn what_a_person_has_used_under_take_is_neither_a_spare_nor_erased() {
+    let mac = Mac::unconfigured();
+    let udid = mac.add_simulator("Mine", "iOS-26-0");
+    let taken = Claim::from(&run_in(&mac, "a", "take Mine --json").json());
+    mac.sh(&format!("xcrun simctl boot {udid}; xcrun simctl shutdown {udid}")).ok();
+    mac.release(&taken);
+    mac.reply("create", 1, "", "No space left on device");
+    assert_has(&run_in(&mac, "a", "claim --json").error("device"), &["No space left"]);
+    mac.config(r#"{"provision": [{"name": "Mine", "type": "iPhone 15"}]}"#);
+    assert_has(&mac.refused("claim --device Mine --erase", "no_match"), &["Mine"]);
+    assert_eq!(mac.logged("erased"), [""; 0]);
+}
+
+#[test]
+fn prune_goes_by_the_files_when_simctl_does_not_say_that_a_simulator_was_used() {
+    let mac = Mac::unconfigured();
+    let udid = add_used(&mac, "MyApp-1", "iOS-18-2");
+    // With two builds of one runtime, some simulators are only in the text listing, which has no times.
+    mac.add_runtime("iOS-18-2", "18.2.1");
+    mac.config(r#"{"provision": [{"name": "MyApp", "count": 1, "type": "iPhone 16"}]}"#);
+    mac.run("provision --prune --yes").ok();
+    assert!(mac.simulator(&udid).is_some());
+}

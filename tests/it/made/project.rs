@@ -69,3 +69,33 @@ fn it_is_read_as_people_save_it_and_a_mistake_is_named() {
         assert_has(&run_in(&mac, "app", "claim --json").error("config"), &[".simbroker.json:", fault]);
     }
 }
+
+#[test]
+fn a_name_that_is_no_model_here_never_picks_a_persons_device() {
+    let mac = Mac::unconfigured();
+    let own = super::add_used(&mac, "iPhone 15 Pro", "iOS-18-2");
+    set(&mac, r#"{"ios": {"name": "iPhone 15 Pro"}}"#);
+    assert_has(
+        &run_in(&mac, "app", "claim --json").error("no_match"),
+        &["no simulator model", ".simbroker.json"],
+    );
+    let typed = run_in(&mac, "app", "claim --json --name 'iPhone 15 Pro'");
+    assert_eq!(typed.json()["udid"], own);
+    assert_has(&typed.stderr, &["this is your own iPhone 15 Pro"]);
+}
+
+#[test]
+fn doctor_reads_it_too() {
+    let mac = Mac::unconfigured();
+    for (text, status, said) in [
+        (r#"{"ios": {"os": "17"}}"#, 0, "this workspace gets its own iPhone 15 on iOS 17.5"),
+        (r#"{"ios": {"name": "iPhone15"}}"#, 1, "the nearest is \"iPhone 15\""),
+        (r#"{"ios": {"model": "iPhone 15"}}"#, 1, "the key for the model is \"name\""),
+        (r#"{"ios": {"command": "make"}}"#, 1, "unknown key \"command\""),
+    ] {
+        set(&mac, text);
+        let ran = run_in(&mac, "app", "doctor");
+        assert_eq!(ran.status, status, "{ran:#?}");
+        assert_has(&ran.stdout, &[said]);
+    }
+}

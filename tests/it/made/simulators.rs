@@ -268,3 +268,28 @@ fn a_listing_with_no_devices_makes_nothing_forgotten() {
         assert!(again.iter().all(|claim| claim.json["same_device"] == true));
     }
 }
+
+#[test]
+fn a_run_in_another_worktree_cannot_borrow_one() {
+    let mac = Mac::unconfigured();
+    let claim = claim_in(&mac, "a", "");
+    let borrow =
+        |folder, options: &str| run_in(&mac, folder, &format!("run --claim {} {options} -- true", claim.id));
+    let refused = borrow("b", "");
+    assert_eq!(refused.status, 125);
+    assert_has(&refused.stderr, &["another worktree", "--workspace"]);
+    borrow("a", "").ok();
+    borrow("b", "--workspace ../a").ok();
+    assert_has(&mac.refused("release 'iPhone 16'", "usage"), &[&claim.id]);
+}
+
+#[test]
+fn a_wipe_by_hand_is_noticed_although_the_first_holder_died() {
+    let mac = Mac::unconfigured();
+    let holder = mac.holder();
+    let udid = claim_in(&mac, "a", &format!("--pid {}", holder.pid())).udid;
+    mac.sh(&format!("xcrun simctl boot {udid} && xcrun simctl shutdown {udid}")).ok();
+    holder.kill();
+    mac.sh(&format!("simbroker gc && xcrun simctl erase {udid}")).ok();
+    assert_eq!(visit(&mac, "a", "").json["same_device"], false);
+}

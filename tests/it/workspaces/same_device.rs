@@ -168,3 +168,22 @@ fn an_agent_is_told_of_a_different_device_in_the_same_answer() {
     assert_eq!(answer["same_device"], false);
     assert_has(&answer["notices"].to_string(), &["p2 is a different device", "last had p1"]);
 }
+
+#[test]
+fn a_command_that_never_started_earns_nothing() {
+    let mac = Mac::with_iphones(1).0;
+    visit(&mac, "a", "");
+    assert_eq!(run_in(&mac, "b", "run -- /nonexistent").status, 127);
+    assert_eq!(visit(&mac, "b", "").json["same_device"], false);
+}
+
+#[test]
+fn a_job_of_another_worktree_on_a_lent_device_leaves_it_nobodys() {
+    let mac = Mac::with_iphones(1).0;
+    visit(&mac, "a", "");
+    let claim = claim_in(&mac, "a", "");
+    let show = format!("run --claim {} -- printenv SIMBROKER_SAME_DEVICE", claim.id);
+    assert_eq!(["a", "b"].map(|folder| run_in(&mac, folder, &show).ok()), ["1\n", "0\n"]);
+    mac.release(&claim);
+    assert_eq!(visit(&mac, "a", "").json["same_device"], false);
+}
