@@ -24,6 +24,7 @@ mod rule;
 mod sandbox;
 mod store;
 mod sync;
+mod wording;
 mod workspace;
 
 pub use cli::main;

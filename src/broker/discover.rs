@@ -12,6 +12,7 @@ use crate::error::{Code, Error, Result};
 use crate::model::{Class, Device, DeviceId, Now, brief};
 use crate::platform::{Listing, NotInstalled, Platform};
 use crate::store::Tx;
+use crate::wording::{CLASS, DEVICE, LIST_DEVICES};
 
 /// The files can't show everything, such as a runtime that was removed.
 const ASK_EVERY: Duration = Duration::from_mins(5);
@@ -107,7 +108,7 @@ impl Broker {
                         "{}: the id \"{id}\" is in two classes: it is declared in {declared}, and is an {discovered} device",
                         path.display()
                     ))
-                    .hint(format!("remove it from \"devices\", and ask for it with --class {discovered} --device")));
+                    .hint(format!("remove it from \"devices\", and ask for it with {CLASS} {discovered} {DEVICE}")));
             }
         }
         Ok(())
@@ -217,7 +218,7 @@ impl Broker {
         Err(Code::Device.because(cause).hint(
             error
                 .hint
-                .unwrap_or_else(|| "run `simbroker doctor`; other classes still work with --class".into()),
+                .unwrap_or_else(|| format!("run `simbroker doctor`; other classes still work with {CLASS}")),
         ))
     }
 
@@ -245,6 +246,6 @@ impl Broker {
             }
         }
         let unknown = Code::NoMatch.because(format!("no device has the id or name \"{called}\""));
-        Err(failure.unwrap_or_else(|| unknown.hint("`simbroker devices` lists them all")))
+        Err(failure.unwrap_or_else(|| unknown.hint(format!("{LIST_DEVICES} lists them all"))))
     }
 }

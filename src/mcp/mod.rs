@@ -7,7 +7,6 @@
 mod arguments;
 mod call_limit;
 mod held;
-mod hints;
 mod notices;
 mod pending;
 mod state;
@@ -20,11 +19,12 @@ use self::state::ServerState;
 use self::tickets::Tickets;
 use self::tools::Tools;
 use crate::error::Result;
-use crate::protocol;
+use crate::{protocol, wording};
 
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
 pub fn serve() -> Result<()> {
+    wording::use_mcp_terms();
     let state = Arc::new(ServerState::default());
     let tickets = Arc::new(Tickets::new(Arc::clone(&state)));
     let renewer = Arc::clone(&state);

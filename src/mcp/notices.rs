@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::hints;
 use crate::broker::{Progress, Reporter};
 use crate::sync::lock;
 
@@ -19,7 +18,7 @@ impl Notices {
 
 impl Reporter for Notices {
     fn warn(&self, text: &str) {
-        let text = hints::for_tools(text);
+        let text = text.to_owned();
         let mut notices = lock(&self.0);
         if notices.len() < MAX_NOTICES && !notices.contains(&text) {
             notices.push(text);

@@ -10,7 +10,6 @@ use rmcp::model::ProgressNotificationParam;
 use rmcp::service::RequestContext;
 use tokio::sync::{Mutex as AsyncMutex, Notify, oneshot, watch};
 
-use super::hints;
 use super::notices::Notices;
 use super::state::ServerState;
 use crate::broker::{Broker, ClaimView, Progress, Reporter};
@@ -47,7 +46,7 @@ impl Reporter for ProgressSender {
     }
 
     fn progress(&self, progress: &Progress) {
-        self.progress.send_replace(hints::for_tools(&progress.to_string()));
+        self.progress.send_replace(progress.to_string());
     }
 }
 

@@ -12,7 +12,6 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::arguments::{ClaimArguments, ReleaseArguments, RenewArguments, ttl};
-use super::hints;
 use super::pending::PendingClaim;
 use super::state::ServerState;
 use super::tickets::Tickets;
@@ -167,12 +166,9 @@ impl Tools {
 
     async fn answer(
         &self,
-        mut outcome: Result<impl Serialize, Refusal>,
+        outcome: Result<impl Serialize, Refusal>,
         call: &RequestContext<RoleServer>,
     ) -> CallToolResult {
-        if let Err(Refusal { error: Error { hint: Some(hint), .. }, .. }) = &mut outcome {
-            *hint = hints::for_tools(hint);
-        }
         let (state, meta) = (Arc::clone(&self.state), meta(call));
         reply(
             outcome,

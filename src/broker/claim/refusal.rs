@@ -9,6 +9,7 @@ use crate::model::{
 use crate::rule::{
     Activity, Deadlock, Load, Never, Obstacles, Shortage, Snapshot, Withheld, withheld_for_good,
 };
+use crate::wording::{DEVICE, ERASE, LIST_CLAIMS, LIST_DEVICES, NAME, NEED, WAIT};
 
 pub fn unknown_class(config: &Config, class: &Class) -> Error {
     Code::NoMatch
@@ -30,7 +31,7 @@ pub fn never(snapshot: &Snapshot, never: &Never, waiter: &Waiter) -> Error {
                     "only the enclosing `simbroker run`, which holds {held}, could free what this asks for"
                 ))
                 .hint(format!(
-                    "use $SIMBROKER_UDID, {}, or give the outer run a --need for each device",
+                    "use $SIMBROKER_UDID, {}, or give the outer run a {NEED} for each device",
                     claims.first().map_or_else(String::new, |claim| how_to_run_on(claim))
                 ))
         }
@@ -65,7 +66,7 @@ fn too_few(snapshot: &Snapshot, needs: &[Need]) -> Error {
     if needs.len() == 1 {
         return Code::NoMatch
             .because(format!("all that fits is {pool}, which goes only to a request that names it"))
-            .hint("pick it with --name or --device");
+            .hint(format!("pick it with {NAME} or {DEVICE}"));
     }
     let count = needs.len();
     Code::NoMatch
@@ -95,9 +96,11 @@ fn forbidden(snapshot: &Snapshot, waiter: &Waiter, need: &Need) -> Option<Error>
         None
     } else if with(Withheld::NotErasable).next().is_some() {
         let cause =
-            format!("--erase could destroy a person's data on {}", listed(with(Withheld::NotErasable)));
-        let hint = "leave out --erase, ask for a device that simbroker makes, or allow it by giving the device's \
-            exact name under \"models\" in config.json";
+            format!("{ERASE} could destroy a person's data on {}", listed(with(Withheld::NotErasable)));
+        let hint = format!(
+            "leave out {ERASE}, ask for a device that simbroker makes, or allow it by giving the device's \
+            exact name under \"models\" in config.json"
+        );
         Some(Code::NoMatch.because(cause).hint(hint))
     } else {
         let device = with(Withheld::OtherWorkspace).next()?;
@@ -106,7 +109,7 @@ fn forbidden(snapshot: &Snapshot, waiter: &Waiter, need: &Need) -> Option<Error>
             |id| format!("another workspace, {}", id.name),
         );
         Some(Code::NoMatch.because(format!("{} was made for {owner}", device.name)).hint(
-            "ask by model with --name, and you get one of your own. A person can have this one with `simbroker take`",
+            format!("ask by model with {NAME}, and you get one of your own. A person can have this one with `simbroker take`"),
         ))
     }
 }
@@ -115,7 +118,7 @@ pub fn at_max_devices(snapshot: &Snapshot, class: &Class) -> Error {
     let most = snapshot.config.max_devices(class);
     Code::Device
         .because(format!("can't make another {class} device: max_devices is {most}, and all are in use"))
-        .hint("shut down those that `simbroker list` shows as started outside a claim, or raise \"max_devices\" in config.json")
+        .hint(format!("shut down those that {LIST_CLAIMS} shows as started outside a claim, or raise \"max_devices\" in config.json"))
 }
 
 /// Names the first condition that leaves no device, and what there was before it.
@@ -125,7 +128,7 @@ fn ruled_out(snapshot: &Snapshot, need: &Need) -> Option<Error> {
     if config.makes_devices(class) && !need.names_a_device() {
         return None;
     }
-    let see_devices = "`simbroker devices` lists them all";
+    let see_devices = &format!("{LIST_DEVICES} lists them all");
     let mut left: Vec<&Device> = snapshot.of_class(class).collect();
     left.sort_by_key(|device| &device.name);
     if left.is_empty() {
@@ -152,7 +155,7 @@ fn ruled_out(snapshot: &Snapshot, need: &Need) -> Option<Error> {
             }
             Some(_) => no(
                 format!("outside the pool: {example}"),
-                "pick one that `simbroker devices` shows in the pool, or change config.json",
+                &format!("pick one that {LIST_DEVICES} shows in the pool, or change config.json"),
             ),
             None if outside.iter().all(is_unprovisioned) => no(
                 format!("the {class} pool is empty: the simulators under \"provision\" have not been made"),
@@ -184,10 +187,10 @@ fn ruled_out(snapshot: &Snapshot, need: &Need) -> Option<Error> {
 pub fn busy(snapshot: &Snapshot, obstacles: &Obstacles, applicant: &Applicant) -> Error {
     let cause = shortage(snapshot, &obstacles.shortage, &applicant.waiter().needs);
     let (cause, hint) = match applicant.request.wait {
-        Wait::NO => (cause, "wait for a turn with --wait, or try again later"),
+        Wait::NO => (cause, format!("wait for a turn with {WAIT}, or try again later")),
         Wait(waited) => (
             format!("gave up after {}: {cause}", brief(waited)),
-            "wait longer, or see who holds what with `simbroker list`",
+            format!("wait longer, or see who holds what with {LIST_CLAIMS}"),
         ),
     };
     if matches!(obstacles.shortage, Shortage::Turn(_)) {
@@ -320,7 +323,7 @@ fn deadlock_cause(deadlock: &Deadlock) -> String {
 }
 
 fn way_out(deadlock: &Deadlock, applicant: &Applicant) -> String {
-    let together = "ask for all your devices in one request, with a --need for each";
+    let together = format!("ask for all your devices in one request, with a {NEED} for each");
     match (deadlock.own.first(), applicant.request.holder) {
         (Some(own), Holder::Run(_)) if deadlock.theirs.is_empty() => {
             format!("run on it with --claim {0} (or SIMBROKER_USE_CLAIM={0}), or {together}", own.id)

@@ -9,6 +9,7 @@ use crate::config::Config;
 use crate::error::{Code, Error, Result};
 use crate::model::{Chore, Class, ClassKind, ModelChoice, ModelQuery, Need, Supply};
 use crate::store::CachedChoice;
+use crate::wording::{NAME, OS};
 
 /// How often a need's making may fail, or a deletion that would make room for it.
 const MAX_FAILURES: usize = 2;
@@ -134,10 +135,10 @@ impl Broker {
     }
 }
 
-pub fn how_to_get_a_model(class: &Class) -> &'static str {
-    if class.kind() == ClassKind::Emulator {
-        "change --name, --os or their defaults in .simbroker.json, or create such an AVD in Android Studio's Device Manager"
-    } else {
-        "change --name, --os or their defaults in .simbroker.json, or install a runtime in Xcode's settings"
-    }
+pub fn how_to_get_a_model(class: &Class) -> String {
+    let add_one = match class.kind() {
+        ClassKind::Emulator => "create such an AVD in Android Studio's Device Manager",
+        _ => "install a runtime in Xcode's settings",
+    };
+    format!("change {NAME}, {OS} or their defaults in .simbroker.json, or {add_one}")
 }

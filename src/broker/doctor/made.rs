@@ -41,7 +41,7 @@ impl Checkup {
                 self.problem(
                     class.as_str(),
                     format!("no device can be made: {why}"),
-                    how_to_get_a_model(class),
+                    &how_to_get_a_model(class),
                 );
             }
             Err(error) => self.failure(class.as_str(), error),

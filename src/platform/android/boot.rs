@@ -19,6 +19,7 @@ use crate::host;
 use crate::host::{CancelCheck, Tool, detach, is_shortage, spawn_gated};
 use crate::model::{Boot, ChoreKind, DeviceId, Keep, Liveness, Port, brief, shorten};
 use crate::platform::{ChoreContext, CutOff};
+use crate::wording::ERASE;
 
 const CRASH_REPORT_MODE: &str = "-crash-report-mode";
 const HELP_LIMIT: Duration = Duration::from_secs(10);
@@ -204,7 +205,7 @@ fn obstacle(
         },
         "offline" | "connecting" | "authorizing" => Some(BootDelay::ordinary(&shown)),
         "unauthorized" => {
-            let cause = format!("{shown}. Allow USB debugging on its screen, or wipe it with --erase");
+            let cause = format!("{shown}. Allow USB debugging on its screen, or wipe it with {ERASE}");
             Some(BootDelay { cause, limit: STUCK_LIMIT })
         }
         _ => Some(BootDelay { cause: shown, limit: STUCK_LIMIT }),

@@ -11,6 +11,7 @@ use crate::error::Code;
 use crate::host::{CancelCheck, Tool, ToolOutput, content_stamp, env_path, find_on_path};
 use crate::model::{ChoreKind, DeviceId, DeviceModel, FileStamp, Os, Version};
 use crate::platform::{ChoreContext, CutOff, NotInstalled};
+use crate::wording::CLASS;
 
 const SDK_LIMIT: Duration = Duration::from_secs(30);
 
@@ -29,7 +30,9 @@ impl Simctl {
     pub(super) fn of_xcode(developer_dir: Option<PathBuf>) -> Result<Self> {
         let missing = || {
             let cause = Code::NoMatch.because("there are no iOS simulators, because xcrun is not on PATH");
-            NotInstalled(cause.hint("simulators need a Mac with Xcode; for other devices, choose a --class"))
+            NotInstalled(
+                cause.hint(format!("simulators need a Mac with Xcode; for other devices, choose a {CLASS}")),
+            )
         };
         Ok(Self { xcrun: find_on_path("xcrun").ok_or_else(missing)?, developer_dir })
     }
@@ -224,7 +227,7 @@ pub fn missing(why: &str) -> NotInstalled {
     } else {
         Code::NoMatch.because(format!("there are no iOS simulators, because {why}"))
     };
-    NotInstalled(error.hint(format!("{HINT}. For other devices, choose a --class")))
+    NotInstalled(error.hint(format!("{HINT}. For other devices, choose a {CLASS}")))
 }
 
 /// Changes when another Xcode is selected, or the selected one is updated in place. No tool is asked.

@@ -236,6 +236,18 @@ fn with_the_256_descriptors_of_a_mac_too_many_waits_are_refused_and_the_rest_sti
 }
 
 #[test]
+fn advice_names_arguments_and_tools_and_leaves_labels_alone() {
+    let mac = Mac::with_phones(1);
+    mac.claim("--class phone --label 'tests of --wait and `simbroker list`'");
+    assert_has(&mac.refused("claim --class phone", "busy"), &["wait for a turn with --wait,"]);
+    let mut client = connect(&mac);
+    let mut refusal = |arguments| client.call("claim_simulator", arguments)["error"].to_string();
+    let busy = refusal(json!({ "class": "phone" }));
+    assert_has(&busy, &["wait for a turn with wait_seconds,", "tests of --wait and `simbroker list`"]);
+    assert_has(&refusal(json!({ "class": "phone", "device": "p9" })), &["list_simulators lists them all"]);
+}
+
+#[test]
 fn malformed_and_oversized_messages_do_not_end_the_server() {
     let mac = Mac::with_phones(1);
     let mut client = connect(&mac);
