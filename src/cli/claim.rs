@@ -15,7 +15,7 @@ use crate::model::{Holder, Request, Wait, brief};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub struct ClaimArgs {
     #[command(flatten)]
     pub request: RequestArgs,
     /// Hold the device as long as this process lives, whatever the deadline
@@ -38,13 +38,13 @@ const EXAMPLES: &str = r#"Examples:
   simbroker claim --name 'iPad*' --os 18+ --json
   simbroker claim --need ios --need android --boot --json"#;
 
-pub fn run(args: Args, context: &Context) -> Result<()> {
-    claim(args, context, |_, _| Ok(()))
+pub fn claim(args: ClaimArgs, context: &Context) -> Result<()> {
+    claim_with(args, context, |_, _| Ok(()))
 }
 
 /// Claims and prints. `adjust` has the last word on the request.
-pub fn claim(
-    args: Args,
+pub fn claim_with(
+    args: ClaimArgs,
     context: &Context,
     adjust: impl Fn(&mut Request, &Broker) -> Result<()>,
 ) -> Result<()> {

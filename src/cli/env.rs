@@ -58,7 +58,7 @@ pub fn exports(claims: &[ClaimView], numbered: bool, for_terminal: bool) -> Stri
 }
 
 /// Shell that makes `eval` fail, and leaves no earlier claim's device to be driven by mistake.
-pub fn refusal(code: Code) -> String {
+pub fn env_refusal(code: Code) -> String {
     let names: Vec<_> = NAMES.map(String::from).into_iter().chain(inherited_numbered()).collect();
     format!("unset {}; (exit {})\n", names.join(" "), code.exit_status())
 }

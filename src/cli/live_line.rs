@@ -9,12 +9,12 @@ use crate::sync::lock;
 
 static LINE: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
-pub fn show(text: String) {
+pub fn show_live_line(text: String) {
     lock(&LINE).get_or_insert_with(spinner).set_message(text);
 }
 
 /// Makes way for whatever is printed next.
-pub fn clear() {
+pub fn clear_live_line() {
     if let Some(line) = lock(&LINE).take() {
         line.finish_and_clear();
     }

@@ -9,7 +9,7 @@ use super::output::eprint;
 use crate::model::printable;
 
 /// Without the variable nothing is set up, and each `debug!` costs one comparison.
-pub fn start() {
+pub fn start_log() {
     let Some(level) = std::env::var_os("SIMBROKER_LOG").filter(|level| !level.is_empty()) else { return };
     // Whoever sets the variable to anything else, such as `1`, wants to see the log too.
     let level = match level.to_string_lossy().to_lowercase().as_str() {

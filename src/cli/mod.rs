@@ -67,9 +67,9 @@ Exit status:
 #[command(defer = true)]
 enum Command {
     /// Wait for a device, boot it, run a command, and release it
-    Run(run::Args),
+    Run(run::RunArgs),
     /// Claim a device, and hold it until you release it
-    Claim(claim::Args),
+    Claim(claim::ClaimArgs),
     /// Move a claim's deadline
     Renew(renew::RenewArgs),
     /// Give devices back
@@ -79,7 +79,7 @@ enum Command {
     /// End somebody else's claim
     Revoke(revoke::RevokeArgs),
     /// Claim a device now, ahead of the queue and from whoever holds it
-    Take(take::Args),
+    Take(take::TakeArgs),
     /// Show what is free, who holds what, and who is waiting
     List(list::ListArgs),
     /// Show every device
@@ -130,7 +130,7 @@ enum Command {
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
-    log::start();
+    log::start_log();
     if guard::is_called(&arguments) {
         return guard::run();
     }
@@ -146,7 +146,7 @@ pub fn main() -> ExitCode {
     let format = FailureFormat {
         out,
         is_run: matches!(cli.command, Command::Run(_)),
-        is_env: matches!(&cli.command, Command::Claim(args) | Command::Take(take::Args { claim: args, .. }) if args.env),
+        is_env: matches!(&cli.command, Command::Claim(args) | Command::Take(take::TakeArgs { claim: args, .. }) if args.env),
     };
     let interrupt = match Interrupt::new().context("can't make a pipe") {
         Ok(interrupt) => interrupt,
@@ -172,12 +172,12 @@ fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
         Command::Guard => return Ok(guard::run()),
         #[cfg(feature = "sandbox")]
         Command::Sandbox(command) => return sandbox::dispatch(command, context),
-        Command::Claim(args) => claim::run(args, context),
+        Command::Claim(args) => claim::claim(args, context),
         Command::Renew(args) => renew::renew(args, context),
         Command::Release(args) => release::release(args, context),
         Command::Check(args) => check::check(args, context),
         Command::Revoke(args) => revoke::revoke(args, context),
-        Command::Take(args) => take::run(args, context),
+        Command::Take(args) => take::take(args, context),
         Command::List(args) => list::list(&args, context),
         Command::Devices(args) => list::devices(&args, context),
         Command::Watch => watch::run(context),
@@ -200,7 +200,7 @@ fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
     .map(|()| ExitCode::SUCCESS)
 }
 
-/// How the caller expects to hear of a failure.
+/// How the caller expects to learn of a failure.
 struct FailureFormat {
     out: Output,
     /// Other statuses are the command's own.
@@ -216,7 +216,7 @@ impl FailureFormat {
 
     fn status(&self, code: Code) -> ExitCode {
         if self.is_env {
-            let _ = output::print(&env::refusal(code));
+            let _ = output::print(&env::env_refusal(code));
         }
         ExitCode::from(if self.is_run { run::OWN_FAILURE } else { code.exit_status() })
     }

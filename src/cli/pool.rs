@@ -163,7 +163,7 @@ pub fn enable(args: &EnableArgs, context: &Context) -> Result<()> {
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Live claims go on, and their holders may still claim more. A pause outlasts a
+Live claims go on, and their holders may still claim more. A pause survives a
 restart.
 
 Example:

@@ -141,7 +141,7 @@ pub fn run(args: &SandboxRunArgs, home: &Home, context: &Context) -> Result<bool
 fn on_ios(snippet: Snippet, args: &SandboxRunArgs, home: &Home, context: &Context) -> Result<Value> {
     let settings = SandboxSettings::from_env(StartedBy::Run, args.port, args.wait.unwrap_or(Wait::NO))?;
     if let Some(running) = settings.find_running(&Registry::of(home))? {
-        return registry::run(running.port, &snippet, None);
+        return registry::run_on_port(running.port, &snippet, None);
     }
     let check = Check::new(home, Sdk::Ios);
     if snippet.verify
@@ -154,7 +154,7 @@ fn on_ios(snippet: Snippet, args: &SandboxRunArgs, home: &Home, context: &Contex
     let broker = context.interruptible_broker()?;
     let mut supervisor = Supervisor::start(broker, home, &settings, check, &Terminal::default())?;
     let port = supervisor.sandbox.listing().port;
-    let call = std::thread::spawn(move || registry::run(port, &snippet, None));
+    let call = std::thread::spawn(move || registry::run_on_port(port, &snippet, None));
     supervisor.supervise(|| call.is_finished())?;
     call.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -12,12 +12,12 @@ use crate::model::{DeviceId, Wait};
 #[command(mut_arg("priority", |arg| arg.hide(true)))]
 #[command(mut_arg("class", |arg| arg.help("The class of the device [default: whichever has it]")))]
 #[command(mut_arg("wait", |arg| arg.help("Give up after a duration, or after 30s [default: forever]")))]
-pub struct Args {
+pub struct TakeArgs {
     /// The id or name of the device
     #[arg(value_name = "DEVICE", conflicts_with_all = ["device", "needs"])]
     pub target: DeviceId,
     #[command(flatten)]
-    pub claim: claim::Args,
+    pub claim: claim::ClaimArgs,
 }
 
 const HELP: &str = "\
@@ -28,10 +28,10 @@ take waits first in line.
 Example:
   simbroker take 'iPhone 16' --ttl 2h";
 
-pub fn run(Args { target, mut claim }: Args, context: &Context) -> Result<()> {
+pub fn take(TakeArgs { target, mut claim }: TakeArgs, context: &Context) -> Result<()> {
     claim.request.device = Some(target);
     claim.wait.get_or_insert(Wait::FOREVER);
-    claim::claim(claim, context, |request, broker| {
+    claim::claim_with(claim, context, |request, broker| {
         request.is_take = true;
         request.needs.iter_mut().try_for_each(|need| broker.narrow_to_held(need))
     })

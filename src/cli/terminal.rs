@@ -41,7 +41,7 @@ impl Reporter for Terminal {
         if std::io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb") {
             // The line is cut at the terminal's edge, so the estimate comes first.
             let estimate = progress.estimate.map(|estimate| format!("(about {} to go) ", brief(estimate)));
-            live_line::show(printable(&(estimate.unwrap_or_default() + &progress.news)));
+            live_line::show_live_line(printable(&(estimate.unwrap_or_default() + &progress.news)));
         } else if self.last_news.replace(progress.news.clone()) != progress.news {
             announce(&progress.to_string());
         }

@@ -1,4 +1,4 @@
-//! A claim on its way. It has a thread of its own, so it blocks no other call and can outlast its own.
+//! A claim on its way. It has a thread of its own, so it blocks no other call and can go on after its own.
 
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;

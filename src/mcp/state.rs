@@ -93,7 +93,7 @@ impl ServerState {
         }
     }
 
-    /// Everything that the caller should hear with this reply.
+    /// Everything that the caller should be told with this reply.
     pub fn take_notices(&self, meta: &JsonObject) -> Vec<String> {
         let has_claims = !lock(&self.held).is_empty();
         if has_claims && let Ok(broker) = self.broker() {

@@ -50,7 +50,7 @@ enum Claimed {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Released {
+struct ReleaseResult {
     /// False if the claim was unknown, or had ended already.
     released: bool,
 }
@@ -103,7 +103,7 @@ impl Tools {
     /// Give a device back, as soon as you are done with it. Others may be waiting.
     #[tool(
         input_schema = input_schema::<ReleaseArguments>(),
-        output_schema = output_schema::<Released>(),
+        output_schema = output_schema::<ReleaseResult>(),
         annotations(title = "Release a claim", read_only_hint = false, destructive_hint = false, idempotent_hint = true, open_world_hint = false)
     )]
     async fn release_simulator(&self, given: JsonObject, call: RequestContext<RoleServer>) -> CallToolResult {
@@ -118,7 +118,7 @@ impl Tools {
             if released {
                 state.forget(&claim_id);
             }
-            Ok(Released { released })
+            Ok(ReleaseResult { released })
         });
         self.answer(released.await, &call).await
     }
@@ -147,7 +147,7 @@ impl Tools {
         self.tickets.add(|| PendingClaim::start(Arc::clone(&self.state), is_list, request))
     }
 
-    /// Work that outlasts the call goes on without it.
+    /// Work that takes longer than the call goes on without it.
     async fn with_broker<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Broker) -> Result<T> + Send + 'static,

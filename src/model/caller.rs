@@ -50,7 +50,7 @@ impl Caller {
         let has_own_holder = claim.holder.process().is_some_and(|holder| self.own_holders.contains(&holder));
         self.inherited.contains(&claim.id)
             || match (&self.agent, &claim.agent) {
-                // A claim made with the client's own `--pid` outlasts `/clear` and is never idle. If the next
+                // A claim made with the client's own `--pid` survives `/clear` and is never idle. If the next
                 // conversation could not release it, it would be held until the client exits.
                 (Some(mine), Some(theirs)) if mine.session != theirs.session => {
                     has_own_holder && matches!(claim.holder, Holder::Process(_))

@@ -1,6 +1,6 @@
 //! What a client's hooks have said of one conversation, and when that makes its claims idle.
 //!
-//! Each event moves a claim's `idle_since`. The end of a turn sets it to now. Any sign of work sets it an
+//! Each event moves a claim's `idle_since`. The end of a turn sets it to now. Any other event sets it an
 //! hour ahead, because a turn that the user interrupts has no event for its end.
 
 use std::collections::BTreeMap;
@@ -93,13 +93,13 @@ pub enum Moment {
 
 /// One event from a client's hook.
 #[derive(Clone, Debug)]
-pub struct Activity {
+pub struct ConversationEvent {
     pub agent: Agent,
     pub moment: Moment,
     /// At a stop, whether work goes on in the background. `None` if the client doesn't say.
     pub has_background_work: Option<bool>,
     /// Before or after a tool call that runs a command or claims a device.
-    pub call: Option<CallActivity>,
+    pub call: Option<CallEvent>,
     /// The claims that the tool call names, or whose devices it may drive.
     pub uses: Vec<ClaimId>,
     /// The claims that the tool call sets out to release.
@@ -113,7 +113,7 @@ pub struct Activity {
 }
 
 #[derive(Clone, Debug)]
-pub struct CallActivity {
+pub struct CallEvent {
     pub id: Option<String>,
     pub is_claiming: bool,
     pub is_shell: bool,
@@ -123,10 +123,10 @@ pub struct CallActivity {
 
 impl Conversation {
     /// Takes an event in. Gives the call that it ends, if the start of that was seen.
-    pub fn hear(&mut self, activity: &Activity, now: Awake) -> Option<ToolCall> {
-        let Activity { agent, moment, .. } = activity;
-        self.has_background_work = activity.has_background_work.unwrap_or(self.has_background_work);
-        self.subagents.retain(|_, heard| now.is_within(SILENCE, *heard));
+    pub fn on_hook_event(&mut self, event: &ConversationEvent, now: Awake) -> Option<ToolCall> {
+        let ConversationEvent { agent, moment, .. } = event;
+        self.has_background_work = event.has_background_work.unwrap_or(self.has_background_work);
+        self.subagents.retain(|_, last_event| now.is_within(SILENCE, *last_event));
         match (moment, &agent.subagent) {
             (Moment::End, _) => {
                 *self = Self {
@@ -140,9 +140,9 @@ impl Conversation {
             (_, None) => self.is_between_turns = *moment == Moment::Stop,
         }
         self.has_hooks = true;
-        match (moment, &activity.call) {
+        match (moment, &event.call) {
             (Moment::Stop, _) => self.calls.retain(|call| call.caller.subagent != agent.subagent),
-            (Moment::BeforeTool, Some(CallActivity { id, is_claiming, folder, .. })) => {
+            (Moment::BeforeTool, Some(CallEvent { id, is_claiming, folder, .. })) => {
                 if self.calls.len() >= MAX_OPEN_CALLS {
                     self.calls.remove(0);
                 }
@@ -158,18 +158,18 @@ impl Conversation {
         None
     }
 
-    /// From when one of its claims is idle, after an event that has just been heard.
-    pub fn idle_since(&mut self, claim: &Claim, activity: &Activity, now: Awake) -> Option<Awake> {
-        let (while_working, has_background_work) = (self.idle_unless_heard(now), self.has_background_work);
+    /// From when one of its claims is idle, after an event that has just come.
+    pub fn idle_since(&mut self, claim: &Claim, event: &ConversationEvent, now: Awake) -> Option<Awake> {
+        let (while_working, has_background_work) = (self.idle_without_events(now), self.has_background_work);
         let is_at_rest = self.is_between_turns && self.subagents.is_empty() && !has_background_work;
         let maker = claim.agent.as_ref().and_then(|agent| agent.subagent.as_ref());
-        let is_makers_event = maker.is_some() && maker == activity.agent.subagent.as_ref();
+        let is_makers_event = maker.is_some() && maker == event.agent.subagent.as_ref();
         let user = &mut self.claims.entry(claim.id.clone()).or_default().user;
 
-        if !is_makers_event && activity.uses.contains(&claim.id) {
+        if !is_makers_event && event.uses.contains(&claim.id) {
             *user = User::Conversation;
         } else if is_makers_event && *user != User::Conversation {
-            *user = match activity.moment {
+            *user = match event.moment {
                 // The work may be this subagent's, and only the conversation's later stops will report on it.
                 Moment::Stop if has_background_work => User::Conversation,
                 Moment::Stop => User::Nobody,
@@ -185,7 +185,7 @@ impl Conversation {
     }
 
     /// From when a claim that is in use now is idle, if no event follows.
-    pub fn idle_unless_heard(&self, now: Awake) -> Option<Awake> {
+    pub fn idle_without_events(&self, now: Awake) -> Option<Awake> {
         (self.has_hooks && !self.has_background_work).then(|| now + SILENCE)
     }
 

@@ -33,7 +33,7 @@ pub use caller::{Caller, Relation};
 pub use chore::{Chore, ChoreKind, ChoreState};
 pub use claim::{Claim, EndReason, Ending, LiveClaim, Obstacle};
 pub use class::ClassKind;
-pub use conversation::{Activity, CallActivity, Conversation, Moment, Told, ToolCall};
+pub use conversation::{CallEvent, Conversation, ConversationEvent, Moment, Told, ToolCall};
 pub use device::{Device, Trouble};
 pub use event::{Event, EventKind};
 pub use holder::{Borrower, Holder, Run};

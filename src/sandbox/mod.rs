@@ -78,21 +78,21 @@ impl Check {
             return Ok(report);
         }
         let (check, code) = (self.clone(), code.clone());
-        prepare(deadline, move || check.report(&code, target)).await
+        prepare_in_time(deadline, move || check.report(&code, target)).await
     }
 }
 
 /// Runs `work` on another thread. If the caller stops waiting, the work goes on.
-pub async fn run<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+pub async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.context("a worker thread failed")?
 }
 
 /// As `run`, for work that comes before a snippet. At `deadline` the answer is `pending`.
-pub async fn prepare<T: Send + 'static>(
+pub async fn prepare_in_time<T: Send + 'static>(
     deadline: Instant,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let done = tokio::time::timeout_at(deadline.into(), run(work)).await;
+    let done = tokio::time::timeout_at(deadline.into(), run_blocking(work)).await;
     done.unwrap_or_else(|_| Err(not_ready("a package is still being fetched or indexed")))
 }
 

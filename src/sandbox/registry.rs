@@ -147,7 +147,7 @@ pub(super) fn kill(process: Process) {
 const ANSWER_MARGIN: Duration = Duration::from_secs(4);
 
 /// Gives the outcome, as JSON. `queue_limit` shortens the time that the snippet may wait for its turn.
-pub fn run(port: u16, snippet: &Snippet, queue_limit: Option<Duration>) -> Result<Value> {
+pub fn run_on_port(port: u16, snippet: &Snippet, queue_limit: Option<Duration>) -> Result<Value> {
     let queue_limit = queue_limit.unwrap_or(QUEUE_LIMIT);
     let exchange = || {
         let mut response = agent(queue_limit + snippet.time_limit())

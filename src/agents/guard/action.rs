@@ -5,15 +5,15 @@ use std::rc::Rc;
 use crate::model::{Class, OsRange};
 
 #[derive(Clone, Debug)]
-pub struct Action {
-    pub effect: Effect,
+pub struct DeviceAction {
+    pub effect: DeviceEffect,
     pub target: Target,
     /// The devices that an enclosing `simbroker run` asks for by name. It waits until they are the caller's.
     pub claimed: Option<Rc<[String]>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Effect {
+pub enum DeviceEffect {
     Drive,
     /// Shut down, erase or delete.
     Stop,
@@ -61,8 +61,8 @@ impl Devices {
     }
 }
 
-impl Effect {
-    pub fn on(self, target: Target) -> Action {
-        Action { effect: self, target, claimed: None }
+impl DeviceEffect {
+    pub fn on(self, target: Target) -> DeviceAction {
+        DeviceAction { effect: self, target, claimed: None }
     }
 }

@@ -1,6 +1,6 @@
 //! The devices as they are now, and which of them a target could mean.
 
-use super::action::{Action, Effect, Target};
+use super::action::{DeviceAction, DeviceEffect, Target};
 use super::naming::{is_id, name_and_version};
 use crate::broker::Holdings;
 use crate::home::Home;
@@ -10,9 +10,9 @@ use crate::platform::{Installed, Platforms, ios};
 
 /// Brings the last listing up to date from the devices' own files, as far as these actions need it. A holder
 /// or a person may have started a device since. No tool is asked.
-pub fn refresh(holdings: &mut Holdings, actions: &[Action], home: &Home) {
+pub fn refresh(holdings: &mut Holdings, actions: &[DeviceAction], home: &Home) {
     let now = host::wall_clock();
-    let stops = actions.iter().any(|action| action.effect == Effect::Stop);
+    let stops = actions.iter().any(|action| action.effect == DeviceEffect::Stop);
     if stops || actions.iter().any(|action| matches!(&action.target, Target::Device(id) if is_serial(id))) {
         let android = Installed(home.clone()).of(&Class::ANDROID, &[], None);
         for device in holdings.devices.iter_mut().filter(|device| device.class == Class::ANDROID) {
@@ -54,7 +54,7 @@ fn has_exited(emulator: &Device) -> bool {
 }
 
 /// A device that could be at stake. A declared one has a claim, but is in no listing.
-pub struct Candidate<'a> {
+pub struct KnownDevice<'a> {
     class: &'a Class,
     id: &'a str,
     name: &'a str,
@@ -62,7 +62,7 @@ pub struct Candidate<'a> {
     claim: Option<&'a Claim>,
 }
 
-impl<'a> Candidate<'a> {
+impl<'a> KnownDevice<'a> {
     pub fn held(claim: &'a Claim, devices: &'a [Device]) -> Self {
         let listed = devices.iter().find(|device| device.id == claim.device && device.class == claim.class);
         let name = listed.map_or(&claim.device_name, |device| &device.name);
@@ -79,7 +79,7 @@ impl<'a> Candidate<'a> {
         }
     }
 
-    pub fn is_at_stake(&self, action: &Action, devices: &[Device]) -> bool {
+    pub fn is_at_stake(&self, action: &DeviceAction, devices: &[Device]) -> bool {
         let is_sweeping = matches!(action.target, Target::All(_) | Target::Booted | Target::Unaimed(..));
         // A name that is only known at run time, or a pattern, may be this device's.
         let is_asked_for = |name: &String| name.contains(['\u{fffd}', '*']) || self.is_called(name);
@@ -103,7 +103,7 @@ impl<'a> Candidate<'a> {
                 let begins_so = self.names().any(|name| folded_name(&name).starts_with(&folded));
                 !folded.is_empty()
                     && begins_so
-                    && !devices.iter().any(|it| Candidate::listed(it).is_called(start))
+                    && !devices.iter().any(|it| KnownDevice::listed(it).is_called(start))
             }
             Target::Destination { name, os } => {
                 let fits =

@@ -25,8 +25,8 @@ use std::cell::OnceCell;
 
 use serde_json::Value;
 
-use self::action::{Action, Effect, Target};
-use self::devices::Candidate;
+use self::action::{DeviceAction, DeviceEffect, Target};
+use self::devices::KnownDevice;
 use self::notes::{HeldNames, ServerDefault};
 use self::servers::ServerCall;
 use crate::broker::Holdings;
@@ -70,7 +70,8 @@ pub fn denial(used: &ToolUse, agent: Option<&Agent>) -> Option<String> {
     let home = Home::locate().ok()?;
     let actions = actions(&home, used, agent);
     if let Some(holdings) = holdings_at_stake(&home, &actions)
-        && let Some(trespass) = trespass::find(&actions, &owner::caller_of(agent.cloned())?, &holdings)
+        && let Some(trespass) =
+            trespass::find_trespass(&actions, &owner::caller_of(agent.cloned())?, &holdings)
     {
         tracing::debug!("the guard denies {}: {:?}", used.tool, trespass.action);
         return Some(reason::reason(&trespass));
@@ -90,13 +91,13 @@ pub fn claims_in_use(used: &ToolUse, agent: Option<&Agent>) -> Vec<ClaimId> {
     let actions = actions(&home, used, agent);
     let Some(Holdings { held, devices }) = holdings_at_stake(&home, &actions) else { return Vec::new() };
     let claims = held.into_iter().map(|holding| holding.claim).filter(|claim| {
-        let device = Candidate::held(claim, &devices);
+        let device = KnownDevice::held(claim, &devices);
         actions.iter().any(|action| device.is_at_stake(action, &devices))
     });
     claims.map(|claim| claim.id).collect()
 }
 
-fn actions(home: &Home, used: &ToolUse, agent: Option<&Agent>) -> Vec<Action> {
+fn actions(home: &Home, used: &ToolUse, agent: Option<&Agent>) -> Vec<DeviceAction> {
     if SHELL_TOOLS.contains(&used.tool) {
         return used.reading().actions.clone();
     }
@@ -105,15 +106,15 @@ fn actions(home: &Home, used: &ToolUse, agent: Option<&Agent>) -> Vec<Action> {
 }
 
 /// Who holds what, unless a cheaper look shows that these actions can't concern any of it.
-fn holdings_at_stake(home: &Home, actions: &[Action]) -> Option<Holdings> {
+fn holdings_at_stake(home: &Home, actions: &[DeviceAction]) -> Option<Holdings> {
     if actions.is_empty() || !home.database().is_file() {
         return None;
     }
     let names = HeldNames::at(home);
     let held = names.load();
-    let is_clear = |action: &Action| match &action.target {
+    let is_clear = |action: &DeviceAction| match &action.target {
         Target::Word(name) | Target::Device(name)
-            if action.effect == Effect::Drive
+            if action.effect == DeviceEffect::Drive
                 && !naming::is_id(name)
                 && naming::name_and_version(name).is_none() =>
         {

@@ -1,6 +1,6 @@
 //! A denial in words: what is wrong, whose device it is, and what to do instead.
 
-use super::action::{Effect, Target};
+use super::action::{DeviceEffect, Target};
 use super::trespass::{Trespass, Victims};
 use crate::broker::ClaimView;
 use crate::model::{Keep, brief, listed, printable, shorten};
@@ -28,7 +28,7 @@ pub fn reason(trespass: &Trespass) -> String {
 
 fn problem(Trespass { action, .. }: &Trespass) -> &'static str {
     match action.target {
-        _ if action.effect == Effect::UseClaim => "that claim is somebody else's",
+        _ if action.effect == DeviceEffect::UseClaim => "that claim is somebody else's",
         Target::All(_) => "this would reach all devices on the machine, with those that others hold",
         Target::Booted => "`booted` could be a simulator that somebody else holds",
         Target::Unaimed(..) | Target::ServerDefault(_) => {
@@ -39,7 +39,7 @@ fn problem(Trespass { action, .. }: &Trespass) -> &'static str {
 }
 
 fn way_out(Trespass { action, own, class, .. }: &Trespass) -> String {
-    if action.effect == Effect::UseClaim {
+    if action.effect == DeviceEffect::UseClaim {
         return "Only its holder or the user may end it or run on it. Claim a device of your own with the \
                 claim_simulator tool or `simbroker claim`, and wait if none is free"
             .to_owned();

@@ -4,7 +4,7 @@
 
 use serde_json::Value;
 
-use super::action::{Action, Devices, Effect, Target};
+use super::action::{DeviceAction, DeviceEffect, Devices, Target};
 use super::naming::{self, is_id, takes_device, takes_prose, words_of};
 use super::shell;
 
@@ -47,10 +47,10 @@ impl<'a> ServerCall<'a> {
     }
 
     /// `last_named` gives the device that this conversation last gave to the server.
-    pub fn actions(&self, last_named: impl FnOnce() -> Option<String>) -> Vec<Action> {
+    pub fn actions(&self, last_named: impl FnOnce() -> Option<String>) -> Vec<DeviceAction> {
         if self.is("release_simulator") {
             let id = self.arguments["claim_id"].as_str();
-            return Vec::from_iter(id.map(|id| Effect::UseClaim.on(Target::Claim(id.to_owned()))));
+            return Vec::from_iter(id.map(|id| DeviceEffect::UseClaim.on(Target::Claim(id.to_owned()))));
         }
         if self.is_harmless() {
             return Vec::new();
@@ -67,7 +67,8 @@ impl<'a> ServerCall<'a> {
                 _ => targets.extend(self.unnamed(last_named)),
             }
         }
-        let effect = if self.says("delete erase shutdown") { Effect::Stop } else { Effect::Drive };
+        let effect =
+            if self.says("delete erase shutdown") { DeviceEffect::Stop } else { DeviceEffect::Drive };
         targets.into_iter().map(|target| effect.on(target)).collect()
     }
 

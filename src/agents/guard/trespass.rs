@@ -1,13 +1,13 @@
 //! The judgement: whether an action would touch what is somebody else's.
 
-use super::action::{Action, Effect, Target};
-use super::devices::Candidate;
+use super::action::{DeviceAction, DeviceEffect, Target};
+use super::devices::KnownDevice;
 use super::owner::is_callers;
 use crate::broker::{ClaimView, Holdings};
 use crate::model::{Caller, Class, Device};
 
 pub struct Trespass<'a> {
-    pub action: &'a Action,
+    pub action: &'a DeviceAction,
     pub on: Victims<'a>,
     /// The caller's claims in the same class, which it probably meant.
     pub own: Vec<&'a ClaimView>,
@@ -21,12 +21,16 @@ pub enum Victims<'a> {
 }
 
 /// The first of `actions` that the caller must not take.
-pub fn find<'a>(actions: &'a [Action], caller: &Caller, holdings: &'a Holdings) -> Option<Trespass<'a>> {
+pub fn find_trespass<'a>(
+    actions: &'a [DeviceAction],
+    caller: &Caller,
+    holdings: &'a Holdings,
+) -> Option<Trespass<'a>> {
     let devices = &holdings.devices;
     let (own, others): (Vec<_>, Vec<_>) =
         holdings.held.iter().partition(|held| is_callers(&held.claim, caller));
     let others =
-        Vec::from_iter(others.iter().map(|held| (Candidate::held(&held.claim, devices), &held.view)));
+        Vec::from_iter(others.iter().map(|held| (KnownDevice::held(&held.claim, devices), &held.view)));
     let started_outside = Vec::from_iter(devices.iter().filter(|device| device.is_started_outside()));
 
     for action in actions {
@@ -39,8 +43,9 @@ pub fn find<'a>(actions: &'a [Action], caller: &Caller, holdings: &'a Holdings) 
         let held = others.iter().filter(|(device, _)| device.is_at_stake(action, devices));
         let held = Vec::from_iter(held.map(|(_, view)| *view));
         let mut stopped = started_outside.clone();
-        stopped
-            .retain(|it| action.effect == Effect::Stop && Candidate::listed(it).is_at_stake(action, devices));
+        stopped.retain(|it| {
+            action.effect == DeviceEffect::Stop && KnownDevice::listed(it).is_at_stake(action, devices)
+        });
 
         let (class, on) = match (held.first().copied(), stopped.first().copied()) {
             (Some(claim), _) => (&claim.class, Victims::Holders(held)),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::event::Event;
+use super::event::HookEvent;
 use crate::agents::client::Client;
 
 pub enum Answer {
@@ -15,7 +15,7 @@ pub enum Answer {
 }
 
 impl Answer {
-    pub fn for_client(self, event: &Event) -> Value {
+    pub fn for_client(self, event: &HookEvent) -> Value {
         match (self, event.client()) {
             (Self::Deny(reason), Client::Gemini) => json!({ "decision": "deny", "reason": reason }),
             (Self::Deny(reason), _) => json!({ "hookSpecificOutput": {

@@ -12,7 +12,7 @@ use crate::model::Moment;
 /// Clients add fields, and change those that aren't needed here. So all but the name are optional,
 /// and the less certain ones are read as plain JSON.
 #[derive(Deserialize)]
-pub struct Event {
+pub struct HookEvent {
     hook_event_name: String,
     session_id: Option<String>,
     agent_id: Option<String>,
@@ -34,7 +34,7 @@ pub struct Event {
     timestamp: Option<IgnoredAny>,
 }
 
-impl Event {
+impl HookEvent {
     pub fn name(&self) -> &str {
         &self.hook_event_name
     }

@@ -7,7 +7,7 @@ use anyhow::Context;
 use serde_json::Value;
 
 use super::answer::Answer;
-use super::event::Event;
+use super::event::HookEvent;
 use super::tool_call;
 use crate::agents::client::Client;
 use crate::agents::guard::{self, ToolUse};
@@ -16,18 +16,18 @@ use crate::broker::{Broker, Silent};
 use crate::error::Result;
 use crate::home::Home;
 use crate::host::Interrupt;
-use crate::model::{Activity, Agent, Moment, printable};
+use crate::model::{Agent, ConversationEvent, Moment, printable};
 use crate::store::Store;
 
 /// A client drops the answer of a hook that takes 5 s, and a denial must not be lost to a locked database.
-const PATIENCE: Duration = Duration::from_millis(3500);
+const RECORD_TIMEOUT: Duration = Duration::from_millis(3500);
 /// A larger tool call is passed unread, so that the guard is always quick.
 const MAX_JUDGED_BYTES: usize = 1 << 20;
 
 /// What to print for this event, if anything.
 pub fn respond(event: &[u8]) -> Option<Value> {
     let is_judged = event.len() <= MAX_JUDGED_BYTES;
-    let event: Event = serde_json::from_slice(event).ok()?;
+    let event: HookEvent = serde_json::from_slice(event).ok()?;
     let moment = event.moment()?;
     let used = ToolUse::new(event.tool_name.as_deref().unwrap_or_default(), &event.tool_input);
     let is_judged = is_judged && moment == Moment::BeforeTool;
@@ -43,12 +43,12 @@ pub fn respond(event: &[u8]) -> Option<Value> {
     Some(answer.for_client(&event))
 }
 
-fn agent(event: &Event) -> Option<Agent> {
+fn agent(event: &HookEvent) -> Option<Agent> {
     identity::agent(event.client(), event.session()?, event.subagent())
 }
 
 /// Tells the broker of the event, if it could concern a claim. Gives the messages for the model.
-fn report(event: &Event, used: &ToolUse, moment: Moment, is_denied: bool) -> Option<Vec<String>> {
+fn report(event: &HookEvent, used: &ToolUse, moment: Moment, is_denied: bool) -> Option<Vec<String>> {
     let agent = agent(event)?;
     let home = Home::locate().ok()?;
     let call = tool_call::call(event, used).filter(|_| !is_denied);
@@ -66,7 +66,7 @@ fn report(event: &Event, used: &ToolUse, moment: Moment, is_denied: bool) -> Opt
         uses.extend(tool_call::named_claims(used));
         releases = tool_call::released_claims(used);
     }
-    let activity = Activity {
+    let reported = ConversationEvent {
         agent,
         moment,
         has_background_work: event.has_background_work(),
@@ -78,12 +78,12 @@ fn report(event: &Event, used: &ToolUse, moment: Moment, is_denied: bool) -> Opt
         can_ask: event.can_be_continued(),
     };
     let (sender, receiver) = mpsc::channel();
-    std::thread::Builder::new().spawn(move || sender.send(tell_broker(home, &activity))).ok()?;
-    let heard = receiver.recv_timeout(PATIENCE).ok()?;
-    heard.inspect_err(|error| tracing::debug!("the hook can't record its event: {error}")).ok()
+    std::thread::Builder::new().spawn(move || sender.send(tell_broker(home, &reported))).ok()?;
+    let recorded = receiver.recv_timeout(RECORD_TIMEOUT).ok()?;
+    recorded.inspect_err(|error| tracing::debug!("the hook can't record its event: {error}")).ok()
 }
 
-fn tell_broker(home: Home, activity: &Activity) -> Result<Vec<String>> {
+fn tell_broker(home: Home, reported: &ConversationEvent) -> Result<Vec<String>> {
     let store = Store::open(&home)?;
-    Broker::new(home, store, Silent, Interrupt::new().context("can't make a pipe")?).hear(activity)
+    Broker::new(home, store, Silent, Interrupt::new().context("can't make a pipe")?).on_hook_event(reported)
 }

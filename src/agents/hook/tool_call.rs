@@ -1,8 +1,8 @@
 //! What a tool call has to do with claims. Anything that looks like an id will do, since the broker checks each.
 
-use super::event::Event;
+use super::event::HookEvent;
 use crate::agents::guard::ToolUse;
-use crate::model::{CallActivity, ClaimId};
+use crate::model::{CallEvent, ClaimId};
 
 /// Each client puts the server's name before a tool's, in a way of its own.
 const CLAIM_TOOL: &str = "claim_simulator";
@@ -14,11 +14,11 @@ const ID_LABELS: [&str; 3] = ["claim_id", "claim id", "CLAIM_ID"];
 const MAX_IDS: usize = 64;
 
 /// `None` for a tool that can't make a claim.
-pub fn call(event: &Event, used: &ToolUse) -> Option<CallActivity> {
+pub fn call(event: &HookEvent, used: &ToolUse) -> Option<CallEvent> {
     let is_shell = used.command().is_some();
     let is_claiming = used.tool.ends_with(CLAIM_TOOL) || used.runs(&["claim", "run"]);
     let folder = event.folder().filter(|_| !is_shell);
-    (is_shell || is_claiming).then(|| CallActivity {
+    (is_shell || is_claiming).then(|| CallEvent {
         id: event.tool_use_id.clone(),
         is_claiming,
         is_shell,
@@ -38,7 +38,7 @@ pub fn released_claims(used: &ToolUse) -> Vec<ClaimId> {
 }
 
 /// The claims that this call may have made, going by its result.
-pub fn printed_claims(event: &Event, used: &ToolUse) -> Vec<ClaimId> {
+pub fn printed_claims(event: &HookEvent, used: &ToolUse) -> Vec<ClaimId> {
     let only_claims = used.runs(&["claim"]) && !used.runs(&LISTING_VERBS);
     if !only_claims && !used.tool.ends_with(CLAIM_TOOL) {
         return Vec::new();

@@ -60,7 +60,7 @@ impl Broker {
         let mut conversation = db.conversation(&agent.session)?.unwrap_or_default();
         for id in ids {
             conversation.claims.entry(id.clone()).or_default();
-            db.set_idle_since(id, conversation.idle_unless_heard(now.awake))?;
+            db.set_idle_since(id, conversation.idle_without_events(now.awake))?;
         }
         db.save_conversation(&agent.session, &conversation, now.wall)
     }

@@ -20,7 +20,7 @@ pub fn news_of(
         if is_own_release {
             continue;
         }
-        // The parent hears of every claim, and a subagent only of those that it made.
+        // The parent is told of every claim, and a subagent only of those that it made.
         let is_for_listener = listener.subagent.is_none()
             || claim.agent.as_ref().is_some_and(|maker| maker.subagent == listener.subagent);
         if is_for_listener {

@@ -5,7 +5,7 @@ use crate::cli::live_line;
 use crate::cli::terminal::Terminal;
 use crate::model::EndReason;
 
-pub fn describe(claims: &[ClaimView]) -> String {
+pub fn running_on(claims: &[ClaimView]) -> String {
     let name = |claim: &ClaimView| match claim.serial.as_deref().unwrap_or(claim.udid.as_str()) {
         id if id == claim.device => format!("{} {id}", claim.class),
         id => match &claim.kind {
@@ -34,5 +34,5 @@ pub fn give_back(lease: &Lease, note: Option<String>, broker: &Broker) {
         Err(error) => Terminal::default()
             .warn(&format!("can't release: {error}. The next command will find the device free")),
     }
-    live_line::clear();
+    live_line::clear_live_line();
 }

@@ -30,7 +30,7 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub struct RunArgs {
     #[command(flatten)]
     request: RequestArgs,
     /// Give up after a duration, or after 30s [default: forever]
@@ -73,7 +73,7 @@ Examples:
   simbroker run --need ios --need port --timeout 20m -- ./e2e {udid} {port}
   simbroker run --claim 7f3a9c1e5b2d8a40 -- ./ui-tests {udid}";
 
-pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
+pub fn run(args: RunArgs, context: &Context) -> Result<ExitCode> {
     let program = &args.command[0];
     // A typo should not have to wait its turn to be found out.
     if !program.as_encoded_bytes().contains(&b'/')
@@ -82,7 +82,7 @@ pub fn run(args: Args, context: &Context) -> Result<ExitCode> {
         return Ok(cannot_run(program, &io::ErrorKind::NotFound.into(), context));
     }
     let (is_list, count) = (!args.request.needs.is_empty(), args.request.needs.len().max(1));
-    placeholders::check(&args.command, count)?;
+    placeholders::check_placeholders(&args.command, count)?;
 
     let mut wait = args.wait.unwrap_or(if args.no_wait { Wait::NO } else { Wait::FOREVER });
     let broker = context.interruptible_broker()?;
@@ -146,7 +146,7 @@ fn execute(
     broker: &Broker,
 ) -> Result<io::Result<JobEnd>> {
     let mut command = Command::new(&words[0]);
-    command.args(placeholders::fill_in(&words[1..], &lease.claims)?);
+    command.args(placeholders::fill_in_placeholders(&words[1..], &lease.claims)?);
     for (name, value) in env::variables(&lease.claims, is_list) {
         match value {
             Some(value) => command.env(name, value),
@@ -156,8 +156,8 @@ fn execute(
     if lease.is_borrowed() {
         command.env_remove(borrowing::VARIABLE);
     }
-    live_line::clear();
-    announce(&claims::describe(&lease.claims));
+    live_line::clear_live_line();
+    announce(&claims::running_on(&lease.claims));
     let job = RunningJob::start(command, broker.interrupt(), |job| lease.confirm(broker, Some(job)))?;
     let interval =
         lease.next_renewal_in().map_or(LOOK_INTERVAL, |left| left.clamp(LOOK_INTERVAL / 10, LOOK_INTERVAL));

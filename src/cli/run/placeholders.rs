@@ -7,12 +7,12 @@ use crate::error::{Code, Result};
 use crate::model::Class;
 
 /// Fails if a placeholder names a device that a request for `count` devices won't have.
-pub fn check(words: &[OsString], count: usize) -> Result<()> {
+pub fn check_placeholders(words: &[OsString], count: usize) -> Result<()> {
     let check = |name: &str| Numbered::parse(name).map(|it| it.index(count).map(|_| String::new()));
     words.iter().try_for_each(|word| replace(word, check).map(drop))
 }
 
-pub fn fill_in(words: &[OsString], claims: &[ClaimView]) -> Result<Vec<OsString>> {
+pub fn fill_in_placeholders(words: &[OsString], claims: &[ClaimView]) -> Result<Vec<OsString>> {
     let value = |name: &str| match Numbered::parse(name) {
         Some(placeholder) => Some(placeholder.value(claims)),
         None => {

@@ -173,7 +173,7 @@ impl Reporter for Footer {
 
 const JSON_PERIOD: Duration = Duration::from_millis(500);
 
-/// An error ends the stream. A reader that heard nothing would go on believing the last line.
+/// An error ends the stream. A reader that was told nothing would go on believing the last line.
 fn stream_json(context: &Context) -> Result<()> {
     let broker = context.interruptible_broker()?;
     let render = |overview: &Overview| context.out.render(overview, |_| Page::default());

@@ -113,7 +113,7 @@ impl RunningJob {
         }))
     }
 
-    /// Waits for the command. The whole job is ended if it is cancelled, outlasts `timeout`, or
+    /// Waits for the command. The whole job is ended if it is cancelled, runs past `timeout`, or
     /// `may_go_on` says no. That is asked at each `interval`, and once more when the command exits.
     pub fn wait(
         mut self,

@@ -45,7 +45,7 @@ pub struct Runtime {
     #[serde(default)]
     buildversion: String,
     #[serde(flatten)]
-    availability: Availability,
+    availability: AvailabilityFields,
     /// Old versions of Xcode don't say.
     supported_device_types: Option<Vec<DeviceType>>,
 }
@@ -216,7 +216,7 @@ pub struct DeviceEntry {
     pub name: String,
     state: String,
     #[serde(flatten)]
-    pub availability: Availability,
+    pub availability: AvailabilityFields,
     pub device_type_identifier: Option<String>,
     last_booted_at: Option<String>,
     last_used_at: Option<String>,
@@ -225,12 +225,12 @@ pub struct DeviceEntry {
 /// Each era's way of saying whether a device or runtime can be used.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Availability {
+pub struct AvailabilityFields {
     is_available: Option<Value>,
     availability: Option<String>,
 }
 
-impl Availability {
+impl AvailabilityFields {
     fn is_available(&self) -> bool {
         match &self.is_available {
             Some(flag) => flag == true || flag == "YES" || flag == 1,
@@ -277,7 +277,7 @@ fn parse_text_line(line: &str) -> Option<DeviceEntry> {
         udid: DeviceId::trusted(udid),
         name: name.trim_start().to_owned(),
         state: state.to_owned(),
-        availability: Availability { is_available: None, availability: Some(remark.to_owned()) },
+        availability: AvailabilityFields { is_available: None, availability: Some(remark.to_owned()) },
         device_type_identifier: None,
         last_booted_at: None,
         last_used_at: None,

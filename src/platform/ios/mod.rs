@@ -254,7 +254,8 @@ impl Platform for Ios {
     }
 
     fn catalog_version(&self) -> Option<String> {
-        let xcode = simctl::stamp(self.developer_dir()).map(|stamp| stamp.to_string()).unwrap_or_default();
+        let xcode =
+            simctl::xcode_stamp(self.developer_dir()).map(|stamp| stamp.to_string()).unwrap_or_default();
         Some(format!("{} {xcode}", self.remembered.catalog?))
     }
 

@@ -231,7 +231,7 @@ pub fn missing(why: &str) -> NotInstalled {
 }
 
 /// Changes when another Xcode is selected, or the selected one is updated in place. No tool is asked.
-pub fn stamp(developer_dir: Option<PathBuf>) -> Option<FileStamp> {
+pub fn xcode_stamp(developer_dir: Option<PathBuf>) -> Option<FileStamp> {
     let selected = developer_dir.or_else(|| std::fs::read_link("/var/db/xcode_select_link").ok());
     let folder = selected.unwrap_or_else(|| "/Applications/Xcode.app/Contents/Developer".into());
     // DEVELOPER_DIR may also name the app itself.

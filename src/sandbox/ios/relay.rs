@@ -42,7 +42,7 @@ enum Phase {
     Down,
     Launched,
     Connected {
-        last_heard: Instant,
+        last_poll: Instant,
     },
     Closed(Error),
 }
@@ -120,7 +120,7 @@ impl Relay {
         let launch = {
             let mut state = lock(&self.state);
             if matches!(state.phase, Phase::Launched | Phase::Connected { .. }) {
-                state.phase = Phase::Connected { last_heard: Instant::now() };
+                state.phase = Phase::Connected { last_poll: Instant::now() };
                 state.host_version = host_version;
             }
             state.launch
@@ -153,7 +153,7 @@ impl Relay {
     fn finish(&self, is_meant: impl FnOnce(&mut ActiveJob) -> bool, read: impl FnOnce(Duration) -> Finished) {
         let running = self.change(|state| {
             let running = state.running.take_if(is_meant)?;
-            state.phase = Phase::Connected { last_heard: Instant::now() };
+            state.phase = Phase::Connected { last_poll: Instant::now() };
             // Keep the warning for the next caller if this one has left.
             let warning = state.warning.take_if(|_| !running.caller.is_closed());
             Some((running, warning))
@@ -261,12 +261,12 @@ impl RelayState {
 
     /// Whether a job waits, and the app has nothing to do and still doesn't ask for it.
     fn is_ignored(&self) -> bool {
-        let (Phase::Connected { last_heard }, None, Some(first)) =
+        let (Phase::Connected { last_poll }, None, Some(first)) =
             (&self.phase, &self.running, self.waiting.front())
         else {
             return false;
         };
-        first.since.max(*last_heard).elapsed() >= SILENCE_LIMIT
+        first.since.max(*last_poll).elapsed() >= SILENCE_LIMIT
     }
 }
 

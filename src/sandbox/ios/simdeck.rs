@@ -12,15 +12,15 @@ use crate::model::DeviceId;
 const LIMIT: Duration = Duration::from_secs(15);
 
 /// The page for a device, or `None` if SimDeck is not installed.
-pub fn url(udid: &DeviceId, cancel: &dyn CancelCheck) -> anyhow::Result<Option<String>> {
+pub fn simdeck_url(udid: &DeviceId, cancel: &dyn CancelCheck) -> anyhow::Result<Option<String>> {
     let Some(simdeck) = find_on_path("simdeck") else { return Ok(None) };
-    let status = service(&simdeck, "status", cancel)?;
+    let status = simdeck_service(&simdeck, "status", cancel)?;
     // `running` is false for a service that is unhealthy, but starting another would replace it.
     let address = if status["running"] == true || status["processRunning"] == true {
         ensure!(status["healthy"] != false, "its service is not healthy");
         status["service"]["httpUrl"].clone()
     } else {
-        service(&simdeck, "start", cancel)?["url"].clone()
+        simdeck_service(&simdeck, "start", cancel)?["url"].clone()
     };
     let address = address.as_str().context("it gave no URL")?;
     let address = address.split_once('?').map_or(address, |(page, _)| page);
@@ -28,7 +28,7 @@ pub fn url(udid: &DeviceId, cancel: &dyn CancelCheck) -> anyhow::Result<Option<S
 }
 
 /// What SimDeck prints holds its access token, so no error quotes it.
-fn service(simdeck: &Path, verb: &str, cancel: &dyn CancelCheck) -> anyhow::Result<Value> {
+fn simdeck_service(simdeck: &Path, verb: &str, cancel: &dyn CancelCheck) -> anyhow::Result<Value> {
     let output = Tool::new(simdeck, &["service", verb]).run(LIMIT, cancel).ok();
     output
         .and_then(|output| serde_json::from_str(&output.stdout).ok())

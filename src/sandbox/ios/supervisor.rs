@@ -52,7 +52,8 @@ impl<'a> Supervisor<'a> {
         reporter.progress(&Progress::of(format!("putting the host app on {}", simulator.name)));
         let app = App::on(simulator.udid.clone())?;
         app.install(&app::bundle(home, &claim)?, &claim)?;
-        let simdeck_url = if settings.simdeck { simdeck::url(&simulator.udid, &claim) } else { Ok(None) };
+        let simdeck_url =
+            if settings.simdeck { simdeck::simdeck_url(&simulator.udid, &claim) } else { Ok(None) };
         let simdeck_url = simdeck_url.unwrap_or_else(|cause| {
             reporter.warn(&format!("there is no SimDeck page: {cause}"));
             None

@@ -12,11 +12,10 @@ use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::host::Interrupt;
 use crate::model::Wait;
-use crate::sandbox;
 use crate::sandbox::ios::{Sandbox, SandboxSettings, Supervisor};
 use crate::sandbox::registry::{Registry, SandboxInfo, StartedBy};
 use crate::sandbox::snippet::{Snippet, SnippetOutcome};
-use crate::sandbox::{Check, Sdk, macos, not_ready, registry};
+use crate::sandbox::{Check, Sdk, macos, not_ready, prepare_in_time, registry, run_blocking};
 use crate::store::Store;
 use crate::sync::lock;
 
@@ -88,7 +87,7 @@ impl Session {
         }
         if let Some(SandboxInfo { port, .. }) = self.shared_sandbox() {
             let queue_limit = start_by.saturating_duration_since(Instant::now());
-            return sandbox::run(move || registry::run(port, &snippet, Some(queue_limit))).await;
+            return run_blocking(move || registry::run_on_port(port, &snippet, Some(queue_limit))).await;
         }
         if snippet.verify && self.own_sandbox().is_none() {
             let report = self.ios_check.report_by(start_by, &snippet.code, None).await?;
@@ -135,17 +134,17 @@ impl Session {
             let _at_work = session.at_work.read();
             macos::NodeRun::prepare(snippet, &session.macos_check, &session.home, &[&session.exiting])
         };
-        let run = sandbox::prepare(start_by, prepare).await?;
+        let run = prepare_in_time(start_by, prepare).await?;
         let call = CancelOnDrop(Interrupt::new().context("can't make a pipe")?);
         let (session, cancelled) = (Arc::clone(self), call.0.clone());
-        sandbox::run(move || {
+        run_blocking(move || {
             let _at_work = session.at_work.read();
             run.execute(&[&session.exiting, &cancelled])
         })
         .await
     }
 
-    /// A start that outlasts the call goes on, and the next call finds it.
+    /// A start that takes longer than the call goes on, and the next call finds it.
     async fn started(self: &Arc<Self>, wait: Wait, deadline: Instant) -> Result<Arc<Sandbox>> {
         let mut start = self.start_if_needed(wait)?;
         match tokio::time::timeout_at(deadline.into(), start.wait_for(Option::is_some)).await {

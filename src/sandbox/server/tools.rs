@@ -22,7 +22,7 @@ use crate::protocol::{CALL_LIMIT, Refusal, arguments, bad_arguments, input_schem
 use crate::sandbox::ios::App;
 use crate::sandbox::snippet::{MAX_MESSAGE_BYTES, SandboxDevice, Snippet, SnippetOutcome, SourceCode};
 use crate::sandbox::verify::{OsVersion, Report};
-use crate::sandbox::{Sdk, registry};
+use crate::sandbox::{Sdk, registry, run_blocking};
 use crate::{protocol, sandbox};
 
 /// Leaves part of a call for the check and the queue.
@@ -144,7 +144,7 @@ impl SandboxTools {
     )]
     async fn runtime_info(&self) -> CallToolResult {
         let listing = self.session.listing();
-        let info = sandbox::run(move || {
+        let info = run_blocking(move || {
             let listing = listing.as_ref();
             Ok(RuntimeInfo {
                 simulator: listing.map(|listing| listing.simulator.clone()),
@@ -170,7 +170,7 @@ impl SandboxTools {
         let png = async {
             let none = Code::Usage.because("you have no simulator").hint("run an iOS snippet first");
             let listing = self.session.listing().ok_or(none)?;
-            sandbox::run(move || App::on(listing.simulator.udid)?.screenshot()).await
+            run_blocking(move || App::on(listing.simulator.udid)?.screenshot()).await
         };
         match png.await {
             Ok(png) => {

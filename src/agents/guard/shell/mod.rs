@@ -14,14 +14,14 @@ use self::call::{
 };
 use self::parse::is_variable_name;
 use self::programs::ProgramKind;
-use super::action::Action;
+use super::action::DeviceAction;
 
 const EXTRA_BUDGET: usize = 256 << 10;
 
 /// What a command would do.
 #[derive(Default)]
 pub struct Reading {
-    pub actions: Vec<Action>,
+    pub actions: Vec<DeviceAction>,
     /// Of each `simbroker` that it runs, such as `claim`.
     pub verbs: Vec<String>,
 }
@@ -37,7 +37,7 @@ pub fn read(command: &str) -> Reading {
         if call.program() == "simbroker" {
             reading.verbs.extend(operands(call.arguments()).next().map(str::to_owned));
         }
-        reading.actions.extend(done.map(|action| Action { claimed: claimed.clone(), ..action }));
+        reading.actions.extend(done.map(|action| DeviceAction { claimed: claimed.clone(), ..action }));
         if !budget.is_spent() {
             pending.extend(started_by(&call, &mut budget).into_iter().rev());
         }

@@ -1,29 +1,29 @@
 //! Commands that reach devices through the machine: its processes, its services and its files.
 
-use crate::agents::guard::action::{Action, Devices, Effect, Target};
+use crate::agents::guard::action::{DeviceAction, DeviceEffect, Devices, Target};
 use crate::agents::guard::naming;
 use crate::agents::guard::shell::call::{Call, PIDS_OF, has_any, is_in, operands, split_options};
 
 /// The command lines of the processes that every device of a kind depends on, in lower case.
-const SHARED_PROCESSES: [(&str, Devices, Effect); 12] = [
+const SHARED_PROCESSES: [(&str, Devices, DeviceEffect); 12] = [
     ("xcode.app/contents/developer/applications/simulator.app/contents/macos/simulator", SIMULATORS, STOP),
     ("coresimulator.framework/com.apple.coresimulator.coresimulatorservice", SIMULATORS, STOP),
     ("devicehub", SIMULATORS, STOP),
     ("ios simulator", SIMULATORS, STOP),
     ("launchd_sim", SIMULATORS, STOP),
-    ("springboard", SIMULATORS, Effect::Drive),
-    ("backboardd", SIMULATORS, Effect::Drive),
+    ("springboard", SIMULATORS, DeviceEffect::Drive),
+    ("backboardd", SIMULATORS, DeviceEffect::Drive),
     ("sdk/emulator/qemu/darwin-aarch64/qemu-system-aarch64-headless -avd", EMULATORS, STOP),
     ("sdk/emulator/qemu/darwin-x86_64/qemu-system-x86_64-headless -avd", EMULATORS, STOP),
     ("sdk/emulator/emulator -avd", EMULATORS, STOP),
-    ("adb -l tcp:5037 fork-server server", EMULATORS, Effect::Drive),
-    ("platform-tools/adb", EMULATORS, Effect::Drive),
+    ("adb -l tcp:5037 fork-server server", EMULATORS, DeviceEffect::Drive),
+    ("platform-tools/adb", EMULATORS, DeviceEffect::Drive),
 ];
 const SIMULATORS: Devices = Devices::Simulators;
 const EMULATORS: Devices = Devices::Emulators;
-const STOP: Effect = Effect::Stop;
+const STOP: DeviceEffect = DeviceEffect::Stop;
 
-pub fn kill(call: &Call) -> Vec<Action> {
+pub fn kill(call: &Call) -> Vec<DeviceAction> {
     let (options, names) = split_options(call.arguments(), &["-u", "-U", "-P", "-g", "-t"]);
     if has_any(options, &["-0", "-l"]) {
         return Vec::new();
@@ -40,7 +40,7 @@ pub fn kill(call: &Call) -> Vec<Action> {
 }
 
 /// killall takes a program's whole name, and pkill any part of it.
-fn killed_by(pattern: &str, is_whole_name: bool) -> Vec<Action> {
+fn killed_by(pattern: &str, is_whole_name: bool) -> Vec<DeviceAction> {
     let pattern =
         pattern.trim_matches(['^', '$', '(', ')']).replace('\\', "").replace("Device Hub", "DeviceHub");
     let pieces = Vec::from_iter(
@@ -68,13 +68,13 @@ fn killed_by(pattern: &str, is_whole_name: bool) -> Vec<Action> {
     actions
 }
 
-pub fn launchctl(call: &Call) -> Vec<Action> {
+pub fn launchctl(call: &Call) -> Vec<DeviceAction> {
     let stops = has_any(call.arguments(), &["bootout", "kickstart", "kill", "remove", "stop", "unload"]);
     let is_of_simulators = call.arguments().iter().any(|word| word.contains("CoreSimulator"));
     Vec::from_iter((stops && is_of_simulators).then(|| STOP.on(Target::All(SIMULATORS))))
 }
 
-pub fn osascript(call: &Call) -> Vec<Action> {
+pub fn osascript(call: &Call) -> Vec<DeviceAction> {
     let script =
         Vec::from_iter(call.arguments().iter().chain(&call.input).map(|it| it.to_lowercase())).join("\n");
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| script.contains(phrase));
@@ -88,7 +88,7 @@ pub fn osascript(call: &Call) -> Vec<Action> {
     } else if is_to_simulator && says(&["keystroke", "key code", "click"]) {
         let how_to_aim =
             "keys and clicks go to whichever window is in front, so use a tool that takes a UDID";
-        vec![Effect::Drive.on(Target::Unaimed(SIMULATORS, how_to_aim))]
+        vec![DeviceEffect::Drive.on(Target::Unaimed(SIMULATORS, how_to_aim))]
     } else if says(&["\"system events\"", "\"finder\""])
         && says(&["to restart", "to shut down", "to log out"])
     {
@@ -98,27 +98,27 @@ pub fn osascript(call: &Call) -> Vec<Action> {
     }
 }
 
-pub fn reboot(_: &Call) -> Vec<Action> {
+pub fn reboot(_: &Call) -> Vec<DeviceAction> {
     vec![STOP.on(Target::All(Devices::Both))]
 }
 
 /// Removing or overwriting what is in a device's own folder.
-pub fn change_files(call: &Call) -> Vec<Action> {
+pub fn change_files(call: &Call) -> Vec<DeviceAction> {
     let paths = Vec::from_iter(operands(call.arguments()));
     match (call.program(), paths.last()) {
         ("cp" | "rsync", Some(to)) => {
             let one_device = owner_of(to).filter(|target| !matches!(target, Target::All(_)));
-            Vec::from_iter(one_device.map(|target| Effect::Drive.on(target)))
+            Vec::from_iter(one_device.map(|target| DeviceEffect::Drive.on(target)))
         }
         _ => paths.into_iter().filter_map(owner_of).map(|target| STOP.on(target)).collect(),
     }
 }
 
 /// Writing into a device's own folder with `>`, or with a program that otherwise only reads.
-pub fn write_files(call: &Call) -> Vec<Action> {
+pub fn write_files(call: &Call) -> Vec<DeviceAction> {
     let changes_operands = changes_operands(call);
     let paths = operands(call.arguments()).filter(|_| changes_operands).chain(call.output_file.as_deref());
-    paths.filter_map(owner_of).map(|target| Effect::Drive.on(target)).collect()
+    paths.filter_map(owner_of).map(|target| DeviceEffect::Drive.on(target)).collect()
 }
 
 fn changes_operands(call: &Call) -> bool {

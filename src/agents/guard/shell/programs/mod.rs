@@ -11,7 +11,7 @@ use super::call::{
     Call, SOME_CLAIM, SOME_EMULATOR, UNKNOWN, has_any, is_in, operands, program_name, split_options,
     values_of,
 };
-use crate::agents::guard::action::{Action, Devices, Effect, Target};
+use crate::agents::guard::action::{DeviceAction, DeviceEffect, Devices, Target};
 use crate::agents::guard::naming;
 use crate::agents::guard::naming::{is_id, takes_device, takes_prose, words_of};
 
@@ -36,7 +36,7 @@ pub enum ProgramKind {
     Harmless,
     Wrapper,
     Shell,
-    Tool(fn(&Call) -> Vec<Action>),
+    Tool(fn(&Call) -> Vec<DeviceAction>),
     Other,
 }
 
@@ -68,7 +68,7 @@ fn is_harmless(program: &str) -> bool {
 }
 
 /// What the call does itself, apart from any command that it starts.
-pub fn actions(call: &Call) -> Vec<Action> {
+pub fn actions(call: &Call) -> Vec<DeviceAction> {
     if has_any(call.arguments(), &["--help"]) {
         return Vec::new();
     }
@@ -114,7 +114,7 @@ pub fn launched_by(call: &Call) -> Option<&[String]> {
 const READING_VERBS: &str = "describe devices doctor help info list log logs ls show status";
 const STOPPING_VERBS: &[&str] = &["delete", "erase", "shutdown", "--erase", "--shutdown"];
 
-pub fn unknown_program(call: &Call) -> Vec<Action> {
+pub fn unknown_program(call: &Call) -> Vec<DeviceAction> {
     let arguments = call.arguments();
     let only_opens = call.program() == "open" && !has_any(arguments, &["--args"]);
     if only_opens || only_reads(arguments) || only_handles_text(call) {
@@ -124,7 +124,7 @@ pub fn unknown_program(call: &Call) -> Vec<Action> {
 }
 
 /// `sh script.sh ARGUMENTS`, or `sh -c SCRIPT NAME ARGUMENTS`.
-fn script_actions(call: &Call) -> Vec<Action> {
+fn script_actions(call: &Call) -> Vec<DeviceAction> {
     let (options, rest) = split_options(call.arguments(), &["-o", "-eo", "-euo", "-euxo"]);
     let is_inline = options.iter().any(|option| !option.starts_with("--") && option.contains('c'));
     match rest {
@@ -135,12 +135,12 @@ fn script_actions(call: &Call) -> Vec<Action> {
 }
 
 /// What a program does with the devices in these arguments and in its environment.
-pub fn given(call: &Call, arguments: &[String]) -> Vec<Action> {
-    let effect = if has_any(arguments, STOPPING_VERBS) { Effect::Stop } else { Effect::Drive };
+pub fn given(call: &Call, arguments: &[String]) -> Vec<DeviceAction> {
+    let effect = if has_any(arguments, STOPPING_VERBS) { DeviceEffect::Stop } else { DeviceEffect::Drive };
     let mut actions = Vec::from_iter(targets(arguments).into_iter().map(|target| effect.on(target)));
     for (name, value) in &call.environment.variables {
         if &**name == "SIMBROKER_USE_CLAIM" {
-            actions.push(Effect::UseClaim.on(Target::Claim(value.to_string())));
+            actions.push(DeviceEffect::UseClaim.on(Target::Claim(value.to_string())));
         } else {
             actions.extend(value_targets(name, value).into_iter().map(|target| effect.on(target)));
         }
@@ -264,7 +264,7 @@ fn libraries(statement: &str) -> Vec<&str> {
 
 // simbroker's own commands. Asking for a device is always fine, since the asker waits its turn.
 
-pub fn simbroker(call: &Call) -> Vec<Action> {
+pub fn simbroker(call: &Call) -> Vec<DeviceAction> {
     let own_arguments = call.arguments().split(|word| word == "--").next().unwrap_or_default();
     let mut operands = operands(own_arguments);
     let verb = operands.next();
@@ -294,5 +294,5 @@ pub fn simbroker(call: &Call) -> Vec<Action> {
         _ => Vec::new(),
     };
     let known = targets.into_iter().filter(|target| *target != claim(UNKNOWN));
-    known.map(|target| Effect::UseClaim.on(target)).collect()
+    known.map(|target| DeviceEffect::UseClaim.on(target)).collect()
 }

@@ -1,7 +1,7 @@
 //! The tools that drive devices: Apple's, Android's, and the frameworks that pick a device themselves.
 
 use super::{destination, targets, unknown_program};
-use crate::agents::guard::action::{Action, Devices, Effect, Target};
+use crate::agents::guard::action::{DeviceAction, DeviceEffect, Devices, Target};
 use crate::agents::guard::naming::{is_id, takes_device};
 use crate::agents::guard::shell::call::{
     Call, Environment, SOME_EMULATOR, UNKNOWN, has_any, is_in, operands, program_name, split_options,
@@ -28,7 +28,7 @@ const XCODEBUILD_QUERIES: &[&str] = &[
     "-version",
 ];
 
-pub fn simctl(call: &Call) -> Vec<Action> {
+pub fn simctl(call: &Call) -> Vec<DeviceAction> {
     let (options, command) = split_options(call.arguments(), &[]);
     let Some((verb, rest)) = command.split_first() else { return Vec::new() };
     let (_, operands) = split_options(rest, &["-a", "--arch", "--stdout", "--stderr"]);
@@ -38,18 +38,18 @@ pub fn simctl(call: &Call) -> Vec<Action> {
         _ if has_any(options, &["--set"]) => return Vec::new(),
         // The simulators of a runtime go down with it.
         "runtime" if has_any(rest, &["delete"]) && !has_any(rest, &["-n", "--dry-run"]) => {
-            return vec![Effect::Stop.on(Target::All(Devices::Simulators))];
+            return vec![DeviceEffect::Stop.on(Target::All(Devices::Simulators))];
         }
-        "shutdown" | "erase" | "delete" | "reboot" => (Effect::Stop, operands.len()),
-        "pair" | "pbsync" => (Effect::Drive, operands.len()),
+        "shutdown" | "erase" | "delete" | "reboot" => (DeviceEffect::Stop, operands.len()),
+        "pair" | "pbsync" => (DeviceEffect::Drive, operands.len()),
         "io" | "location" if has_any(after_device, &["enumerate", "list"]) => return Vec::new(),
         "spawn" if only_reads(after_device) => return Vec::new(),
-        "bootstatus" if has_any(rest, &["-b"]) => (Effect::Drive, 1),
-        "status_bar" if !has_any(rest, &["list"]) => (Effect::Drive, 1),
+        "bootstatus" if has_any(rest, &["-b"]) => (DeviceEffect::Drive, 1),
+        "status_bar" if !has_any(rest, &["list"]) => (DeviceEffect::Drive, 1),
         // With no new value, it prints the setting.
-        "ui" if operands.len() > 2 => (Effect::Drive, 1),
+        "ui" if operands.len() > 2 => (DeviceEffect::Drive, 1),
         verb if is_in(SIMCTL_READING_VERBS, verb) => return Vec::new(),
-        _ => (Effect::Drive, 1),
+        _ => (DeviceEffect::Drive, 1),
     };
     let target = |word: &String| match word.as_str() {
         "all" => Target::All(Devices::Simulators),
@@ -60,7 +60,7 @@ pub fn simctl(call: &Call) -> Vec<Action> {
 }
 
 /// Only tests run on a device. A build just reads its destination's platform and architecture.
-pub fn xcodebuild(call: &Call) -> Vec<Action> {
+pub fn xcodebuild(call: &Call) -> Vec<DeviceAction> {
     let arguments = call.arguments();
     let is_action = |at: usize| at == 0 || !is_in(NAMING_OPTIONS, &arguments[at - 1]);
     let is_test = |(at, word): (usize, &String)| is_in("test test-without-building", word) && is_action(at);
@@ -76,7 +76,7 @@ pub fn xcodebuild(call: &Call) -> Vec<Action> {
     };
     let unaimed = Target::Unaimed(Devices::Simulators, "add `-destination id=UDID`");
     let targets = destinations.into_iter().filter_map(destination).chain(is_unaimed.then_some(unaimed));
-    targets.map(|target| Effect::Drive.on(target)).collect()
+    targets.map(|target| DeviceEffect::Drive.on(target)).collect()
 }
 
 /// Whether an argument that is only known at run time could be an option, and not an option's value.
@@ -96,7 +96,7 @@ const BUILD_TYPES: &str = "\
     Alpha Benchmark Beta Canary Debug Dev Dogfood Internal Nightly Preview Prod Production QA Qa Release \
     Staging UAT Uat";
 
-pub fn adb(call: &Call) -> Vec<Action> {
+pub fn adb(call: &Call) -> Vec<DeviceAction> {
     let (options, command) = split_options(call.arguments(), &["-s", "-t", "-H", "-P", "-L"]);
     let waits = command.iter().take_while(|word| word.starts_with("wait-for-")).count();
     let Some((verb, rest)) = command[waits..].split_first() else { return Vec::new() };
@@ -105,21 +105,25 @@ pub fn adb(call: &Call) -> Vec<Action> {
     let effect = match verb.as_str() {
         _ if is_other_server => None,
         // Every emulator loses its connection, and whatever test was using it.
-        "kill-server" => return vec![Effect::Drive.on(Target::All(Devices::Emulators))],
+        "kill-server" => return vec![DeviceEffect::Drive.on(Target::All(Devices::Emulators))],
         "shell" | "exec-out" => {
             let script = match split_options(rest, &[]).1 {
                 [] => call.input.clone().unwrap_or_default(),
                 words => words.join(" "),
             };
-            (!script_only_reads(&script)).then_some(Effect::Drive)
+            (!script_only_reads(&script)).then_some(DeviceEffect::Drive)
         }
-        "emu" if has_any(rest, &["kill"]) => Some(Effect::Stop),
-        "emu" => (!rest.iter().take(3).any(|word| is_in(CONSOLE_QUERIES, word))).then_some(Effect::Drive),
-        "logcat" => has_any(rest, &["-c", "--clear"]).then_some(Effect::Drive),
-        "forward" | "reverse" => (!has_any(rest, &["--list"])).then_some(Effect::Drive),
+        "emu" if has_any(rest, &["kill"]) => Some(DeviceEffect::Stop),
+        "emu" => {
+            (!rest.iter().take(3).any(|word| is_in(CONSOLE_QUERIES, word))).then_some(DeviceEffect::Drive)
+        }
+        "logcat" => has_any(rest, &["-c", "--clear"]).then_some(DeviceEffect::Drive),
+        "forward" | "reverse" => (!has_any(rest, &["--list"])).then_some(DeviceEffect::Drive),
         // In a shell function such as `phone() { adb -s X "$@"; }`, the serial is enough to go by.
-        UNKNOWN => has_any(options, &["-s"]).then_some(Effect::Drive),
-        verb => (!is_in(ADB_READING_VERBS, verb) && !verb.starts_with(UNKNOWN)).then_some(Effect::Drive),
+        UNKNOWN => has_any(options, &["-s"]).then_some(DeviceEffect::Drive),
+        verb => {
+            (!is_in(ADB_READING_VERBS, verb) && !verb.starts_with(UNKNOWN)).then_some(DeviceEffect::Drive)
+        }
     };
     let joined = || options.iter().find_map(|option| option.strip_prefix("-s").filter(|it| !it.is_empty()));
     let serial = match values_of(options, "-s").last().or_else(joined) {
@@ -139,20 +143,20 @@ fn serial_target(serial: Option<String>, how_to_aim: &'static str) -> Target {
     }
 }
 
-pub fn emulator(call: &Call) -> Vec<Action> {
+pub fn emulator(call: &Call) -> Vec<DeviceAction> {
     let short = || call.arguments().iter().find_map(|word| word.strip_prefix('@'));
     let name = values_of(call.arguments(), "-avd").next().or_else(short);
-    Vec::from_iter(name.map(|name| Effect::Drive.on(Target::Device(name.to_owned()))))
+    Vec::from_iter(name.map(|name| DeviceEffect::Drive.on(Target::Device(name.to_owned()))))
 }
 
 /// `create` replaces an AVD of the same name. Its `--device` is a model, and no device.
-pub fn avdmanager(call: &Call) -> Vec<Action> {
+pub fn avdmanager(call: &Call) -> Vec<DeviceAction> {
     let names = values_of(call.arguments(), "-n").chain(values_of(call.arguments(), "--name"));
-    names.map(|name| Effect::Stop.on(Target::Device(name.to_owned()))).collect()
+    names.map(|name| DeviceEffect::Stop.on(Target::Device(name.to_owned()))).collect()
 }
 
 /// The tasks that use a device use every connected one, unless `ANDROID_SERIAL` names some.
-pub fn gradle(call: &Call) -> Vec<Action> {
+pub fn gradle(call: &Call) -> Vec<DeviceAction> {
     let arguments = call.arguments();
     if has_any(arguments, &["-m", "--dry-run"]) {
         return Vec::new();
@@ -169,7 +173,7 @@ pub fn gradle(call: &Call) -> Vec<Action> {
             None => targets.push(serial_target(None, how_to_aim)),
         }
     }
-    targets.into_iter().map(|target| Effect::Drive.on(target)).collect()
+    targets.into_iter().map(|target| DeviceEffect::Drive.on(target)).collect()
 }
 
 fn is_device_task(path: &str) -> bool {
@@ -291,7 +295,7 @@ pub fn is_known(program: &str) -> bool {
     TOOLS.iter().any(|(name, ..)| *name == program)
 }
 
-pub fn framework(call: &Call) -> Vec<Action> {
+pub fn framework(call: &Call) -> Vec<DeviceAction> {
     let mut actions = unknown_program(call);
     let Some((tool, verbs, how_to_aim)) = TOOLS.iter().find(|(name, ..)| *name == call.program()) else {
         return actions;
@@ -312,15 +316,15 @@ pub fn framework(call: &Call) -> Vec<Action> {
     if uses_device && *tool == "flutter" {
         let ids = values_of(arguments, "-d").chain(values_of(arguments, "--device-id"));
         actions.extend(ids.map(|id| match id {
-            "all" => Effect::Drive.on(Target::All(Devices::Both)),
-            start => Effect::Drive.on(Target::Prefix(start.to_owned())),
+            "all" => DeviceEffect::Drive.on(Target::All(Devices::Both)),
+            start => DeviceEffect::Drive.on(Target::Prefix(start.to_owned())),
         }));
     }
     actions
 }
 
 /// `npm run ios` and `yarn android`, which the templates of React Native and Expo define.
-pub fn package_script(call: &Call) -> Vec<Action> {
+pub fn package_script(call: &Call) -> Vec<DeviceAction> {
     let script = operands(call.arguments()).find(|word| *word != "run");
     let starts_app = is_in("npm yarn pnpm bun", call.program()) && matches!(script, Some("ios" | "android"));
     if starts_app && !is_aimed(call) {
@@ -350,7 +354,7 @@ fn is_aimed(call: &Call) -> bool {
         || variables.any(|(name, _)| &**name != "ANDROID_SERIAL" && takes_device(name))
 }
 
-fn unaimed(call: &Call, how_to_aim: &'static str) -> Option<Action> {
+fn unaimed(call: &Call, how_to_aim: &'static str) -> Option<DeviceAction> {
     let says = |platform: &str| {
         let mut parts = call.arguments().iter().flat_map(|word| word.split(['-', ':', '.', '=']));
         parts.any(|part| part == platform)
@@ -367,5 +371,5 @@ fn unaimed(call: &Call, how_to_aim: &'static str) -> Option<Action> {
         Some(serial) if devices == Devices::Emulators => Target::Device(serial),
         _ => Target::Unaimed(devices, how_to_aim),
     };
-    Some(Effect::Drive.on(target))
+    Some(DeviceEffect::Drive.on(target))
 }
