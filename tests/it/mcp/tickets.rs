@@ -1,4 +1,4 @@
-//! Waits that outlast one call.
+//! Waits that take longer than one call may.
 
 use std::time::Duration;
 
@@ -13,8 +13,17 @@ fn pending_ticket(client: &Client, call: u64) -> Value {
     json!({ "ticket": error["ticket"] })
 }
 
+/// The product's own limits apply, so these spend up to 165 s waiting. Side by side, they keep only one of
+/// the test runner's threads.
 #[test]
-#[ignore = "takes 45 s"]
+fn tickets_keep_their_place_and_lapse() {
+    std::thread::scope(|scope| {
+        scope.spawn(a_ticket_keeps_the_time_of_arrival_or_the_booting_device_and_blocks_nobody);
+        scope.spawn(a_ticket_keeps_its_turn_between_two_calls_and_loses_it_if_no_call_comes);
+        scope.spawn(a_device_that_is_never_collected_is_released);
+    });
+}
+
 fn a_ticket_keeps_the_time_of_arrival_or_the_booting_device_and_blocks_nobody() {
     let (mac, udids) = Mac::with_iphones(1);
     mac.config(r#"{"devices": {"phone": ["p1"]}}"#);
@@ -41,8 +50,6 @@ fn a_ticket_keeps_the_time_of_arrival_or_the_booting_device_and_blocks_nobody() 
     assert_eq!(claim(&mut client, booting).udid, udids[0]);
 }
 
-#[test]
-#[ignore = "takes 65 s"]
 fn a_ticket_keeps_its_turn_between_two_calls_and_loses_it_if_no_call_comes() {
     let mac = Mac::with_phones(2);
     let held = ["p1", "p2"].map(|id| mac.claim(&format!("--class phone --device {id}")));
@@ -66,8 +73,6 @@ fn a_ticket_keeps_its_turn_between_two_calls_and_loses_it_if_no_call_comes() {
     first_later.finish().ok();
 }
 
-#[test]
-#[ignore = "takes 165 s"]
 fn a_device_that_is_never_collected_is_released() {
     let (mac, _) = Mac::with_iphones(1);
     mac.hold("migration");
