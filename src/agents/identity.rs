@@ -1,11 +1,11 @@
-//! Which conversation a shell command or an MCP call comes from.
+//! The coding agents that simbroker knows, and which conversation a shell command or an MCP call comes from.
 
 use std::env;
 use std::path::PathBuf;
 
+use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::client::Client;
 use crate::broker::Broker;
 use crate::error::Result;
 use crate::host;
@@ -71,4 +71,48 @@ pub fn folder_of_mcp_call(meta: &Map<String, Value>, broker: &Broker) -> Result<
         return Ok(broker.tool_call(id)?.and_then(|call| call.folder));
     }
     of_mcp_call(meta, broker)?.map_or(Ok(None), |agent| broker.claiming_folder(&agent))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+pub enum Client {
+    #[strum(to_string = "Claude Code")]
+    Claude,
+    Codex,
+    Cursor,
+    #[strum(to_string = "Gemini CLI")]
+    Gemini,
+    #[strum(to_string = "Copilot CLI")]
+    Copilot,
+    #[strum(to_string = "opencode")]
+    Opencode,
+}
+
+/// The name of the MCP server in a client's settings, and of the program that serves it.
+pub const SERVER: &str = "simbroker";
+
+impl Client {
+    /// Its name on the command line and in JSON.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Claude => "claude",
+            Self::Codex => "codex",
+            Self::Cursor => "cursor",
+            Self::Gemini => "gemini",
+            Self::Copilot => "copilot",
+            Self::Opencode => "opencode",
+        }
+    }
+
+    /// The client that gives this name in the MCP handshake. Relatives such as Claude Desktop are not among them.
+    pub fn from_mcp_name(name: &str) -> Option<Self> {
+        match name {
+            "claude-code" => Some(Self::Claude),
+            "codex-mcp-client" => Some(Self::Codex),
+            "gemini-cli-mcp-client" => Some(Self::Gemini),
+            "copilot-cli" | "github-copilot-developer" => Some(Self::Copilot),
+            "opencode" => Some(Self::Opencode),
+            _ => None,
+        }
+    }
 }

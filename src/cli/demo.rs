@@ -10,11 +10,12 @@ use anyhow::{Context as _, Result, ensure};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::context::Context;
-use super::output::{self, BOLD, DIM, Page};
+use super::output::{BOLD, DIM, Page};
+use super::{Context, output};
 use crate::error::Code;
 use crate::home::Home;
-use crate::host::{self, Interrupt, Signal};
+use crate::host;
+use crate::host::{Interrupt, Signal};
 
 const CONFIG: &str = r#"{"capacity": {"ios": 2}, "keep_devices_seconds": 0}"#;
 /// As much of simctl as the demo needs. Each simulator is a folder, which also holds its data.

@@ -9,7 +9,7 @@ use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
 use serde_json::json;
 
-use super::context::Context;
+use super::Context;
 use super::output::{BOLD, Page};
 use crate::error::{Code, Result};
 use crate::store::sqlite_version;

@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::context::Context;
-use super::output;
 use super::output::{BOLD, Output, Page, cell, last_folder, origin_cell};
+use super::{Context, output};
 use crate::broker::{Broker, History};
 use crate::error::Result;
 use crate::host;

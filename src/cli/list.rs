@@ -2,9 +2,8 @@
 
 use serde_json::json;
 
-use super::context::Context;
-use super::output;
 use super::output::{BOLD, Page, cell, origin_cell};
+use super::{Context, output};
 use crate::broker::{ClaimView, ClassView, DeviceView, ListingLimit, Overview, WaiterView};
 use crate::config::DeviceOrigin;
 use crate::error::Result;

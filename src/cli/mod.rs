@@ -1,28 +1,19 @@
-//! The command line: one file a command. It parses and prints, and leaves all policy to the broker.
+//! The command line. It parses and prints, and leaves all policy to the broker.
 
-mod check;
 mod claim;
-mod context;
 mod demo;
-mod env;
 mod guard;
 mod help;
 mod history;
 mod list;
-mod live_line;
-mod log;
 mod output;
 mod pool;
 mod release;
-mod renew;
-mod request;
-mod revoke;
 mod run;
 #[cfg(feature = "sandbox")]
 mod sandbox;
 mod setup;
 mod stats;
-mod take;
 mod terminal;
 mod watch;
 
@@ -32,10 +23,13 @@ use std::process::ExitCode;
 use anyhow::Context as _;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use self::context::Context;
 use self::output::Output;
+use self::terminal::Terminal;
+use crate::broker::Broker;
 use crate::error::{Code, Error, Result};
+use crate::home::Home;
 use crate::host::Interrupt;
+use crate::store::Store;
 
 /// Lease iOS simulators and Android emulators, so that no two jobs share one
 #[derive(Parser)]
@@ -71,15 +65,15 @@ enum Command {
     /// Claim a device, and hold it until you release it
     Claim(claim::ClaimArgs),
     /// Move a claim's deadline
-    Renew(renew::RenewArgs),
+    Renew(release::RenewArgs),
     /// Give devices back
     Release(release::ReleaseArgs),
     /// Succeed if a claim is still live
-    Check(check::CheckArgs),
+    Check(release::CheckArgs),
     /// End somebody else's claim
-    Revoke(revoke::RevokeArgs),
+    Revoke(release::RevokeArgs),
     /// Claim a device now, ahead of the queue and from whoever holds it
-    Take(take::TakeArgs),
+    Take(claim::TakeArgs),
     /// Show what is free, who holds what, and who is waiting
     List(list::ListArgs),
     /// Show every device
@@ -130,7 +124,7 @@ enum Command {
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
-    log::start_log();
+    terminal::start_log();
     if guard::is_called(&arguments) {
         return guard::run();
     }
@@ -146,7 +140,7 @@ pub fn main() -> ExitCode {
     let format = FailureFormat {
         out,
         is_run: matches!(cli.command, Command::Run(_)),
-        is_env: matches!(&cli.command, Command::Claim(args) | Command::Take(take::TakeArgs { claim: args, .. }) if args.env),
+        is_env: matches!(&cli.command, Command::Claim(args) | Command::Take(claim::TakeArgs { claim: args, .. }) if args.env),
     };
     let interrupt = match Interrupt::new().context("can't make a pipe") {
         Ok(interrupt) => interrupt,
@@ -173,11 +167,11 @@ fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
         #[cfg(feature = "sandbox")]
         Command::Sandbox(command) => return sandbox::dispatch(command, context),
         Command::Claim(args) => claim::claim(args, context),
-        Command::Renew(args) => renew::renew(args, context),
+        Command::Renew(args) => release::renew(args, context),
         Command::Release(args) => release::release(args, context),
-        Command::Check(args) => check::check(args, context),
-        Command::Revoke(args) => revoke::revoke(args, context),
-        Command::Take(args) => take::take(args, context),
+        Command::Check(args) => release::check(args, context),
+        Command::Revoke(args) => release::revoke(args, context),
+        Command::Take(args) => claim::take(args, context),
         Command::List(args) => list::list(&args, context),
         Command::Devices(args) => list::devices(&args, context),
         Command::Watch => watch::run(context),
@@ -216,7 +210,7 @@ impl FailureFormat {
 
     fn status(&self, code: Code) -> ExitCode {
         if self.is_env {
-            let _ = output::print(&env::env_refusal(code));
+            let _ = output::print(&claim::env_refusal(code));
         }
         ExitCode::from(if self.is_run { run::OWN_FAILURE } else { code.exit_status() })
     }
@@ -237,4 +231,32 @@ fn misuse(error: &clap::Error, arguments: &[OsString]) -> ExitCode {
     };
     format.out.usage_error(error);
     format.status(Code::Usage)
+}
+
+pub struct Context {
+    pub out: Output,
+    pub interrupt: Interrupt,
+}
+
+impl Context {
+    pub fn broker(&self) -> Result<&'static Broker> {
+        self.broker_on(Store::open)
+    }
+
+    /// For a command that has something to show even if the database can only be read.
+    pub fn reading_broker(&self) -> Result<&'static Broker> {
+        self.broker_on(|home| Store::open(home).map(Store::or_read_only))
+    }
+
+    /// It is never dropped: the command's exit closes the database sooner than SQLite would.
+    fn broker_on(&self, open: impl FnOnce(&Home) -> Result<Store>) -> Result<&'static Broker> {
+        let home = Home::locate()?;
+        let store = open(&home)?;
+        Ok(Box::leak(Box::new(Broker::new(home, store, Terminal::default(), self.interrupt.clone()))))
+    }
+
+    /// For a command that has something to put in order before it dies of a signal.
+    pub fn interruptible_broker(&self) -> Result<&'static Broker> {
+        self.broker().inspect(|_| self.interrupt.cancel_on_signals())
+    }
 }

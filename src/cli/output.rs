@@ -13,7 +13,7 @@ use terminal_size::terminal_size_of;
 use textwrap::{Options, WordSeparator, WordSplitter};
 use unicode_width::UnicodeWidthStr;
 
-use super::live_line;
+use super::terminal;
 use crate::error::{Code, Error, Result};
 use crate::model::{Keep, Label, printable, shorten};
 
@@ -83,14 +83,14 @@ pub fn unwritable(cause: &io::Error) -> Error {
 
 /// Styles are kept for a terminal, and dropped elsewhere and under `NO_COLOR`.
 pub fn print(text: &str) -> io::Result<()> {
-    live_line::clear_live_line();
+    terminal::clear_live_line();
     let mut stdout = anstream::stdout().lock();
     stdout.write_all(text.as_bytes())?;
     stdout.flush()
 }
 
 pub fn eprint(text: &str) {
-    live_line::clear_live_line();
+    terminal::clear_live_line();
     // With stderr gone there is nowhere left to complain.
     let _ = anstream::stderr().write_all(text.as_bytes());
 }

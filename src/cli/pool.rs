@@ -3,7 +3,7 @@
 use std::io;
 use std::io::IsTerminal;
 
-use super::context::Context;
+use super::Context;
 use super::output::{Page, eprint};
 use super::terminal::confirm;
 use crate::broker::{Collected, Paused, Provisioned, Prune};

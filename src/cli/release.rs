@@ -1,14 +1,13 @@
-//! `simbroker release`
+//! The commands that act on a claim that exists: `release`, `renew`, `check` and `revoke`.
 
 use serde_json::json;
 
-use super::context::Context;
-use super::env;
 use super::output::{GOOD, Page};
+use super::{Context, claim};
 use crate::agents::identity;
 use crate::broker::Released;
 use crate::error::Result;
-use crate::model::{Claim, ClaimId};
+use crate::model::{Claim, ClaimId, DeviceId, Label, Ttl};
 
 #[derive(clap::Args)]
 #[command(after_help = "A claim that is unknown or has ended is no error. Naming a held device in its
@@ -25,8 +24,11 @@ pub struct ReleaseArgs {
 
 pub fn release(args: ReleaseArgs, context: &Context) -> Result<()> {
     let broker = context.interruptible_broker()?;
-    let ids =
-        if args.claim_ids.is_empty() { broker.with_siblings(env::claim_id(None)?)? } else { args.claim_ids };
+    let ids = if args.claim_ids.is_empty() {
+        broker.with_siblings(claim::claim_id(None)?)?
+    } else {
+        args.claim_ids
+    };
     if let Some(agent) = identity::of_shell() {
         broker.expect_release(&agent.session, &ids)?;
     }
@@ -44,5 +46,63 @@ pub fn release(args: ReleaseArgs, context: &Context) -> Result<()> {
             }
         }
         page
+    })
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  simbroker renew --ttl 1h")]
+pub struct RenewArgs {
+    /// The id that claim printed [default: $SIMBROKER_CLAIM_ID]
+    claim_id: Option<ClaimId>,
+    /// The new deadline, counted from now [default: the claim's own TTL]
+    #[arg(long, value_name = "DURATION", allow_hyphen_values = true)]
+    ttl: Option<Ttl>,
+}
+
+pub fn renew(args: RenewArgs, context: &Context) -> Result<()> {
+    let id = claim::claim_id(args.claim_id)?;
+    let claim = context.broker()?.renew(&id, args.ttl)?;
+    context.out.show(&claim, |claim| claim::describe("Renewed", claim))
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "It exits 5 if the claim is unknown or has ended, and says why.
+
+Example:
+  simbroker check && ./upload-results")]
+pub struct CheckArgs {
+    /// The id that claim printed [default: $SIMBROKER_CLAIM_ID]
+    claim_id: Option<ClaimId>,
+}
+
+pub fn check(args: CheckArgs, context: &Context) -> Result<()> {
+    let id = claim::claim_id(args.claim_id)?;
+    let claim = context.reading_broker()?.check(&id)?;
+    context.out.show(&claim, |claim| claim::describe("Holding", claim))
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+If `simbroker run` holds the claim, its command gets SIGTERM, and SIGKILL after
+5 s. No other holder is signalled.
+
+Example:
+  simbroker revoke 'iPhone 16' --reason 'release build needs it'")]
+pub struct RevokeArgs {
+    /// A claim id, or the id or name of a held device
+    #[arg(value_name = "CLAIM_ID|DEVICE")]
+    target: DeviceId,
+    /// Why; the holder and the history are told
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<Label>,
+}
+
+pub fn revoke(args: RevokeArgs, context: &Context) -> Result<()> {
+    let claim = context.interruptible_broker()?.revoke(&args.target, args.reason)?;
+    context.out.show(&json!({ "revoked": claim.is_some(), "claim": claim }), |_| {
+        Page::of(match &claim {
+            Some(claim) => format!("Took {} from \"{}\"", claim.device, claim.origin),
+            None => format!("Nothing to revoke: {} is not held", args.target),
+        })
     })
 }

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::context::Context;
+use super::Context;
 use super::output::{BAD, DIM, GOOD, Output, Page, WARNING};
 use super::terminal::Terminal;
 use crate::error::{Code, Result};

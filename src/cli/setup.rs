@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 use serde_json::json;
 
-use super::context::Context;
+use super::Context;
 use super::output::{BAD, BOLD, GOOD, Page, WARNING, eprint};
 use super::terminal::{Terminal, confirm};
 use crate::agents::setup::{Change, SetupScope, Wiring};

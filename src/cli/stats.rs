@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::context::Context;
+use super::Context;
 use super::output::{BOLD, Page, last_folder};
 use crate::broker::{ClassStats, ClassView, DeviceView, ListingLimit, Overview, Stats, WaiterView};
 use crate::error::{Code, Result};

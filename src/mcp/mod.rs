@@ -1,14 +1,9 @@
 //! The MCP server. Its claims renew themselves while it lives, and end with it.
 //!
 //! `tools` answers the calls. A claim may take longer than a call may last, so each runs on a thread
-//! of its own (`pending`), and `tickets` lets a later call pick it up. `state` keeps what they all
+//! of its own, and `tickets` lets a later call pick it up. `state` keeps what they all
 //! share: the database connections, the delivered claims, and the notices for the agent.
 
-mod arguments;
-mod call_limit;
-mod held;
-mod notices;
-mod pending;
 mod state;
 mod tickets;
 mod tools;

@@ -1,20 +1,18 @@
 //! What the server keeps between calls: its connections, and the claims that it has delivered.
 
 use std::collections::HashMap;
-use std::sync::{Condvar, Mutex};
-use std::time::Duration;
+use std::sync::{Arc, Condvar, Mutex};
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use rmcp::model::{JsonObject, RequestId};
 
-use super::held::Held;
-use super::notices::Notices;
 use crate::agents::identity;
-use crate::broker::{Broker, ClaimView, Lease, Reporter, news_of_claim};
+use crate::broker::{Broker, ClaimView, Lease, Progress, Reporter, news_of_claim};
 use crate::error::Result;
 use crate::home::Home;
 use crate::host::Interrupt;
-use crate::model::{ClaimId, EndReason};
+use crate::model::{Agent, ClaimId, DeviceId, EndReason, Told};
 use crate::store::Pool;
 use crate::sync::lock;
 
@@ -162,4 +160,53 @@ impl ServerState {
                 std::io::Write::write_all(&mut std::io::stderr(), format!("simbroker: {error}\n").as_bytes());
         }
     }
+}
+
+pub struct Held {
+    pub device: DeviceId,
+    /// The conversation that claimed it. One server may serve several.
+    pub session: Option<String>,
+    pub call: RequestId,
+    pub delivered: Instant,
+    pub told: Told,
+}
+
+impl Held {
+    pub fn new(claim: &ClaimView, call: &RequestId) -> Self {
+        Self {
+            device: claim.udid.clone(),
+            session: claim.agent.as_ref().map(|agent| agent.session.clone()),
+            call: call.clone(),
+            delivered: Instant::now(),
+            told: Told::default(),
+        }
+    }
+
+    /// False only if the claim is known to be another conversation's.
+    fn concerns(&self, caller: Option<&Agent>) -> bool {
+        self.session.as_ref().zip(caller).is_none_or(|(session, caller)| *session == caller.session)
+    }
+}
+
+const MAX_NOTICES: usize = 20;
+
+#[derive(Clone, Default)]
+pub struct Notices(Arc<Mutex<Vec<String>>>);
+
+impl Notices {
+    pub fn take(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.0))
+    }
+}
+
+impl Reporter for Notices {
+    fn warn(&self, text: &str) {
+        let text = text.to_owned();
+        let mut notices = lock(&self.0);
+        if notices.len() < MAX_NOTICES && !notices.contains(&text) {
+            notices.push(text);
+        }
+    }
+
+    fn progress(&self, _: &Progress) {}
 }

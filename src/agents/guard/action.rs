@@ -66,3 +66,114 @@ impl DeviceEffect {
         DeviceAction { effect: self, target, claimed: None }
     }
 }
+
+/// Nothing longer is a device's name.
+const MAX_NAME_BYTES: usize = 256;
+
+/// The words of a name in any style, in lower case: `deviceId`, `--device-id` and `DEVICE_ID` give the same.
+pub fn words_of(name: &str) -> Vec<String> {
+    let mut spaced = String::new();
+    let mut after_lower_case = false;
+    for character in name.chars().take(MAX_NAME_BYTES) {
+        if after_lower_case && character.is_ascii_uppercase() {
+            spaced.push(' ');
+        }
+        after_lower_case = character.is_ascii_lowercase();
+        spaced.push(if character.is_ascii_alphanumeric() { character.to_ascii_lowercase() } else { ' ' });
+    }
+    spaced.split_whitespace().map(str::to_owned).collect()
+}
+
+/// Whether an option, variable or field of this name takes a device.
+pub fn takes_device(key: &str) -> bool {
+    const NOUNS: [&str; 14] = [
+        "avd",
+        "destination",
+        "device",
+        "deviceid",
+        "devices",
+        "emulator",
+        "serial",
+        "serials",
+        "sim",
+        "simulator",
+        "simulators",
+        "udid",
+        "udids",
+        "uuid",
+    ];
+    let mut words = words_of(key);
+    // `deviceName` takes one, and `deviceType` doesn't.
+    words.pop_if(|last| ["id", "ids", "name", "names", "number"].contains(&last.as_str()));
+    key == "-d" || key == "-s" || words.last().is_some_and(|last| NOUNS.contains(&last.as_str()))
+}
+
+/// Whether it takes text for people, or text to search for. A device in such a text is only mentioned.
+pub fn takes_prose(key: &str) -> bool {
+    const NOUNS: [&str; 22] = [
+        "body",
+        "comment",
+        "content",
+        "contents",
+        "description",
+        "filter",
+        "grep",
+        "label",
+        "message",
+        "msg",
+        "note",
+        "notes",
+        "pattern",
+        "prompt",
+        "query",
+        "reason",
+        "regex",
+        "search",
+        "subject",
+        "summary",
+        "text",
+        "title",
+    ];
+    words_of(key).last().is_some_and(|last| NOUNS.contains(&last.as_str()))
+}
+
+/// Whether it has the shape of a simulator's UDID or an emulator's serial.
+pub fn is_id(value: &str) -> bool {
+    let is_udid = value.len() == 36 && uuid::Uuid::try_parse(value).is_ok();
+    is_udid || value.strip_prefix("emulator-").is_some_and(|port| port.parse::<u16>().is_ok())
+}
+
+/// The device that `value` may name, when it is given for `key`.
+pub fn target(key: &str, value: &str) -> Option<Target> {
+    let value = value.trim();
+    if value.is_empty() || value.len() > MAX_NAME_BYTES || value.starts_with('-') || takes_prose(key) {
+        None
+    } else if is_id(value) {
+        Some(Target::Device(value.to_owned()))
+    } else if takes_device(key) {
+        Some(device(value))
+    } else {
+        stands_out(key, value).then(|| Target::Word(value.to_owned()))
+    }
+}
+
+/// A value that is known to be meant as a device.
+pub fn device(value: &str) -> Target {
+    if value == "booted" { Target::Booted } else { Target::Device(value.to_owned()) }
+}
+
+/// fastlane and React Native write the version after the name, as in `iPhone 15 (17.5)`. A device's own name may
+/// look like that too.
+pub fn name_and_version(value: &str) -> Option<Target> {
+    let (name, os) = value.strip_suffix(')')?.rsplit_once(" (")?;
+    Some(Target::Destination { name: name.to_owned(), os: Some(os.parse().ok()?) })
+}
+
+/// An emulator may well be called `test`, and `cargo test` doesn't drive it. So where nothing says that a
+/// device is expected, an ordinary word or a number is never taken for one.
+fn stands_out(key: &str, value: &str) -> bool {
+    if value.bytes().all(|byte| byte.is_ascii_digit()) {
+        return key == "-p" || words_of(key).last().is_some_and(|last| last == "port");
+    }
+    !value.contains('/') && value.contains(|c: char| !c.is_ascii_lowercase() && c != '.')
+}

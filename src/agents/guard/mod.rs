@@ -5,33 +5,31 @@
 //!
 //! 1. From the call's text alone, `shell` or `servers` lists its *actions*: what it would do to which target.
 //! 2. If those targets are only words that might be a device's name, they are looked up in a small file of
-//!    the held devices' names (`notes`).
-//! 3. The database is read, with no lock. `devices` says which devices a target could mean, `owner` whose
-//!    each claim is, and `trespass` whether the two clash.
+//!    the held devices' names (`HeldNames`).
+//! 3. The database is read, with no lock. `devices` says which devices a target could mean, and
+//!    `find_trespass` whether one of them is somebody else's.
 //!
 //! It catches mistakes, and is no security boundary. In doubt, and on any failure, the call passes.
 
 mod action;
 mod devices;
-mod naming;
-mod notes;
-mod owner;
-mod reason;
 mod servers;
 mod shell;
-mod trespass;
 
 use std::cell::OnceCell;
 
 use serde_json::Value;
 
 use self::action::{DeviceAction, DeviceEffect, Target};
-use self::devices::KnownDevice;
-use self::notes::{HeldNames, ServerDefault};
+use self::devices::{HeldNames, KnownDevice, ServerDefault};
 use self::servers::ServerCall;
-use crate::broker::Holdings;
+use crate::broker::{ClaimView, Holdings};
 use crate::home::Home;
-use crate::model::{Agent, ClaimId, folded_name};
+use crate::host;
+use crate::model::{
+    Agent, Caller, Claim, ClaimId, Class, Device, Holder, Keep, Liveness, Process, Relation, brief,
+    folded_name, listed, printable, shorten,
+};
 
 /// The clients' own tools that run a shell command.
 const SHELL_TOOLS: [&str; 7] =
@@ -70,11 +68,10 @@ pub fn denial(used: &ToolUse, agent: Option<&Agent>) -> Option<String> {
     let home = Home::locate().ok()?;
     let actions = actions(&home, used, agent);
     if let Some(holdings) = holdings_at_stake(&home, &actions)
-        && let Some(trespass) =
-            trespass::find_trespass(&actions, &owner::caller_of(agent.cloned())?, &holdings)
+        && let Some(trespass) = find_trespass(&actions, &caller_of(agent.cloned())?, &holdings)
     {
         tracing::debug!("the guard denies {}: {:?}", used.tool, trespass.action);
-        return Some(reason::reason(&trespass));
+        return Some(reason(&trespass));
     }
     // The call goes ahead, so the server's later calls may go to the device that this one names.
     if let Some(call) = ServerCall::new(used.tool, used.input)
@@ -115,8 +112,8 @@ fn holdings_at_stake(home: &Home, actions: &[DeviceAction]) -> Option<Holdings> 
     let is_clear = |action: &DeviceAction| match &action.target {
         Target::Word(name) | Target::Device(name)
             if action.effect == DeviceEffect::Drive
-                && !naming::is_id(name)
-                && naming::name_and_version(name).is_none() =>
+                && !action::is_id(name)
+                && action::name_and_version(name).is_none() =>
         {
             held.as_ref().is_some_and(|held| !held.contains(&folded_name(name)))
         }
@@ -131,4 +128,171 @@ fn holdings_at_stake(home: &Home, actions: &[DeviceAction]) -> Option<Holdings> 
     }
     devices::refresh(&mut holdings, actions, home);
     Some(holdings)
+}
+
+pub struct Trespass<'a> {
+    pub action: &'a DeviceAction,
+    pub on: Victims<'a>,
+    /// The caller's claims in the same class, which it probably meant.
+    pub own: Vec<&'a ClaimView>,
+    pub class: &'a Class,
+}
+
+pub enum Victims<'a> {
+    Holders(Vec<&'a ClaimView>),
+    /// The devices are running because they were started outside a claim.
+    Person(Vec<&'a Device>),
+}
+
+/// The first of `actions` that the caller must not take.
+fn find_trespass<'a>(
+    actions: &'a [DeviceAction],
+    caller: &Caller,
+    holdings: &'a Holdings,
+) -> Option<Trespass<'a>> {
+    let devices = &holdings.devices;
+    let (own, others): (Vec<_>, Vec<_>) =
+        holdings.held.iter().partition(|held| is_callers(&held.claim, caller));
+    let others =
+        Vec::from_iter(others.iter().map(|held| (KnownDevice::held(&held.claim, devices), &held.view)));
+    let started_outside = Vec::from_iter(devices.iter().filter(|device| device.is_started_outside()));
+
+    for action in actions {
+        // A caller with a device of its own has most likely made that the server's default.
+        if let Target::ServerDefault(kinds) = action.target
+            && own.iter().any(|held| kinds.include(&held.claim.class))
+        {
+            continue;
+        }
+        let held = others.iter().filter(|(device, _)| device.is_at_stake(action, devices));
+        let held = Vec::from_iter(held.map(|(_, view)| *view));
+        let mut stopped = started_outside.clone();
+        stopped.retain(|it| {
+            action.effect == DeviceEffect::Stop && KnownDevice::listed(it).is_at_stake(action, devices)
+        });
+
+        let (class, on) = match (held.first().copied(), stopped.first().copied()) {
+            (Some(claim), _) => (&claim.class, Victims::Holders(held)),
+            (None, Some(device)) => (&device.class, Victims::Person(stopped)),
+            (None, None) => continue,
+        };
+        let own = own.iter().map(|held| &held.view).filter(|claim| claim.class == *class).collect();
+        return Some(Trespass { action, on, own, class });
+    }
+    None
+}
+
+/// A label is often a long path, whose end says most.
+const MAX_LABEL_WIDTH: usize = 80;
+
+pub fn reason(trespass: &Trespass) -> String {
+    let (problem, way_out) = match &trespass.on {
+        Victims::Holders(claims) => (
+            format!("{}: {}", problem(trespass), listed(claims.iter().map(|it| held(it)))),
+            way_out(trespass),
+        ),
+        Victims::Person(devices) => (
+            format!(
+                "this would shut down, erase or delete a device that was started outside a claim, probably by \
+                 a person who is using it: {}",
+                listed(devices.iter().map(|device| format!("{} ({})", device.name, device.id)))
+            ),
+            "Leave it running, or ask the user. For a clean device, claim one with `erase`".to_owned(),
+        ),
+    };
+    printable(&format!("simbroker: {problem}. {way_out}. Do not work around this."))
+}
+
+fn problem(Trespass { action, .. }: &Trespass) -> &'static str {
+    match action.target {
+        _ if action.effect == DeviceEffect::UseClaim => "that claim is somebody else's",
+        Target::All(_) => "this would reach all devices on the machine, with those that others hold",
+        Target::Booted => "`booted` could be a simulator that somebody else holds",
+        Target::Unaimed(..) | Target::ServerDefault(_) => {
+            "this names no device, so it may land on one that somebody else holds"
+        }
+        _ => "this would drive a device that somebody else holds",
+    }
+}
+
+fn way_out(Trespass { action, own, class, .. }: &Trespass) -> String {
+    if action.effect == DeviceEffect::UseClaim {
+        return "Only its holder or the user may end it or run on it. Claim a device of your own with the \
+                claim_simulator tool or `simbroker claim`, and wait if none is free"
+            .to_owned();
+    }
+    let get_one = if own.is_empty() {
+        format!(
+            "Claim one of your own with the claim_simulator tool, or wrap the command in \
+             `simbroker run --class {class} -- COMMAND`, with {{udid}} or {{serial}} in place of the device"
+        )
+    } else {
+        format!("Name your own device by its id: {}", listed(own.iter().map(|claim| device(claim))))
+    };
+    match action.target {
+        Target::Unaimed(_, how_to_aim) => format!("{get_one}. To aim it, {how_to_aim}"),
+        Target::ServerDefault(_) => format!(
+            "{get_one}. Then give its id to this server, as an argument or with a tool such as \
+             session_set_defaults"
+        ),
+        _ => get_one,
+    }
+}
+
+fn held(claim: &ClaimView) -> String {
+    let label = shorten(claim.label.as_str(), MAX_LABEL_WIDTH, Keep::End);
+    format!("{}, held by \"{label}\" for {}", device(claim), brief(claim.held))
+}
+
+fn device(claim: &ClaimView) -> String {
+    match claim.serial.as_deref().unwrap_or(claim.udid.as_str()) {
+        id if id == claim.device => id.to_owned(),
+        id => format!("{} ({id})", claim.device),
+    }
+}
+
+/// Who makes a tool call, by the conversation that the client's hook event names. `None` if nothing says
+/// who is calling, so that any claim could be the caller's.
+fn caller_of(agent: Option<Agent>) -> Option<Caller> {
+    let agent_pid = host::agent_pid();
+    let is_known = agent_pid.is_some() || agent.is_some();
+    is_known.then(|| Caller {
+        own_holders: Vec::new(),
+        agent,
+        agent_pid,
+        inherited: host::inherited_claims(),
+    })
+}
+
+pub fn is_callers(claim: &Claim, caller: &Caller) -> bool {
+    let is_own = |&holder: &Process| {
+        if caller.agent.is_some() && claim.agent.is_some() {
+            return matches!(claim.holder, Holder::Process(_)) && Some(holder.pid) == caller.agent_pid;
+        }
+        // Where a conversation is unknown, a claim is the caller's if it is held under the client's process.
+        match host::liveness(holder) {
+            Liveness::Alive => {
+                let client = caller.agent_pid.or_else(client_above_hook);
+                host::ancestry(holder).iter().any(|process| Some(process.pid) == client)
+            }
+            // From inside a sandbox there is no telling whose child it is.
+            Liveness::OuterNamespace => claim.agent_pid.is_none(),
+            Liveness::Gone | Liveness::InnerNamespace => false,
+        }
+    };
+    // Looking at processes is slow, so it comes last.
+    caller.relation(claim) != Relation::Other
+        || claim.holder.process().filter(is_own).is_some_and(|holder| {
+            Caller { own_holders: vec![holder], ..caller.clone() }.relation(claim) != Relation::Other
+        })
+}
+
+/// The pid of the process that started this hook, directly or through a shell's `-c`.
+fn client_above_hook() -> Option<i32> {
+    let runs_hook = |process: Process| {
+        let arguments = host::invocation(process).map(|it| it.arguments).unwrap_or_default();
+        arguments.iter().any(|word| word == "-c" || word == "-lc")
+            && arguments.last().is_some_and(|script| script.contains("simbroker") && script.contains("guard"))
+    };
+    host::ancestry(host::me()).into_iter().skip(1).find(|process| !runs_hook(*process)).map(|it| it.pid)
 }

@@ -4,9 +4,10 @@
 
 use serde_json::Value;
 
-use super::action::{DeviceAction, DeviceEffect, Devices, Target};
-use super::naming::{self, is_id, takes_device, takes_prose, words_of};
-use super::shell;
+use super::action::{
+    DeviceAction, DeviceEffect, Devices, Target, is_id, takes_device, takes_prose, words_of,
+};
+use super::{action, shell};
 
 /// With no device, these tools take the first booted simulator.
 const PICKS_FIRST_BOOTED: &str = "\
@@ -115,7 +116,7 @@ impl<'a> ServerCall<'a> {
                 Value::Object(fields) => pending.extend(fields.iter().map(|(key, it)| (key.as_str(), it))),
                 Value::Array(items) => pending.extend(items.iter().map(|item| (key, item))),
                 Value::String(text) if takes_device(key) || (is_id(text) && !takes_prose(key)) => {
-                    targets.extend(naming::target(key, text));
+                    targets.extend(action::target(key, text));
                 }
                 _ => {}
             }
@@ -148,7 +149,7 @@ impl<'a> ServerCall<'a> {
             && !server.contains("simbroker")
             && !server.contains("sandbox");
         match last_named() {
-            Some(device) => Some(naming::device(&device)),
+            Some(device) => Some(action::device(&device)),
             None => (is_sure || drives_devices).then_some(Target::ServerDefault(devices)),
         }
     }

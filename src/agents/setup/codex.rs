@@ -4,7 +4,7 @@ use anyhow::{Context, Result, anyhow};
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, TomlError, value};
 
 use super::layout::{STATE_VARIABLE, is_remote};
-use crate::agents::client::SERVER;
+use crate::agents::identity::SERVER;
 
 const SERVERS: &str = "mcp_servers";
 /// Codex starts a server with almost no variables. These tell it where the devices and their tools are.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::part::{HookFormat, PartKind, ServerFormat, SetupPart};
 use super::{CLAUDE_STATE_FILE, TextFile};
-use crate::agents::client::{Client, SERVER};
+use crate::agents::identity::{Client, SERVER};
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::host::{env_path, find_on_path, user_home};

@@ -27,7 +27,7 @@ pub use self::layout::{SetupScope, is_in_use};
 use self::layout::{add_command, parts, pinned_state};
 use self::part::{PartKind, SetupPart};
 pub use self::warnings::{Wiring, next_steps, warnings, wiring};
-use super::client::Client;
+use super::identity::Client;
 use crate::error::{Code, Error, Result};
 use crate::home::Home;
 use crate::host::{Tool, is_writable};

@@ -12,7 +12,7 @@ use super::json::{
 };
 use super::layout::is_remote;
 use super::{TextFile, codex, json};
-use crate::agents::client::SERVER;
+use crate::agents::identity::SERVER;
 
 #[derive(Clone, PartialEq)]
 pub struct SetupPart {

@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use super::layout::{SetupScope, is_in_use, parts, pinned_state};
 use super::part::{PartKind, SetupPart};
 use super::{Change, TextFile, part};
-use crate::agents::client::{Client, SERVER};
+use crate::agents::identity::{Client, SERVER};
 use crate::error::Result;
 use crate::home::Home;
 use crate::host::{find_on_path, user_home};

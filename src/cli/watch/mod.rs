@@ -18,9 +18,8 @@ use ratatui::crossterm::event;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use self::screen::Screen;
-use super::context::Context;
-use super::output;
 use super::output::{Page, unwritable};
+use super::{Context, output};
 use crate::broker::{Broker, History, ListingLimit, Overview, Progress, Reporter};
 use crate::error::{Code, Error, Result};
 use crate::home::Home;

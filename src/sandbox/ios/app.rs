@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use zip::ZipArchive;
 
-use super::settings::text_variable;
+use super::text_variable;
 use crate::error::{Code, Error, Result};
 use crate::home::Home;
 use crate::host;

@@ -17,8 +17,7 @@ use axum::serve::ListenerExt;
 use axum::{Json, Router, middleware};
 use serde_json::{Map, Value, json};
 
-use super::sandbox::Sandbox;
-use super::settings::text_variable;
+use super::{Sandbox, text_variable};
 use crate::error::{Code, Error, Result};
 use crate::sandbox::Sdk;
 use crate::sandbox::snippet::{MAX_ANSWER_BYTES, MAX_MESSAGE_BYTES, Snippet};

@@ -1,24 +1,25 @@
 //! A sandbox's life: claim, install, launch, relaunch as needed, and stop.
 
+use std::cell::RefCell;
+use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
+use serde_json::Value;
 
 use super::app::{App, failed_to_start};
-use super::claim::HeldClaim;
 use super::relay::Relay;
-use super::sandbox::Sandbox;
-use super::settings::SandboxSettings;
-use super::{app, http, simdeck};
-use crate::broker::{Broker, Progress, Reporter};
+use super::{Sandbox, SandboxSettings, app, http};
+use crate::broker::{Broker, ClaimView, Lease, ListingLimit, Progress, Reporter};
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::host;
-use crate::host::CancelCheck;
-use crate::model::{Liveness, Process, brief};
-use crate::sandbox::registry::{HostApp, Registry, SandboxInfo};
+use crate::host::{CancelCheck, Tool, find_on_path};
+use crate::model::{Class, DeviceId, Holder, Label, Liveness, Need, Process, Request, brief};
+use crate::sandbox::registry::{HostApp, Registry, SandboxInfo, StartedBy};
+use crate::sandbox::snippet::SandboxDevice;
 use crate::sandbox::{Check, registry};
 
 const CONNECT_LIMIT: Duration = Duration::from_mins(2);
@@ -52,8 +53,7 @@ impl<'a> Supervisor<'a> {
         reporter.progress(&Progress::of(format!("putting the host app on {}", simulator.name)));
         let app = App::on(simulator.udid.clone())?;
         app.install(&app::bundle(home, &claim)?, &claim)?;
-        let simdeck_url =
-            if settings.simdeck { simdeck::simdeck_url(&simulator.udid, &claim) } else { Ok(None) };
+        let simdeck_url = if settings.simdeck { simdeck_url(&simulator.udid, &claim) } else { Ok(None) };
         let simdeck_url = simdeck_url.unwrap_or_else(|cause| {
             reporter.warn(&format!("there is no SimDeck page: {cause}"));
             None
@@ -144,4 +144,108 @@ impl Drop for Supervisor<'_> {
         self.registry.remove(&self.sandbox.listing);
         self.server.take().map(JoinHandle::join);
     }
+}
+
+/// What the host app runs on.
+const HOST_APP_OS: &str = "16+";
+
+/// Released when dropped. It cancels slow work once the claim has ended or the caller has left.
+pub struct HeldClaim<'a> {
+    broker: &'a Broker,
+    pub view: ClaimView,
+    lease: RefCell<Lease>,
+}
+
+impl<'a> HeldClaim<'a> {
+    /// Claims a simulator for this process, and boots it.
+    pub fn take(broker: &'a Broker, settings: &SandboxSettings) -> Result<Self> {
+        let needs = vec![Need {
+            device: settings.device.clone(),
+            os: HOST_APP_OS.parse().ok(),
+            ..Need::any(Class::IOS)
+        }];
+        let label = Label::clipped(&format!("sandbox in {}", host::working_folder()));
+        let request = Request {
+            holder: Holder::Process(host::me()),
+            agent_pid: host::agent_pid(),
+            inherited: host::inherited_claims(),
+            boot: true,
+            wait: settings.wait,
+            ..Request::new(needs, label)
+        };
+        let lease = broker.claim(&request).map_err(|error| match error.code {
+            Code::Busy if settings.started_by == StartedBy::Serve => {
+                error.hint("queue for a simulator with wait_seconds")
+            }
+            Code::Busy => error.hint("queue for a simulator with --wait"),
+            _ => error,
+        })?;
+        lease.confirm(broker, None)?;
+        Ok(Self { broker, view: lease.claims[0].clone(), lease: lease.into() })
+    }
+
+    pub fn simulator(&self) -> Result<SandboxDevice> {
+        let devices = self.broker.overview(Some(&Class::IOS), ListingLimit::Short)?.devices;
+        let device = devices.into_iter().find(|device| device.id == self.view.udid);
+        let (os, version) = device.map_or((None, None), |device| (device.os, device.version));
+        let runtime = os.map_or_else(|| "unknown".to_owned(), |os| os.at(version));
+        Ok(SandboxDevice { udid: self.view.udid.clone(), name: self.view.device.clone(), runtime })
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.broker.peek(&self.view.claim_id).is_ok()
+    }
+
+    /// Ends the claim as an MCP server's. If that fails, it ends with this process.
+    pub fn retire(&self) {
+        let _ = self.broker.retire();
+    }
+}
+
+impl CancelCheck for HeldClaim<'_> {
+    fn check(&self) -> anyhow::Result<()> {
+        if self.broker.interrupt().is_cancelled() {
+            bail!(Code::Interrupted.because("the sandbox was stopped").hint("start it again"));
+        }
+        // Trouble with the database ends no claim.
+        if self.lease.borrow_mut().keep_alive(self.broker).is_ok_and(|ended| !ended.is_empty()) {
+            self.broker.peek(&self.view.claim_id).map_err(|gone| gone.hint("start a sandbox again"))?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for HeldClaim<'_> {
+    fn drop(&mut self) {
+        // If this fails, the claim ends with this process.
+        let _ = self.lease.get_mut().finish(self.broker, None);
+    }
+}
+
+// SimDeck shows simulators in a browser. Its service is shared, so it is never stopped or replaced.
+
+const LIMIT: Duration = Duration::from_secs(15);
+
+/// The page for a device, or `None` if SimDeck is not installed.
+pub fn simdeck_url(udid: &DeviceId, cancel: &dyn CancelCheck) -> anyhow::Result<Option<String>> {
+    let Some(simdeck) = find_on_path("simdeck") else { return Ok(None) };
+    let status = simdeck_service(&simdeck, "status", cancel)?;
+    // `running` is false for a service that is unhealthy, but starting another would replace it.
+    let address = if status["running"] == true || status["processRunning"] == true {
+        ensure!(status["healthy"] != false, "its service is not healthy");
+        status["service"]["httpUrl"].clone()
+    } else {
+        simdeck_service(&simdeck, "start", cancel)?["url"].clone()
+    };
+    let address = address.as_str().context("it gave no URL")?;
+    let address = address.split_once('?').map_or(address, |(page, _)| page);
+    Ok(Some(format!("{}/?device={udid}", address.trim_end_matches('/'))))
+}
+
+/// What SimDeck prints holds its access token, so no error quotes it.
+fn simdeck_service(simdeck: &Path, verb: &str, cancel: &dyn CancelCheck) -> anyhow::Result<Value> {
+    let output = Tool::new(simdeck, &["service", verb]).run(LIMIT, cancel).ok();
+    output
+        .and_then(|output| serde_json::from_str(&output.stdout).ok())
+        .with_context(|| format!("`simdeck service {verb}` failed"))
 }

@@ -1,7 +1,7 @@
 //! Commands that reach devices through the machine: its processes, its services and its files.
 
+use crate::agents::guard::action;
 use crate::agents::guard::action::{DeviceAction, DeviceEffect, Devices, Target};
-use crate::agents::guard::naming;
 use crate::agents::guard::shell::call::{Call, PIDS_OF, has_any, is_in, operands, split_options};
 
 /// The command lines of the processes that every device of a kind depends on, in lower case.
@@ -62,7 +62,7 @@ fn killed_by(pattern: &str, is_whole_name: bool) -> Vec<DeviceAction> {
     // One device's own processes have its id on their command lines.
     let mut key = "";
     for word in pieces.iter().flat_map(|piece| piece.split([' ', '/', '@'])) {
-        actions.extend(naming::target(key, word).map(|target| STOP.on(target)));
+        actions.extend(action::target(key, word).map(|target| STOP.on(target)));
         key = word;
     }
     actions

@@ -11,9 +11,10 @@ use super::call::{
     Call, SOME_CLAIM, SOME_EMULATOR, UNKNOWN, has_any, is_in, operands, program_name, split_options,
     values_of,
 };
-use crate::agents::guard::action::{DeviceAction, DeviceEffect, Devices, Target};
-use crate::agents::guard::naming;
-use crate::agents::guard::naming::{is_id, takes_device, takes_prose, words_of};
+use crate::agents::guard::action;
+use crate::agents::guard::action::{
+    DeviceAction, DeviceEffect, Devices, Target, is_id, takes_device, takes_prose, words_of,
+};
 
 /// They read, print, or work on files and text.
 const HARMLESS: &str = "\
@@ -192,7 +193,7 @@ fn value_targets(key: &str, value: &str) -> Vec<Target> {
     if takes_device(key) && (value.contains("name=") || value.contains("id=")) {
         return Vec::from_iter(destination(value));
     }
-    let mut targets = Vec::from_iter(naming::target(key, value));
+    let mut targets = Vec::from_iter(action::target(key, value));
     if !value.contains([',', '=', ':', '"', '\'', ' ']) {
         return targets;
     }
@@ -200,7 +201,7 @@ fn value_targets(key: &str, value: &str) -> Vec<Target> {
         let mut inner_key = key;
         for piece in entry.split(['=', ':', '"', '\'', '[', ']', '{', '}']).map(str::trim) {
             if !piece.is_empty() {
-                targets.extend(naming::target(inner_key, piece));
+                targets.extend(action::target(inner_key, piece));
                 targets.extend(ids_after_options(piece).filter(|_| !takes_prose(inner_key)));
                 inner_key = piece;
             }
@@ -223,7 +224,7 @@ pub fn destination(specifier: &str) -> Option<Target> {
         pairs.find(|(key, _)| key.trim() == wanted).map(|(_, value)| value.trim())
     };
     if let Some(id) = value("id") {
-        return Some(naming::device(id));
+        return Some(action::device(id));
     }
     let is_simulator = value("platform").is_none_or(|platform| platform.ends_with("Simulator"));
     let name = value("name").filter(|_| is_simulator)?.to_owned();

@@ -1,8 +1,7 @@
 //! The tools that drive devices: Apple's, Android's, and the frameworks that pick a device themselves.
 
 use super::{destination, targets, unknown_program};
-use crate::agents::guard::action::{DeviceAction, DeviceEffect, Devices, Target};
-use crate::agents::guard::naming::{is_id, takes_device};
+use crate::agents::guard::action::{DeviceAction, DeviceEffect, Devices, Target, is_id, takes_device};
 use crate::agents::guard::shell::call::{
     Call, Environment, SOME_EMULATOR, UNKNOWN, has_any, is_in, operands, program_name, split_options,
     values_of,

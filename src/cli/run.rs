@@ -1,9 +1,5 @@
 //! `simbroker run`
 
-mod borrowing;
-mod claims;
-mod placeholders;
-
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
@@ -12,16 +8,15 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 
-use super::context::Context;
+use super::claim::RequestArgs;
 use super::output::Cut;
-use super::request::RequestArgs;
 use super::terminal::{Terminal, announce};
-use super::{env, live_line};
-use crate::broker::{Broker, Lease, Reporter};
+use super::{Context, claim, terminal};
+use crate::broker::{Broker, ClaimView, Lease, Reporter};
 use crate::error::{Code, Result};
 use crate::host;
 use crate::host::{JobEnd, RunningJob, Signal};
-use crate::model::{ClaimId, Holder, Request, Run, Wait, brief, parse_duration};
+use crate::model::{ClaimId, Class, EndReason, Holder, Request, Run, Wait, brief, parse_duration};
 
 pub const OWN_FAILURE: u8 = 125;
 const TIMED_OUT: u8 = 124;
@@ -82,7 +77,7 @@ pub fn run(args: RunArgs, context: &Context) -> Result<ExitCode> {
         return Ok(cannot_run(program, &io::ErrorKind::NotFound.into(), context));
     }
     let (is_list, count) = (!args.request.needs.is_empty(), args.request.needs.len().max(1));
-    placeholders::check_placeholders(&args.command, count)?;
+    check_placeholders(&args.command, count)?;
 
     let mut wait = args.wait.unwrap_or(if args.no_wait { Wait::NO } else { Wait::FOREVER });
     let broker = context.interruptible_broker()?;
@@ -96,7 +91,7 @@ pub fn run(args: RunArgs, context: &Context) -> Result<ExitCode> {
         boot: !args.no_boot,
         ..request
     };
-    let borrows = borrowing::claim_to_borrow(args.claim, &request, has_conditions, broker)?;
+    let borrows = claim_to_borrow(args.claim, &request, has_conditions, broker)?;
     // The default of one iOS simulator is no condition on a claim that the caller has named.
     let needs = if borrows.is_some() && !has_conditions { Vec::new() } else { request.needs.clone() };
     let mut lease = broker.claim(&Request { borrows, needs, ..request })?;
@@ -106,7 +101,7 @@ pub fn run(args: RunArgs, context: &Context) -> Result<ExitCode> {
     if matches!(end, Ok(Err(_))) {
         lease.withdraw(broker);
     } else if !matches!(end, Ok(Ok(JobEnd::Survived))) {
-        claims::give_back(&lease, matches!(end, Ok(Ok(JobEnd::TimedOut))).then(|| timed_out.clone()), broker);
+        give_back(&lease, matches!(end, Ok(Ok(JobEnd::TimedOut))).then(|| timed_out.clone()), broker);
     }
     match end? {
         Ok(JobEnd::Exited(status)) => Ok(exit_like(status)),
@@ -146,18 +141,18 @@ fn execute(
     broker: &Broker,
 ) -> Result<io::Result<JobEnd>> {
     let mut command = Command::new(&words[0]);
-    command.args(placeholders::fill_in_placeholders(&words[1..], &lease.claims)?);
-    for (name, value) in env::variables(&lease.claims, is_list) {
+    command.args(fill_in_placeholders(&words[1..], &lease.claims)?);
+    for (name, value) in claim::variables(&lease.claims, is_list) {
         match value {
             Some(value) => command.env(name, value),
             None => command.env_remove(name),
         };
     }
     if lease.is_borrowed() {
-        command.env_remove(borrowing::VARIABLE);
+        command.env_remove(VARIABLE);
     }
-    live_line::clear_live_line();
-    announce(&claims::running_on(&lease.claims));
+    terminal::clear_live_line();
+    announce(&running_on(&lease.claims));
     let job = RunningJob::start(command, broker.interrupt(), |job| lease.confirm(broker, Some(job)))?;
     let interval =
         lease.next_renewal_in().map_or(LOOK_INTERVAL, |left| left.clamp(LOOK_INTERVAL / 10, LOOK_INTERVAL));
@@ -188,4 +183,149 @@ fn cannot_run(program: &OsString, cause: &io::Error, context: &Context) -> ExitC
     };
     context.out.error(&Code::Usage.because(format!("can't run {}: {why}", program.display())).hint(hint));
     ExitCode::from(status)
+}
+
+pub const VARIABLE: &str = "SIMBROKER_USE_CLAIM";
+
+/// The claim to run on, if any. `has_conditions` tells whether the caller said which device it wants.
+fn claim_to_borrow(
+    option: Option<ClaimId>,
+    request: &Request,
+    has_conditions: bool,
+    broker: &Broker,
+) -> Result<Option<ClaimId>> {
+    let (id, source) = match option {
+        Some(id) => (id, "--claim"),
+        None => {
+            let Some(id) = from_environment()? else { return Ok(None) };
+            // The variable reaches every `run` in a script. One that wants only another class, such as
+            // a port beside the caller's simulator, makes a claim of its own.
+            if has_conditions
+                && let Some(class) = broker.class_of(&id)?
+                && request.needs.iter().all(|need| need.class != class)
+            {
+                return Ok(None);
+            }
+            (id, VARIABLE)
+        }
+    };
+    if request.needs.len() > 1 {
+        let cause = format!("{source} names one device, and this run asks for {}", request.needs.len());
+        let hint = format!("drop {source}, or get the other devices from a `simbroker run` around this one");
+        return Err(Code::Usage.because(cause).hint(hint));
+    }
+    // To erase would destroy the holder's work, and not to would give the job a device that it takes for clean.
+    if request.needs.iter().any(|need| need.erase) {
+        let cause = format!("--erase can't go with {source}: it would wipe a device that is in use");
+        return Err(Code::Usage.because(cause).hint(format!("drop {source}, or erase when you claim")));
+    }
+    Ok(Some(id))
+}
+
+fn from_environment() -> Result<Option<ClaimId>> {
+    let Some(id) = std::env::var_os(VARIABLE).filter(|id| !id.is_empty()) else { return Ok(None) };
+    let bad = |cause| {
+        Code::Usage
+            .because(format!("{VARIABLE}: {cause}"))
+            .hint("unset it, or set it to the id of your claim")
+    };
+    id.to_string_lossy().parse().map(Some).map_err(bad)
+}
+
+fn running_on(claims: &[ClaimView]) -> String {
+    let name = |claim: &ClaimView| match claim.serial.as_deref().unwrap_or(claim.udid.as_str()) {
+        id if id == claim.device => format!("{} {id}", claim.class),
+        id => match &claim.kind {
+            Some(kind) => format!("{} ({kind}, {id})", claim.device),
+            None => format!("{} ({id})", claim.device),
+        },
+    };
+    format!("running on {}", claims.iter().map(name).collect::<Vec<_>>().join(", "))
+}
+
+/// The command's status stands, whatever happens here: with the command gone, its claims end anyway.
+pub fn give_back(lease: &Lease, note: Option<String>, broker: &Broker) {
+    match lease.finish(broker, note) {
+        Ok(ended) => {
+            for claim in ended {
+                let Some(ending) = claim.ending else { continue };
+                let device = claim.device_name;
+                if ending.reason == EndReason::Revoked {
+                    let why = ending.note.map_or_else(String::new, |note| format!(": {note}"));
+                    Terminal::default().warn(&format!("the claim on {device} was revoked{why}"));
+                } else if lease.is_borrowed() || ending.reason != EndReason::Released {
+                    Terminal::default().warn(&format!("the claim on {device} ended because {ending}"));
+                }
+            }
+        }
+        Err(error) => Terminal::default()
+            .warn(&format!("can't release: {error}. The next command will find the device free")),
+    }
+    terminal::clear_live_line();
+}
+
+/// Fails if a placeholder names a device that a request for `count` devices won't have.
+fn check_placeholders(words: &[OsString], count: usize) -> Result<()> {
+    let check = |name: &str| Numbered::parse(name).map(|it| it.index(count).map(|_| String::new()));
+    words.iter().try_for_each(|word| replace(word, check).map(drop))
+}
+
+fn fill_in_placeholders(words: &[OsString], claims: &[ClaimView]) -> Result<Vec<OsString>> {
+    let value = |name: &str| match Numbered::parse(name) {
+        Some(placeholder) => Some(placeholder.value(claims)),
+        None => {
+            let is_named = |class: &Class| class.is_declared() && class.as_str() == name;
+            claims.iter().find(|claim| is_named(&claim.class)).map(|claim| Ok(claim.udid.to_string()))
+        }
+    };
+    words.iter().map(|word| replace(word, value)).collect()
+}
+
+/// `{udid}`, `{serial}`, `{udid_N}` or `{serial_N}`.
+struct Numbered<'a> {
+    name: &'a str,
+    is_serial: bool,
+    number: usize,
+}
+
+impl<'a> Numbered<'a> {
+    fn parse(name: &'a str) -> Option<Self> {
+        let (word, number) = name.split_once('_').unwrap_or((name, "1"));
+        let number = number.parse().ok().filter(|_| ["udid", "serial"].contains(&word))?;
+        Some(Self { name, is_serial: word == "serial", number })
+    }
+
+    fn index(&self, claims: usize) -> Result<usize> {
+        self.number.checked_sub(1).filter(|&index| index < claims).ok_or_else(|| {
+            let cause = format!("{{{}}} names no device: they are numbered from 1 to {claims}", self.name);
+            Code::Usage.because(cause).hint("give a --need for each device")
+        })
+    }
+
+    fn value(&self, claims: &[ClaimView]) -> Result<String> {
+        let claim = &claims[self.index(claims.len())?];
+        let value = if self.is_serial { claim.serial.clone() } else { Some(claim.udid.to_string()) };
+        value.ok_or_else(|| {
+            let cause = format!("{{{}}} has no value: {} is not a booted emulator", self.name, claim.device);
+            Code::Usage.because(cause).hint("use {udid}, or claim an android device without --no-boot")
+        })
+    }
+}
+
+/// Replaces each `{name}` that has a value. It makes one pass, so that no placeholder is found in a
+/// device's own name. `${name}` is a shell's variable, and is left alone.
+fn replace(word: &OsString, value: impl Fn(&str) -> Option<Result<String>>) -> Result<OsString> {
+    let Some(text) = word.to_str() else { return Ok(word.clone()) };
+    let mut pieces = text.split('{');
+    let mut before = pieces.next().unwrap_or_default();
+    let mut filled = before.to_owned();
+    for piece in pieces {
+        let placeholder = piece.split_once('}').filter(|_| !before.ends_with('$'));
+        match placeholder.and_then(|(name, rest)| Some((value(name)?, rest))) {
+            Some((value, rest)) => filled.extend([&value?, rest]),
+            None => filled.extend(["{", piece]),
+        }
+        before = piece;
+    }
+    Ok(filled.into())
 }

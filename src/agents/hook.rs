@@ -1,0 +1,282 @@
+//! The hook that a client runs for every event of a conversation.
+//!
+//! Before a tool call it asks the guard. And if the conversation holds a claim or asks for one, it passes the
+//! event on to the broker, and the broker's news to the model. For any other conversation it opens no database.
+
+use std::path::PathBuf;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::Context;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use super::guard::ToolUse;
+use super::identity::Client;
+use super::{guard, identity};
+use crate::broker::{Broker, Silent};
+use crate::error::Result;
+use crate::home::Home;
+use crate::host::Interrupt;
+use crate::model::{Agent, CallEvent, ClaimId, ConversationEvent, Moment, printable};
+use crate::store::Store;
+
+/// A client drops the answer of a hook that takes 5 s, and a denial must not be lost to a locked database.
+const RECORD_TIMEOUT: Duration = Duration::from_millis(3500);
+/// A larger tool call is passed unread, so that the guard is always quick.
+const MAX_JUDGED_BYTES: usize = 1 << 20;
+
+/// What to print for this event, if anything.
+pub fn respond(event: &[u8]) -> Option<Value> {
+    let is_judged = event.len() <= MAX_JUDGED_BYTES;
+    let event: HookEvent = serde_json::from_slice(event).ok()?;
+    let moment = event.moment()?;
+    let used = ToolUse::new(event.tool_name.as_deref().unwrap_or_default(), &event.tool_input);
+    let is_judged = is_judged && moment == Moment::BeforeTool;
+    let denial = is_judged.then(|| guard::denial(&used, agent(&event).as_ref())).flatten();
+    let messages = report(&event, &used, moment, denial.is_some()).unwrap_or_default();
+    let message = (!messages.is_empty()).then(|| format!("simbroker: {}", printable(&messages.join(" "))));
+    let answer = match (denial, message) {
+        (Some(denial), Some(message)) => Answer::Deny(format!("{denial}\n{message}")),
+        (Some(denial), None) => Answer::Deny(denial),
+        (None, Some(message)) if moment == Moment::Stop => Answer::Continue(message),
+        (None, message) => Answer::Tell(message?),
+    };
+    Some(answer.for_client(&event))
+}
+
+fn agent(event: &HookEvent) -> Option<Agent> {
+    identity::agent(event.client(), event.session()?, event.subagent())
+}
+
+/// Tells the broker of the event, if it could concern a claim. Gives the messages for the model.
+fn report(event: &HookEvent, used: &ToolUse, moment: Moment, is_denied: bool) -> Option<Vec<String>> {
+    let agent = agent(event)?;
+    let home = Home::locate().ok()?;
+    let call = call(event, used).filter(|_| !is_denied);
+    // A shell's environment names the conversation in all clients but Gemini, though not always the subagent.
+    let needs_hook_to_name_caller = call.as_ref().is_some_and(|call| {
+        call.is_claiming && (!call.is_shell || agent.subagent.is_some() || event.client() == Client::Gemini)
+    });
+    if !needs_hook_to_name_caller && !home.conversation_marker(&agent.session).exists() {
+        return None;
+    }
+
+    let (mut uses, mut releases) = (Vec::new(), Vec::new());
+    if moment == Moment::BeforeTool && !is_denied {
+        uses = guard::claims_in_use(used, Some(&agent));
+        uses.extend(named_claims(used));
+        releases = released_claims(used);
+    }
+    let reported = ConversationEvent {
+        agent,
+        moment,
+        has_background_work: event.has_background_work(),
+        call,
+        uses,
+        releases,
+        printed: printed_claims(event, used),
+        can_tell: is_denied || event.can_carry_news(),
+        can_ask: event.can_be_continued(),
+    };
+    let (sender, receiver) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || sender.send(tell_broker(home, &reported))).ok()?;
+    let recorded = receiver.recv_timeout(RECORD_TIMEOUT).ok()?;
+    recorded.inspect_err(|error| tracing::debug!("the hook can't record its event: {error}")).ok()
+}
+
+fn tell_broker(home: Home, reported: &ConversationEvent) -> Result<Vec<String>> {
+    let store = Store::open(&home)?;
+    Broker::new(home, store, Silent, Interrupt::new().context("can't make a pipe")?).on_hook_event(reported)
+}
+
+/// Clients add fields, and change those that aren't needed here. So all but the name are optional,
+/// and the less certain ones are read as plain JSON.
+#[derive(Deserialize)]
+pub struct HookEvent {
+    hook_event_name: String,
+    session_id: Option<String>,
+    agent_id: Option<String>,
+    #[serde(default)]
+    cwd: Value,
+    pub tool_name: Option<String>,
+    #[serde(default)]
+    pub tool_input: Value,
+    #[serde(default, alias = "tool_result")]
+    pub tool_response: Value,
+    pub tool_use_id: Option<String>,
+    #[serde(default)]
+    background_tasks: Value,
+    #[serde(default)]
+    session_crons: Value,
+    #[serde(default)]
+    stop_hook_active: Value,
+    turn_id: Option<IgnoredAny>,
+    timestamp: Option<IgnoredAny>,
+}
+
+impl HookEvent {
+    pub fn name(&self) -> &str {
+        &self.hook_event_name
+    }
+
+    /// `None` for an event that says nothing of whether the model is working, such as a notification.
+    pub fn moment(&self) -> Option<Moment> {
+        Some(match self.name() {
+            "SessionStart" => Moment::Start,
+            // Without its id, a subagent's event would be taken for its parent's.
+            "SubagentStart" if self.subagent().is_some() => Moment::Start,
+            "SubagentStop" if self.subagent().is_some() => Moment::Stop,
+            "UserPromptSubmit" | "BeforeAgent" => Moment::Prompt,
+            "PreToolUse" | "BeforeTool" => Moment::BeforeTool,
+            "PostToolUse" | "PostToolUseFailure" | "AfterTool" => Moment::AfterTool,
+            "Stop" | "StopFailure" | "AfterAgent" => Moment::Stop,
+            "SessionEnd" => Moment::End,
+            _ => return None,
+        })
+    }
+
+    /// No event names its client, so this goes by the fields that only one of them sends. It can be
+    /// wrong for the start and the end of a conversation, where nothing depends on it.
+    pub fn client(&self) -> Client {
+        if matches!(self.name(), "BeforeAgent" | "BeforeTool" | "AfterTool" | "AfterAgent") {
+            Client::Gemini
+        } else if self.turn_id.is_some() {
+            Client::Codex
+        } else if self.timestamp.is_some() {
+            Client::Copilot
+        } else {
+            Client::Claude
+        }
+    }
+
+    pub fn session(&self) -> Option<&str> {
+        self.session_id.as_deref().filter(|id| !id.is_empty())
+    }
+
+    pub fn subagent(&self) -> Option<&str> {
+        self.agent_id.as_deref().filter(|id| !id.is_empty() && Some(*id) != self.session())
+    }
+
+    /// The folder that the agent or subagent is working in.
+    pub fn folder(&self) -> Option<PathBuf> {
+        self.cwd.as_str().map(PathBuf::from).filter(|folder| folder.is_absolute())
+    }
+
+    /// Whether work goes on after this stop, or `None` if the client doesn't say. A scheduled prompt counts,
+    /// since it will carry on with the device.
+    pub fn has_background_work(&self) -> Option<bool> {
+        let is_other_work = |task: &Value| self.subagent().is_none_or(|stopping| task["id"] != stopping);
+        let has_scheduled = self.session_crons.as_array().is_some_and(|prompts| !prompts.is_empty());
+        let has_tasks = self.background_tasks.as_array().map(|tasks| tasks.iter().any(is_other_work));
+        if has_scheduled { Some(true) } else { has_tasks }
+    }
+
+    /// Whether the client would pass a message on to the model in answer to this event.
+    fn can_carry_news(&self) -> bool {
+        match self.moment() {
+            Some(Moment::Prompt | Moment::AfterTool) => true,
+            Some(Moment::BeforeTool) => self.client() != Client::Gemini,
+            _ => false,
+        }
+    }
+
+    /// Whether the model can be given another turn. Not a subagent, whose last words are its report to its
+    /// parent, and not if this turn was itself given by a hook.
+    fn can_be_continued(&self) -> bool {
+        matches!(self.name(), "Stop" | "AfterAgent")
+            && self.subagent().is_none()
+            && self.stop_hook_active != true
+    }
+}
+
+pub enum Answer {
+    /// The tool call is not made, and the model is told why.
+    Deny(String),
+    /// The model reads this, and goes on.
+    Tell(String),
+    /// The model gets another turn, with this as its prompt.
+    Continue(String),
+}
+
+impl Answer {
+    fn for_client(self, event: &HookEvent) -> Value {
+        match (self, event.client()) {
+            (Self::Deny(reason), Client::Gemini) => json!({ "decision": "deny", "reason": reason }),
+            (Self::Deny(reason), _) => json!({ "hookSpecificOutput": {
+                "hookEventName": event.name(),
+                "permissionDecision": "deny",
+                "permissionDecisionReason": reason,
+            }}),
+            (Self::Tell(news), client) => {
+                let mut answer = json!({ "hookSpecificOutput": { "hookEventName": event.name(), "additionalContext": news } });
+                // Copilot documents it at the top. Codex refuses an answer with a field that it doesn't know.
+                if client == Client::Copilot {
+                    answer["additionalContext"] = news.into();
+                }
+                answer
+            }
+            (Self::Continue(reason), _) => json!({ "decision": "block", "reason": reason }),
+        }
+    }
+}
+
+// What a tool call has to do with claims. Anything that looks like an id will do, since the broker checks each.
+
+/// Each client puts the server's name before a tool's, in a way of its own.
+const CLAIM_TOOL: &str = "claim_simulator";
+const RELEASE_TOOL: &str = "release_simulator";
+/// These print other people's claims too.
+const LISTING_VERBS: [&str; 5] = ["list", "devices", "check", "history", "watch"];
+/// What stands before the id of a new claim: as JSON, for people, and with `--env`.
+const ID_LABELS: [&str; 3] = ["claim_id", "claim id", "CLAIM_ID"];
+const MAX_IDS: usize = 64;
+
+/// `None` for a tool that can't make a claim.
+pub fn call(event: &HookEvent, used: &ToolUse) -> Option<CallEvent> {
+    let is_shell = used.command().is_some();
+    let is_claiming = used.tool.ends_with(CLAIM_TOOL) || used.runs(&["claim", "run"]);
+    let folder = event.folder().filter(|_| !is_shell);
+    (is_shell || is_claiming).then(|| CallEvent {
+        id: event.tool_use_id.clone(),
+        is_claiming,
+        is_shell,
+        folder,
+    })
+}
+
+/// The claims whose ids are in a command, or in the arguments of one of our tools.
+fn named_claims(used: &ToolUse) -> Vec<ClaimId> {
+    let text = used.command().or(used.input["claim_id"].as_str());
+    ids_in(text.unwrap_or_default()).take(MAX_IDS).collect()
+}
+
+fn released_claims(used: &ToolUse) -> Vec<ClaimId> {
+    let is_release = used.tool.ends_with(RELEASE_TOOL) || used.runs(&["release"]);
+    if is_release { named_claims(used) } else { Vec::new() }
+}
+
+/// The claims that this call may have made, going by its result.
+fn printed_claims(event: &HookEvent, used: &ToolUse) -> Vec<ClaimId> {
+    let only_claims = used.runs(&["claim"]) && !used.runs(&LISTING_VERBS);
+    if !only_claims && !used.tool.ends_with(CLAIM_TOOL) {
+        return Vec::new();
+    }
+    let text = event.tool_response.to_string();
+    let mut ids = Vec::new();
+    for label in ID_LABELS {
+        for after in text.split(label).skip(1).take(MAX_IDS) {
+            // There is room for a number, quotes and their escapes between the label and the id.
+            ids.extend(ids_in(&after[..after.floor_char_boundary(32)]).next());
+        }
+    }
+    ids
+}
+
+fn ids_in(text: &str) -> impl Iterator<Item = ClaimId> {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric());
+    words
+        .filter(|word| word.len() == 16 && word.bytes().all(|it| it.is_ascii_hexdigit()))
+        .map(ClaimId::trusted)
+}
