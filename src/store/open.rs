@@ -4,6 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
+use refinery::Runner;
 use rusqlite::config::DbConfig;
 use rusqlite::functions::FunctionFlags;
 use rusqlite::{Connection, OpenFlags};
@@ -14,8 +15,6 @@ use crate::deadline::Deadline;
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::model::{NameGlob, Wait, same_name};
-
-refinery::embed_migrations!("migrations");
 
 /// The newest migration. `user_version` mirrors it, so that most opens skip refinery.
 pub const FORMAT: u32 = 3;
@@ -138,10 +137,16 @@ pub fn migrate(connection: &mut Connection) -> Result<()> {
     if format(connection)? == FORMAT {
         return Ok(());
     }
-    migrations::runner().set_grouped(true).run(connection)?;
+    migrations().set_grouped(true).run(connection)?;
     connection.pragma_update(None, "user_version", FORMAT)?;
     checkpoint(connection);
     Ok(())
+}
+
+/// `build.rs` has read them from the folder `migrations`.
+fn migrations() -> Runner {
+    let json = include_str!(concat!(env!("OUT_DIR"), "/migrations.json"));
+    Runner::new(&serde_json::from_str::<Vec<_>>(json).expect("build.rs wrote this with the same refinery"))
 }
 
 /// Empties the `-wal`, but gives way at once to a reader or writer. The next commit tries again.
@@ -159,14 +164,14 @@ mod tests {
 
     #[test]
     fn the_format_is_the_newest_migration() {
-        let newest = migrations::runner().get_migrations().iter().map(|migration| migration.version()).max();
+        let newest = migrations().get_migrations().iter().map(|migration| migration.version()).max();
         assert_eq!(newest, Some(FORMAT as i32));
     }
 
     /// refinery would refuse to migrate any database that was made before the edit.
     #[test]
     fn no_released_migration_has_been_edited() {
-        let runner = migrations::runner();
+        let runner = migrations();
         let checksum = |version| {
             runner.get_migrations().iter().find(|it| it.version() == version).map(|it| it.checksum())
         };
