@@ -5,12 +5,11 @@ use std::time::{Duration, Instant};
 use tracing::debug;
 
 use super::base::Broker;
-use super::failure::tool_failure;
 use super::housekeeping::PeriodicCheck;
 use crate::config::Config;
 use crate::error::{Code, Error, Result};
 use crate::model::{Class, Device, DeviceId, Now, brief};
-use crate::platform::{Listing, NotInstalled, Platform};
+use crate::platform::{CutOff, Listing, NotInstalled, Platform};
 use crate::store::Tx;
 use crate::wording::{CLASS, DEVICE, LIST_DEVICES};
 
@@ -248,4 +247,38 @@ impl Broker {
         let unknown = Code::NoMatch.because(format!("no device has the id or name \"{called}\""));
         Err(failure.unwrap_or_else(|| unknown.hint(format!("{LIST_DEVICES} lists them all"))))
     }
+}
+
+pub enum Failure {
+    /// The device would not do it.
+    Device(Error),
+    /// This process can't reach the devices. Another could do the work.
+    CutOff(Error),
+    NotInstalled(Error),
+    /// One of the broker's own errors, such as an interruption, that the platform only passed on.
+    Broker(Error),
+}
+
+impl Failure {
+    pub fn of(cause: anyhow::Error) -> Self {
+        if let Some(error) = CutOff::find(&cause) {
+            return Self::CutOff(error);
+        }
+        if let Some(NotInstalled(refusal)) = cause.downcast_ref() {
+            return Self::NotInstalled(Error { code: Code::Device, ..refusal.clone() });
+        }
+        match Error::classify(Code::Device, cause) {
+            error if error.code == Code::Device => Self::Device(error),
+            error => Self::Broker(error),
+        }
+    }
+}
+
+/// The error to report, where it doesn't matter whose fault it is.
+pub fn tool_failure(cause: anyhow::Error) -> Error {
+    let (Failure::Device(error)
+    | Failure::CutOff(error)
+    | Failure::NotInstalled(error)
+    | Failure::Broker(error)) = Failure::of(cause);
+    error
 }

@@ -1,6 +1,7 @@
-//! `list` and `devices`: the whole picture. They end the claims that are due, and stop nothing.
+//! The whole picture, for `list` and `devices`, and who holds what, for the guard. Nothing is stopped.
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use super::base::Broker;
 use super::claim::unknown_class;
@@ -10,10 +11,12 @@ use super::transaction::Transaction;
 use super::view::{ClaimView, ClassView, DeviceView, MemoryView, Overview, WaiterView};
 use crate::config::Config;
 use crate::error::{Code, Result};
-use crate::model::{Claim, Class, ClassKind, WorkspaceId, counted};
+use crate::home::Home;
+use crate::host::{Machine, ThisMachine};
+use crate::model::{Claim, Class, ClassKind, Device, WorkspaceId, counted};
 use crate::platform::ios;
-use crate::rule::{Load, Queue, Snapshot};
-use crate::workspace;
+use crate::rule::{Load, Queue, Snapshot, due};
+use crate::{store, workspace};
 
 impl Broker {
     /// Of one class, or of all.
@@ -148,4 +151,37 @@ fn why_full(queue: &Queue, class: &Class) -> Option<String> {
     } else {
         "the rest are set aside, stuck, or given only by name".to_owned()
     })
+}
+
+// Who holds what, read without a lock and without a change. The guard asks this before an agent's command.
+
+pub struct Holdings {
+    /// The live claims, less those that the next command would end.
+    pub held: Vec<Holding>,
+    /// The simulators and emulators, as they were last listed.
+    pub devices: Vec<Device>,
+}
+
+pub struct Holding {
+    pub claim: Claim,
+    pub view: ClaimView,
+}
+
+impl Holdings {
+    pub fn read(home: &Home) -> Result<Self> {
+        let machine = ThisMachine { wake_pipes: home.wake_pipes() };
+        let grace = Config::load(&home.config()).map_or(Duration::ZERO, |config| config.grace);
+        store::peek(home, |db| {
+            let now = machine.now();
+            let mut held = Vec::new();
+            for live in db.live_claims(&now, Some(grace))? {
+                if due(&live, &machine, now.awake).is_none() {
+                    let view = ClaimView::load(&live.claim, db, &now)?;
+                    held.push(Holding { claim: live.claim, view });
+                }
+            }
+            let devices = [db.devices(&Class::IOS)?, db.devices(&Class::ANDROID)?].concat();
+            Ok(Self { held, devices })
+        })
+    }
 }

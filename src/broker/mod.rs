@@ -10,17 +10,13 @@
 //! devices that nobody holds, and `transaction` has what any verb may do while it has the lock.
 
 mod base;
-mod check;
 mod claim;
 mod conversation;
 mod deadlocks;
-mod disable;
 mod discover;
 mod doctor;
-mod failure;
 mod gc;
 mod history;
-mod holdings;
 mod housekeeping;
 mod idle;
 mod list;
@@ -28,26 +24,22 @@ mod pause;
 mod provision;
 mod release;
 mod renew;
-mod revoke;
-mod stats;
 mod transaction;
 mod view;
 
 #[cfg(test)]
 mod simulation;
 
-pub use base::Broker;
-pub use claim::{Choice, Lease};
-pub use conversation::news_of_claim;
-pub use discover::ListingLimit;
-pub use doctor::{Checkup, Finding, Verdict, examine};
-pub use gc::Collected;
-pub use history::History;
-pub use holdings::Holdings;
-pub use pause::Paused;
-pub use provision::{Provisioned, Prune};
-pub use release::Released;
-pub use stats::{ClassStats, Stats};
-pub use view::{ClaimView, ClassView, DeviceView, Overview, WaiterView};
-
+pub use self::base::Broker;
+pub use self::claim::{Choice, Lease};
+pub use self::conversation::news_of_claim;
+pub use self::discover::ListingLimit;
+pub use self::doctor::{Checkup, Finding, Verdict, examine};
+pub use self::gc::Collected;
+pub use self::history::{ClassStats, History, Stats};
+pub use self::list::Holdings;
+pub use self::pause::Paused;
+pub use self::provision::{Provisioned, Prune};
+pub use self::release::Released;
+pub use self::view::{ClaimView, ClassView, DeviceView, Overview, WaiterView};
 pub use crate::reporter::{Progress, Reporter, Silent};

@@ -7,8 +7,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::base::Broker;
-use super::discover::ListingLimit;
-use super::failure::tool_failure;
+use super::discover::{ListingLimit, tool_failure};
 use super::housekeeping::PeriodicCheck;
 use super::transaction::Transaction;
 use crate::config::Config;

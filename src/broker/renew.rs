@@ -1,12 +1,14 @@
-//! `renew`, and the renewals that a server or a `run` makes by itself.
+//! `renew` and `check`: keeping a claim, and asking whether it still stands.
 
 use serde_json::json;
 
 use super::base::Broker;
-use super::transaction::Transaction;
+use super::discover::ListingLimit;
+use super::housekeeping::PeriodicCheck;
+use super::transaction::{Transaction, live_claim};
 use super::view::ClaimView;
-use crate::error::Result;
-use crate::model::{Borrower, Claim, ClaimId, Event, EventKind, Timestamp, Ttl};
+use crate::error::{Code, Result};
+use crate::model::{Borrower, Claim, ClaimId, Class, Event, EventKind, Timestamp, Ttl};
 
 impl Broker {
     /// Moves the deadline to `ttl` from now. A late renewal works, unless the claim has been ended.
@@ -69,4 +71,84 @@ impl Broker {
 
 fn renewal(claim: &Claim) -> Event {
     EventKind::Renewed.of_claim(claim, json!({ "expires_at": claim.expires_at }))
+}
+
+impl Broker {
+    pub fn check(&self, id: &ClaimId) -> Result<ClaimView> {
+        self.refuse_device_as_id(id)?;
+        let class = self.read_live(id)?.class;
+        let fully = || {
+            self.look_at_devices(&class)?;
+            self.transact(|txn| {
+                txn.sweep()?;
+                Ok(txn.live_claim(id)?.and_then(|claim| ClaimView::load(&claim, txn.db, &txn.now)))
+            })?
+        };
+        let by_reading = || {
+            self.look_only(|txn| {
+                let claim = txn.live_claim(id)??;
+                if !txn.standing_claims()?.iter().any(|standing| standing.id == *id) {
+                    let cause = format!("claim {id} on {} has expired or lost its holder", claim.device_name);
+                    return Err(Code::ClaimGone
+                        .because(cause)
+                        .hint("stop using its device, and claim again"));
+                }
+                ClaimView::load(&claim, txn.db, &txn.now)
+            })
+        };
+        self.answer(fully, by_reading)
+    }
+
+    /// The answer is about the claim, so neither a bad config nor a failing tool may spoil it.
+    fn look_at_devices(&self, class: &Class) -> Result<()> {
+        if class.can_boot()
+            && let Ok(config) = self.config()
+            && let Err(error) = self.refresh(&config, class, ListingLimit::Short, &PeriodicCheck::plain(self))
+        {
+            if error.code == Code::Storage {
+                return Err(error);
+            }
+            tracing::debug!("can't look at the {class} devices: {error}");
+        }
+        Ok(())
+    }
+
+    /// Fails if the claim has been ended. It takes no lock, and so ends nothing itself.
+    pub fn peek(&self, id: &ClaimId) -> Result<()> {
+        self.read_live(id).map(drop)
+    }
+
+    /// The claim as it is now, live or ended, with a view of it after a quick look at its device.
+    pub fn look_up(&self, id: &ClaimId) -> Result<Option<(Claim, ClaimView)>> {
+        let Some(claim) = self.store.read(|db| db.claim(id))? else { return Ok(None) };
+        if claim.ending.is_none() {
+            self.look_at_held_devices(std::slice::from_ref(&claim));
+        }
+        let view = self.store.read(|db| ClaimView::load(&claim, db, &self.machine.now()))?;
+        Ok(Some((claim, view)))
+    }
+
+    /// Notices if a device has gone down or vanished. It asks a tool only where the files don't say.
+    pub(super) fn look_at_held_devices(&self, claims: &[Claim]) {
+        for claim in claims.iter().filter(|claim| claim.class.can_boot() && claim.unconfirmed_by.is_none()) {
+            if let Err(error) = self.look_at_held_device(claim) {
+                tracing::debug!("can't look at the device of claim {}: {error}", claim.id);
+            }
+        }
+    }
+
+    fn look_at_held_device(&self, claim: &Claim) -> Result<()> {
+        let Claim { class, device: id, .. } = claim;
+        let (device, platform) =
+            self.store.read(|db| Ok((db.device(class, id)?, self.platform(db, class)?)))?;
+        let Some(device) = device.filter(|device| !device.has_vanished) else { return Ok(()) };
+        if platform.status_from_files(&device).is_none_or(|status| status.state != device.status.state) {
+            self.refresh(&*self.config()?, class, ListingLimit::Short, &PeriodicCheck::plain(self))?;
+        }
+        Ok(())
+    }
+
+    fn read_live(&self, id: &ClaimId) -> Result<Claim> {
+        self.store.read(|db| live_claim(db, id, self.now()))?
+    }
 }

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use strum::{Display, EnumString};
 
-use super::blueprint::{Blueprint, DeviceModel};
 use super::claim::Claim;
+use super::device::Port;
 use super::ids::{ChoreToken, ClaimId, Class, DeviceId};
 use super::process::{Job, Process};
-use super::record::Creator;
-use super::status::Port;
+use super::record::{Blueprint, Creator, DeviceModel};
 use super::time::Awake;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString)]

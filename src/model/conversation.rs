@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::agent::Agent;
+use super::caller::Agent;
 use super::claim::Claim;
 use super::ids::ClaimId;
 use super::time::Awake;

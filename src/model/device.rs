@@ -3,14 +3,13 @@
 use std::fmt;
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString};
 
 use super::ids::{Class, DeviceId, Label};
-use super::listing::{Hardware, ListedDevice, Os};
 use super::ownership::Ownership;
+use super::process::Process;
 use super::record::{DeviceRecord, SetAside, UsedBy, WorkspaceId};
-use super::status::{Boot, Port, State, Status};
 use super::text::same_name;
 use super::time::{Awake, Now, Timestamp};
 use super::version::Version;
@@ -249,3 +248,115 @@ impl fmt::Display for Device {
         }
     }
 }
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, Serialize)]
+#[strum(serialize_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Booted,
+    Booting,
+    Shutdown,
+    ShuttingDown,
+    #[default]
+    Unknown,
+}
+
+/// An emulator's console port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Port(pub u16);
+
+impl Port {
+    pub fn serial(self) -> String {
+        format!("emulator-{}", self.0)
+    }
+}
+
+/// One run of a device, from its start to its stop.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Boot {
+    /// Differs from one boot of the device to the next.
+    pub mark: String,
+    /// The boot began between these two times.
+    pub not_before: Option<Timestamp>,
+    pub not_after: Timestamp,
+    pub process: Option<Process>,
+    pub port: Option<Port>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Status {
+    pub state: State,
+    /// Present while the device uses memory.
+    pub boot: Option<Boot>,
+}
+
+impl Status {
+    pub const DOWN: Self = Self { state: State::Shutdown, boot: None };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, Serialize, Deserialize)]
+pub enum Os {
+    #[strum(to_string = "iOS")]
+    #[serde(rename = "iOS")]
+    Ios,
+    #[strum(to_string = "watchOS")]
+    #[serde(rename = "watchOS")]
+    Watch,
+    #[strum(to_string = "tvOS")]
+    #[serde(rename = "tvOS")]
+    Tv,
+    #[strum(to_string = "visionOS", serialize = "xrOS")]
+    #[serde(rename = "visionOS")]
+    Vision,
+    Android,
+}
+
+impl Os {
+    /// As `iOS 18.2`.
+    pub fn at(self, version: Option<Version>) -> String {
+        version.map_or_else(|| self.to_string(), |version| format!("{self} {version}"))
+    }
+}
+
+/// What sort of thing a device imitates.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Display, EnumString, Serialize, Deserialize)]
+#[strum(serialize_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
+pub enum Form {
+    Phone,
+    Tablet,
+    Watch,
+    Tv,
+    Headset,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Hardware {
+    pub form: Form,
+    /// A simulator's type, such as `com.apple.CoreSimulator.SimDeviceType.iPhone-16`. For an AVD, it is the one
+    /// that simbroker took its settings from, or else the AVD itself.
+    pub type_id: Option<String>,
+    /// The same as people know it, such as `iPhone 16`.
+    pub type_name: Option<String>,
+}
+
+/// A device as its platform reports it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ListedDevice {
+    pub id: DeviceId,
+    pub name: String,
+    pub os: Option<Os>,
+    pub version: Option<Version>,
+    pub hardware: Hardware,
+    /// When it last ran, by the platform's own record. `None` if it has never been booted.
+    pub last_used: Option<Timestamp>,
+    pub status: Status,
+}
+
+/// What a platform wants to remember between listings. Only it can read this.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ListingCache(pub String);

@@ -1,54 +1,42 @@
 //! Plain types. Nothing here touches the machine.
 
-mod agent;
-mod blueprint;
 mod caller;
 mod chore;
 mod claim;
-mod class;
 mod conversation;
 mod device;
-mod event;
-mod holder;
+mod history;
 mod ids;
-mod listing;
 mod memory;
-mod need;
-mod origin;
 mod ownership;
-mod past;
-mod pause;
 mod process;
 mod record;
 mod request;
-mod status;
 mod text;
 mod time;
 mod version;
 mod waiter;
 
-pub use agent::Agent;
-pub use blueprint::{Blueprint, DeviceModel, ModelChoice, ModelQuery, is_named_like_made, made_name};
-pub use caller::{Caller, Relation};
-pub use chore::{Chore, ChoreKind, ChoreState};
-pub use claim::{Claim, EndReason, Ending, LiveClaim, Obstacle};
-pub use class::ClassKind;
-pub use conversation::{CallEvent, Conversation, ConversationEvent, Moment, Told, ToolCall};
-pub use device::{Device, Trouble};
-pub use event::{Event, EventKind};
-pub use holder::{Borrower, Holder, Run};
-pub use ids::{BootId, ChoreToken, ClaimId, Class, DeviceId, FileStamp, Label, WaiterId, Workspace};
-pub use listing::{Form, Hardware, ListedDevice, ListingCache, Os};
-pub use memory::Megabytes;
-pub use need::{NameGlob, Need, Supply};
-pub use ownership::{ClaimPeriod, Owner, Ownership, PeriodStart};
-pub use past::{PastHold, PastPause, PastRequest};
-pub use pause::Pause;
-pub use process::{Job, Liveness, PidSpace, Process, ProcessTable};
-pub use record::{Creator, DataStamps, DeviceRecord, Made, Recipient, SetAside, Traces, UsedBy, WorkspaceId};
-pub use request::{Priority, Request, Wait};
-pub use status::{Boot, Port, State, Status};
-pub use text::{Keep, counted, first_few, folded_name, listed, printable, same_name, shorten};
-pub use time::{Awake, Now, Timestamp, Ttl, brief, millis, parse_duration};
-pub use version::{OsRange, Version};
-pub use waiter::{Tier, Waiter};
+pub use self::caller::{Agent, Caller, Relation};
+pub use self::chore::{Chore, ChoreKind, ChoreState};
+pub use self::claim::{Borrower, Claim, EndReason, Ending, Holder, LiveClaim, Obstacle, Run};
+pub use self::conversation::{CallEvent, Conversation, ConversationEvent, Moment, Told, ToolCall};
+pub use self::device::{
+    Boot, Device, Form, Hardware, ListedDevice, ListingCache, Os, Port, State, Status, Trouble,
+};
+pub use self::history::{Event, EventKind, PastHold, PastPause, PastRequest};
+pub use self::ids::{
+    BootId, ChoreToken, ClaimId, Class, ClassKind, DeviceId, FileStamp, Label, WaiterId, Workspace,
+};
+pub use self::memory::Megabytes;
+pub use self::ownership::{ClaimPeriod, Owner, Ownership, PeriodStart};
+pub use self::process::{Job, Liveness, PidSpace, Process, ProcessTable};
+pub use self::record::{
+    Blueprint, Creator, DataStamps, DeviceModel, DeviceRecord, Made, ModelChoice, ModelQuery, Recipient,
+    SetAside, Traces, UsedBy, WorkspaceId, is_named_like_made, made_name,
+};
+pub use self::request::{NameGlob, Need, Priority, Request, Supply, Wait};
+pub use self::text::{Keep, counted, first_few, folded_name, listed, printable, same_name, shorten};
+pub use self::time::{Awake, Now, Timestamp, Ttl, brief, millis, parse_duration};
+pub use self::version::{OsRange, Version};
+pub use self::waiter::{Pause, Tier, Waiter};

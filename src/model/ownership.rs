@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::status::Boot;
+use super::device::Boot;
 use super::time::Timestamp;
 
 /// File and process times are coarser than the clock.

@@ -17,30 +17,20 @@ mod columns;
 mod connection;
 mod conversations;
 mod devices;
-mod events;
 mod failure;
 mod files;
 mod history;
 mod listings;
 mod lock;
-mod model_choices;
-mod open;
-mod past;
-mod pauses;
 #[cfg(feature = "sandbox")]
 mod sdk_index;
-mod stats;
 mod tx;
 mod waiters;
-mod workspaces;
 
-pub use claims::NewClaim;
-pub use connection::Pool;
-pub use history::{Bookmark, Filter, GaveUp};
-pub use listings::Listed;
-pub use model_choices::CachedChoice;
-pub use open::sqlite_version;
+pub use self::claims::NewClaim;
+pub use self::connection::{Pool, sqlite_version};
+pub use self::history::{Bookmark, Filter, GaveUp, Usage};
+pub use self::listings::{CachedChoice, Listed};
 #[cfg(feature = "sandbox")]
-pub use sdk_index::SdkIndex;
-pub use stats::Usage;
-pub use tx::{Store, Tx, peek};
+pub use self::sdk_index::SdkIndex;
+pub use self::tx::{Store, Tx, peek};

@@ -7,12 +7,11 @@ use rusqlite::{Connection, Params, Row};
 
 use super::connection::{Lent, Pool, Source};
 use super::lock::{Access, FolderLock, LockWatch};
-use super::{failure, files, open};
+use super::{connection, failure, files};
 use crate::deadline::{Deadline, LockWait};
 use crate::error::{Error, Fault, Result};
 use crate::home::Home;
-use crate::model::Now;
-use crate::model::Wait;
+use crate::model::{Now, Wait};
 
 /// The database, as one verb uses it.
 pub struct Store {
@@ -97,7 +96,7 @@ impl Store {
     fn read_despite<T>(&self, fault: Error, look: impl FnOnce(&Tx) -> Result<T>) -> Result<T> {
         let wal = || files::look_at(&files::wal_path(&self.home.database()));
         let wal_before = wal();
-        let Some(connection) = self.located(open::snapshot_despite_fault(&self.home))? else {
+        let Some(connection) = self.located(connection::snapshot_despite_fault(&self.home))? else {
             return Err(fault);
         };
         self.read_only.get_or_init(|| fault);
@@ -135,7 +134,7 @@ impl Store {
         Tx(connection)
             .execute(if access == Access::Write { "BEGIN IMMEDIATE" } else { "BEGIN" }, [])
             // A newer simbroker may have migrated the database since the last transaction.
-            .and_then(|_| open::format(connection))
+            .and_then(|_| connection::format(connection))
             .map_err(|error| failure::unless_files_changed(error, || connection.files.check().is_none()))?;
         Ok(begun)
     }
@@ -161,8 +160,8 @@ impl Begun<'_> {
         };
         let value = self.store.located(outcome)?;
         // A checkpoint must not move a commit into the main file while a `-shm` that lacks it is on disk.
-        if files.remove_shm_made_meanwhile() && wal_bytes > open::MAX_WAL_BYTES {
-            open::checkpoint(&self.connection);
+        if files.remove_shm_made_meanwhile() && wal_bytes > connection::MAX_WAL_BYTES {
+            connection::checkpoint(&self.connection);
             files.remove_shm_made_meanwhile();
         }
         Ok(value)
@@ -172,8 +171,8 @@ impl Begun<'_> {
 /// A quick look that can't create, migrate or change the database.
 pub fn peek<T>(home: &Home, look: impl FnOnce(&Tx) -> Result<T>) -> Result<T> {
     // Even a reader makes the `-shm` if it is missing, and must do so while it has the folder's lock.
-    let connect = || files::connect(home, None, || open::snapshot(home), || open::snapshot(home));
-    let opened = Deadline::silent(open::READER_TIMEOUT).retry(connect)?;
+    let connect = || files::connect(home, None, || connection::snapshot(home), || connection::snapshot(home));
+    let opened = Deadline::silent(connection::READER_TIMEOUT).retry(connect)?;
     look(&Tx(&opened.0))
 }
 

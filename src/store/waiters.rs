@@ -9,7 +9,7 @@ use rusqlite::{Params, Row, ToSql, named_params};
 use super::columns::{Json, select_columns};
 use super::tx::Tx;
 use crate::error::Result;
-use crate::model::{Awake, Caller, Class, Need, Tier, Waiter, Workspace, WorkspaceId};
+use crate::model::{Awake, Caller, Class, Need, Pause, Tier, Waiter, Workspace, WorkspaceId};
 
 // `kin` has the caller's own holders, `heard` its last heartbeat, and `silent_from` the deadline for the next.
 select_columns!(
@@ -219,4 +219,32 @@ fn read(row: &Row) -> rusqlite::Result<Waiter> {
         announced: Column::announced.of(row)?,
         in_the_way: Column::in_the_way.of::<Json<_>>(row)?.0,
     })
+}
+
+impl Tx<'_> {
+    /// Oldest first.
+    pub fn pauses(&self) -> Result<Vec<Pause>> {
+        self.rows("SELECT class, reason, earlier_claims FROM pauses", [], |row| {
+            Ok(Pause { class: row.get(0)?, reason: row.get(1)?, earlier_claims: row.get::<_, Json<_>>(2)?.0 })
+        })
+    }
+
+    /// If the same thing is paused already, only the reason changes. Tells whether the pause is new.
+    pub fn save_pause(&self, pause: &Pause) -> Result<bool> {
+        let Pause { class, reason, earlier_claims } = pause;
+        let sql = "UPDATE pauses SET reason = :reason WHERE class IS :class";
+        if self.execute(sql, named_params! { ":class": class, ":reason": reason })? > 0 {
+            return Ok(false);
+        }
+        let sql = "INSERT INTO pauses (class, reason, earlier_claims) VALUES (:class, :reason, :claims)";
+        self.execute(
+            sql,
+            named_params! { ":class": class, ":reason": reason, ":claims": Json(earlier_claims) },
+        )?;
+        Ok(true)
+    }
+
+    pub fn delete_pause(&self, class: Option<&Class>) -> Result<()> {
+        self.execute("DELETE FROM pauses WHERE class IS :class", named_params! { ":class": class }).map(drop)
+    }
 }

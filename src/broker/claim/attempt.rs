@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::applicant::{Applicant, IdleChecks, Standing};
 use super::grant::{Granted, grant, lend};
 use super::observe::SecondOpinion;
-use super::refusal;
 use super::wait::WaitPlan;
+use super::{Applicant, IdleChecks, Standing, refusal};
 use crate::broker::transaction::{Facts, LeaveReason, Transaction, request_detail};
 use crate::error::{Code, Error, Result};
 use crate::model::{
     Chore, ChoreKind, Claim, Creator, EndReason, EventKind, Made, Need, Obstacle, Supply, Waiter, brief,
 };
-use crate::rule::{self, Ask, Decision, Never, Obstacles, Shortage, Snapshot};
+use crate::rule;
+use crate::rule::{Ask, Decision, Never, Obstacles, Shortage, Snapshot};
 
 /// The history keeps this many of the claims that were in a waiter's way.
 const MAX_OBSTACLES: usize = 16;

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::applicant::{Applicant, Standing};
 use super::lease::{Lease, Receipt, Tenure};
-use super::refusal;
+use super::{Applicant, Standing, refusal};
 use crate::broker::transaction::Transaction;
 use crate::broker::view::ClaimView;
 use crate::error::Result;

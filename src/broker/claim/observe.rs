@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::applicant::Applicant;
-use super::refusal;
+use super::{Applicant, refusal};
 use crate::broker::base::Broker;
 use crate::broker::discover::{Freshness, LIMIT_WITH_CACHE, ListingLimit};
 use crate::config::Config;

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::Step;
-use super::applicant::{Applicant, Standing};
 use super::grant::Granted;
 use super::lease::{Lease, Tenure};
+use super::{Applicant, Standing, Step};
 use crate::broker::base::Broker;
-use crate::broker::failure::Failure;
+use crate::broker::discover::Failure;
 use crate::broker::housekeeping::{ActiveChore, PeriodicCheck};
 use crate::broker::transaction::Transaction;
 use crate::broker::view::ClaimView;

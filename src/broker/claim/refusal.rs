@@ -1,6 +1,6 @@
 //! Saying no, with the reason: `busy` when waiting can help, and `no_match` when it can't.
 
-use super::applicant::Applicant;
+use super::Applicant;
 use crate::config::{Config, Exclusion};
 use crate::error::{Code, Error};
 use crate::model::{

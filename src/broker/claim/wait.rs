@@ -11,8 +11,7 @@
 
 use std::time::Duration;
 
-use super::applicant::{Applicant, Standing};
-use super::refusal;
+use super::{Applicant, Standing, refusal};
 use crate::broker::base::Broker;
 use crate::broker::housekeeping::PeriodicCheck;
 use crate::broker::transaction::{Facts, Transaction};
@@ -21,7 +20,8 @@ use crate::deadline::LockWait;
 use crate::error::Result;
 use crate::model::{Awake, Chore, Claim, Now, Pause, Process, Waiter, listed};
 use crate::reporter::Progress;
-use crate::rule::{self, Obstacles, Shortage, Snapshot};
+use crate::rule;
+use crate::rule::{Obstacles, Shortage, Snapshot};
 
 /// How long an MCP ticket keeps its turn between two calls.
 const TICKET_TURN: Duration = Duration::from_secs(20);

@@ -1,9 +1,9 @@
-//! A chore that this process is doing, and what the platform may ask of the broker meanwhile.
+//! A chore that this process is doing, and what it checks while it waits for a tool.
 
 use std::cell::{Cell, RefCell};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::periodic::PeriodicCheck;
+use crate::broker::base::Broker;
 use crate::broker::transaction::Transaction;
 use crate::error::{Code, Error, Result};
 use crate::host::CancelCheck;
@@ -122,5 +122,37 @@ impl ChoreContext for ActiveChore<'_> {
 
     fn emulator_arguments(&self) -> Vec<String> {
         self.check.broker.config().map(|config| config.emulator_arguments.clone()).unwrap_or_default()
+    }
+}
+
+/// Ends slow work when its caller leaves, and runs a check of its own once a second.
+pub struct PeriodicCheck<'a> {
+    pub(super) broker: &'a Broker,
+    each_second: Box<dyn Fn() -> Result<()> + 'a>,
+    checked: Cell<Instant>,
+}
+
+impl<'a> PeriodicCheck<'a> {
+    pub fn new(broker: &'a Broker, each_second: impl Fn() -> Result<()> + 'a) -> Self {
+        Self { broker, each_second: Box::new(each_second), checked: Cell::new(Instant::now()) }
+    }
+
+    pub fn plain(broker: &'a Broker) -> Self {
+        Self::new(broker, || Ok(()))
+    }
+
+    pub fn run(&self) -> Result<()> {
+        self.broker.check_interrupt()?;
+        if self.checked.get().elapsed() >= Duration::from_secs(1) {
+            (self.each_second)()?;
+            self.checked.set(Instant::now());
+        }
+        Ok(())
+    }
+}
+
+impl CancelCheck for PeriodicCheck<'_> {
+    fn check(&self) -> anyhow::Result<()> {
+        Ok(self.run()?)
     }
 }

@@ -2,12 +2,10 @@
 
 use serde_json::json;
 
-use super::active::ActiveChore;
-use super::chores::{ChoreReport, STALL};
-use super::periodic::PeriodicCheck;
+use super::active::{ActiveChore, PeriodicCheck};
+use super::{ChoreReport, STALL};
 use crate::broker::base::Broker;
-use crate::broker::discover::LIMIT_WITHOUT_CACHE;
-use crate::broker::failure::Failure;
+use crate::broker::discover::{Failure, LIMIT_WITHOUT_CACHE};
 use crate::error::{Code, Error, Result};
 use crate::host;
 use crate::model::{

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::base::Transaction;
+use super::Transaction;
 use crate::error::Result;
 use crate::model::{Class, Creator, Device, DeviceId, DeviceRecord, ListedDevice, Now, Status};
 use crate::platform::Listing;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::base::Transaction;
+use super::Transaction;
 use crate::error::{Code, Result};
 use crate::model::{
     Chore, ChoreKind, ChoreState, Claim, ClaimId, EndReason, Ending, EventKind, LiveClaim, Timestamp, brief,

@@ -1,14 +1,187 @@
 //! What any verb may do while it has the write lock. Each file adds its methods to [`Transaction`].
 
-mod base;
-mod chores;
 mod devices;
 mod ending;
-mod facts;
-mod held_up;
 mod queue;
 
-pub use base::Transaction;
-pub use ending::live_claim;
-pub use facts::Facts;
-pub use queue::{LeaveReason, request_detail};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub use self::ending::live_claim;
+pub use self::queue::{LeaveReason, request_detail};
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::host::Machine;
+use crate::model::{
+    Chore, ChoreKind, ChoreState, ChoreToken, Claim, Class, Device, Event, Liveness, Now, Pause, Process,
+    Waiter, WaiterId,
+};
+use crate::rule::Snapshot;
+use crate::store::Tx;
+
+pub struct Transaction<'a> {
+    pub db: &'a Tx<'a>,
+    pub machine: &'a dyn Machine,
+    /// Read once the lock is held, so that transactions are in the order of their times.
+    pub now: Now,
+    /// A release must work while the config is broken, so its error is kept for whoever needs it.
+    config: &'a Result<Arc<Config>>,
+    pub(super) has_changed: Cell<bool>,
+    /// The waiters that left the queue. The next waiter with the same needs takes over their watch.
+    pub(super) leavers: RefCell<Vec<Waiter>>,
+    /// Waiters to wake whether or not they can move.
+    pub(super) to_wake: RefCell<Vec<Waiter>>,
+    /// The waiter whose attempt this is. It is awake already.
+    pub(super) awake_waiter: RefCell<Option<WaiterId>>,
+}
+
+impl<'a> Transaction<'a> {
+    pub fn begin(db: &'a Tx<'a>, machine: &'a dyn Machine, config: &'a Result<Arc<Config>>) -> Self {
+        Self {
+            db,
+            machine,
+            now: machine.now(),
+            config,
+            has_changed: Cell::new(false),
+            leavers: RefCell::default(),
+            to_wake: RefCell::default(),
+            awake_waiter: RefCell::default(),
+        }
+    }
+
+    pub fn config(&self) -> Result<&'a Config> {
+        self.config.as_deref().map_err(Error::clone)
+    }
+
+    pub fn record(&self, event: &Event) -> Result<()> {
+        self.db.record(self.now.wall, event)
+    }
+
+    /// Notes a change that may let a waiter move.
+    pub fn note_change(&self) {
+        self.has_changed.set(true);
+    }
+
+    pub fn is_gone(&self, process: Process) -> bool {
+        self.machine.liveness(process) == Liveness::Gone
+    }
+}
+
+/// The rows that a [`Snapshot`] borrows.
+pub struct Facts<'a> {
+    now: &'a Now,
+    config: &'a Config,
+    pub claims: Vec<Claim>,
+    pub chores: Vec<Chore>,
+    pauses: Vec<Pause>,
+    /// The classes whose devices are loaded.
+    pub classes: BTreeSet<Class>,
+    devices: Vec<Device>,
+    /// Empty when nobody is waiting.
+    pub awaited_classes: Vec<Class>,
+    pub waiting_holders: Vec<Waiter>,
+}
+
+impl Transaction<'_> {
+    /// Loads the devices of `classes`, and of every class that competes with those.
+    pub fn facts(&self, claims: Vec<Claim>, classes: impl IntoIterator<Item = Class>) -> Result<Facts<'_>> {
+        let config = self.config()?;
+        let (mut awaited_classes, mut waiting_holders) = (Vec::new(), Vec::new());
+        if self.db.has_waiters()? {
+            awaited_classes = self.db.awaited_classes()?;
+            waiting_holders = self.db.waiting_holders(self.now.awake)?;
+            waiting_holders.retain(|waiter| !self.is_gone(waiter.process));
+        }
+        let mut classes: BTreeSet<_> = classes.into_iter().chain(awaited_classes.clone()).collect();
+        if config.memory.budget.is_some() && classes.iter().any(Class::can_boot) {
+            classes.extend(Class::BOOTABLE);
+        }
+        let mut devices = Vec::new();
+        for class in &classes {
+            let mut of_class = self.db.devices(class)?;
+            // Mostly there is one class, whose devices then need not be copied.
+            if devices.is_empty() {
+                devices = of_class;
+            } else {
+                devices.append(&mut of_class);
+            }
+        }
+        let chores = self.chores()?;
+        Ok(Facts {
+            now: &self.now,
+            config,
+            claims,
+            chores,
+            pauses: self.db.pauses()?,
+            classes,
+            devices,
+            awaited_classes,
+            waiting_holders,
+        })
+    }
+}
+
+impl Facts<'_> {
+    pub fn snapshot(&self) -> Snapshot<'_> {
+        Snapshot {
+            now: self.now,
+            config: self.config,
+            claims: self.claims.iter().collect(),
+            chores: &self.chores,
+            pauses: &self.pauses,
+            devices: &self.devices,
+            awaited_classes: &self.awaited_classes,
+            waiting_holders: &self.waiting_holders,
+            gone_workspaces: &[],
+            not_idle: &[],
+        }
+    }
+}
+
+impl Transaction<'_> {
+    /// Oldest first. One whose worker has died is owed again, and so is one whose stuck tool has.
+    /// So is one that others wait for, if its worker is suspended: its token shuts it out when it resumes.
+    pub fn chores(&self) -> Result<Vec<Chore>> {
+        let mut chores = self.db.chores(self.now.awake)?;
+        for chore in &mut chores {
+            let awaited = match chore.state {
+                ChoreState::Underway { worker, .. } => Some(worker),
+                // A job can outlive its command, so only time says when to try that again.
+                ChoreState::Stalled { .. } if chore.job.is_none() => chore.tool,
+                ChoreState::Stalled { .. } | ChoreState::Owed => None,
+            };
+            let is_suspended = !matches!(chore.kind, ChoreKind::Boot | ChoreKind::Erase)
+                && chore.worker().is_some_and(|worker| self.machine.is_stopped(worker));
+            if is_suspended || awaited.is_some_and(|process| self.is_gone(process)) {
+                chore.state = ChoreState::Owed;
+            }
+        }
+        Ok(chores)
+    }
+
+    /// The state of a chore that this process begins now.
+    fn underway(&self, kind: ChoreKind) -> ChoreState {
+        ChoreState::Underway { worker: self.machine.me(), until: self.now.awake + kind.allowance() }
+    }
+
+    /// Makes this process the chore's worker. The new token shuts out any earlier one.
+    pub fn take_chore(&self, chore: &Chore) -> Result<Chore> {
+        let taken = Chore { token: ChoreToken::random(), state: self.underway(chore.kind), ..chore.clone() };
+        self.db.update_chore(&chore.token, &taken)?;
+        Ok(taken)
+    }
+
+    /// Records a chore that this process begins now.
+    pub fn begin_chore(&self, chore: Chore) -> Result<Chore> {
+        let chore = Chore { state: self.underway(chore.kind), ..chore };
+        self.db.insert_chore(&chore).map(|()| chore)
+    }
+
+    /// Takes the oldest `wanted` chore that can start.
+    pub fn take_next_chore(&self, wanted: impl Fn(&Chore) -> bool) -> Result<Option<Chore>> {
+        let chores = self.chores()?;
+        let next = chores.iter().find(|chore| wanted(chore) && chore.can_start(&chores));
+        next.map(|chore| self.take_chore(chore)).transpose()
+    }
+}
