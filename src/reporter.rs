@@ -13,7 +13,7 @@ pub trait Reporter {
     fn progress(&self, progress: &Progress);
 
     /// Whether what it is told reaches anybody. If not, news that is given only once is kept for the next.
-    fn is_heard(&self) -> bool {
+    fn has_reader(&self) -> bool {
         true
     }
 }
@@ -25,7 +25,7 @@ impl Reporter for Silent {
     fn warn(&self, _: &str) {}
     fn progress(&self, _: &Progress) {}
 
-    fn is_heard(&self) -> bool {
+    fn has_reader(&self) -> bool {
         false
     }
 }

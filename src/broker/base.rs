@@ -112,7 +112,7 @@ impl Broker {
         };
         let (value, to_wake) = begun.commit(|db| {
             let txn = Transaction::begin(db, &*self.machine, &config);
-            txn.hear_held_up_waiters(&self.home)?;
+            txn.count_marks_as_heartbeats(&self.home)?;
             Ok((change(&txn)?, txn.waiters_to_wake()?))
         })?;
         for waiter in &to_wake {

@@ -1,12 +1,12 @@
 //! The operations. Each has three steps:
 //!
-//! 1. **Look**, with no lock: discover devices.
+//! 1. **Observe**, with no lock: discover devices.
 //! 2. **Decide**, in one transaction: read the config, end the claims that are due, ask the rule, and write.
 //! 3. **Act**, with no lock: boot, stop, erase, and wake the waiters.
 //!
 //! A process may die between any two steps, so nothing relies on cleaning up after itself.
 //!
-//! Each verb has a file. `claim` is large enough for a folder, `housekeeping` does the slow work on
+//! Related verbs share a file. `claim` is large enough for a folder, `housekeeping` does the slow work on
 //! devices that nobody holds, and `transaction` has what any verb may do while it has the lock.
 
 mod base;

@@ -213,7 +213,7 @@ pub enum Run {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Borrower {
     pub run: Run,
-    /// Its last sign of life. This counts only where its process can't be seen.
+    /// Its last heartbeat. This counts only where its process can't be seen.
     #[serde(rename = "heard")]
     pub last_heartbeat: Awake,
 }

@@ -209,7 +209,7 @@ pub struct WhatIf {
 
 /// What is due at some time. At one instant, things happen in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Event {
+enum ReplayEvent {
     PauseChanges,
     Ends { device: usize },
     Enters { entry: usize },
@@ -220,7 +220,7 @@ struct Replay<'a> {
     record: &'a Record,
     script: &'a Script<'a>,
     empty: Snapshot<'a>,
-    agenda: BinaryHeap<Reverse<(Timestamp, Event)>>,
+    agenda: BinaryHeap<Reverse<(Timestamp, ReplayEvent)>>,
     /// For each lane, its waiters in order.
     queues: Vec<BTreeSet<Place>>,
     /// The claim on each device that is held, by its place in the pool.
@@ -267,13 +267,16 @@ pub fn replay(record: &Record, config: &Config, devices: &[Device]) -> BTreeMap<
 impl<'a> Replay<'a> {
     fn new(record: &'a Record, script: &'a Script<'a>, empty: Snapshot<'a>) -> Self {
         let entries = script.entries.iter().enumerate().filter(|(_, it)| script.lanes[it.lane].can_be_met);
-        let arrivals = entries.map(|(entry, it)| (it.enters, Event::Enters { entry }));
+        let arrivals = entries.map(|(entry, it)| (it.enters, ReplayEvent::Enters { entry }));
         let changes = record.pauses.iter().flat_map(|pause| [pause.during.start, pause.during.end]);
         let nobody = Process { pid: 0, start: None, space: PidSpace::default() };
         Self {
             record,
             script,
-            agenda: arrivals.chain(changes.map(|time| (time, Event::PauseChanges))).map(Reverse).collect(),
+            agenda: arrivals
+                .chain(changes.map(|time| (time, ReplayEvent::PauseChanges)))
+                .map(Reverse)
+                .collect(),
             queues: vec![BTreeSet::new(); script.lanes.len()],
             claims: BTreeMap::new(),
             pauses: Vec::new(),
@@ -291,21 +294,21 @@ impl<'a> Replay<'a> {
     fn run(&mut self) {
         while let Some(Reverse((now, event))) = self.agenda.pop() {
             match event {
-                Event::PauseChanges => {
+                ReplayEvent::PauseChanges => {
                     let in_force = self.record.pauses.iter().filter(|pause| pause.during.contains(&now));
                     let pause =
                         |class| Pause { class, reason: Label::trusted(""), earlier_claims: Vec::new() };
                     self.pauses = in_force.map(|past| pause(past.class.clone())).collect();
                 }
-                Event::Ends { device } => _ = self.claims.remove(&device),
-                Event::Enters { entry } => {
+                ReplayEvent::Ends { device } => _ = self.claims.remove(&device),
+                ReplayEvent::Enters { entry } => {
                     let it = &self.script.entries[entry];
                     let place = self.place(entry);
                     self.queues[it.lane].insert(place);
                     let gives_up = (it.past.arrived + it.past.limit.0).max(now);
-                    self.agenda.push(Reverse((gives_up, Event::GivesUp { entry })));
+                    self.agenda.push(Reverse((gives_up, ReplayEvent::GivesUp { entry })));
                 }
-                Event::GivesUp { entry } => self.leave(entry),
+                ReplayEvent::GivesUp { entry } => self.leave(entry),
             }
             // Those that go first are let through a pause, so the rule is asked about them with none.
             self.grant_all(now, true);
@@ -379,7 +382,7 @@ impl<'a> Replay<'a> {
                 ends = ends.max(self.record.period.end + Duration::from_millis(1));
             }
             self.claims.insert(device, claim_on(&self.empty.devices[device]));
-            self.agenda.push(Reverse((ends, Event::Ends { device })));
+            self.agenda.push(Reverse((ends, ReplayEvent::Ends { device })));
         }
     }
 

@@ -35,7 +35,7 @@ impl Tx<'_> {
         self.execute(sql, named_params! { ":session": session }).map(drop)
     }
 
-    /// Deletes those with no live claim that were last heard before `time`, and gives their sessions.
+    /// Deletes those with no live claim whose last event was before `time`, and gives their sessions.
     pub fn prune_conversations(&self, time: Timestamp) -> Result<Vec<String>> {
         let sql = "DELETE FROM conversations WHERE heard_at < :time AND NOT EXISTS (
                        SELECT 1 FROM claims WHERE ended_at IS NULL AND agent ->> 'session' = session)

@@ -122,7 +122,7 @@ impl Store {
     fn try_to_begin(&self, access: Access) -> Result<Begun<'_>> {
         let mut begun = Begun { store: self, connection: self.source.lend(&self.home)?, lock: None };
         let (connection, reporter) = (&begun.connection, &self.deadline.reporter);
-        if reporter.is_heard()
+        if reporter.has_reader()
             && let Some(warning) = connection.files.take_warning()
         {
             reporter.warn(&warning);

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::state::Simulation;
-use super::steps::{Pool, Step};
+use super::steps::{Happening, PoolKind};
 use super::world::{Data, Effect, MODELS, Starter};
 use crate::broker::view::ClaimView;
 use crate::error::Error;
@@ -118,7 +118,7 @@ impl Simulation {
     }
 
     /// Promises 1, 3 and 5: one claim a device, no way back, and no end without a cause.
-    pub fn check_claims(&mut self, step: &Step) {
+    pub fn check_claims(&mut self, step: &Happening) {
         let live = self.live_claims();
         assert_eq!(live.iter().map(|claim| &claim.device).collect::<HashSet<_>>().len(), live.len());
         for id in &self.granted {
@@ -130,10 +130,10 @@ impl Simulation {
                 let was_never_handed_over = !self.deadlines.contains_key(id);
                 let is_release = matches!(
                     step,
-                    Step::Release(_)
-                        | Step::ReleaseLive(_)
-                        | Step::FinishRun(_)
-                        | Step::ClaimBeforeRelease(_)
+                    Happening::Release(_)
+                        | Happening::ReleaseLive(_)
+                        | Happening::FinishRun(_)
+                        | Happening::ClaimBeforeRelease(_)
                 );
                 let has_cause = match reason {
                     EndReason::Expired => self.has_expired(&claim, Duration::from_millis(5)),
@@ -157,22 +157,22 @@ impl Simulation {
     /// Whether a new device would do for the need.
     fn can_be_made_for(&self, need: &Need) -> bool {
         let names_a_model = need.name.as_ref().is_none_or(|glob| MODELS.iter().any(|it| glob.matches(it)));
-        self.pool == Pool::Made && need.device.is_none() && names_a_model
+        self.pool == PoolKind::Made && need.device.is_none() && names_a_model
     }
 
     /// Whether the want may have this device some day, by what the database knows of it.
     fn may_have(&self, (need, waiter): Want, device: &Device) -> bool {
         let made = device.record.made();
         let has_nothing_to_lose = matches!(device.record.used_by, UsedBy::Nobody | UsedBy::ClaimsSinceErase);
-        let is_in_pool = self.pool != Pool::Named || !device.name.starts_with("simbroker");
+        let is_in_pool = self.pool != PoolKind::Named || !device.name.starts_with("simbroker");
         need.describes(device)
             && is_in_pool
             && made.is_none_or(|made| waiter.is_take || made.workspace == waiter.workspace)
-            && (!need.erase || self.pool == Pool::Named || made.is_some() || has_nothing_to_lose)
+            && (!need.erase || self.pool == PoolKind::Named || made.is_some() || has_nothing_to_lose)
     }
 
     fn may_have_now(&self, want @ (need, _): Want, device: &Device) -> bool {
-        let may_share = !need.erase && (need.device.is_some() || self.pool == Pool::Named);
+        let may_share = !need.erase && (need.device.is_some() || self.pool == PoolKind::Named);
         self.may_have(want, device) && (may_share || !device.is_started_outside())
     }
 
@@ -243,7 +243,7 @@ impl Simulation {
             |it: &Waiter| does_without_making(it) || it.needs.iter().any(|need| !need.failed.is_empty());
         // It queued for a lent pool, and has yet to find out whether its name means a model or a device.
         let has_open_name = |it: &Waiter| {
-            self.pool == Pool::Made
+            self.pool == PoolKind::Made
                 && it.needs.iter().any(|need| need.name.is_some() && need.supply == Supply::Undecided)
         };
         self.queue().iter().chain(waiter).any(|it| has_moved_on(it) || has_open_name(it))
@@ -288,14 +288,14 @@ impl Simulation {
         let id = &claim.device;
         // A person's use can't be told from a claim's if the clock has been set back.
         let is_personal = device.data == Data::Personal && !self.clock_was_shifted;
-        if need.erase && !device.is_made && self.pool != Pool::Named {
+        if need.erase && !device.is_made && self.pool != PoolKind::Named {
             assert!(
                 !is_personal && device.data != Data::OfClaims,
                 "promise 6: {id} is to be erased, with its data"
             );
         }
         if device.is_run_by_stranger() && !self.clock_was_shifted {
-            let is_named = need.device.is_some() || self.pool == Pool::Named;
+            let is_named = need.device.is_some() || self.pool == PoolKind::Named;
             assert!(is_named && !need.erase, "promise 6: {id} was granted while a person has it running");
         }
         if self.can_be_made_for(need) && !device.is_made {
@@ -325,7 +325,7 @@ impl Simulation {
 
     /// Whether a request that needs a new device now may have to do without.
     pub fn may_fail_to_make(&self, class: &Class) -> bool {
-        self.pool == Pool::Made
+        self.pool == PoolKind::Made
             && (!self.world.borrow().making_faults.is_empty() || self.has_undeletable_device(class))
     }
 

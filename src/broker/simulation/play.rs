@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::state::{Simulation, TTL};
-use super::steps::{Ask, Pool, Settings, Step, Who, settings, steps};
+use super::steps::{Arrival, Happening, PoolKind, Settings, Who, settings, steps};
 use super::world::{Crash, Starter};
 use crate::broker::base::Broker;
 use crate::broker::discover::ListingLimit;
@@ -19,7 +19,7 @@ fn pick<T: Clone>(index: &Index, items: &[T]) -> Option<T> {
 }
 
 impl Simulation {
-    fn play(&mut self, step: &Step, fuse: Option<u32>) {
+    fn play(&mut self, step: &Happening, fuse: Option<u32>) {
         self.world.borrow_mut().fuse = fuse;
         self.world.borrow_mut().woken.clear();
         self.revocable.clear();
@@ -33,36 +33,36 @@ impl Simulation {
         self.check_claims(step);
     }
 
-    fn take(&mut self, step: &Step) {
+    fn take(&mut self, step: &Happening) {
         let rightful = self.mark_held();
         let devices: Vec<_> = self.world.borrow().devices.iter().map(|device| device.id.clone()).collect();
         let waiter = |index: &Index| (!self.waiting.is_empty()).then(|| index.index(self.waiting.len()));
         match step {
-            Step::Arrive(ask) => _ = self.arrive(ask),
-            Step::AskFor(index, ask) => {
+            Happening::Arrive(ask) => _ = self.arrive(ask),
+            Happening::AskFor(index, ask) => {
                 let device = self.world.borrow_mut().device(index.get(&devices)).clone();
                 let need =
                     Need { device: Some(device.id), erase: ask.needs[0].erase, ..Need::any(device.class) };
-                self.arrive(&Ask { needs: vec![need], ..ask.clone() });
+                self.arrive(&Arrival { needs: vec![need], ..ask.clone() });
             }
-            Step::FinishRun(index) | Step::KillRunner(index) | Step::KillJobsGroup(index)
+            Happening::FinishRun(index) | Happening::KillRunner(index) | Happening::KillJobsGroup(index)
                 if !self.runs.is_empty() =>
             {
                 let at = index.index(self.runs.len());
                 let job = self.runs[at].job;
-                if !matches!(step, Step::FinishRun(_)) {
+                if !matches!(step, Happening::FinishRun(_)) {
                     self.world.borrow_mut().kill(job.runner);
                 }
-                if !matches!(step, Step::KillRunner(_)) {
+                if !matches!(step, Happening::KillRunner(_)) {
                     let run = self.runs.remove(at);
                     self.finish_run(run);
                 }
             }
-            Step::FinishRun(_) | Step::KillRunner(_) | Step::KillJobsGroup(_) => {}
-            Step::ResistSignals(resists) => self.world.borrow_mut().resists_signals = *resists,
-            Step::ClaimBeforeRelease(server) => self.claim_before_release(*server),
-            Step::AskBehindWaiter(holder, class) => self.ask_behind_waiter(*holder, class),
-            Step::ReplaceWorktree(number) => {
+            Happening::FinishRun(_) | Happening::KillRunner(_) | Happening::KillJobsGroup(_) => {}
+            Happening::ResistSignals(resists) => self.world.borrow_mut().resists_signals = *resists,
+            Happening::ClaimBeforeRelease(server) => self.claim_before_release(*server),
+            Happening::AskBehindWaiter(holder, class) => self.ask_behind_waiter(*holder, class),
+            Happening::ReplaceWorktree(number) => {
                 let workspace = Some(self.workspace(*number));
                 for caller in
                     self.waiting.extract_if(.., |caller| caller.applicant.request.workspace == workspace)
@@ -71,62 +71,68 @@ impl Simulation {
                 }
                 self.replace_worktree(*number);
             }
-            Step::ListAndClaim(class) => self.list_and_claim(class),
-            Step::Retry(index) => {
+            Happening::ListAndClaim(class) => self.list_and_claim(class),
+            Happening::Retry(index) => {
                 if let Some(at) = waiter(index) {
                     let caller = self.waiting.remove(at);
                     self.pursue(caller);
                 }
             }
-            Step::Release(index) => pick(index, &self.granted).into_iter().for_each(|id| self.release(&id)),
-            Step::ReleaseLive(index) => {
+            Happening::Release(index) => {
+                pick(index, &self.granted).into_iter().for_each(|id| self.release(&id))
+            }
+            Happening::ReleaseLive(index) => {
                 pick(index, &rightful).into_iter().for_each(|claim| self.release(&claim.id))
             }
-            Step::Renew(index) => pick(index, &self.granted).into_iter().for_each(|id| self.renew(&id)),
-            Step::Revoke(index) => {
+            Happening::Renew(index) => pick(index, &self.granted).into_iter().for_each(|id| self.renew(&id)),
+            Happening::Revoke(index) => {
                 if let Some(claim) = pick(index, &rightful) {
                     self.world.borrow_mut().let_go(&claim.device);
                     self.revocable.push(claim.id);
                     self.command(|broker| broker.revoke(&claim.device, None)).unwrap();
                 }
             }
-            Step::KillHolder(index) => {
+            Happening::KillHolder(index) => {
                 let mut world = self.world.borrow_mut();
                 world.kill(*index.get(&self.holders));
                 *index.get_mut(&mut self.holders) = world.spawn();
             }
-            Step::KillWaiter(index) => {
+            Happening::KillWaiter(index) => {
                 if let Some(at) = waiter(index) {
                     self.world.borrow_mut().kill(self.waiting.remove(at).broker.machine.me());
                 }
             }
-            Step::Freeze(index) => waiter(index).into_iter().for_each(|at| self.waiting[at].is_frozen = true),
-            Step::Pass(span) => self.pass(*span),
-            Step::ShiftClock { hours } => {
+            Happening::Freeze(index) => {
+                waiter(index).into_iter().for_each(|at| self.waiting[at].is_frozen = true)
+            }
+            Happening::Pass(span) => self.pass(*span),
+            Happening::ShiftClock { hours } => {
                 self.world.borrow_mut().now.wall.0 += hours * 3_600_000;
                 self.clock_was_shifted = true;
             }
-            Step::Reboot => {
+            Happening::Reboot => {
                 let mut world = self.world.borrow_mut();
                 world.reboot();
                 self.holders.fill_with(|| world.spawn());
                 self.waiting.clear();
                 self.runs.clear();
             }
-            Step::Configure(settings) => self.configure(settings),
-            Step::Gc => self.sweep(|broker| drop(broker.gc().unwrap())),
-            Step::List => self.sweep(|broker| drop(broker.overview(None, ListingLimit::Short).unwrap())),
-            Step::BootByHand(index) => self.boot_by_hand(index.get(&devices)),
-            Step::StopByHand(index) => self.world.borrow_mut().device(index.get(&devices)).running = None,
-            Step::OrphanActs(index) => {
+            Happening::Configure(settings) => self.configure(settings),
+            Happening::Gc => self.sweep(|broker| drop(broker.gc().unwrap())),
+            Happening::List => self.sweep(|broker| drop(broker.overview(None, ListingLimit::Short).unwrap())),
+            Happening::BootByHand(index) => self.boot_by_hand(index.get(&devices)),
+            Happening::StopByHand(index) => {
+                self.world.borrow_mut().device(index.get(&devices)).running = None
+            }
+            Happening::OrphanActs(index) => {
                 let mut world = self.world.borrow_mut();
                 if let count @ 1.. = world.tools.len() {
                     let tool = world.tools.remove(index.index(count));
                     world.apply(&tool);
                 }
             }
-            Step::FailNextBoot => self.world.borrow_mut().next_boot_fails = true,
-            Step::FailNextMakings(faults) => self.world.borrow_mut().making_faults = faults.clone(),
+            Happening::FailNextBoot => self.world.borrow_mut().next_boot_fails = true,
+            Happening::FailNextMakings(faults) => self.world.borrow_mut().making_faults = faults.clone(),
         }
     }
 
@@ -189,7 +195,8 @@ impl Simulation {
 
     fn claim_before_release(&mut self, server: usize) {
         let phone: Need = "ios,name=phone*".parse().unwrap();
-        let one = Ask { needs: vec![phone.clone()], who: Who::Server(server), ..Ask::plain(&Class::IOS) };
+        let one =
+            Arrival { needs: vec![phone.clone()], who: Who::Server(server), ..Arrival::plain(&Class::IOS) };
         let mut last = None;
         for round in 0..3 {
             self.mark_held();
@@ -202,16 +209,20 @@ impl Simulation {
             }
             if round == 0 {
                 self.mark_held();
-                self.arrive(&Ask { needs: vec![phone.clone(); 2], waits: true, ..Ask::plain(&Class::IOS) });
+                self.arrive(&Arrival {
+                    needs: vec![phone.clone(); 2],
+                    waits: true,
+                    ..Arrival::plain(&Class::IOS)
+                });
             }
         }
     }
 
     fn ask_behind_waiter(&mut self, holder: usize, class: &Class) {
-        let own = Ask { who: Who::Process(holder), ..Ask::plain(&Class::IOS) };
+        let own = Arrival { who: Who::Process(holder), ..Arrival::plain(&Class::IOS) };
         let needs = vec![Need::any(class.clone()); if *class == Class::IOS { 2 } else { 1 }];
-        let waiter = Ask { needs, waits: true, ..Ask::plain(class) };
-        for ask in [&own, &Ask::plain(&Class::IOS), &waiter, &own] {
+        let waiter = Arrival { needs, waits: true, ..Arrival::plain(class) };
+        for ask in [&own, &Arrival::plain(&Class::IOS), &waiter, &own] {
             self.mark_held();
             self.arrive(ask);
         }
@@ -224,7 +235,7 @@ impl Simulation {
         self.mark_held();
         // A chore may stall, and a making fail, only when the claim tries it.
         let may_fail = self.world.borrow().resists_signals || self.may_fail_to_make(class);
-        let was_granted = self.arrive(&Ask::plain(class));
+        let was_granted = self.arrive(&Arrival::plain(class));
         assert!(was_granted == (free > 0) || (!was_granted && may_fail), "{free} free");
     }
 
@@ -281,7 +292,7 @@ impl Simulation {
 #[test]
 fn a_boot_is_ours_though_its_orphaned_tool_exits_while_the_claim_is_being_ended() {
     let settings = Settings {
-        pool: Pool::Named,
+        pool: PoolKind::Named,
         max_devices: 1,
         ios: 1,
         android: 1,
@@ -291,13 +302,14 @@ fn a_boot_is_ours_though_its_orphaned_tool_exits_while_the_claim_is_being_ended(
     };
     let killed_while_booting = |fuse| {
         let mut simulation = Simulation::new(&settings);
-        simulation.play(&Step::Arrive(Ask { boot: true, ..Ask::plain(&Class::IOS) }), Some(fuse));
+        simulation
+            .play(&Happening::Arrive(Arrival { boot: true, ..Arrival::plain(&Class::IOS) }), Some(fuse));
         let has_orphan = !simulation.world.borrow().tools.is_empty();
         has_orphan.then_some(simulation)
     };
     let mut simulation = (0..50).find_map(killed_while_booting).unwrap();
     simulation.world.borrow_mut().tools_act_when_inspected = true;
-    simulation.play(&Step::Gc, None);
+    simulation.play(&Happening::Gc, None);
     let devices = simulation.store.read(|db| db.devices(&Class::IOS)).unwrap();
     let running: Vec<_> = devices.iter().filter(|device| device.is_running()).collect();
     assert!(matches!(running[..], [device] if device.is_ours()), "{running:?}");

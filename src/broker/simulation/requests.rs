@@ -1,7 +1,7 @@
 //! Requests in the simulation: their arrival, their attempts, and the jobs of `run`.
 
 use super::state::{LiveRun, Requester, Simulation, TTL};
-use super::steps::{Ask, Who};
+use super::steps::{Arrival, Who};
 use super::world::FakeJob;
 use crate::broker::claim::{Applicant, Lease, Step};
 use crate::error::Code;
@@ -9,7 +9,7 @@ use crate::model::{Holder, Job, Label, Request, Run, Wait};
 
 impl Simulation {
     /// Tells whether the request was granted.
-    pub fn arrive(&mut self, ask: &Ask) -> bool {
+    pub fn arrive(&mut self, ask: &Arrival) -> bool {
         let broker = self.broker();
         let request = Request {
             holder: match ask.who {

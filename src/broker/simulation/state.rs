@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::steps::{HOLDERS, Pool, Settings, WORKTREES};
+use super::steps::{HOLDERS, PoolKind, Settings, WORKTREES};
 use super::view::View;
 use super::world::{Shared, Worktree, World};
 use crate::broker::base::Broker;
@@ -29,7 +29,7 @@ pub struct Simulation {
     pub world: Shared,
     /// For looking only.
     pub store: Store,
-    pub pool: Pool,
+    pub pool: PoolKind,
     pub config: Config,
     pub holders: Vec<Process>,
     /// How many worktrees have been replaced at each path.
@@ -129,11 +129,11 @@ impl Simulation {
             "idle_shutdown_seconds": 100,
         });
         match settings.pool {
-            Pool::Named => {
+            PoolKind::Named => {
                 config["models"] = json!({ "ios": ["phone-a", "phone-b", "pad-a", "pad-b"], "android": ["phone-x", "pad-x"] })
             }
-            Pool::Glob => config["models"] = json!({ "ios": ["*"], "android": ["*"] }),
-            Pool::Made => {}
+            PoolKind::Glob => config["models"] = json!({ "ios": ["*"], "android": ["*"] }),
+            PoolKind::Made => {}
         }
         if settings.limits_holds {
             config["max_hold_seconds"] = json!(MAX_HOLD.as_secs());

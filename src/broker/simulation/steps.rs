@@ -9,10 +9,10 @@ use super::world::MakingFault;
 use crate::model::{Class, Need, Priority};
 
 #[derive(Clone, Debug)]
-pub enum Step {
-    Arrive(Ask),
+pub enum Happening {
+    Arrive(Arrival),
     /// The same, for one device that exists by now, whoever it was made for.
-    AskFor(Index, Ask),
+    AskFor(Index, Arrival),
     /// A waiter wakes, and tries again.
     Retry(Index),
     /// Of any claim ever made, so often a late one.
@@ -22,7 +22,7 @@ pub enum Step {
     Revoke(Index),
     KillHolder(Index),
     KillWaiter(Index),
-    /// The waiter gives no sign of life until it next tries.
+    /// The waiter gives no heartbeat until it next tries.
     Freeze(Index),
     Pass(Duration),
     /// The wall clock alone moves: sleep, or a change of the clock.
@@ -57,7 +57,7 @@ pub enum Step {
 }
 
 #[derive(Clone, Debug)]
-pub struct Ask {
+pub struct Arrival {
     pub needs: Vec<Need>,
     pub who: Who,
     pub workspace: Option<usize>,
@@ -78,7 +78,7 @@ pub enum Who {
 
 /// What `models` says.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Pool {
+pub enum PoolKind {
     /// It names each of the person's devices exactly.
     Named,
     /// It is `*`.
@@ -89,7 +89,7 @@ pub enum Pool {
 
 #[derive(Clone, Debug)]
 pub struct Settings {
-    pub pool: Pool,
+    pub pool: PoolKind,
     pub max_devices: usize,
     pub ios: usize,
     pub android: usize,
@@ -101,7 +101,7 @@ pub struct Settings {
 pub const HOLDERS: usize = 3;
 pub const WORKTREES: usize = 3;
 
-impl Ask {
+impl Arrival {
     pub fn plain(class: &Class) -> Self {
         let needs = vec![Need::any(class.clone())];
         Self {
@@ -119,8 +119,17 @@ impl Ask {
 pub fn settings() -> impl Strategy<Value = Settings> {
     let capacities = (select(vec![0, 1, 2, 2, 2, 3, 3, 4]), 1..3_usize);
     let budget = prop::option::weighted(0.3, select(vec![4, 6, 8, 11]));
-    let pool =
-        (select(vec![Pool::Named, Pool::Named, Pool::Glob, Pool::Made, Pool::Made, Pool::Made]), 1..5_usize);
+    let pool = (
+        select(vec![
+            PoolKind::Named,
+            PoolKind::Named,
+            PoolKind::Glob,
+            PoolKind::Made,
+            PoolKind::Made,
+            PoolKind::Made,
+        ]),
+        1..5_usize,
+    );
     (pool, capacities, any::<bool>(), prop::bool::weighted(0.25), budget).prop_map(
         |((pool, max_devices), (ios, android), keep_emulator, limits_holds, budget_gb)| Settings {
             pool,
@@ -150,7 +159,7 @@ fn need() -> impl Strategy<Value = Need> {
     select(specs.to_vec()).prop_map(|spec| spec.parse().unwrap())
 }
 
-fn ask() -> impl Strategy<Value = Ask> {
+fn ask() -> impl Strategy<Value = Arrival> {
     let needs = prop_oneof![3 => prop::collection::vec(need(), 1), 1 => prop::collection::vec(need(), 2..4)];
     let priority =
         select(vec![Priority::Normal, Priority::Normal, Priority::Normal, Priority::High, Priority::Low]);
@@ -162,7 +171,7 @@ fn ask() -> impl Strategy<Value = Ask> {
         Just(Who::Run)
     ];
     (needs, who, prop::option::weighted(0.75, 0..WORKTREES), priority, flags).prop_map(
-        |(needs, who, workspace, priority, (waits, boot, erase))| Ask {
+        |(needs, who, workspace, priority, (waits, boot, erase))| Arrival {
             is_take: matches!(who, Who::Nobody) && matches!(&needs[..], [need] if need.device.is_some()),
             needs: needs.into_iter().map(|need| Need { erase, ..need }).collect(),
             who,
@@ -175,38 +184,38 @@ fn ask() -> impl Strategy<Value = Ask> {
 }
 
 /// Each step comes with the point at which its process is killed, if it is.
-pub fn steps() -> impl Strategy<Value = Vec<(Step, Option<u32>)>> {
-    let any_of = |step: fn(Index) -> Step| any::<Index>().prop_map(step);
+pub fn steps() -> impl Strategy<Value = Vec<(Happening, Option<u32>)>> {
+    let any_of = |step: fn(Index) -> Happening| any::<Index>().prop_map(step);
     let making_faults =
         vec![MakingFault::MakesNothing, MakingFault::MakesNothing, MakingFault::MakesItAnyway];
     let step = prop_oneof![
-        18 => ask().prop_map(Step::Arrive),
-        3 => (any::<Index>(), ask(), any::<bool>()).prop_map(|(index, ask, is_take)| Step::AskFor(index, Ask { is_take, ..ask })),
-        12 => any_of(Step::Retry),
-        2 => any_of(Step::Release),
-        9 => any_of(Step::ReleaseLive),
-        3 => any_of(Step::Renew),
-        1 => any_of(Step::Revoke),
-        2 => any_of(Step::KillHolder),
-        1 => any_of(Step::KillWaiter),
-        1 => any_of(Step::Freeze),
-        4 => select(vec![2, 11, 58, 63, 200]).prop_map(|seconds| Step::Pass(Duration::from_secs(seconds))),
-        1 => select(vec![-24, 8, 24]).prop_map(|hours| Step::ShiftClock { hours }),
-        1 => prop_oneof![Just(Step::Reboot), Just(Step::FailNextBoot)],
-        1 => settings().prop_map(Step::Configure),
-        1 => (0..HOLDERS).prop_map(Step::ClaimBeforeRelease),
-        1 => (0..HOLDERS, select(Class::BOOTABLE.to_vec())).prop_map(|(holder, class)| Step::AskBehindWaiter(holder, class)),
-        1 => (0..WORKTREES).prop_map(Step::ReplaceWorktree),
-        1 => prop::collection::vec(select(making_faults), 1..4).prop_map(Step::FailNextMakings),
-        3 => any_of(Step::FinishRun),
-        2 => prop_oneof![any_of(Step::KillRunner), any_of(Step::KillJobsGroup)],
-        2 => any::<bool>().prop_map(Step::ResistSignals),
-        2 => select(Class::BOOTABLE.to_vec()).prop_map(Step::ListAndClaim),
-        3 => Just(Step::Gc),
-        2 => Just(Step::List),
-        4 => any_of(Step::BootByHand),
-        2 => any_of(Step::StopByHand),
-        4 => any_of(Step::OrphanActs),
+        18 => ask().prop_map(Happening::Arrive),
+        3 => (any::<Index>(), ask(), any::<bool>()).prop_map(|(index, ask, is_take)| Happening::AskFor(index, Arrival { is_take, ..ask })),
+        12 => any_of(Happening::Retry),
+        2 => any_of(Happening::Release),
+        9 => any_of(Happening::ReleaseLive),
+        3 => any_of(Happening::Renew),
+        1 => any_of(Happening::Revoke),
+        2 => any_of(Happening::KillHolder),
+        1 => any_of(Happening::KillWaiter),
+        1 => any_of(Happening::Freeze),
+        4 => select(vec![2, 11, 58, 63, 200]).prop_map(|seconds| Happening::Pass(Duration::from_secs(seconds))),
+        1 => select(vec![-24, 8, 24]).prop_map(|hours| Happening::ShiftClock { hours }),
+        1 => prop_oneof![Just(Happening::Reboot), Just(Happening::FailNextBoot)],
+        1 => settings().prop_map(Happening::Configure),
+        1 => (0..HOLDERS).prop_map(Happening::ClaimBeforeRelease),
+        1 => (0..HOLDERS, select(Class::BOOTABLE.to_vec())).prop_map(|(holder, class)| Happening::AskBehindWaiter(holder, class)),
+        1 => (0..WORKTREES).prop_map(Happening::ReplaceWorktree),
+        1 => prop::collection::vec(select(making_faults), 1..4).prop_map(Happening::FailNextMakings),
+        3 => any_of(Happening::FinishRun),
+        2 => prop_oneof![any_of(Happening::KillRunner), any_of(Happening::KillJobsGroup)],
+        2 => any::<bool>().prop_map(Happening::ResistSignals),
+        2 => select(Class::BOOTABLE.to_vec()).prop_map(Happening::ListAndClaim),
+        3 => Just(Happening::Gc),
+        2 => Just(Happening::List),
+        4 => any_of(Happening::BootByHand),
+        2 => any_of(Happening::StopByHand),
+        4 => any_of(Happening::OrphanActs),
     ];
     prop::collection::vec((step, prop::option::weighted(0.25, 0..30_u32)), 1..90)
 }

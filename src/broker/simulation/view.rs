@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::world::{Crash, Effect, FakeDevice, MODELS, MakingFault, Shared, Tool, VERSIONS};
+use super::world::{Crash, Effect, FakeDevice, FakeTool, MODELS, MakingFault, Shared, VERSIONS};
 use crate::host::{CancelCheck, Machine};
 use crate::model::{
     Class, DataStamps, Device, DeviceId, DeviceModel, Hardware, Job, ListedDevice, ListingCache, Liveness,
@@ -59,7 +59,12 @@ impl View {
     fn run_tool(&self, device: &DeviceId, effect: Effect, chore: &dyn ChoreContext) -> Result<()> {
         let process = self.world.borrow_mut().spawn();
         chore.record_tool(process)?;
-        self.world.borrow_mut().tools.push(Tool { process, parent: self.me, device: device.clone(), effect });
+        self.world.borrow_mut().tools.push(FakeTool {
+            process,
+            parent: self.me,
+            device: device.clone(),
+            effect,
+        });
         self.risk_crash();
         let tool = self.world.borrow_mut().tools.pop().unwrap();
         self.world.borrow_mut().apply(&tool);

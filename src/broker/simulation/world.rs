@@ -98,7 +98,7 @@ impl FakeDevice {
 }
 
 /// A device tool that has started, and has yet to act.
-pub struct Tool {
+pub struct FakeTool {
     pub process: Process,
     pub parent: Process,
     pub device: DeviceId,
@@ -117,7 +117,7 @@ pub struct World {
     /// The start time of each live pid.
     pub processes: BTreeMap<i32, u64>,
     pub devices: Vec<FakeDevice>,
-    pub tools: Vec<Tool>,
+    pub tools: Vec<FakeTool>,
     pub jobs: Vec<FakeJob>,
     pub resists_signals: bool,
     /// Whether a tool acts and exits just as somebody looks whether it is alive.
@@ -268,7 +268,7 @@ impl World {
     }
 
     /// A tool does its deed.
-    pub fn apply(&mut self, tool: &Tool) {
+    pub fn apply(&mut self, tool: &FakeTool) {
         let id = &tool.device;
         match &tool.effect {
             Effect::Boot => self.start(id, Starter::Simbroker),
@@ -289,7 +289,7 @@ impl World {
     }
 
     /// Promise 6 for a device that is in use.
-    fn stop_for(&mut self, Tool { device, effect, parent, .. }: &Tool) {
+    fn stop_for(&mut self, FakeTool { device, effect, parent, .. }: &FakeTool) {
         let preparer = self.held.get(device).copied();
         let is_for_holder = |preparer| preparer == Some(*parent) && *effect != Effect::Delete;
         assert!(preparer.is_none_or(is_for_holder), "{effect:?} of {device}, which is held");

@@ -175,17 +175,17 @@ pub fn request_detail(waiter: &Waiter) -> Value {
     })
 }
 
-// Keeping the places of waiters that could not write their signs of life.
+// Keeping the places of waiters that could not write their heartbeats.
 //
 // A waiter that has gone silent holds nobody up. But while the database is locked or the disk is full,
 // they all go silent, and a newcomer could be the first to write afterwards. So a waiter that is held
-// up says so on its wake pipe, and the first transaction after the fault hears it on its behalf.
+// up says so on its wake pipe, and the first transaction after the fault counts that as its heartbeat.
 
-/// A sign of life that is this late has been missed.
+/// A heartbeat that is this late has been missed.
 const LATE: Duration = Duration::from_secs(1);
 
 impl Transaction<'_> {
-    pub fn hear_held_up_waiters(&self, home: &Home) -> Result<()> {
+    pub fn count_marks_as_heartbeats(&self, home: &Home) -> Result<()> {
         let now = self.now.awake;
         // A locked database delays every heartbeat. If the first waiter's is recent, skip the scan.
         if !self.db.has_waiters()?

@@ -1,6 +1,6 @@
 //! Which device a request gets.
 
-use super::scene::{Pool, check, check_in};
+use super::scene::{ScenePool, check, check_in};
 
 #[test]
 #[rustfmt::skip]
@@ -44,7 +44,7 @@ fn an_erase_takes_only_what_has_nothing_to_lose_or_is_named_exactly() {
         ("pA personal", &[], "cy ios,device=pA erase take", "never: too few devices"),
         ("pA outside", &[], "cy ios erase", "never: too few devices"),
     ]);
-    check_in(Pool::AsConfigured, r#"{"models": ["pA", "pB", "t*"]}"#, &[
+    check_in(ScenePool::AsConfigured, r#"{"models": ["pA", "pB", "t*"]}"#, &[
         ("pA personal, t personal", &[], "cy ios erase", "grant pA"),
         ("pA personal in:web, pB dirty in:api", &[], "cy ios erase in:web", "grant pB"),
         ("pA dirty, t", &[], "cy ios erase", "grant t"),
@@ -55,7 +55,7 @@ fn an_erase_takes_only_what_has_nothing_to_lose_or_is_named_exactly() {
 #[test]
 #[rustfmt::skip]
 fn a_device_that_a_person_has_running_goes_only_to_who_names_it() {
-    check_in(Pool::AsConfigured, r#"{"models": ["pA", "p*"], "capacity": 1}"#, &[
+    check_in(ScenePool::AsConfigured, r#"{"models": ["pA", "p*"], "capacity": 1}"#, &[
         ("pA outside, pB", &[], "cy ios", "grant pB"),
         ("pA outside", &[], "cy ios", "grant pA"),
         ("pB outside", &[], "cy ios", "wait: too few devices; pB is withheld (StartedOutside)"),

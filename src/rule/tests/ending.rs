@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::scene::{NOW, Pool, Scene};
+use super::scene::{NOW, Scene, ScenePool};
 use crate::config;
 use crate::model::{
     Borrower, Chore, ChoreKind, ChoreState, Claim, EndReason, Holder, Job, LiveClaim, Liveness, PidSpace,
@@ -37,7 +37,7 @@ impl ProcessTable for Processes {
 }
 
 fn claim_of(device: &str, holder: Holder) -> Claim {
-    Claim { holder, ..Scene::new(Pool::Lent, "", &format!("{device} held:ann")).claims.remove(0) }
+    Claim { holder, ..Scene::new(ScenePool::Lent, "", &format!("{device} held:ann")).claims.remove(0) }
 }
 
 fn job(runner: Process, command: Process) -> Run {

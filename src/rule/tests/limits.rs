@@ -1,6 +1,6 @@
 //! Slots, memory, and the housekeeping that makes room.
 
-use super::scene::{Pool, check, check_in};
+use super::scene::{ScenePool, check, check_in};
 
 #[test]
 #[rustfmt::skip]
@@ -30,7 +30,7 @@ fn a_request_does_only_the_housekeeping_in_its_way() {
 #[test]
 #[rustfmt::skip]
 fn memory() {
-    check_in(Pool::AsConfigured, r#"{"memory": {"budget_gb": 9}, "models": {"ios": ["pA", "pB", "*"], "android": ["e"]}}"#, &[
+    check_in(ScenePool::AsConfigured, r#"{"memory": {"budget_gb": 9}, "models": {"ios": ["pA", "pB", "*"], "android": ["e"]}}"#, &[
         ("pA held:ann, e", &[], "cy android", "grant e"),
         ("pA held:ann, pB held:bob, e", &[], "cy android now", "busy: too little memory; ann holds pA; bob holds pB"),
         ("pA held:ann, pB outside, e", &[], "cy android", "wait: too little memory; ann holds pA"),

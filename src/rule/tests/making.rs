@@ -1,11 +1,11 @@
 //! Devices that are made on demand.
 
-use super::scene::{Pool, Scene, check_in};
+use super::scene::{Scene, ScenePool, check_in};
 
 #[test]
 #[rustfmt::skip]
 fn a_request_gets_a_device_of_its_own_workspace_and_otherwise_a_new_one() {
-    check_in(Pool::AsConfigured, "{}", &[
+    check_in(ScenePool::AsConfigured, "{}", &[
         ("", &[], "cy ios in:web", "make simbroker web 1"),
         ("pA, pB personal, pC outside", &[], "cy ios in:web", "make simbroker web 1"),
         ("pA made in:web", &[], "cy ios in:web", "grant pA"),
@@ -31,7 +31,7 @@ fn a_request_gets_a_device_of_its_own_workspace_and_otherwise_a_new_one() {
 #[test]
 #[rustfmt::skip]
 fn it_waits_for_a_slot_or_memory_before_it_makes_anything() {
-    check_in(Pool::AsConfigured, r#"{"capacity": 2, "memory": {"budget_gb": 7}}"#, &[
+    check_in(ScenePool::AsConfigured, r#"{"capacity": 2, "memory": {"budget_gb": 7}}"#, &[
         ("pA made held:ann, pB made held:bob", &[], "cy ios in:web", "wait: too few ios slots; ann holds pA; bob holds pB"),
         ("pA made held:ann", &["bob ios in:api"], "cy ios in:web", "wait: too few devices; ann holds pA; bob came first"),
         ("e made held:ann", &[], "cy ios in:web", "wait: too little memory; ann holds e"),
@@ -42,7 +42,7 @@ fn it_waits_for_a_slot_or_memory_before_it_makes_anything() {
 #[test]
 #[rustfmt::skip]
 fn only_a_name_reaches_other_devices_and_only_take_those_of_another_workspace() {
-    check_in(Pool::AsConfigured, "{}", &[
+    check_in(ScenePool::AsConfigured, "{}", &[
         ("pA personal", &[], "cy ios,device=pA in:web", "grant pA"),
         ("pA personal", &[], "cy ios,name=pA in:web model:none", "grant pA"),
         ("pA personal", &[], "cy ios,name=p* in:web", "make simbroker web 1"),
@@ -52,7 +52,7 @@ fn only_a_name_reaches_other_devices_and_only_take_those_of_another_workspace() 
         ("pA made in:api", &[], "cy ios,device=pA in:api", "grant pA"),
         ("pA made in:api", &[], "me ios,device=pA take", "grant pA"),
     ]);
-    check_in(Pool::Lent, "{}", &[
+    check_in(ScenePool::Lent, "{}", &[
         ("pA made in:api warm, pB", &[], "cy ios in:web", "grant pB"),
         ("pA made in:api", &[], "cy ios in:web", "never: too few devices"),
     ]);
@@ -61,7 +61,7 @@ fn only_a_name_reaches_other_devices_and_only_take_those_of_another_workspace() 
 #[test]
 #[rustfmt::skip]
 fn if_none_can_be_made_a_simulator_with_no_data_serves() {
-    check_in(Pool::AsConfigured, "{}", &[
+    check_in(ScenePool::AsConfigured, "{}", &[
         ("pA personal, t, pB", &[], "cy ios in:web unmakeable", "grant pB"),
         ("pA personal, pB dirty in:api, pC made in:api", &[], "cy ios in:web unmakeable", "never: too few devices"),
         ("pA, pB dirty in:web", &[], "cy ios in:web unmakeable", "grant pB"),
@@ -73,7 +73,7 @@ fn if_none_can_be_made_a_simulator_with_no_data_serves() {
 #[test]
 #[rustfmt::skip]
 fn at_max_devices_the_least_useful_one_goes_first() {
-    check_in(Pool::AsConfigured, r#"{"capacity": 2, "max_devices": 1}"#, &[
+    check_in(ScenePool::AsConfigured, r#"{"capacity": 2, "max_devices": 1}"#, &[
         ("pA made in:a, pB", &[], "cy ios in:web", "make simbroker web 1"),
         ("pA made in:a used:1, pB made in:b used:9 warm", &[], "cy ios in:web", "delete pB to stay within max_devices"),
         ("pA made in:deleted used:1, pB made in:b used:9", &[], "cy ios in:web", "delete pA to stay within max_devices"),
@@ -96,7 +96,7 @@ fn gc_deletes_what_no_workspace_can_use_again() {
     let devices = "pA made in:a gone:61 used:90, pB made in:b gone:59 used:90, pC made in:c gone:61 used:5, \
         pD made in:d gone:61 used:90 held:ann, pE made in:e gone:61 used:90 outside, pF made in:f used:900, \
         pG made in:g vanished, pH in:h used:900 vanished, pI made in:i gone:61 used:90 warm";
-    let scene = Scene::new(Pool::AsConfigured, "{}", devices);
+    let scene = Scene::new(ScenePool::AsConfigured, "{}", devices);
     assert_eq!(scene.due_for_deletion(false), "pA, pI");
     assert_eq!(scene.due_for_deletion(true), "pA, pB, pC, pG, pI");
 }

@@ -1,6 +1,6 @@
 //! Who goes first, and whom a pause holds back.
 
-use super::scene::{Pool, check, check_in};
+use super::scene::{ScenePool, check, check_in};
 
 const BOTH_PHONES: &[&str] = &["bob ios,name=p* ios,name=p*"];
 
@@ -62,7 +62,7 @@ fn a_holder_passes_only_a_waiter_that_cannot_be_served_without_its_claim() {
 #[test]
 #[rustfmt::skip]
 fn take_revokes_only_a_claim_whose_device_it_will_get() {
-    check_in(Pool::AsConfigured, r#"{"models": {"ios": ["pA", "*"], "android": ["*"]}, "capacity": 2, "memory": {"budget_gb": 7}}"#, &[
+    check_in(ScenePool::AsConfigured, r#"{"models": {"ios": ["pA", "*"], "android": ["*"]}, "capacity": 2, "memory": {"budget_gb": 7}}"#, &[
         ("pA held:ann, pB held:bob, pC outside", &[], "me ios,device=pA take", "wait: too little memory; bob holds pB"),
         ("pA held:ann warm, pB held:bob, pC outside", &[], "me ios,device=pA take", "end the claim on pA: it is being taken"),
         ("pA held:ann, pC outside", &[], "me ios,device=pA take", "end the claim on pA: it is being taken"),

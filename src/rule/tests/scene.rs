@@ -37,7 +37,7 @@ use crate::rule::{Ask, Snapshot, decide, due_for_deletion};
 pub const NOW: Now = Now { wall: Timestamp(1_800_000_000_000), awake: Awake(86_400_000_000), boot: None };
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Pool {
+pub enum ScenePool {
     /// Every device is lent.
     Lent,
     /// It is as the config says, which by default is to make devices on demand.
@@ -55,10 +55,10 @@ pub struct Scene {
 /// Checks rows of: the devices, the earlier waiters, the request, and the whole decision. The reason
 /// that every ordinary grant has is left out.
 pub fn check(config: &str, rows: &[(&str, &[&str], &str, &str)]) {
-    check_in(Pool::Lent, config, rows);
+    check_in(ScenePool::Lent, config, rows);
 }
 
-pub fn check_in(pool: Pool, config: &str, rows: &[(&str, &[&str], &str, &str)]) {
+pub fn check_in(pool: ScenePool, config: &str, rows: &[(&str, &[&str], &str, &str)]) {
     let mut wrong = String::new();
     for &(devices, ahead, request, expected) in rows {
         let decision = Scene::new(pool, config, devices).decide(ahead, request);
@@ -93,9 +93,9 @@ fn minutes(words: &[&str], key: &str) -> Option<Duration> {
 }
 
 impl Scene {
-    pub fn new(pool: Pool, config: &str, devices: &str) -> Self {
+    pub fn new(pool: ScenePool, config: &str, devices: &str) -> Self {
         let mut config = config::parse(config).unwrap().unwrap_or_default();
-        if pool == Pool::Lent {
+        if pool == ScenePool::Lent {
             Class::BOOTABLE.into_iter().for_each(|class| config.lend_all(class));
         }
         let mut scene =
