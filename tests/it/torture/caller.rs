@@ -294,6 +294,7 @@ impl<'a> Caller<'a> {
         let Some(ran) = ran.filter(|ran| ran.status == 0) else { return };
         let (claim, now) = (Claim::from(&ran.json()), Instant::now());
         let id = claim.id.clone();
+        self.part.add(Count::WatchedWaiters, queued.is_some().into());
         let is_plain = ["", "--class port"].contains(&options.as_str());
         self.visit(Visit { claim, asked, is_plain, queued, from: now, to: now }, |caller| {
             let verb = caller.random.choice(["check", "renew"]).unwrap();

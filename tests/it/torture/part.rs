@@ -42,6 +42,8 @@ pub enum Count {
     LongStops,
     #[strum(to_string = "Jobs cancelled at work")]
     CancelledJobs,
+    #[strum(to_string = "Claims of a simulator that were seen to wait")]
+    WatchedWaiters,
     #[strum(to_string = "Holders that asked for more behind a waiter")]
     HoldersBehindWaiters,
     #[strum(to_string = "Simulators made")]
@@ -178,8 +180,11 @@ impl Part {
         })
     }
 
+    /// A short part goes on a while if chance has left out something that the checks need.
     pub fn is_over(&self) -> bool {
-        self.count(Count::Operations) >= self.operations || self.is_abandoned.load(Relaxed)
+        let needed = [Count::WatchedWaiters, Count::CancelledJobs, Count::HoldersBehindWaiters];
+        let rounds = if needed.into_iter().all(|what| self.count(what) > 0) { 1 } else { 4 };
+        self.count(Count::Operations) >= self.operations * rounds || self.is_abandoned.load(Relaxed)
     }
 
     /// Ends the whole part if `work` panics.
