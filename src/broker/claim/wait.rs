@@ -47,7 +47,7 @@ impl Broker {
     /// Sleeps until another attempt is worth making.
     pub(super) fn sleep(&self, applicant: &mut Applicant, mut plan: WaitPlan) -> Result<()> {
         if self.interrupt.is_away() {
-            return self.stand_aside(applicant);
+            return self.sleep_between_calls(applicant);
         }
         if let Some(warning) = &plan.warning {
             self.warn(warning);
@@ -131,7 +131,7 @@ impl Broker {
 
     /// Sleeps while the caller is away, between two MCP calls. The request keeps its turn for a short
     /// while. After that it keeps only its time of arrival, and holds nobody up.
-    fn stand_aside(&self, applicant: &mut Applicant) -> Result<()> {
+    fn sleep_between_calls(&self, applicant: &mut Applicant) -> Result<()> {
         let turn_ends = self.machine.now().awake + TICKET_TURN;
         let mut keeps_turn = true;
         while self.interrupt.is_away() {

@@ -75,7 +75,7 @@ impl Simulation {
             Happening::Retry(index) => {
                 if let Some(at) = waiter(index) {
                     let caller = self.waiting.remove(at);
-                    self.pursue(caller);
+                    self.run_request(caller);
                 }
             }
             Happening::Release(index) => {
@@ -280,7 +280,7 @@ impl Simulation {
                 self.release(&claim.id);
             }
             self.mark_held();
-            self.pursue(caller);
+            self.run_request(caller);
             assert!(self.waiting.is_empty(), "the first in the queue is still waiting");
         }
         self.mark_held();

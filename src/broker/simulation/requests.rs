@@ -27,12 +27,12 @@ impl Simulation {
         };
         let applicant = Applicant::arrive(request, &*broker.machine);
         let before = self.granted.len();
-        self.pursue(Requester { broker, applicant, is_frozen: false });
+        self.run_request(Requester { broker, applicant, is_frozen: false });
         self.granted.len() > before
     }
 
     /// Takes a caller as far as it can go.
-    pub fn pursue(&mut self, mut caller: Requester) {
+    pub fn run_request(&mut self, mut caller: Requester) {
         let (request, me) = (caller.applicant.request.clone(), caller.broker.machine.me());
         self.allow_revocations(caller.applicant.waiter(), !request.wait.0.is_zero());
         let mut was_granted = false;
@@ -40,7 +40,7 @@ impl Simulation {
             match caller.broker.step(&mut caller.applicant) {
                 Ok(Step::Again) if std::mem::take(&mut was_granted) => {
                     self.mark_held();
-                    return self.pursue(caller);
+                    return self.run_request(caller);
                 }
                 Ok(Step::Again) => was_granted = self.note_grant(&caller),
                 outcome => break outcome,
