@@ -27,7 +27,9 @@ pub enum Relation {
     /// The caller is part of a job that runs on it.
     Enclosing,
     Own,
-    /// It is the caller's, and a job that the caller is no part of runs on it. That job ends by itself.
+    /// It is the caller's, and a `run --claim` that the caller is no part of is using it.
+    Lent,
+    /// It is that of a `run` beside the caller, as under xargs, and ends with that job.
     OwnJob,
     Other,
 }
@@ -38,8 +40,10 @@ impl Caller {
             Relation::Enclosing
         } else if !self.has_made(claim) {
             Relation::Other
-        } else if claim.runs().next().is_some() {
+        } else if claim.holder.run().is_some() {
             Relation::OwnJob
+        } else if claim.borrower.is_some() {
+            Relation::Lent
         } else {
             Relation::Own
         }
@@ -47,7 +51,7 @@ impl Caller {
 
     /// Whether the claim can't be expected to end while this caller waits.
     pub fn owns(&self, claim: &Claim) -> bool {
-        matches!(self.relation(claim), Relation::Enclosing | Relation::Own)
+        matches!(self.relation(claim), Relation::Enclosing | Relation::Own | Relation::Lent)
     }
 
     fn has_made(&self, claim: &Claim) -> bool {

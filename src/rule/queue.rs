@@ -6,7 +6,7 @@ use super::capacity::Load;
 use super::matching::{Matching, Party};
 use super::order::{Candidate, Scope, Wants, Withheld};
 use super::snapshot::Snapshot;
-use crate::model::{Claim, Class, Device, Need, Waiter, WaiterId};
+use crate::model::{Claim, Class, Device, Need, Relation, Waiter, WaiterId};
 
 /// The waiters seated so far, in order.
 #[derive(Clone)]
@@ -386,7 +386,11 @@ pub fn deadlock_of<'a>(queue: &Queue<'_, 'a>, waiter: &Waiter) -> Option<Deadloc
         return None;
     }
     // A pause ends, so nobody waits for ever on account of one.
-    let snapshot = &Snapshot { pauses: &[], ..queue.snapshot.clone() };
+    let snapshot = Snapshot { pauses: &[], ..queue.snapshot.clone() };
+    // Whoever has started a `run --claim` may release the claim after it, so no deadlock is certain before then.
+    let holders = || [waiter].into_iter().chain(queue.snapshot.waiting_holders);
+    let snapshot =
+        &snapshot.with_claims(|claim| holders().all(|it| it.caller.relation(claim) != Relation::Lent));
     let waiters = [waiter].into_iter().chain(snapshot.waiting_holders).chain(queue.reservers(|_| true));
     let standstill = Standstill::of(snapshot, waiters, |_| false, |_| true);
     if !standstill.has(waiter) {

@@ -153,6 +153,23 @@ fn a_claim_with_a_run_under_way_is_not_the_callers_own_until_that_run_ends() {
 }
 
 #[test]
+fn a_holder_goes_on_past_a_waiter_and_a_pause_although_a_run_is_using_its_claim() {
+    let mac = Mac::with_phones(2);
+    let claim =
+        Claim::from(&Running::start(&mut agents_command(&mac, "claim --json --class phone")).finish().json());
+    mac.hold("job");
+    let _borrower = mac.spawn(&format!("run --claim {} -- job first 0 {{udid}}", claim.id));
+    mac.await_held("job");
+    let shard = || {
+        Running::start(&mut agents_command(&mac, "run --class phone --no-wait -- echo {udid}")).finish().ok()
+    };
+    let _both = mac.enqueue("claim --need phone --need phone --wait=forever");
+    assert_eq!(shard(), "p2\n");
+    mac.json("pause --reason upgrade");
+    assert_eq!(shard(), "p2\n");
+}
+
+#[test]
 fn another_agents_claim_is_not_the_callers_own() {
     let mac = Mac::with_phones(1);
     let mut client = Client::connect(mac.command("mcp"));

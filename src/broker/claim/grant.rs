@@ -11,8 +11,8 @@ use crate::broker::view::ClaimView;
 use crate::error::Result;
 use crate::host::hostname;
 use crate::model::{
-    Borrower, Claim, ClaimId, Device, DeviceId, EventKind, Holder, Need, Obstacle, Recipient, Run, State,
-    Supply, UsedBy, Waiter, listed, millis,
+    Borrower, Claim, ClaimId, Device, DeviceId, EventKind, Holder, Need, Obstacle, Recipient, Relation, Run,
+    State, Supply, UsedBy, Waiter, listed, millis,
 };
 use crate::rule::{Activity, Grant, Load, Snapshot};
 use crate::store::NewClaim;
@@ -242,7 +242,8 @@ fn different_device(
 /// A warning for a `run` that takes a device although its caller holds one that would do.
 fn second_device(snapshot: &Snapshot, waiter: &Waiter, need: &Need, granted: &Device) -> Option<String> {
     let fits = |claim: &Claim| snapshot.device_of(claim).is_some_and(|device| need.describes(device));
-    let own = snapshot.claims.iter().find(|claim| waiter.caller.owns(claim) && fits(claim))?;
+    let is_at_hand = |claim| matches!(waiter.caller.relation(claim), Relation::Own | Relation::Enclosing);
+    let own = snapshot.claims.iter().find(|claim| is_at_hand(claim) && fits(claim))?;
     Some(format!(
         "taking a second device, {}, although you already hold {}. To run on that one, {}",
         granted.name,
