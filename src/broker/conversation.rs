@@ -300,7 +300,7 @@ fn request_to_release(
     for claim in live.iter().filter(|claim| claim.borrower.is_none()) {
         let device = txn.db.device(&claim.class, &claim.device)?;
         let would_do =
-            |need: &Need| need.class == claim.class && device.as_ref().is_some_and(|it| need.describes(it));
+            |need: &Need| need.claim.is_none() && device.as_ref().is_some_and(|it| need.describes(it));
         let waits_for_it = |waiter: &&Waiter| {
             let is_in_its_way = waiter.in_the_way.iter().any(|obstacle| obstacle.claim_id == claim.id);
             !waiter.caller.owns(claim) && (is_in_its_way || waiter.needs.iter().any(would_do))

@@ -21,7 +21,7 @@ impl Transaction<'_> {
         if !self.db.has_waiters()? {
             return Ok(Vec::new());
         }
-        let facts = self.facts(self.sweep()?.live, [])?;
+        let facts = self.facts(self.sweep()?.live, &[])?;
         let snapshot = facts.snapshot();
         let mut stuck = Vec::new();
         for waiter in &facts.waiting_holders {

@@ -12,7 +12,7 @@ use super::transaction::Transaction;
 use crate::error::Result;
 use crate::host::{self, WakePipe};
 use crate::model::{
-    Chore, ChoreKind, Claim, ClaimId, Class, Creator, Device, DeviceId, EndReason, Label, Megabytes,
+    Chore, ChoreKind, Claim, ClaimId, Class, Creator, Device, DeviceId, EndReason, Label, Megabytes, Need,
     Timestamp,
 };
 use crate::rule;
@@ -57,7 +57,8 @@ pub struct Reclaimed {
 impl Broker {
     pub fn gc(&self) -> Result<Collected> {
         let config = self.config()?;
-        let mut gone = self.store.read(|db| db.known_workspaces())?;
+        let mut gone =
+            self.store.write(|db| db.delete_damaged_waiters().and_then(|()| db.known_workspaces()))?;
         gone.retain(|name| workspace::is_gone(&workspace::identify(name)));
         let reclaimed = self.transact(|txn| {
             for workspace in &gone {
@@ -214,7 +215,7 @@ impl Transaction<'_> {
                 }
             })?;
         }
-        let facts = self.facts(self.live_claims()?, Class::BOOTABLE)?;
+        let facts = self.facts(self.live_claims()?, &Class::BOOTABLE.map(Need::any))?;
         let is_short_of_disk =
             |device: &Device| seen.iter().any(|it| it.id == device.id && it.is_short_of_disk);
         for device in rule::due_for_deletion(&facts.snapshot(), is_short_of_disk) {
@@ -226,7 +227,7 @@ impl Transaction<'_> {
     }
 
     fn owe_idle_stops(&self, already_tried: &[DeviceId]) -> Result<()> {
-        let facts = self.facts(self.live_claims()?, Class::BOOTABLE)?;
+        let facts = self.facts(self.live_claims()?, &Class::BOOTABLE.map(Need::any))?;
         for device in rule::due_for_stopping(&facts.snapshot()) {
             if !already_tried.contains(&device.id) {
                 self.db.insert_chore(&Chore::owed(ChoreKind::Stop, &device.class, &device.id))?;

@@ -13,7 +13,7 @@ use crate::config::Config;
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::host::{Machine, ThisMachine};
-use crate::model::{Claim, Class, ClassKind, Device, WorkspaceId, counted};
+use crate::model::{Claim, Class, ClassKind, Device, Need, WorkspaceId, counted};
 use crate::platform::ios;
 use crate::rule::{Load, Queue, Snapshot, due};
 use crate::{store, workspace};
@@ -80,7 +80,7 @@ impl Transaction<'_> {
                 classes.push(claim.class.clone());
             }
         }
-        let facts = self.facts(live, classes.clone())?;
+        let facts = self.facts(live, &Vec::from_iter(classes.iter().cloned().map(Need::any)))?;
         let snapshot = Snapshot { gone_workspaces, ..facts.snapshot() };
         let mut waiters = self.db.waiters()?;
         waiters.retain(|waiter| waiter.is_attentive(self.now.awake) && !self.is_gone(waiter.process));
@@ -153,8 +153,7 @@ fn why_full(queue: &Queue, class: &Class) -> Option<String> {
     })
 }
 
-// Who holds what, read without a lock and without a change. The guard asks this before an agent's command.
-
+/// Who holds what, read without a lock and without a change. The guard asks this before an agent's command.
 pub struct Holdings {
     /// The live claims, less those that the next command would end.
     pub held: Vec<Holding>,

@@ -164,7 +164,7 @@ impl Broker {
             }
             txn.note_change();
             device.disabled = reason;
-            let facts = txn.facts(txn.sweep()?.live, [])?;
+            let facts = txn.facts(txn.sweep()?.live, &[])?;
             Ok(DeviceView::of(&device, &facts.snapshot()))
         })
     }

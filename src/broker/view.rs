@@ -197,6 +197,9 @@ pub struct WaiterView {
     pub origin: String,
     #[serde(skip)]
     pub waited: Duration,
+    /// Whether it is a `run --claim`, which wants no device of its own.
+    #[serde(skip)]
+    pub is_borrower: bool,
 }
 
 impl WaiterView {
@@ -210,6 +213,7 @@ impl WaiterView {
             since: waiter.arrived_at,
             origin: waiter.origin().to_string(),
             waited: now.awake.since(waiter.arrived),
+            is_borrower: waiter.borrows().is_some(),
         }
     }
 }

@@ -156,7 +156,11 @@ fn metrics(overview: &Overview, stats: &Stats) -> String {
 fn add_state(metrics: &mut Metrics, overview: &Overview) {
     let waiters = |class: &Class| -> Vec<&WaiterView> {
         let is_for_class = |need: &String| need.split(',').next() == Some(class.as_str());
-        overview.waiters.iter().filter(|waiter| waiter.needs.iter().any(is_for_class)).collect()
+        overview
+            .waiters
+            .iter()
+            .filter(|waiter| !waiter.is_borrower && waiter.needs.iter().any(is_for_class))
+            .collect()
     };
     let devices = |class: &Class, counts: fn(&DeviceView) -> bool| {
         overview.devices.iter().filter(|device| device.class == *class && counts(device)).count() as f64

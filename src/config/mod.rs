@@ -324,8 +324,7 @@ impl Provision {
     }
 }
 
-// The devices of a declared class. The config is read many times, so a range of ports stays two numbers.
-
+/// The devices of a declared class. The config is read many times, so a range of ports stays two numbers.
 #[derive(Clone, Debug)]
 pub enum DeclaredIds {
     List { ids: Vec<DeviceId>, positions: HashMap<DeviceId, usize> },

@@ -141,9 +141,10 @@ impl ServerState {
                 Some((Duration::ZERO, at)) => {
                     let mut lease = leases.swap_remove(at);
                     drop(leases);
-                    match self.broker().and_then(|broker| lease.keep_alive(&broker)) {
-                        Ok(ended) if ended.len() == lease.claims.len() => {}
-                        _ => lock(&self.leases).push(lease.renewed_now()),
+                    // The agent is told of an ended claim with its next call.
+                    let _ = self.broker().and_then(|broker| lease.keep_alive(&broker));
+                    if lease.next_renewal_in().is_some() {
+                        lock(&self.leases).push(lease.renewed_now());
                     }
                 }
                 next => {

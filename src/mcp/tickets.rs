@@ -140,12 +140,11 @@ impl Tickets {
     }
 }
 
-// A claim on its way. It has a thread of its own, so it blocks no other call and can go on after its own.
-
 const QUIET_LIMIT: Duration = Duration::from_secs(15);
 
 pub type Outcome = Result<Vec<ClaimView>>;
 
+/// A claim on its way. It has a thread of its own, so it blocks no other call and can go on after its own.
 pub struct PendingClaim {
     pub ticket: WaiterId,
     pub interrupt: Interrupt,

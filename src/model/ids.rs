@@ -129,8 +129,7 @@ impl Label {
     }
 }
 
-// What the devices of a class can do. Code asks this, and never compares the names of classes.
-
+/// What the devices of a class can do. Code asks this, and never compares the names of classes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClassKind {
     Simulator,

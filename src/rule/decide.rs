@@ -8,7 +8,7 @@ use super::ending::{idle_claim, overheld_claim};
 use super::making::{Making, step_to_make};
 use super::matching::Matching;
 use super::order::{Candidate, Scope, Wants, Withheld, is_unmade};
-use super::queue::{Deadlock, Offer, Queue, deadlock_of};
+use super::queue::{Deadlock, Offer, Queue, claim_to_take, deadlock_of};
 use super::snapshot::Snapshot;
 use crate::model::{
     Awake, Chore, Claim, ClaimId, Device, DeviceId, Need, Relation, Run, Status, Waiter, listed,
@@ -299,16 +299,6 @@ fn take_running_device<'a>(snapshot: &Snapshot<'a>, waiter: &Waiter) -> Option<D
 
 fn shares_class(device: &Device, needs: &[Need]) -> bool {
     needs.iter().any(|need| need.class == device.class)
-}
-
-/// A claim that was granted while the `take` was in the queue is that of an earlier `take`, and is left
-/// alone. Until it has queued, anybody may have been granted the device.
-fn claim_to_take<'a>(snapshot: &Snapshot<'a>, waiter: &Waiter) -> Option<&'a Claim> {
-    let is_on_wanted = |claim: &Claim| {
-        snapshot.device_of(claim).is_some_and(|device| waiter.needs.iter().any(|need| need.describes(device)))
-    };
-    let came_first = |claim: &Claim| !waiter.announced || claim.granted <= waiter.arrived;
-    snapshot.claims.iter().copied().find(|claim| waiter.is_take && came_first(claim) && is_on_wanted(claim))
 }
 
 /// Revokes the claim only if the `take` will then be granted, since otherwise both would have nothing.

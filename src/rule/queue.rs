@@ -130,6 +130,14 @@ impl<'s, 'a> Queue<'s, 'a> {
         if !load.is_over_budget() {
             return false;
         }
+        // A `take` of a held device reserves nothing, and would never find room if newcomers kept using it up.
+        let is_waiting_take = |(waiter, earlier): &(Rc<Waiter>, Party)| {
+            *earlier < party
+                && claim_to_take(self.snapshot, waiter).is_some_and(|claim| claim.class.can_boot())
+        };
+        if !own.is_empty() && self.seated.iter().any(is_waiting_take) {
+            return true;
+        }
         // A device that already runs needs no more room, unless an earlier waiter needs it stopped.
         let is_room_wanted = ahead.iter().any(|device| !device.is_running());
         let needs_no_room =
@@ -409,4 +417,14 @@ pub fn deadlock_of<'a>(queue: &Queue<'_, 'a>, waiter: &Waiter) -> Option<Deadloc
         own.extend(standstill.snapshot.claims.iter().filter(|claim| waiter.caller.owns(claim)));
     }
     Some(Deadlock { own, theirs })
+}
+
+/// A claim that was granted while the `take` was in the queue is that of an earlier `take`, and is left
+/// alone. Until it has queued, anybody may have been granted the device.
+pub fn claim_to_take<'a>(snapshot: &Snapshot<'a>, waiter: &Waiter) -> Option<&'a Claim> {
+    let is_on_wanted = |claim: &Claim| {
+        snapshot.device_of(claim).is_some_and(|device| waiter.needs.iter().any(|need| need.describes(device)))
+    };
+    let came_first = |claim: &Claim| !waiter.announced || claim.granted <= waiter.arrived;
+    snapshot.claims.iter().copied().find(|claim| waiter.is_take && came_first(claim) && is_on_wanted(claim))
 }

@@ -11,7 +11,7 @@ use super::tx::Tx;
 use crate::error::Result;
 use crate::model::{
     ClaimPeriod, Class, Creator, DataStamps, Device, DeviceId, DeviceRecord, Hardware, Label, Owner,
-    Ownership, PeriodStart, Recipient, Status, Timestamp, UsedBy, Workspace, WorkspaceId,
+    Ownership, PeriodStart, Recipient, State, Status, Timestamp, UsedBy, Workspace, WorkspaceId,
 };
 
 select_columns!(
@@ -34,22 +34,34 @@ struct StoredPeriod {
 impl Tx<'_> {
     /// In the order of their ids.
     pub fn devices(&self, class: &Class) -> Result<Vec<Device>> {
-        self.devices_between(class, "", None)
+        self.devices_between(class, "", None, true)
+    }
+
+    /// Those that were made or have a name like theirs, and any other that is held or may be running.
+    pub fn devices_in_play(&self, class: &Class) -> Result<Vec<Device>> {
+        self.devices_between(class, "", None, false)
     }
 
     pub fn device(&self, class: &Class, id: &DeviceId) -> Result<Option<Device>> {
-        Ok(self.devices_between(class, id.as_str(), Some(id))?.pop())
+        Ok(self.devices_between(class, id.as_str(), Some(id), true)?.pop())
     }
 
-    /// One statement serves both readers, since most commands use both and must compile each one anew.
-    fn devices_between(&self, class: &Class, first: &str, last: Option<&DeviceId>) -> Result<Vec<Device>> {
+    /// One statement serves all readers, since most commands use two of them and must compile each one anew.
+    fn devices_between(
+        &self,
+        class: &Class,
+        first: &str,
+        last: Option<&DeviceId>,
+        wants_all: bool,
+    ) -> Result<Vec<Device>> {
         // In SQLite's order, a blob comes after all text.
         let sql = format!(
             "SELECT {COLUMNS}, {RECORD_COLUMNS}
              FROM devices LEFT JOIN disabled USING (udid) LEFT JOIN device_records AS record USING (class, udid)
-             WHERE class = :class AND udid BETWEEN :first AND coalesce(:last, x'')"
+             WHERE class = :class AND udid BETWEEN :first AND coalesce(:last, x'')
+                 AND (:all OR state <> :down OR cover NOT NULL OR record.creator NOT NULL OR name LIKE 'simbroker%')"
         );
-        self.rows(&sql, named_params! { ":class": class, ":first": first, ":last": last }, |row| {
+        self.rows(&sql, named_params! { ":class": class, ":first": first, ":last": last, ":all": wants_all, ":down": State::Shutdown }, |row| {
             read(class, row)
         })
     }

@@ -37,7 +37,10 @@ impl From<&rusqlite::Error> for Error {
                 .hint(WRITE_ACCESS_HINT)
                 .fault(Fault::ReadOnly),
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => damaged(cause),
-            _ if is_bad_value || cause.to_string().starts_with("no such ") => damaged(cause),
+            _ if is_bad_value => damaged(cause).hint(format!(
+                "try `simbroker gc`, which mends the queue. If the damage is elsewhere in the database: {DAMAGE_HINT}"
+            )),
+            _ if cause.to_string().starts_with("no such ") => damaged(cause),
             _ => Code::Storage.because(cause.to_string()).hint("run `simbroker doctor`"),
         }
     }

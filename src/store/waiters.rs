@@ -3,7 +3,7 @@
 //!
 //! Most queries see only the *attentive* waiters: those that have written their heartbeat in time.
 
-use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef};
+use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, Value, ValueRef};
 use rusqlite::{Params, Row, ToSql, named_params};
 
 use super::columns::{Json, select_columns};
@@ -94,21 +94,22 @@ impl Tx<'_> {
         self.select_waiters(&condition, named_params! { ":now": now })
     }
 
-    /// The classes that anybody is waiting for.
-    pub fn awaited_classes(&self) -> Result<Vec<Class>> {
+    /// What anybody is waiting for, once for each lane.
+    pub fn awaited_needs(&self) -> Result<Vec<Need>> {
         // It steps from lane to lane through the index. DISTINCT would read every waiter.
         let sql = "WITH RECURSIVE lanes (needs) AS (
                        SELECT min(needs) FROM waiters
                        UNION ALL
                        SELECT (SELECT min(needs) FROM waiters WHERE needs > lanes.needs) FROM lanes WHERE needs NOT NULL)
-                   SELECT DISTINCT value ->> 'class' AS class FROM lanes, json_each(needs) WHERE class NOT NULL";
-        self.rows(sql, [], |row| row.get("class"))
+                   SELECT needs FROM lanes WHERE needs NOT NULL";
+        Ok(self.rows(sql, [], |row| Ok(row.get::<_, Json<Vec<Need>>>("needs")?.0))?.concat())
     }
 
-    /// Among the attentive.
+    /// Among the attentive waiters that want a device. A `run --claim` is in nobody's way but that of its own lane.
     pub fn count_ahead_of(&self, waiter: &Waiter, now: Awake) -> Result<usize> {
         let sql = format!(
-            "SELECT count(*) FROM waiters WHERE (tier, rank, id) < (:tier, :rank, :id) AND {IS_ATTENTIVE}"
+            "SELECT count(*) FROM waiters WHERE (tier, rank, id) < (:tier, :rank, :id) AND {IS_ATTENTIVE}
+                 AND NOT instr(needs, '\"claim\":')"
         );
         let values =
             named_params! { ":tier": waiter.tier(), ":rank": waiter.rank, ":id": waiter.id, ":now": now };
@@ -166,6 +167,15 @@ impl Tx<'_> {
         Ok(self
             .execute(sql, named_params! { ":tier": waiter.tier(), ":rank": waiter.rank, ":id": waiter.id })?
             == 1)
+    }
+
+    /// Nothing is lost, since a waiter that is alive writes its row again with its next heartbeat.
+    pub fn delete_damaged_waiters(&self) -> Result<()> {
+        let damaged = |row: &Row| Ok(read(row).is_err().then_some(row.get::<_, Value>("id")?));
+        for id in self.rows(&format!("SELECT {COLUMNS} FROM waiters"), [], damaged)?.into_iter().flatten() {
+            self.execute("DELETE FROM waiters WHERE id = :id", named_params! { ":id": id })?;
+        }
+        Ok(())
     }
 
     fn select_waiters(&self, rest: &str, values: impl Params) -> Result<Vec<Waiter>> {

@@ -104,5 +104,10 @@ fn a_row_that_cannot_be_read_is_damage_and_doctor_reports_it() {
         assert_eq!(report.status, 1, "{damage}");
         assert_has(&report.stdout, &["the database is damaged"]);
         assert!(!report.stdout.contains("is sound"), "{damage}: {}", report.stdout);
+        if damage.starts_with("UPDATE waiters") {
+            assert_has(&report.stdout, &["simbroker gc"]);
+            mac.run("gc").ok();
+            assert_has(&mac.run("doctor").stdout, &["is sound"]);
+        }
     }
 }

@@ -94,14 +94,24 @@ fn a_failed_boot_leaves_no_claim_and_its_device_goes_last() {
 }
 
 #[test]
-fn a_claim_that_ends_during_its_boot_is_not_printed() {
-    let (mac, udids) = Mac::with_iphones(1);
-    mac.hold("migration");
-    let claimer = mac.spawn("claim --boot --json");
-    mac.await_held("migration");
-    mac.json(&format!("revoke {} --reason urgent", udids[0]));
-    mac.mend("migration");
-    assert_has(&claimer.finish().error("claim_gone"), &["revoked", "urgent"]);
+fn a_claim_that_ends_during_its_boot_is_not_printed_and_the_boot_is_ours() {
+    // It is revoked before the device has started, and after.
+    for step in ["boot", "migration"] {
+        let (mac, udids) = Mac::with_iphones(1);
+        mac.config(EAGER);
+        mac.hold(step);
+        let claimer = mac.spawn("claim --boot --json");
+        let tool = mac.await_held(step);
+        mac.stop_between_transactions(claimer.pid());
+        let revoker = mac.spawn(&format!("revoke {} --reason urgent", udids[0]));
+        until("it is revoked", || mac.sql("SELECT count(*) FROM active_claims") == ["0"]);
+        mac.mend(step);
+        until("the device has booted", || mac.is_booted(&udids[0]) && !is_alive(tool));
+        claimer.signal(Signal::SIGCONT);
+        assert_has(&claimer.finish().error("claim_gone"), &["revoked", "urgent"]);
+        revoker.finish().ok();
+        assert_eq!(mac.run("gc").ok(), "Stopped iPhone 1\n", "{step}");
+    }
 }
 
 #[test]

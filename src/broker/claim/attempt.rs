@@ -87,8 +87,7 @@ impl Attempt<'_> {
         let txn = self.txn;
         txn.act_for(&self.next.waiter);
         loop {
-            let facts =
-                txn.facts(txn.sweep()?.live, self.next.waiter.needs.iter().map(|it| it.class.clone()))?;
+            let facts = txn.facts(txn.sweep()?.live, &self.next.waiter.needs)?;
             if let Some(action) = self.decide(&facts)? {
                 let is_taken =
                     |chore: &Chore| matches!(&action, Action::DoChore(it) if it.device == chore.device);

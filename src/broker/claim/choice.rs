@@ -247,5 +247,5 @@ pub fn how_to_get_a_model(class: &Class) -> String {
         ClassKind::Emulator => "create such an AVD in Android Studio's Device Manager",
         _ => "install a runtime in Xcode's settings",
     };
-    format!("change {NAME}, {OS} or their defaults in .simbroker.json, or {add_one}")
+    format!("change {NAME}, {OS} or their defaults in .simbroker.json or config.json, or {add_one}")
 }

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::host::hostname;
 use crate::model::{
     Borrower, Claim, ClaimId, Device, DeviceId, EventKind, Holder, Need, Obstacle, Recipient, Relation, Run,
-    State, Supply, UsedBy, Waiter, listed, millis,
+    State, Supply, Waiter, listed, millis,
 };
 use crate::rule::{Activity, Grant, Load, Snapshot};
 use crate::store::NewClaim;
@@ -50,7 +50,7 @@ pub fn grant(
     offer: &Grant,
 ) -> Result<Granted> {
     standing.step_out(txn)?;
-    // The first waiter must hear of a new holder to watch.
+    // The first waiter has a new holder to watch.
     txn.note_change();
 
     let waiter = &standing.waiter;
@@ -100,18 +100,12 @@ pub fn grant(
         if is_erased(need) || !device.record.is_as_left_by(recipient.workspace.as_ref()) {
             claimed.record.note_disturbed();
         }
-        // A `take` is a person's, so what is done under it is no job's to erase.
-        if waiter.is_take
-            && device.class.can_boot()
-            && device.record.creator.is_none()
-            && !snapshot.config.is_provisioned(device)
-        {
-            claimed.record.used_by = UsedBy::Person;
-        }
         txn.db.save_device(&claimed, Some(device))?;
         let is_on_record = claimed.record.recipient.as_ref() == Some(&recipient)
             && claimed.record.stamps.while_down.is_none();
-        receipts.push(Receipt { recipient, is_on_record, is_new_to_workspace });
+        let is_ours = device.record.creator.is_some() || snapshot.config.is_provisioned(device);
+        let becomes_personal = waiter.is_take && device.class.can_boot() && !is_ours;
+        receipts.push(Receipt { recipient, is_on_record, is_new_to_workspace, becomes_personal });
         views.push(ClaimView::of(&claim, Some(&claimed), &txn.now));
         claims.push(claim);
     }

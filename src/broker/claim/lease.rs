@@ -10,7 +10,7 @@ use crate::broker::transaction::{Transaction, live_claim};
 use crate::broker::view::ClaimView;
 use crate::error::{Code, Result};
 use crate::model::{
-    Borrower, Claim, ClaimId, EndReason, Holder, Job, Need, PidSpace, Process, Recipient, Run,
+    Borrower, Claim, ClaimId, EndReason, Holder, Job, Need, PidSpace, Process, Recipient, Run, UsedBy,
 };
 use crate::store::Tx;
 
@@ -23,7 +23,7 @@ const BORROWER_HEARTBEAT: Duration = Duration::from_secs(3);
 pub struct Lease {
     pub claims: Vec<ClaimView>,
     pub(super) tenure: Tenure,
-    /// `None` if the claims are safe without renewals.
+    /// `None` if the claims are safe without renewals, or are gone.
     renewal_interval: Option<Duration>,
     renewed: Instant,
 }
@@ -42,6 +42,8 @@ pub struct Receipt {
     pub is_on_record: bool,
     /// Whether the workspace last had another device of the class, or none.
     pub is_new_to_workspace: bool,
+    /// A `take` is a person's, so what is done under it is no job's to erase.
+    pub becomes_personal: bool,
 }
 
 impl Lease {
@@ -109,13 +111,14 @@ impl Lease {
     pub fn keep_alive(&mut self, broker: &Broker) -> Result<Vec<Claim>> {
         if self.next_renewal_in().is_some_and(|left| left.is_zero()) {
             self.renewed = Instant::now();
+            let mut are_all_gone = true;
             for id in self.ids() {
-                if let Some(error) =
-                    broker.keep_alive(&id).err().filter(|error| error.code != Code::ClaimGone)
-                {
-                    tracing::debug!("can't renew claim {id}: {error}");
-                }
+                let renewed = broker
+                    .keep_alive(&id)
+                    .inspect_err(|error| tracing::debug!("can't renew claim {id}: {error}"));
+                are_all_gone &= renewed.is_err_and(|error| error.code == Code::ClaimGone);
             }
+            self.renewal_interval.take_if(|_| are_all_gone);
         }
         self.ended_claims(broker)
     }
@@ -173,6 +176,13 @@ impl Receipt {
     fn record(&self, claim: &ClaimView, db: &Tx) -> Result<()> {
         if !self.is_on_record {
             db.set_recipient(&claim.class, &claim.udid, &self.recipient)?;
+        }
+        if self.becomes_personal
+            && let Some(before) = db.device(&claim.class, &claim.udid)?
+        {
+            let mut device = before.clone();
+            device.record.used_by = UsedBy::Person;
+            db.save_device(&device, Some(&before))?;
         }
         match claim.workspace.as_ref().filter(|_| self.is_new_to_workspace) {
             Some(workspace) => db.set_last_device(workspace, &claim.class, &claim.udid, &claim.device),

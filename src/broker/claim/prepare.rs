@@ -36,6 +36,9 @@ impl Broker {
         let Granted { claims, devices, warnings, mut lease } = granted;
         warnings.iter().for_each(|warning| self.warn(warning));
         let prepare = || {
+            // The hand-over makes the marker too, but by then the claim has been printed.
+            let agent = applicant.request.agent.as_ref().filter(|_| applicant.request.holder.run().is_none());
+            agent.map_or(Ok(()), |agent| self.create_marker(&agent.session))?;
             self.note_wiped_devices(&claims, &devices, &mut lease)?;
             let failed = self.prepare_all(&claims, &applicant.request, &mut lease)?;
             self.check_interrupt().map(|()| failed)
@@ -53,9 +56,11 @@ impl Broker {
         if error.may_pass() && !self.deadline.left().is_zero() {
             // If the disk has filled, the claims can't be given back at once. When they can, the request takes
             // its old place in the same transaction.
-            let standing = &mut applicant.standing;
-            self.deadline
-                .retry(|| lease.finish_after(self, |txn| standing.stay(txn, Waiter::HEARTBEAT), None))?;
+            let requeue = || {
+                let mut standing = applicant.standing.clone();
+                lease.finish_after(self, |txn| standing.stay(txn, Waiter::HEARTBEAT), None).map(|_| standing)
+            };
+            applicant.standing = self.deadline.retry(requeue).inspect_err(|_| lease.withdraw(self))?;
             return Ok(Step::Again);
         }
         lease.withdraw(self);

@@ -52,7 +52,8 @@ impl Broker {
         if let Some(warning) = &plan.warning {
             self.warn(warning);
         }
-        let config = self.config()?;
+        // If the config is broken, the next attempt says so.
+        let config = self.config().ok();
         loop {
             if let Some(news) = &plan.news {
                 self.reporter.progress(news);
@@ -75,7 +76,7 @@ impl Broker {
             if was_woken || limit < heartbeat || !plan.is_following {
                 return Ok(());
             }
-            match self.keep_following(applicant, &config)? {
+            match self.keep_following(applicant, config.as_deref())? {
                 Some(next) => plan = next,
                 None => return Ok(()),
             }
@@ -101,7 +102,7 @@ impl Broker {
 
     /// Writes a heartbeat, with as little work under the lock as can be. Gives no plan if something
     /// has changed that calls for a full attempt.
-    fn keep_following(&self, applicant: &mut Applicant, config: &Config) -> Result<Option<WaitPlan>> {
+    fn keep_following(&self, applicant: &mut Applicant, config: Option<&Config>) -> Result<Option<WaitPlan>> {
         let (waiter, now) = (applicant.waiter().clone(), self.machine.now());
         let (ahead, previous, first_in_lane, claims, awaited, pauses) = self.store.read(|db| {
             Ok((
@@ -109,17 +110,19 @@ impl Broker {
                 db.previous_waiter(&waiter, now.awake)?,
                 db.first_in_lane(&waiter.needs, now.awake)?,
                 db.claims(&now)?,
-                db.awaited_classes()?,
+                db.awaited_needs()?,
                 db.pauses()?,
             ))
         })?;
         applicant.seen.ahead = ahead;
         let caller = applicant.caller_among(&claims, &*self.machine);
         let holds = waiter.borrows().is_none()
-            && claims.iter().any(|claim| awaited.contains(&claim.class) && caller.owns(claim));
+            && claims
+                .iter()
+                .any(|claim| awaited.iter().any(|need| need.class == claim.class) && caller.owns(claim));
         let is_behind_another = first_in_lane.is_some_and(|first| first.is_ahead_of(&waiter));
-        let Some(previous) =
-            previous.filter(|_| is_behind_another && !holds && self.config().is_ok_and(|it| *it == *config))
+        let Some(previous) = previous
+            .filter(|_| is_behind_another && !holds && self.config().is_ok_and(|it| Some(&*it) == config))
         else {
             return Ok(None);
         };

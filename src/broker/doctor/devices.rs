@@ -95,7 +95,7 @@ impl Checkup {
         devices: &[Device],
     ) {
         let answer = broker.transact(|txn| {
-            let nothing_held = txn.facts(Vec::new(), [class.clone()])?;
+            let nothing_held = txn.facts(Vec::new(), &[Need::any(class.clone())])?;
             Ok(could_ever_meet(&nothing_held.snapshot(), &[Need::any(class.clone())]))
         });
         let (why, fix) = match answer {

@@ -6,7 +6,7 @@ mod queue;
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 pub use self::ending::live_claim;
 pub use self::queue::{LeaveReason, request_detail};
@@ -14,8 +14,8 @@ use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::host::Machine;
 use crate::model::{
-    Chore, ChoreKind, ChoreState, ChoreToken, Claim, Class, Device, Event, Liveness, Now, Pause, Process,
-    Waiter, WaiterId,
+    Chore, ChoreKind, ChoreState, ChoreToken, Claim, Class, Device, Event, Liveness, Need, Now, Pause,
+    Process, Supply, Waiter, WaiterId,
 };
 use crate::rule::Snapshot;
 use crate::store::Tx;
@@ -84,22 +84,34 @@ pub struct Facts<'a> {
 }
 
 impl Transaction<'_> {
-    /// Loads the devices of `classes`, and of every class that competes with those.
-    pub fn facts(&self, claims: Vec<Claim>, classes: impl IntoIterator<Item = Class>) -> Result<Facts<'_>> {
-        let config = self.config()?;
-        let (mut awaited_classes, mut waiting_holders) = (Vec::new(), Vec::new());
+    /// Loads the devices that matter to these `needs` and to those of the waiters.
+    pub fn facts(&self, claims: Vec<Claim>, needs: &[Need]) -> Result<Facts<'_>> {
+        static DEFAULTS: LazyLock<Config> = LazyLock::new(Config::default);
+        let config = match self.config() {
+            // A loan grants nothing, so like a release it works while the config is broken.
+            Err(_) if needs.iter().any(|need| need.claim.is_some()) => &DEFAULTS,
+            config => config?,
+        };
+        let (mut awaited, mut waiting_holders) = (Vec::new(), Vec::new());
         if self.db.has_waiters()? {
-            awaited_classes = self.db.awaited_classes()?;
+            awaited = self.db.awaited_needs()?;
             waiting_holders = self.db.waiting_holders(self.now.awake)?;
             waiting_holders.retain(|waiter| !self.is_gone(waiter.process));
         }
-        let mut classes: BTreeSet<_> = classes.into_iter().chain(awaited_classes.clone()).collect();
+        let awaited_classes: BTreeSet<_> = awaited.iter().map(|need| need.class.clone()).collect();
+        let mut classes: BTreeSet<_> =
+            needs.iter().map(|need| need.class.clone()).chain(awaited_classes.clone()).collect();
         if config.memory.budget.is_some() && classes.iter().any(Class::can_boot) {
             classes.extend(Class::BOOTABLE);
         }
         let mut devices = Vec::new();
         for class in &classes {
-            let mut of_class = self.db.devices(class)?;
+            // Most of a Mac's simulators are a person's, and shut down. Reading them would be a sixth of a claim's work.
+            let mut of_class = needs.iter().chain(&awaited).filter(|need| need.class == *class);
+            let wants_only_made =
+                config.makes_devices(class) && of_class.all(|it| matches!(it.supply, Supply::Model(_)));
+            let mut of_class =
+                if wants_only_made { self.db.devices_in_play(class)? } else { self.db.devices(class)? };
             // Mostly there is one class, whose devices then need not be copied.
             if devices.is_empty() {
                 devices = of_class;
@@ -116,7 +128,7 @@ impl Transaction<'_> {
             pauses: self.db.pauses()?,
             classes,
             devices,
-            awaited_classes,
+            awaited_classes: Vec::from_iter(awaited_classes),
             waiting_holders,
         })
     }

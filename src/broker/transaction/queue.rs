@@ -138,7 +138,7 @@ impl Transaction<'_> {
     /// Whom to wake once this transaction is committed.
     pub fn waiters_to_wake(&self) -> Result<Vec<WaiterId>> {
         if self.has_changed.get() && self.config().is_ok() && self.db.has_waiters()? {
-            let facts = self.facts(self.live_claims()?, [])?;
+            let facts = self.facts(self.live_claims()?, &[])?;
             let snapshot = facts.snapshot();
             for ready in self.read_queue(None, |waiters| Queue::of(&snapshot, waiters).ready())? {
                 self.wake(ready);

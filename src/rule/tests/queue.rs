@@ -64,6 +64,7 @@ fn a_holder_passes_only_a_waiter_that_cannot_be_served_without_its_claim() {
 fn take_revokes_only_a_claim_whose_device_it_will_get() {
     check_in(ScenePool::AsConfigured, r#"{"models": {"ios": ["pA", "*"], "android": ["*"]}, "capacity": 2, "memory": {"budget_gb": 7}}"#, &[
         ("pA held:ann, pB held:bob, pC outside", &[], "me ios,device=pA take", "wait: too little memory; bob holds pB"),
+        ("pA held:ann, pB warm, pC outside", &["you ios,device=pA take"], "me ios", "wait: too little memory; ann holds pA; pC is withheld (StartedOutside)"),
         ("pA held:ann warm, pB held:bob, pC outside", &[], "me ios,device=pA take", "end the claim on pA: it is being taken"),
         ("pA held:ann, pC outside", &[], "me ios,device=pA take", "end the claim on pA: it is being taken"),
         ("e held:ann warm, pB held:bob", &[], "me android,device=e take", "wait: too little memory; bob holds pB"),

@@ -249,7 +249,7 @@ fn device(words: &[&str]) -> Device {
     device.record.claimed_at = Some(NOW.wall - unused);
     device.record.recipient = (workspace.is_some() && !has("failed")).then(|| Recipient {
         workspace,
-        need: String::new(),
+        need: device.class.to_string(),
         is_as_left: true,
     });
     device.record.set_aside =

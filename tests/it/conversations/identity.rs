@@ -111,6 +111,6 @@ fn a_claim_whose_conversation_cannot_be_marked_is_not_left_behind() {
     mac.json("list");
     std::fs::write(mac.state().join("conversations"), "a file in place of the folder").unwrap();
     let ran = mac.sh("CLAUDE_CODE_SESSION_ID=one simbroker claim --class phone");
-    assert_ne!(ran.status, 0, "{ran:#?}");
+    assert_eq!((ran.status, ran.stdout.as_str()), (1, ""), "{ran:#?}");
     assert_eq!(mac.sql("SELECT end_reason FROM claim_history"), ["released"]);
 }

@@ -26,6 +26,20 @@ fn the_model_is_asked_once_for_a_claim_that_somebody_waits_for() {
 }
 
 #[test]
+fn a_run_that_waits_for_its_turn_on_another_claim_is_no_reason_to_ask() {
+    let mac = mac_with_phones(2, 600);
+    let chat = Chat::begin(&mac, "a");
+    chat.claim("--class phone");
+    let run = format!("run --claim {} -- job first 0 {{udid}}", mac.claim("--class phone").id);
+    mac.hold("job");
+    let _first = mac.spawn(&run);
+    mac.await_held("job");
+    let next = mac.spawn(&run);
+    until("it waits", || next.stderr().contains("waiting"));
+    assert!(chat.stop().is_null());
+}
+
+#[test]
 fn an_end_that_it_did_not_ask_for_is_told_once_at_the_next_tool_call() {
     let mac = mac_with_phones(1, 600);
     let chat = Chat::begin(&mac, "a");

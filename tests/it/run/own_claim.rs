@@ -116,13 +116,25 @@ fn runs_that_wait_for_one_claim_are_listed_and_served_in_order_and_hold_nobody_e
     assert_eq!(column(&mac.json("list")["waiters"], "label"), ["w0", "w1", "w2", "w3", "w4"]);
     assert_has(&mac.run("list").ok(), &[&format!("phone,claim={}", claim.id)]);
     assert_eq!(mac.claim("--class phone").udid, "p2");
+    assert_has(&mac.run("stats --prometheus").ok(), &["simbroker_waiters{class=\"phone\"} 0"]);
+    let for_device = mac.spawn("claim --class phone --wait=forever");
+    until("it is first in line", || for_device.stderr().contains("position 1"));
+    for_device.kill();
 
     mac.mend("job");
     for run in waiting.into_iter().chain([first]) {
         run.finish().ok();
     }
     assert_eq!(mac.sh("cat ~/order").ok(), "0\n1\n2\n3\n4\n");
-    assert_eq!(mac.sql("SELECT DISTINCT kind FROM event_log"), ["claimed"]);
+    assert_eq!(mac.sql("SELECT count(*) FROM event_log WHERE kind = 'queued'"), ["1"]);
+}
+
+#[test]
+fn a_broken_config_does_not_stop_a_run_on_a_claim() {
+    let (mac, udids) = Mac::with_iphones(1);
+    let claim = mac.claim("");
+    std::fs::write(mac.state().join("config.json"), r#"{"capacity":"#).unwrap();
+    assert_eq!(mac.run(&format!("run --claim {} -- echo {{udid}}", claim.id)).ok().trim(), udids[0]);
 }
 
 #[test]

@@ -340,11 +340,10 @@ impl<'a> Parser<'a> {
     }
 }
 
-// A shell script as a flat list of steps, in the order in which the shell would take them.
-//
-// Nothing here nests: a word refers to a substitution or a default by its number. So a script of any
-// depth is built, read and dropped without recursion.
-
+/// A shell script as a flat list of steps, in the order in which the shell would take them.
+///
+/// Nothing here nests: a word refers to a substitution or a default by its number. So a script of any
+/// depth is built, read and dropped without recursion.
 #[derive(Default)]
 pub struct ShellScript {
     pub steps: Vec<ShellStep>,
