@@ -206,6 +206,8 @@ fn a_run_on_a_claim_waits_through_a_disk_that_is_full_before_and_during_its_boot
         await full run.log
         rm .simbroker/filler
         await "held migration" .fake/journal
+        # The same news is not printed twice in a row, and the first fault may have come after the boot began.
+        until tail -n 1 run.log | grep -q booting; do sleep 0.05; done
         head -c 2M /dev/zero > .simbroker/filler
         rm .fake/hold-migration
         until [ $(grep -c full run.log) -ge 2 ]; do sleep 0.05; done
