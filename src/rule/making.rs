@@ -4,6 +4,10 @@ use super::queue::Offer;
 use super::snapshot::{Activity, Snapshot};
 use crate::model::{Chore, ChoreKind, Class, Creator, Device, DeviceId, Need, Waiter, made_name, same_name};
 
+/// While simctl is down, every request leaves makings that no listing has checked. Only so many of them count
+/// towards `max_devices`, or sound devices would be deleted to make room for them all.
+const MAX_UNSEEN: usize = 2;
+
 /// What must happen before one of a request's needs has its new device.
 pub enum Making<'a> {
     Make(DeviceId),
@@ -28,9 +32,11 @@ pub fn step_to_make<'a>(
     };
     let (stalled, makings): (Vec<_>, Vec<_>) =
         chores_of(ChoreKind::Make).partition(|chore| chore.is_stalled());
-    // A tool that would not die may yet make its device. With no tool, a stalled making has most likely made
-    // nothing, and is only there to be looked for once more.
-    let to_come = makings.len() + stalled.iter().filter(|chore| chore.tool.is_some()).count();
+    // A tool that would not die may yet make its device, and one that was cut short may have made it, until a
+    // listing shows otherwise. After that, a stalled making is only there to be looked for once more.
+    let (with_tool, without): (Vec<&Chore>, Vec<_>) = stalled.iter().partition(|chore| chore.tool.is_some());
+    let unseen = without.iter().filter(|chore| chore.blueprint.as_ref().is_some_and(|it| !it.was_looked_for));
+    let to_come = makings.len() + with_tool.len() + unseen.take(MAX_UNSEEN).count();
 
     // What the workspace's other request is making may be just what this one needs.
     let is_for_same_workspace = |chore: &&Chore| {

@@ -85,7 +85,8 @@ fn at_max_devices_the_least_useful_one_goes_first() {
         ("pA made in:a used:1, pB made in:web used:9", &[], "cy ios ios in:web", "delete pA to stay within max_devices"),
         ("pA made in:a, pB made in:b deleting", &[], "cy ios in:web", "do the delete of pB, which is in the way"),
         ("pA made in:a, pB making in:b", &[], "cy ios in:web", "delete pA to stay within max_devices"),
-        ("pA made in:a, pB making stalled in:b", &[], "cy ios in:web", "make simbroker web 1"),
+        ("pA made in:a, pB making stalled looked in:b", &[], "cy ios in:web", "make simbroker web 1"),
+        ("pA made in:a, pB making stalled in:b", &[], "cy ios in:web", "delete pA to stay within max_devices"),
         ("pA made in:a, pB making stalled tool in:b", &[], "cy ios in:web", "delete pA to stay within max_devices"),
         ("pA made in:a outside, pB made in:b outside, pC", &[], "cy ios in:web", "make nothing: at max_devices, and none can be deleted"),
     ]);

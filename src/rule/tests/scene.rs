@@ -15,6 +15,7 @@
 //! | `made`, `vanished`, `wiped` | was made for its workspace, is no longer listed, or was erased for a claim |
 //! | `making`, `deleting` | is being made, or is to be deleted |
 //! | `making stalled`, `tool` | has a making that was cut short, and whose tool would not die |
+//! | `looked` | has a making that was cut short, and that a listing has found nothing of |
 //! | `taken`, `failed` | is held with no slot, or failed at its first boot |
 //! | `gone:5` | was made for a workspace that has been gone for 5 minutes |
 //! | `paused`, `late` | is in a class that is paused, or was granted during that pause |
@@ -118,10 +119,12 @@ impl Scene {
                 let creator = device.record.creator.clone().unwrap();
                 let until = Awake(i64::MAX);
                 let underway = ChoreState::Underway { worker: process_of("maker"), until };
+                let mut making = Chore::making(&device.class, &device.id, model_called("p"), creator);
+                making.blueprint.iter_mut().for_each(|it| it.was_looked_for = words.contains(&"looked"));
                 scene.chores.push(Chore {
                     state: if words.contains(&"stalled") { ChoreState::Stalled { until } } else { underway },
                     tool: words.contains(&"tool").then(|| process_of("tool")),
-                    ..Chore::making(&device.class, &device.id, model_called("p"), creator)
+                    ..making
                 });
                 continue;
             }
