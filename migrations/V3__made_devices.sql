@@ -71,6 +71,20 @@ ALTER TABLE waiters ADD COLUMN workspace_stamp TEXT;
 ALTER TABLE waiters ADD COLUMN inherited TEXT NOT NULL DEFAULT '[]';
 ALTER TABLE claims ADD COLUMN model TEXT;
 ALTER TABLE claims ADD COLUMN takes_slot INTEGER;
+ALTER TABLE claims ADD COLUMN conversation_ended INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE claims ADD COLUMN kept TEXT;
+-- The pid namespace in which it was asked for. Null is the machine's own.
+ALTER TABLE claims ADD COLUMN pid_space TEXT;
+ALTER TABLE claims ADD COLUMN exit_status INTEGER;
+
+DROP VIEW claim_history;
+CREATE VIEW claim_history AS
+SELECT id AS claim_id, udid, device, class, label, json_extract(holder, '$.pid') AS pid, hostname,
+       strftime('%Y-%m-%dT%H:%M:%fZ', created_at / 1000.0, 'unixepoch') AS created_at,
+       strftime('%Y-%m-%dT%H:%M:%fZ', expires_at / 1000.0, 'unixepoch') AS expires_at,
+       strftime('%Y-%m-%dT%H:%M:%fZ', ended_at / 1000.0, 'unixepoch') AS ended_at,
+       end_reason, waited_ms, held_ms, workspace, exit_status
+FROM claims;
 
 -- A server of an earlier format would lend a person's device, or one that was made for another workspace.
 CREATE TRIGGER no_grant_by_an_earlier_format BEFORE INSERT ON claims WHEN new.takes_slot IS NULL

@@ -19,6 +19,7 @@ pub const WRITE_ACCESS_HINT: &str = "make the state folder writable. In an agent
     the MCP server. Don't switch to another folder: two databases would double-book";
 pub const FULL_DISK_HINT: &str = "free some space and try again; nothing was changed or lost";
 
+const DEFAULT_FOLDER: &str = ".simbroker";
 const CONFIG: &str = "config.json";
 const DATABASE: &str = "simbroker.db";
 /// The permissions of the group and of other accounts.
@@ -49,7 +50,12 @@ impl Home {
 
     /// Where a caller with a bare environment looks.
     pub fn default_folder() -> Option<PathBuf> {
-        user_home().map(|home| home.join(".simbroker"))
+        user_home().map(|home| home.join(DEFAULT_FOLDER))
+    }
+
+    /// Whether the account with this home folder has state of its own.
+    pub fn is_kept_under(user_home: &Path) -> bool {
+        user_home.join(DEFAULT_FOLDER).exists()
     }
 
     /// The folders that are there and may have the account's state, with the default one first.
@@ -105,7 +111,7 @@ impl Home {
         self.0.join("waiters")
     }
 
-    /// An empty file that is there while an agent's conversation has to do with claims.
+    /// A file that is there while an agent's conversation has to do with claims.
     pub fn conversation_marker(&self, session: &str) -> PathBuf {
         self.0.join("conversations").join(session.replace(|c: char| !c.is_ascii_alphanumeric(), "-"))
     }

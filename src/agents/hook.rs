@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use serde::Deserialize;
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::guard::ToolUse;
 use super::identity::Client;
 use super::{guard, identity};
-use crate::broker::{Broker, Silent};
+use crate::broker::{Broker, Silent, note_lost_event};
 use crate::error::Result;
 use crate::home::Home;
 use crate::host::Interrupt;
@@ -24,6 +24,8 @@ use crate::store::Store;
 
 /// A client drops the answer of a hook that takes 5 s, and a denial must not be lost to a locked database.
 const RECORD_TIMEOUT: Duration = Duration::from_millis(3500);
+/// An event that takes longer than this to record may never be.
+const HELD_UP: Duration = Duration::from_secs(1);
 /// A larger tool call is passed unread, so that the guard is always quick.
 const MAX_JUDGED_BYTES: usize = 1 << 20;
 
@@ -63,16 +65,14 @@ fn report(event: &HookEvent, used: &ToolUse, moment: Moment, is_denied: bool) ->
         return None;
     }
 
-    let (mut uses, mut releases) = (Vec::new(), Vec::new());
+    let (began, mut uses) = (SystemTime::now(), Vec::new());
     if moment == Moment::BeforeTool && !is_denied {
         uses = guard::claims_in_use(used, Some(&agent));
-        uses.extend(named_claims(used));
-        releases = released_claims(used);
     }
+    let releases = if moment == Moment::AfterTool { released_claims(used) } else { Vec::new() };
     let reported = ConversationEvent {
-        agent,
+        agent: agent.clone(),
         moment,
-        has_background_work: event.has_background_work(),
         call,
         uses,
         releases,
@@ -81,8 +81,14 @@ fn report(event: &HookEvent, used: &ToolUse, moment: Moment, is_denied: bool) ->
         can_ask: event.can_be_continued(),
     };
     let (sender, receiver) = mpsc::channel();
-    std::thread::Builder::new().spawn(move || sender.send(tell_broker(home, &reported))).ok()?;
-    let recorded = receiver.recv_timeout(RECORD_TIMEOUT).ok()?;
+    let threads_home = home.clone();
+    std::thread::Builder::new().spawn(move || sender.send(tell_broker(threads_home, &reported))).ok()?;
+    let recorded = receiver.recv_timeout(HELD_UP).ok();
+    // A waiter may get the lock before this hook does, so it doesn't wait for the failure.
+    if !matches!(recorded, Some(Ok(_))) && matches!(moment, Moment::BeforeTool | Moment::AfterTool) {
+        note_lost_event(&home, &agent, began);
+    }
+    let recorded = recorded.or_else(|| receiver.recv_timeout(RECORD_TIMEOUT - HELD_UP).ok())?;
     recorded.inspect_err(|error| tracing::debug!("the hook can't record its event: {error}")).ok()
 }
 
@@ -106,10 +112,6 @@ pub struct HookEvent {
     #[serde(default, alias = "tool_result")]
     pub tool_response: Value,
     pub tool_use_id: Option<String>,
-    #[serde(default)]
-    background_tasks: Value,
-    #[serde(default)]
-    session_crons: Value,
     #[serde(default)]
     stop_hook_active: Value,
     turn_id: Option<IgnoredAny>,
@@ -162,15 +164,6 @@ impl HookEvent {
     /// The folder that the agent or subagent is working in.
     pub fn folder(&self) -> Option<PathBuf> {
         self.cwd.as_str().map(PathBuf::from).filter(|folder| folder.is_absolute())
-    }
-
-    /// Whether work goes on after this stop, or `None` if the client doesn't say. A scheduled prompt counts,
-    /// since it will carry on with the device.
-    pub fn has_background_work(&self) -> Option<bool> {
-        let is_other_work = |task: &Value| self.subagent().is_none_or(|stopping| task["id"] != stopping);
-        let has_scheduled = self.session_crons.as_array().is_some_and(|prompts| !prompts.is_empty());
-        let has_tasks = self.background_tasks.as_array().map(|tasks| tasks.iter().any(is_other_work));
-        if has_scheduled { Some(true) } else { has_tasks }
     }
 
     /// Whether the client would pass a message on to the model in answer to this event.
@@ -231,6 +224,8 @@ const RELEASE_TOOL: &str = "release_simulator";
 const LISTING_VERBS: [&str; 5] = ["list", "devices", "check", "history", "watch"];
 /// What stands before the id of a new claim: as JSON, for people, and with `--env`.
 const ID_LABELS: [&str; 3] = ["claim_id", "claim id", "CLAIM_ID"];
+/// How each client asks for a command that it won't wait for.
+const BACKGROUND_KEYS: [&str; 2] = ["run_in_background", "is_background"];
 const MAX_IDS: usize = 64;
 
 /// `None` for a tool that can't make a claim.
@@ -242,19 +237,16 @@ pub fn call(event: &HookEvent, used: &ToolUse) -> Option<CallEvent> {
         id: event.tool_use_id.clone(),
         is_claiming,
         is_shell,
+        is_background: used.tool == "Monitor" || BACKGROUND_KEYS.iter().any(|key| used.input[key] == true),
         folder,
     })
 }
 
-/// The claims whose ids are in a command, or in the arguments of one of our tools.
-fn named_claims(used: &ToolUse) -> Vec<ClaimId> {
-    let text = used.command().or(used.input["claim_id"].as_str());
-    ids_in(text.unwrap_or_default()).take(MAX_IDS).collect()
-}
-
+/// The claims whose ids are in a command or a call that releases.
 fn released_claims(used: &ToolUse) -> Vec<ClaimId> {
     let is_release = used.tool.ends_with(RELEASE_TOOL) || used.runs(&["release"]);
-    if is_release { named_claims(used) } else { Vec::new() }
+    let text = used.command().or(used.input["claim_id"].as_str()).filter(|_| is_release);
+    ids_in(text.unwrap_or_default()).take(MAX_IDS).collect()
 }
 
 /// The claims that this call may have made, going by its result.

@@ -1,23 +1,25 @@
 //! Following the conversations of coding agents, through the events of their clients' hooks.
 //!
 //! A conversation is followed from its first request for a device until it has nothing left to be told. For
-//! that time it has a row in the database, and an empty file in the state folder. The hook runs for every
-//! event of every conversation, and looks for that file so that it needn't open the database.
+//! that time it has a row in the database, and a marker file in the state folder. The hook runs for every
+//! event of every conversation, and looks for that file so that it needn't open the database. The file is empty,
+//! unless the hook could not record its last event.
 
 use std::fs;
 use std::fs::File;
+use std::io::Write;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::SystemTime;
 
 use super::base::Broker;
-use super::release::LastLook;
 use super::transaction::Transaction;
+use super::usage::Sightings;
 use super::view::ClaimView;
 use crate::error::Result;
-use crate::home;
+use crate::home::{self, Home};
 use crate::model::{
-    Agent, Claim, ClaimId, Conversation, ConversationEvent, EndReason, Holder, Moment, Need, Told, ToolCall,
-    Waiter, listed,
+    Agent, Claim, ClaimId, Conversation, ConversationEvent, EndReason, Holder, Keep, Moment, Need, Timestamp,
+    Told, ToolCall, Waiter, first_few, listed, shorten,
 };
 use crate::store::Tx;
 
@@ -66,15 +68,19 @@ impl Broker {
         self.end_claims_after(|txn| txn.undo_handover(ids), ids, EndReason::Released, None).map(drop)
     }
 
-    /// Adds new claims to their conversation. They count as in use, even if the turn ended during the wait.
-    pub(in crate::broker) fn follow(&self, db: &Tx, agent: &Agent, ids: &[ClaimId]) -> Result<()> {
+    /// Adds new claims to their conversation. Tells whether that has ended while they were on their way.
+    pub(in crate::broker) fn follow(&self, db: &Tx, agent: &Agent, ids: &[ClaimId]) -> Result<bool> {
         let now = self.machine.now();
         let mut conversation = db.conversation(&agent.session)?.unwrap_or_default();
         for id in ids {
             conversation.claims.entry(id.clone()).or_default();
-            db.set_idle_since(id, conversation.idle_without_events(now.awake))?;
+            if let Some(mut claim) = db.claim(id)?.filter(|_| conversation.has_hooks) {
+                claim.idle_since = Some(now.awake);
+                claim.has_conversation_ended = conversation.has_ended;
+                db.save_use(&claim)?;
+            }
         }
-        db.save_conversation(&agent.session, &conversation, now.wall)
+        db.save_conversation(&agent.session, &conversation, now.wall).map(|()| conversation.has_ended)
     }
 
     /// Call it after the commit that saved the conversation. See [`Self::remove_marker`].
@@ -89,7 +95,7 @@ impl Broker {
 
     /// Another process may have saved the conversation again, and found the marker still there. So look
     /// once more after removing it.
-    fn remove_marker(&self, session: &str) -> Result<()> {
+    pub(super) fn remove_marker(&self, session: &str) -> Result<()> {
         let _ = fs::remove_file(self.home.conversation_marker(session));
         match self.store.read(|db| db.conversation(session))? {
             Some(_) => self.create_marker(session),
@@ -98,52 +104,72 @@ impl Broker {
     }
 }
 
-/// A conversation that is resumed later than this is not told what became of its claims.
-const REMEMBER_FOR: Duration = Duration::from_hours(30 * 24);
+/// Leaves word of an event that the hook could not record, in the time of the conversation's marker.
+pub fn note_lost_event(home: &Home, agent: &Agent, at: SystemTime) {
+    if let Ok(mut marker) = File::options().write(true).open(home.conversation_marker(&agent.session)) {
+        let _ = marker.write_all(b"!").and_then(|()| marker.set_modified(at));
+    }
+}
+
+pub(super) fn lost_event(home: &Home, agent: &Agent) -> Option<Timestamp> {
+    let marker = home.conversation_marker(&agent.session).metadata().ok().filter(|file| file.len() > 0)?;
+    marker.modified().ok().map(Timestamp::from)
+}
 
 impl Broker {
     /// Takes in an event, and gives what the model should be told in answer.
     pub fn on_hook_event(&self, event: &ConversationEvent) -> Result<Vec<String>> {
         let session = &event.agent.session;
-        let is_end = event.moment == Moment::End;
-        let own_claims = |db: &Tx| {
-            let mut claims = db.claims(&self.machine.now())?;
-            claims.retain(|claim| is_of(session, claim));
-            Ok(claims)
-        };
         if event.can_tell {
-            self.look_at_held_devices(&self.store.read(own_claims)?);
+            let mut claims = self.store.read(|db| db.claims(&self.machine.now()))?;
+            claims.retain(|claim| is_of(session, claim));
+            self.look_at_held_devices(&claims);
         }
-        let look = self.last_look(|db| if is_end { own_claims(db) } else { Ok(Vec::new()) })?;
-
-        let (messages, is_followed, unfollowed, owes_chores) = self.transact(|txn| {
-            let chores_before = txn.db.chores(txn.now.awake)?.len();
-            let mut conversation = txn.db.conversation(session)?.unwrap_or_default();
-            let messages = apply(txn, &mut conversation, event, &look)?;
-            let is_followed = conversation.is_worth_following();
-            let mut unfollowed = Vec::new();
-            if is_followed {
-                txn.db.save_conversation(session, &conversation, txn.now.wall)?;
-            } else {
-                txn.db.delete_conversation(session)?;
-                unfollowed.push(session.clone());
-            }
-            if is_end {
-                unfollowed.extend(txn.db.prune_conversations(txn.now.wall - REMEMBER_FOR)?);
-            }
-            Ok((messages, is_followed, unfollowed, txn.db.chores(txn.now.awake)?.len() > chores_before))
-        })?;
+        let has_lost_event = lost_event(&self.home, &event.agent).is_some();
+        // After a crash, a resumed conversation must learn that its server's claims went with the server.
+        let is_abandoned =
+            |claim: &Claim, reason: &EndReason| is_of(session, claim) && reason.is_abandonment();
+        let (messages, is_followed, mut has_ended_claims) =
+            self.sweep_some_and(&mut Sightings::default(), is_abandoned, |txn, swept| {
+                let mut conversation = txn.db.conversation(session)?.unwrap_or_default();
+                let messages = apply(txn, &mut conversation, event, has_lost_event)?;
+                let is_granted = swept.live.iter().any(|claim| is_of(session, claim));
+                let is_followed =
+                    conversation.is_worth_following() || is_granted || txn.db.has_waiter_of(session)?;
+                if is_followed {
+                    txn.db.save_conversation(session, &conversation, txn.now.wall)?;
+                } else {
+                    txn.db.delete_conversation(session)?;
+                }
+                Ok((messages, is_followed, !swept.ended.is_empty()))
+            })?;
+        if event.moment == Moment::End {
+            has_ended_claims |=
+                self.sweep_some_and(&mut Sightings::default(), is_abandoned, |_, swept| {
+                    Ok(!swept.ended.is_empty())
+                })?;
+        }
         // A client gives its hook only a few seconds, which is too little to stop an emulator.
-        if owes_chores {
+        if has_ended_claims && !self.store.read(|db| db.chores(self.machine.now().awake))?.is_empty() {
             self.leave_chores_to_gc();
         }
-        if is_followed {
+        if has_lost_event || !is_followed {
+            self.remove_marker(session)?;
+        } else {
             self.create_marker(session)?;
         }
-        for session in &unfollowed {
-            self.remove_marker(session)?;
-        }
         Ok(messages)
+    }
+
+    /// What has happened to the agent's claims since its hook or this last told it.
+    pub fn news_for(&self, agent: &Agent) -> Result<Vec<String>> {
+        self.transact(|txn| {
+            let Some(mut conversation) = txn.db.conversation(&agent.session)? else { return Ok(Vec::new()) };
+            let mut live = txn.live_claims()?;
+            live.retain(|claim| is_of(&agent.session, claim));
+            let news = news_of(txn, &mut conversation, agent, &live)?;
+            txn.db.save_conversation(&agent.session, &conversation, txn.now.wall).map(|()| news)
+        })
     }
 }
 
@@ -151,18 +177,17 @@ fn is_of(session: &str, claim: &Claim) -> bool {
     claim.agent.as_ref().is_some_and(|agent| agent.session == session)
 }
 
+/// If an earlier event `was_lost`, it may have been a use of any claim.
 fn apply(
     txn: &Transaction,
     conversation: &mut Conversation,
     event: &ConversationEvent,
-    look: &LastLook,
+    was_lost: bool,
 ) -> Result<Vec<String>> {
     let ended_call = conversation.on_hook_event(event, txn.now.awake);
-    attribute_printed_claims(txn, event, ended_call)?;
-    for (id, followed) in &mut conversation.claims {
-        followed.is_being_released |= event.releases.contains(id);
-        // After a crash, a resumed conversation must learn that its server's claims went with the server.
-        txn.end_if_abandoned(id)?;
+    attribute_printed_claims(txn, event, ended_call.as_ref())?;
+    for (id, followed) in conversation.claims.iter_mut().filter(|(id, _)| event.releases.contains(id)) {
+        followed.is_being_released |= txn.live_claim(id)?.is_err();
     }
 
     let mut live = txn.live_claims()?;
@@ -170,12 +195,20 @@ fn apply(
     live.retain(|claim| {
         is_of(&event.agent.session, claim) && claim.holder.run().is_none() && claim.unconfirmed_by.is_none()
     });
-    for claim in &live {
-        let idle_since = conversation.idle_since(claim, event, txn.now.awake);
-        if event.moment == Moment::End {
-            leave_behind(txn, claim, look)?;
-        } else {
-            txn.db.set_idle_since(&claim.id, idle_since)?;
+    for claim in &mut live {
+        conversation.claims.entry(claim.id.clone()).or_default();
+        let before = (claim.idle_since, claim.has_conversation_ended);
+        // Nothing reports the end of a test that a command has started, so the command's own end stands for it.
+        let was_used_in_call =
+            ended_call.as_ref().is_some_and(|call| claim.idle_since.is_some_and(|used| used >= call.began));
+        let is_resumed = claim.has_conversation_ended && claim.holder == Holder::Anonymous;
+        if event.uses.contains(&claim.id) || was_used_in_call || was_lost || is_resumed {
+            claim.note_own_use(&txn.now);
+        }
+        claim.idle_since.get_or_insert(txn.now.awake);
+        claim.has_conversation_ended |= conversation.has_ended;
+        if before != (claim.idle_since, claim.has_conversation_ended) {
+            txn.db.save_use(claim)?;
         }
     }
     if matches!(event.moment, Moment::Stop | Moment::End) {
@@ -197,13 +230,13 @@ fn apply(
 fn attribute_printed_claims(
     txn: &Transaction,
     event: &ConversationEvent,
-    call: Option<ToolCall>,
+    call: Option<&ToolCall>,
 ) -> Result<()> {
     let is_shell = event.call.as_ref().is_some_and(|call| call.is_shell);
     for id in &event.printed {
         let Ok(claim) = txn.live_claim(id)? else { continue };
         // A shell command can print anything, such as an older claim from a file.
-        let is_from_this_call = call.as_ref().map(|call| call.began <= claim.granted);
+        let is_from_this_call = call.map(|call| call.began <= claim.granted);
         let is_callers = match &claim.agent {
             None if is_shell => is_from_this_call == Some(true),
             None => matches!(claim.holder, Holder::Server(_)),
@@ -217,20 +250,12 @@ fn attribute_printed_claims(
     Ok(())
 }
 
-/// A claim from the shell outlives its conversation, which may be resumed, but goes to whoever needs it.
-fn leave_behind(txn: &Transaction, claim: &Claim, look: &LastLook) -> Result<()> {
-    if matches!(claim.holder, Holder::Server(_)) {
-        return look.end(txn, claim.clone(), EndReason::ConversationEnded, None).map(drop);
-    }
-    let limit = txn.config().ok().and_then(|config| config.max_idle).unwrap_or_default();
-    let past_limit = txn.now.awake - limit;
-    txn.db.set_idle_since(&claim.id, Some(claim.idle_since.map_or(past_limit, |since| since.min(past_limit))))
-}
-
 // What the model is told of its claims. Each thing is said once.
 
+const MAX_REASON_WIDTH: usize = 200;
+
 /// What has happened to the claims of `listener` since it was last told.
-pub fn news_of(
+fn news_of(
     txn: &Transaction,
     conversation: &mut Conversation,
     listener: &Agent,
@@ -256,6 +281,8 @@ pub fn news_of(
             conversation.claims.insert(id, followed);
         }
     }
+    let (mut news, rest) = first_few(news);
+    news.extend(rest.map(|rest| format!("({rest}: `simbroker list` shows what you still hold.)")));
     Ok(news)
 }
 
@@ -271,6 +298,7 @@ pub fn news_of_claim(
     if let Some(ending) = &claim.ending {
         let advice =
             if has_device_again { "" } else { " Stop using that device. If you need one, claim again." };
+        let ending = shorten(&ending.to_string(), MAX_REASON_WIDTH, Keep::Start);
         return vec![format!("Your claim {id} on {} has ended, because {ending}.{advice}", device_of(claim))];
     }
     let mut news = Vec::new();
@@ -317,6 +345,7 @@ fn request_to_release(
             ));
         }
     }
+    let (wanted, _) = first_few(wanted);
     let request = "If you are done with a device, release it now, with release_simulator or \
                    `simbroker release CLAIM_ID`. If you still need it, keep it and end your turn.";
     Ok((!wanted.is_empty()).then(|| format!("{} {request}", wanted.join(" "))))

@@ -12,7 +12,7 @@ pub const WAY_OUT: &str = "end that wait, or revoke one of these claims. A job t
 impl Broker {
     /// A sentence for each waiter that will not be granted unless somebody steps in.
     pub(super) fn stuck_waiters(&self) -> Result<Vec<String>> {
-        self.transact(|txn| txn.stuck_waiters())
+        self.sweep_and(|txn, _| txn.stuck_waiters())
     }
 }
 
@@ -21,7 +21,7 @@ impl Transaction<'_> {
         if !self.db.has_waiters()? {
             return Ok(Vec::new());
         }
-        let facts = self.facts(self.sweep()?.live, &[])?;
+        let facts = self.facts(self.live_claims()?, &[])?;
         let snapshot = facts.snapshot();
         let mut stuck = Vec::new();
         for waiter in &facts.waiting_holders {

@@ -69,7 +69,7 @@ impl Broker {
         let began = self.machine.now();
         let (platform, known) = self.store.read(|db| Ok((self.platform(db, class)?, db.devices(class)?)))?;
         let Some(listing) = platform.list_without_tool(&known) else { return Ok(()) };
-        self.transact(|txn| {
+        self.sweep_and(|txn, _| {
             txn.record_listing(class, listing, &began, None)?;
             // The tool has not confirmed this listing, so it must be asked once the class is open again.
             txn.db.distrust_listing(class)
@@ -141,7 +141,7 @@ impl Broker {
         let cause = match self.list_with_tool(config, class, limit.saturating_sub(began.elapsed()), check) {
             Ok(listing) => {
                 return self
-                    .transact(|txn| txn.record_listing(class, listing, &asked, None))
+                    .sweep_and(|txn, _| txn.record_listing(class, listing, &asked, None))
                     .map(|()| Freshness::Fresh);
             }
             Err(cause) => cause,
@@ -176,7 +176,7 @@ impl Broker {
             return Ok(Known::Dated);
         };
         debug!("the listing of {class} is trusted: its files explain every change");
-        self.transact(|txn| txn.record_listing(class, listing, &now, Some(&listed)))?;
+        self.sweep_and(|txn, _| txn.record_listing(class, listing, &now, Some(&listed)))?;
         Ok(Known::Current)
     }
 

@@ -21,7 +21,7 @@ use crate::workspace;
 
 /// With less free, a made device whose workspace or runtime is gone is not kept for a while.
 pub const LOW_DISK: Megabytes = Megabytes::from_gb(10.0);
-/// How long the record of a device is kept after no listing shows it any longer.
+/// How long the record of a device is kept after no listing shows it, and that of a conversation after its last event.
 const KEEP_RECORDS: Duration = Duration::from_hours(30 * 24);
 
 /// What a look at the disk says of one made device.
@@ -60,14 +60,16 @@ impl Broker {
         let mut gone =
             self.store.write(|db| db.delete_damaged_waiters().and_then(|()| db.known_workspaces()))?;
         gone.retain(|name| workspace::is_gone(&workspace::identify(name)));
-        let reclaimed = self.transact(|txn| {
+        let (reclaimed, forgotten) = self.sweep_and(|txn, swept| {
             for workspace in &gone {
                 txn.db.forget_workspace(workspace)?;
             }
             txn.db.prune_device_records(txn.now.wall - KEEP_RECORDS)?;
             txn.drop_lost_waiters()?;
-            txn.reclaim()
+            let reclaimed = swept.ended.into_iter().filter_map(Reclaimed::of).collect();
+            Ok((reclaimed, txn.db.prune_conversations(txn.now.wall - KEEP_RECORDS)?))
         })?;
+        forgotten.iter().try_for_each(|session| self.remove_marker(session))?;
         let mut reports = self.finish_chores(None, |_| true)?;
         let tried: Vec<_> = reports.iter().map(|report| report.udid.clone()).collect();
         let made = self.look_at_made_devices()?;
@@ -127,10 +129,15 @@ impl Broker {
                 Err(cause) => drop(self.do_without(&class, cause, true)?),
             }
         }
-        let config = Ok(config);
+        let (config, lapsed) = (Ok(config), self.lapsed_claims()?);
         self.store.rehearse(|db| {
             let txn = Transaction::begin(db, &*self.machine, &config);
-            let mut collected = Collected { reclaimed: txn.reclaim()?, ..Collected::default() };
+            let mut collected = Collected::default();
+            for live in txn.unended_claims()?.into_iter().filter(|live| lapsed.contains(&live.claim.id)) {
+                if let Some(reason) = rule::due(&live, txn.machine, txn.now.awake) {
+                    collected.reclaimed.extend(Reclaimed::of(txn.end(live.claim, reason, None)?));
+                }
+            }
             listings
                 .into_iter()
                 .try_for_each(|(class, listing)| txn.record_listing(&class, listing, &began, None))?;
@@ -190,21 +197,20 @@ impl Broker {
     }
 }
 
-impl Transaction<'_> {
-    fn reclaim(&self) -> Result<Vec<Reclaimed>> {
-        let reclaimed = |claim: Claim| {
-            Some(Reclaimed {
-                origin: claim.origin().name(),
-                claim_id: claim.id,
-                udid: claim.device,
-                device: claim.device_name,
-                label: claim.label,
-                reason: claim.ending?.reason,
-            })
-        };
-        Ok(self.sweep()?.ended.into_iter().filter_map(reclaimed).collect())
+impl Reclaimed {
+    fn of(ended: Claim) -> Option<Self> {
+        Some(Self {
+            origin: ended.origin().name(),
+            claim_id: ended.id,
+            udid: ended.device,
+            device: ended.device_name,
+            label: ended.label,
+            reason: ended.ending?.reason,
+        })
     }
+}
 
+impl Transaction<'_> {
     fn owe_deletions(&self, seen: &[MadeDevice], already_tried: &[DeviceId]) -> Result<()> {
         for MadeDevice { class, id, workspace_gone_by, .. } in seen {
             self.change_device(class, id, |device| {

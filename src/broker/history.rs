@@ -45,6 +45,7 @@ pub struct PastClaim {
     pub workspace: Option<Workspace>,
     pub same_device: bool,
     pub agent: Option<Agent>,
+    pub exit_status: Option<u8>,
     #[serde(skip)]
     pub origin: String,
 }
@@ -124,6 +125,7 @@ impl From<Claim> for PastClaim {
             workspace: claim.workspace,
             same_device: claim.same_device,
             agent: claim.agent,
+            exit_status: claim.exit_status,
         }
     }
 }

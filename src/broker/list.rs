@@ -8,14 +8,15 @@ use super::claim::unknown_class;
 use super::discover::{Freshness, ListingLimit};
 use super::housekeeping::PeriodicCheck;
 use super::transaction::Transaction;
+use super::usage::DueClaims;
 use super::view::{ClaimView, ClassView, DeviceView, MemoryView, Overview, WaiterView};
 use crate::config::Config;
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::host::{Machine, ThisMachine};
-use crate::model::{Claim, Class, ClassKind, Device, Need, WorkspaceId, counted};
+use crate::model::{Claim, Class, ClassKind, Device, LiveClaim, Need, WorkspaceId, counted};
 use crate::platform::ios;
-use crate::rule::{Load, Queue, Snapshot, due};
+use crate::rule::{Load, Queue, Snapshot};
 use crate::{store, workspace};
 
 impl Broker {
@@ -31,9 +32,18 @@ impl Broker {
             for class in config.classes().iter().filter(|class| is_shown(class)) {
                 self.refresh_to_show(&config, class, limit)?;
             }
-            self.transact(|txn| txn.overview(txn.tidy_up()?, is_shown, &gone))
+            self.sweep_and(|txn, swept| {
+                txn.tidy_up().and_then(|()| txn.overview(swept.live, is_shown, &gone))
+            })
         };
-        let by_reading = || self.look_only(|txn| txn.overview(txn.standing_claims()?, is_shown, &gone));
+        let by_reading = || {
+            let lapsed = self.lapsed_claims()?;
+            self.look_only(|txn| {
+                let mut live = txn.live_claims()?;
+                live.retain(|claim| !lapsed.contains(&claim.id));
+                txn.overview(live, is_shown, &gone)
+            })
+        };
         let mut overview = self.answer(fully, by_reading)?;
         if is_shown(&Class::IOS) {
             overview.test_clones = ios::running_test_clones();
@@ -54,15 +64,14 @@ impl Broker {
 }
 
 impl Transaction<'_> {
-    /// Removes what is over or gone, and gives the claims that are left.
-    fn tidy_up(&self) -> Result<Vec<Claim>> {
+    /// Removes the waiters and the classes that are gone.
+    fn tidy_up(&self) -> Result<()> {
         let config = self.config()?;
-        let live = self.sweep()?.live;
         self.drop_lost_waiters()?;
         for class in self.db.listed_classes()?.iter().filter(|class| !config.has_class(class)) {
             self.db.forget_class(class)?;
         }
-        Ok(live)
+        Ok(())
     }
 
     /// It changes nothing, so it serves a reader with no lock too.
@@ -170,17 +179,18 @@ impl Holdings {
     pub fn read(home: &Home) -> Result<Self> {
         let machine = ThisMachine { wake_pipes: home.wake_pipes() };
         let grace = Config::load(&home.config()).map_or(Duration::ZERO, |config| config.grace);
-        store::peek(home, |db| {
+        let (mut held, devices, due) = store::peek(home, |db| {
             let now = machine.now();
+            let live = db.live_claims(&now, Some(grace))?;
+            let due = DueClaims::among(&live, db, &machine)?;
             let mut held = Vec::new();
-            for live in db.live_claims(&now, Some(grace))? {
-                if due(&live, &machine, now.awake).is_none() {
-                    let view = ClaimView::load(&live.claim, db, &now)?;
-                    held.push(Holding { claim: live.claim, view });
-                }
+            for LiveClaim { claim, .. } in live {
+                held.push(Holding { view: ClaimView::load(&claim, db, &now)?, claim });
             }
-            let devices = [db.devices(&Class::IOS)?, db.devices(&Class::ANDROID)?].concat();
-            Ok(Self { held, devices })
-        })
+            Ok((held, [db.devices(&Class::IOS)?, db.devices(&Class::ANDROID)?].concat(), due))
+        })?;
+        let lapsed = due.unused(&machine, home);
+        held.retain(|holding| !lapsed.contains(&holding.claim.id));
+        Ok(Self { held, devices })
     }
 }

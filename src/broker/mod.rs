@@ -18,13 +18,13 @@ mod doctor;
 mod gc;
 mod history;
 mod housekeeping;
-mod idle;
 mod list;
 mod pause;
 mod provision;
 mod release;
 mod renew;
 mod transaction;
+mod usage;
 mod view;
 
 #[cfg(test)]
@@ -32,7 +32,7 @@ mod simulation;
 
 pub use self::base::Broker;
 pub use self::claim::{Choice, Lease};
-pub use self::conversation::news_of_claim;
+pub use self::conversation::{news_of_claim, note_lost_event};
 pub use self::discover::ListingLimit;
 pub use self::doctor::{Checkup, Finding, Verdict, examine};
 pub use self::gc::Collected;

@@ -38,7 +38,7 @@ impl Broker {
         let mut pause = Pause { class, reason, earlier_claims: Vec::new() };
         let mut wait = if drain { Wait::FOREVER } else { Wait::NO };
         let mut claims = self.within(&mut wait, || {
-            self.transact(|txn| {
+            self.sweep_and(|txn, _| {
                 let claims = txn.claims_under(&pause)?;
                 pause.earlier_claims = claims.iter().map(|claim| claim.claim_id.clone()).collect();
                 txn.begin_pause(&pause).map(|()| claims)
@@ -58,7 +58,7 @@ impl Broker {
     fn drain(&self, pause: &Pause) -> Result<()> {
         loop {
             let (claims, mut chores) =
-                self.transact(|txn| Ok((txn.claims_to_drain(pause)?, txn.chores()?)))?;
+                self.sweep_and(|txn, _| Ok((txn.claims_to_drain(pause)?, txn.chores()?)))?;
             chores.retain(|chore| pause.covers(&chore.class) && chore.kind == ChoreKind::Evict);
             if claims.is_empty() && chores.is_empty() {
                 return Ok(());
@@ -126,7 +126,7 @@ impl Transaction<'_> {
     }
 
     fn claims_under(&self, pause: &Pause) -> Result<Vec<ClaimView>> {
-        let live = self.sweep()?.live;
+        let live = self.live_claims()?;
         let view = |claim: &Claim| ClaimView::load(claim, self.db, &self.now);
         live.iter().filter(|claim| pause.covers(&claim.class)).map(view).collect()
     }
@@ -152,7 +152,7 @@ impl Broker {
                 return Err(Code::Usage.because(cause).hint("name one by its id"));
             }
         };
-        self.transact(|txn| {
+        self.sweep_and(|txn, swept| {
             if reason.is_none() {
                 device.forget_failures();
                 txn.change_device(&device.class, &device.id, Device::forget_failures)?;
@@ -164,7 +164,7 @@ impl Broker {
             }
             txn.note_change();
             device.disabled = reason;
-            let facts = txn.facts(txn.sweep()?.live, &[])?;
+            let facts = txn.facts(swept.live, &[])?;
             Ok(DeviceView::of(&device, &facts.snapshot()))
         })
     }

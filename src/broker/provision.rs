@@ -109,7 +109,7 @@ impl Broker {
         unwanted.sort_by_key(|device| &device.name);
         for device in unwanted {
             let in_use = if dry_run {
-                self.transact(|txn| txn.use_of(device))?
+                self.sweep_and(|txn, _| txn.use_of(device))?
             } else {
                 self.prune_one(device, &check)?
             };
@@ -146,7 +146,7 @@ impl Broker {
 
     /// Deletes the simulator, or else tells how it is in use.
     fn prune_one(&self, device: &Device, check: &PeriodicCheck) -> Result<Option<InUse>> {
-        let begun = self.transact(|txn| match txn.use_of(device)? {
+        let begun = self.sweep_and(|txn, _| match txn.use_of(device)? {
             Some(in_use) => Ok(Err(in_use)),
             None => txn.begin_chore(Chore::owed(ChoreKind::Delete, &Class::IOS, &device.id)).map(Ok),
         })?;
@@ -196,7 +196,7 @@ impl Transaction<'_> {
 
     /// What would keep the simulator from being deleted now.
     fn use_of(&self, device: &Device) -> Result<Option<InUse>> {
-        Ok(if self.sweep()?.live.iter().any(|claim| claim.device == device.id) {
+        Ok(if self.live_claims()?.iter().any(|claim| claim.device == device.id) {
             Some(InUse::Held)
         } else if device.is_running() {
             Some(InUse::Running)

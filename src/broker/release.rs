@@ -2,6 +2,7 @@
 
 use super::base::Broker;
 use super::transaction::{LeaveReason, Transaction};
+use super::usage::DueClaims;
 use super::view::ClaimView;
 use crate::error::{Code, Result};
 use crate::model::{
@@ -126,18 +127,26 @@ impl Broker {
         Ok(LastLook(seen.collect()))
     }
 
-    /// Ends all that this process holds, in one quick transaction. A detached `gc` does the rest.
+    /// Ends all that this process holds, in one quick transaction. A detached `gc` does the rest. A claim that is in
+    /// use is left to end as that of any dead holder does.
     pub fn retire(&self) -> Result<()> {
         let me = self.machine.me();
-        let is_mine = |claim: &Claim| claim.holder.process() == Some(me);
-        let look =
-            self.last_look(|db| Ok(db.claims(&self.machine.now())?.into_iter().filter(is_mine).collect()))?;
+        let own_claims = |db: &Tx| {
+            let mut claims = db.claims(&self.machine.now())?;
+            claims.retain(|claim| claim.holder.process() == Some(me) && claim.borrower.is_none());
+            Ok(claims)
+        };
+        let look = self.last_look(own_claims)?;
+        let due = self.store.read(|db| DueClaims::of(&own_claims(db)?, &EndReason::ServerExit, db))?;
+        let unused = due.unused(&*self.machine, &self.home);
         let has_chores = self.transact(|txn| {
             for waiter in txn.db.waiters()?.iter().filter(|waiter| waiter.process == me) {
                 txn.give_up(waiter, LeaveReason::Interrupted)?;
             }
-            for claim in txn.live_claims()?.into_iter().filter(is_mine) {
-                look.end(txn, claim, EndReason::ServerExit, None)?;
+            for claim in own_claims(txn.db)? {
+                if unused.contains(&claim.id) || claim.unconfirmed_by.is_some() {
+                    look.end(txn, claim, EndReason::ServerExit, None)?;
+                }
             }
             let chores = txn.chores()?;
             for chore in chores.iter().filter(|chore| chore.worker() == Some(me)) {
@@ -195,8 +204,8 @@ impl Broker {
         };
         let look =
             self.last_look(|db| Ok(db.claims(&self.machine.now())?.into_iter().filter(is_named).collect()))?;
-        let revoked = self.transact(|txn| {
-            let mut named: Vec<_> = txn.sweep()?.live.into_iter().filter(is_named).collect();
+        let revoked = self.sweep_and(|txn, swept| {
+            let mut named: Vec<_> = swept.live.into_iter().filter(is_named).collect();
             if named.len() > 1 {
                 let ids =
                     listed(named.iter().map(|claim| format!("{} (\"{}\")", claim.id, claim.origin().name())));

@@ -6,17 +6,19 @@ use super::base::Broker;
 use super::discover::ListingLimit;
 use super::housekeeping::PeriodicCheck;
 use super::transaction::{Transaction, live_claim};
+use super::usage::Sightings;
 use super::view::ClaimView;
 use crate::error::{Code, Result};
-use crate::model::{Borrower, Claim, ClaimId, Class, Event, EventKind, Timestamp, Ttl};
+use crate::model::{Borrower, Claim, ClaimId, Class, EndReason, Event, EventKind, Timestamp, Ttl};
 
 impl Broker {
     /// Moves the deadline to `ttl` from now. A late renewal works, unless the claim has been ended.
     pub fn renew(&self, id: &ClaimId, ttl: Option<Ttl>) -> Result<ClaimView> {
         self.refuse_device_as_id(id)?;
         self.change_own_claim(id, |txn, mut claim| {
+            claim.note_own_use(&txn.now);
             claim.renew(ttl.unwrap_or(claim.ttl), &txn.now);
-            txn.db.save_deadline(&claim)?;
+            txn.db.save_use(&claim)?;
             txn.record(&renewal(&claim))?;
             // A waiter may be asleep until the old deadline, and the new one may be sooner.
             if ttl.is_some() {
@@ -44,7 +46,7 @@ impl Broker {
                 let doublings = |time: Timestamp| time.since(claim.created_at).as_millis().checked_ilog2();
                 let is_logged = doublings(txn.now.wall) > doublings(claim.renewed_at);
                 claim.renew(claim.ttl, &txn.now);
-                txn.db.save_deadline(&claim)?;
+                txn.db.save_use(&claim)?;
                 if is_logged {
                     txn.record(&renewal(&claim))?;
                 }
@@ -58,8 +60,9 @@ impl Broker {
         id: &ClaimId,
         change: impl FnOnce(&Transaction, Claim) -> Result<T>,
     ) -> Result<T> {
-        self.transact(|txn| {
-            txn.end_if_abandoned(id)?;
+        // Its holder has just shown up, so its deadline no longer counts.
+        let is_abandoned = |claim: &Claim, reason: &EndReason| claim.id == *id && reason.is_abandonment();
+        self.sweep_some_and(&mut Sightings::default(), is_abandoned, |txn, _| {
             // The refusal is a value, so that the end of an abandoned claim is committed.
             match txn.live_claim(id)? {
                 Ok(claim) => change(txn, claim).map(Ok),
@@ -79,15 +82,15 @@ impl Broker {
         let class = self.read_live(id)?.class;
         let fully = || {
             self.look_at_devices(&class)?;
-            self.transact(|txn| {
-                txn.sweep()?;
+            self.sweep_and(|txn, _| {
                 Ok(txn.live_claim(id)?.and_then(|claim| ClaimView::load(&claim, txn.db, &txn.now)))
             })?
         };
         let by_reading = || {
+            let lapsed = self.lapsed_claims()?;
             self.look_only(|txn| {
                 let claim = txn.live_claim(id)??;
-                if !txn.standing_claims()?.iter().any(|standing| standing.id == *id) {
+                if lapsed.contains(id) {
                     let cause = format!("claim {id} on {} has expired or lost its holder", claim.device_name);
                     return Err(Code::ClaimGone
                         .because(cause)

@@ -40,8 +40,10 @@ pub struct ClaimView {
     pub same_device: bool,
     /// The conversation that it belongs to, if a coding agent claimed it.
     pub agent: Option<Agent>,
-    /// Since when that agent has been idle.
+    /// When that agent last used the device, unless it is using it now.
     pub idle_since: Option<Timestamp>,
+    /// The program that is using the device, if the claim would otherwise have ended.
+    pub kept_by: Option<KeptBy>,
     /// down or vanished, if that has happened to the device during the claim.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
@@ -63,6 +65,12 @@ pub struct ClaimView {
     pub expires: bool,
     #[serde(skip)]
     pub ttl: Duration,
+}
+
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct KeptBy {
+    pub pid: i32,
+    pub program: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
@@ -114,12 +122,15 @@ impl ClaimView {
             same_device: claim.same_device,
             agent: claim.agent.clone(),
             idle_since: idle.map(|idle| now.wall - idle),
+            kept_by: claim.keeper().map(|it| KeptBy { pid: it.process.pid, program: it.program.clone() }),
             device_lost,
             origin: claim.origin().to_string(),
             held: claim.age(now),
             idle,
             left: Duration::from_secs(claim.deadline.since(now.awake).as_secs_f64().round() as u64),
-            expires: claim.holder == Holder::Anonymous && claim.borrower.is_none(),
+            expires: claim.holder == Holder::Anonymous
+                && claim.borrower.is_none()
+                && claim.keeper().is_none(),
             ttl: claim.ttl.duration(),
         }
     }

@@ -120,6 +120,8 @@ fn describe(history: &History, now: Timestamp) -> Page {
     let mut page = Page::default();
     let claims = history.claims.iter().map(|claim| {
         let note = cell(claim.end_note.as_ref().map(|note| format!(": {}", shorten(note, 60, Keep::End))));
+        let status =
+            cell(claim.exit_status.filter(|&status| status != 0).map(|status| format!(", exit {status}")));
         [
             when(claim.created_at),
             claim.device.clone(),
@@ -128,7 +130,7 @@ fn describe(history: &History, now: Timestamp) -> Page {
             claim
                 .end_reason
                 .as_ref()
-                .map_or_else(|| "still held".to_owned(), |reason| format!("{reason}{note}")),
+                .map_or_else(|| "still held".to_owned(), |reason| format!("{reason}{status}{note}")),
             cell((claim.waited_ms > 0).then(|| span(claim.waited_ms))),
             holders(&claim.in_the_way),
         ]

@@ -35,7 +35,10 @@ fn describe(overview: &Overview) -> Page {
         page.gap();
         page.tagged(BOLD, &format!("{class}:"), class_summary(summary));
         let claims = overview.claims.iter().filter(|claim| claim.class == *class);
-        page.table(["DEVICE", "HOLDER", "HELD", "IDLE", "ENDS", "CLAIM"], claims.clone().map(claim_row));
+        page.table(
+            ["DEVICE", "HOLDER", "AGENT", "HELD", "IDLE", "ENDS", "CLAIM"],
+            claims.clone().map(claim_row),
+        );
         for claim in claims {
             if let Some(loss) = claim.device_lost {
                 page.line(format!("{} {loss}, and its claim goes on", claim.device));
@@ -88,15 +91,17 @@ pub fn class_summary(ClassView { capacity, held, free, pause_reason, why_full, .
     }
 }
 
-fn claim_row(claim: &ClaimView) -> [String; 6] {
-    let ends = match claim.pid {
-        Some(pid) => format!("with pid {pid}"),
-        None if !claim.expires => "after its job".to_owned(),
-        None if claim.overdue => "overdue".to_owned(),
-        None => format!("in {}", brief(claim.left)),
+fn claim_row(claim: &ClaimView) -> [String; 7] {
+    let ends = match (&claim.kept_by, claim.pid) {
+        (Some(keeper), _) => format!("after {} (pid {})", keeper.program, keeper.pid),
+        (None, Some(pid)) => format!("with pid {pid}"),
+        (None, None) if !claim.expires => "after its job".to_owned(),
+        (None, None) if claim.overdue => "overdue".to_owned(),
+        (None, None) => format!("in {}", brief(claim.left)),
     };
     let (holder, idle) = (origin_cell(&claim.origin), cell(claim.idle.map(brief)));
-    [claim.device.clone(), holder, brief(claim.held), idle, ends, claim.claim_id.to_string()]
+    let agent = cell(claim.agent.as_ref().map(|agent| &agent.client));
+    [claim.device.clone(), holder, agent, brief(claim.held), idle, ends, claim.claim_id.to_string()]
 }
 
 fn waiter_row(waiter: &WaiterView) -> [String; 5] {

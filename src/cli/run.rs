@@ -57,9 +57,8 @@ The command also gets SIMBROKER_UDID and the other variables of `claim --env`.
 run exits with the command's status, or with 124 after --timeout, 125 if it
 fails itself, 126 if the command can't be run, and 127 if it is not found.
 
-If the job is cancelled, times out or is revoked, all that the command started
-is ended before the device is granted again: with SIGTERM, and SIGKILL after 5s.
-Daemons are spared.
+However the job ends, all that the command started is ended before the device
+is granted again: with SIGTERM, and SIGKILL after 5s. Daemons are spared.
 
 Examples:
   simbroker run -- xcodebuild test -scheme App -destination 'id={udid}'
@@ -98,15 +97,16 @@ pub fn run(args: RunArgs, context: &Context) -> Result<ExitCode> {
     let end = execute(&args.command, args.timeout, &mut lease, is_list, broker);
     let timed_out = format!("timed out after {}", brief(args.timeout.unwrap_or_default()));
     // Claims that `run` leaves behind are freed only once the rest of their job has ended.
-    if matches!(end, Ok(Err(_))) {
-        lease.withdraw(broker);
-    } else if !matches!(end, Ok(Ok(JobEnd::Survived))) {
-        give_back(&lease, matches!(end, Ok(Ok(JobEnd::TimedOut))).then(|| timed_out.clone()), broker);
+    match end {
+        Ok(Ok(JobEnd::Survived)) => {}
+        Ok(Ok(JobEnd::Exited(status) | JobEnd::HungUp(status))) => give_back(&lease, status, None, broker),
+        Ok(Ok(JobEnd::TimedOut(status))) => give_back(&lease, status, Some(timed_out.clone()), broker),
+        Ok(Err(_)) | Err(_) => lease.withdraw(broker),
     }
     match end? {
         Ok(JobEnd::Exited(status)) => Ok(exit_like(status)),
-        Ok(JobEnd::HungUp) => Ok(status_of_signal(Signal::SIGHUP as i32)),
-        Ok(JobEnd::TimedOut) => {
+        Ok(JobEnd::HungUp(_)) => Ok(status_of_signal(Signal::SIGHUP as i32)),
+        Ok(JobEnd::TimedOut(_)) => {
             // Under xargs, this line is all that tells which of the jobs it was.
             let words: Vec<_> = args.command.iter().map(|word| word.to_string_lossy()).collect();
             Terminal::default()
@@ -153,20 +153,28 @@ fn execute(
     }
     terminal::clear_live_line();
     announce(&running_on(&lease.claims));
-    let job = RunningJob::start(command, broker.interrupt(), |job| lease.confirm(broker, Some(job)))?;
+    let ids = lease
+        .claims
+        .iter()
+        .flat_map(|claim| [claim.udid.to_string()].into_iter().chain(claim.serial.clone()));
+    let is_borrowed = lease.is_borrowed();
+    let job = RunningJob::start(command, ids.collect(), broker.interrupt(), |job| {
+        lease.confirm(broker, Some(job))
+    })?;
     let interval =
         lease.next_renewal_in().map_or(LOOK_INTERVAL, |left| left.clamp(LOOK_INTERVAL / 10, LOOK_INTERVAL));
     // A database that can't be read is no reason to end a job.
     let may_go_on =
         || !lease.keep_alive(broker).unwrap_or_default().iter().any(|ended| lease.is_lost_with(ended));
-    Ok(job.map(|job| job.wait(timeout, interval, may_go_on)))
+    Ok(job.map(|job| job.wait(is_borrowed, timeout, interval, may_go_on)))
 }
 
 fn exit_like(status: ExitStatus) -> ExitCode {
-    status.signal().map_or_else(
-        || ExitCode::from(status.code().map_or(OWN_FAILURE, |code| code as u8)),
-        status_of_signal,
-    )
+    status.signal().map_or_else(|| ExitCode::from(as_number(status)), status_of_signal)
+}
+
+fn as_number(status: ExitStatus) -> u8 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).map_or(OWN_FAILURE, |code| code as u8)
 }
 
 pub fn status_of_signal(signal: i32) -> ExitCode {
@@ -244,16 +252,16 @@ fn running_on(claims: &[ClaimView]) -> String {
 }
 
 /// The command's status stands, whatever happens here: with the command gone, its claims end anyway.
-pub fn give_back(lease: &Lease, note: Option<String>, broker: &Broker) {
-    match lease.finish(broker, note) {
+fn give_back(lease: &Lease, status: ExitStatus, note: Option<String>, broker: &Broker) {
+    match lease.finish_job(broker, as_number(status), note) {
         Ok(ended) => {
-            for claim in ended {
+            for claim in ended.into_iter().filter(|claim| lease.is_lost_with(claim)) {
                 let Some(ending) = claim.ending else { continue };
                 let device = claim.device_name;
                 if ending.reason == EndReason::Revoked {
                     let why = ending.note.map_or_else(String::new, |note| format!(": {note}"));
                     Terminal::default().warn(&format!("the claim on {device} was revoked{why}"));
-                } else if lease.is_borrowed() || ending.reason != EndReason::Released {
+                } else {
                     Terminal::default().warn(&format!("the claim on {device} ended because {ending}"));
                 }
             }

@@ -13,9 +13,9 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::time::{ClockId, clock_gettime};
 
-use super::process::{Invocation, ProcessEntry, nul_terminated};
+use super::process::{ProcessEntry, nul_terminated};
 use super::system::wall_clock;
-use crate::model::{PidSpace, Timestamp};
+use crate::model::{Invocation, PidSpace, Timestamp};
 
 /// It stops in suspend.
 pub const AWAKE_CLOCK: ClockId = ClockId::CLOCK_MONOTONIC;
@@ -100,6 +100,11 @@ fn read_proc(path: &str) -> Option<String> {
 
 pub fn is_from_terminal(signal: &libc::siginfo_t) -> bool {
     signal.si_code == libc::SI_KERNEL
+}
+
+/// False where the system shows only some of the processes in this pid namespace.
+pub fn sees_other_processes() -> bool {
+    inspect(1).is_some()
 }
 
 pub fn all_pids() -> Vec<i32> {

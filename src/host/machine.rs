@@ -10,19 +10,21 @@ use std::time::Duration;
 use super::system::wall_clock;
 use super::tool::detach;
 use super::{job, os, process, wake};
-use crate::model::{Awake, BootId, Job, Liveness, Now, Process, ProcessTable, WaiterId};
+use crate::model::{Awake, BootId, Job, Liveness, Now, Process, ProcessTable, Program, WaiterId};
 
 pub trait Machine: ProcessTable {
     fn now(&self) -> Now;
     fn me(&self) -> Process;
     /// The process, its parent, and so on up.
     fn ancestry(&self, process: Process) -> Vec<Process>;
-    /// Whether a program has this name of a device in its arguments, other than the device itself or a request for it.
-    fn is_named_by_a_program(&self, text: &str) -> bool;
+    /// The process table, or `None` if this process is kept from seeing it.
+    fn programs(&self) -> Option<Vec<Program>>;
+    fn is_part_of(&self, job: Job) -> bool;
     /// Ends the process and its descendants, with SIGTERM first if there is any `grace`. Tells whether all are gone.
     fn end(&self, process: Process, grace: Duration) -> bool;
-    /// Ends the job of a `run`, and calls `meanwhile` often while it waits. Tells whether all of it is gone.
-    fn end_job(&self, job: Job, meanwhile: &dyn Fn()) -> bool;
+    /// Ends the job of a `run` on the device with these ids, and calls `meanwhile` often while it waits. Tells
+    /// whether all of it is gone.
+    fn end_job(&self, job: Job, device_ids: Vec<String>, meanwhile: &dyn Fn()) -> bool;
     /// Starts a `simbroker gc` that outlives this process, on the state in `home`.
     fn start_gc(&self, home: &Path) -> io::Result<()>;
     fn wake(&self, waiter: &WaiterId);
@@ -57,16 +59,20 @@ impl Machine for ThisMachine {
         process::ancestry(process)
     }
 
-    fn is_named_by_a_program(&self, text: &str) -> bool {
-        process::is_named_by_a_program(text)
+    fn programs(&self) -> Option<Vec<Program>> {
+        os::sees_other_processes().then(process::programs)
+    }
+
+    fn is_part_of(&self, job: Job) -> bool {
+        job::has_token_of(job) || process::ancestry(process::me()).contains(&job.command)
     }
 
     fn end(&self, process: Process, grace: Duration) -> bool {
         job::end_family(process, grace)
     }
 
-    fn end_job(&self, job: Job, meanwhile: &dyn Fn()) -> bool {
-        job::end_job(job, meanwhile)
+    fn end_job(&self, job: Job, device_ids: Vec<String>, meanwhile: &dyn Fn()) -> bool {
+        job::end_job(job, device_ids, meanwhile)
     }
 
     fn start_gc(&self, home: &Path) -> io::Result<()> {

@@ -13,8 +13,8 @@ use nix::sys::stat::Mode;
 use nix::time::ClockId;
 use nix::unistd::{Pid, getpgrp, getsid, tcgetpgrp};
 
-use super::process::{Invocation, ProcessEntry};
-use crate::model::{PidSpace, Timestamp};
+use super::process::ProcessEntry;
+use crate::model::{Invocation, PidSpace, Timestamp};
 
 /// It stops in sleep, which `CLOCK_MONOTONIC` does not do here.
 pub const AWAKE_CLOCK: ClockId = ClockId::from_raw(libc::CLOCK_UPTIME_RAW);
@@ -104,6 +104,14 @@ pub fn is_from_terminal(signal: &libc::siginfo_t) -> bool {
         || getsid(Some(Pid::from_raw(signal.si_pid))).is_ok_and(|its| Ok(its) != getsid(None));
     let terminal = nix::fcntl::open(c"/dev/tty", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty());
     is_from_outside && terminal.and_then(tcgetpgrp) == Ok(getpgrp())
+}
+
+/// False in an agent's sandbox, which shows only its own. Anybody else may ask this much about launchd.
+pub fn sees_other_processes() -> bool {
+    const SHORT_INFO: i32 = 13;
+    let mut info = [0_u8; 64];
+    // SAFETY: the buffer is as large as is said, and as the kernel's `proc_bsdshortinfo`.
+    unsafe { libc::proc_pidinfo(1, SHORT_INFO, 0, info.as_mut_ptr().cast(), info.len() as i32) > 0 }
 }
 
 pub fn all_pids() -> Vec<i32> {

@@ -20,10 +20,8 @@ pub use nix::sys::signal::Signal;
 pub use self::job::{JobEnd, RunningJob};
 pub use self::machine::{Machine, ThisMachine};
 pub use self::os::is_network_disk;
-#[cfg(feature = "sandbox")]
-pub use self::process::live_processes;
 pub use self::process::{
-    ancestry, await_exit, has_program_since, identify, invocation, liveness, me, signal, started_at,
+    ancestry, await_exit, identify, invocation, liveness, me, programs, signal, started_at,
 };
 pub use self::signals::{Interrupt, NoSuspension, cancel_on_hang_up, die_of_ctrl_c, has_stdout_hung_up};
 pub use self::system::{

@@ -1,7 +1,7 @@
 //! The process table. Only proof counts: a process that can't be inspected is not taken for gone, and
 //! is never signalled.
 
-use std::collections::HashSet;
+use std::cell::LazyCell;
 use std::os::fd::AsFd;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use nix::unistd::{Pid, getpid, getsid};
 
 use super::os;
 use super::wake::poll_readable;
-use crate::model::{Liveness, PidSpace, Process, Timestamp};
+use crate::model::{Invocation, Liveness, PidSpace, Process, Program, Timestamp};
 
 static SPACE: LazyLock<PidSpace> = LazyLock::new(os::pid_space);
 
@@ -71,10 +71,17 @@ pub fn started_at(process: Process) -> Option<Timestamp> {
 }
 
 /// Every live process that can be inspected.
-pub fn live_processes() -> Vec<Process> {
+pub fn programs() -> Vec<Program> {
     let live = |pid| {
         let entry = os::inspect(pid).filter(|entry| !entry.is_zombie)?;
-        Some(Process { pid, start: Some(entry.start), space: *SPACE })
+        let process = Process { pid, start: Some(entry.start), space: *SPACE };
+        Some(Program {
+            process,
+            parent: entry.parent,
+            started: started_at(process)?,
+            leads_session: session_of(pid) == Some(pid),
+            invocation: LazyCell::new(Box::new(move || os::invocation(pid).unwrap_or_default())),
+        })
     };
     os::all_pids().into_iter().filter_map(live).collect()
 }
@@ -136,19 +143,7 @@ pub(super) struct ProcessEntry {
     pub is_zombie: bool,
 }
 
-/// What a process was started with. Both lists are empty for a moment while it starts another program.
-#[derive(Debug, Default, PartialEq)]
-pub struct Invocation {
-    pub arguments: Vec<String>,
-    /// Each is `NAME=value`. macOS may withhold those of Apple's own programs.
-    pub environment: Vec<String>,
-}
-
 impl Invocation {
-    pub fn variable(&self, name: &str) -> Option<&str> {
-        self.environment.iter().find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
-    }
-
     /// Reads the answer to macOS's `KERN_PROCARGS2`: the number of arguments, the program's path with
     /// some padding, the arguments, and the environment up to an empty string.
     #[cfg(any(target_os = "macos", test))]
@@ -157,96 +152,14 @@ impl Invocation {
         let count = usize::try_from(i32::from_ne_bytes(*count)).ok()?;
         let mut strings = nul_terminated(rest).into_iter().skip(1).skip_while(String::is_empty);
         let arguments = strings.by_ref().take(count).collect();
-        Some(Self { arguments, environment: strings.take_while(|pair| !pair.is_empty()).collect() })
+        // A program that sets its title, as npm does, pads what is left of its arguments with more zeroes.
+        let environment = strings.skip_while(String::is_empty).take_while(|pair| !pair.is_empty()).collect();
+        Some(Self { arguments, environment })
     }
 }
 
 pub(super) fn nul_terminated(bytes: &[u8]) -> Vec<String> {
     String::from_utf8_lossy(bytes).split_terminator('\0').map(String::from).collect()
-}
-
-/// These are the device itself, or stay beside it whether or not anybody is using it.
-const DEVICE_PROGRAMS: [&str; 7] =
-    ["launchd_sim", "Simulator", "idb_companion", "emulator", "qemu-system-", "crashpad_handler", "netsimd"];
-
-pub fn is_named_by_a_program(name: &str) -> bool {
-    let name = name.to_lowercase();
-    let programs: Vec<_> =
-        live_processes().into_iter().filter_map(|process| Some((process, invocation(process)?))).collect();
-
-    // A request names the device that it waits for, and so may the shells that started it. An agent's client,
-    // which is above its MCP server, may have the name in its prompt.
-    let mut askers = HashSet::new();
-    for (process, program) in &programs {
-        let is_server = program.arguments.get(1).is_some_and(|command| command == "mcp");
-        if *process == me() || (file_name(program) == "simbroker" && (is_server || names(program, &name))) {
-            askers.extend(ancestry(*process).into_iter().map(|process| process.pid));
-        }
-    }
-
-    // A shell's subshells have its command line.
-    let asking: Vec<_> = programs
-        .iter()
-        .filter(|(process, _)| askers.contains(&process.pid))
-        .map(|(_, it)| &it.arguments)
-        .collect();
-
-    let mut naming = programs.iter().filter(|(_, it)| names(it, &name) && !asking.contains(&&it.arguments));
-    naming.any(|(process, program)| {
-        // An app is run from the simulator's own folder, and its services descend from `launchd_sim`.
-        let is_installed_on_it = program
-            .arguments
-            .first()
-            .is_some_and(|path| path.to_lowercase().contains(&format!("/coresimulator/devices/{name}/")));
-        !is_installed_on_it && !ancestry(*process).into_iter().filter_map(invocation).any(|it| is_device(&it))
-    })
-}
-
-/// Whether a program that was started since then has a conversation's id in its environment. Daemons don't count.
-pub fn has_program_since(session: &str, since: Timestamp) -> bool {
-    // The system keeps a start time less exactly than the clock does.
-    let since = since - Duration::from_millis(50);
-    let mut recent = live_processes();
-    recent.retain(|&process| process != me() && started_at(process).is_some_and(|start| start >= since));
-    recent.into_iter().filter_map(invocation).any(|program| {
-        let has_id = |pair: &String| pair.split_once('=').is_some_and(|(_, value)| value == session);
-        program.environment.iter().any(has_id) && !is_daemon(&program) && !is_device(&program)
-    })
-}
-
-/// The daemons of adb and Gradle keep the environment of the command that started them, and stay for hours.
-fn is_daemon(program: &Invocation) -> bool {
-    program.arguments.iter().any(|word| word == "fork-server" || word.ends_with("Daemon"))
-}
-
-fn file_name(program: &Invocation) -> &str {
-    program.arguments.first().and_then(|path| path.rsplit('/').next()).unwrap_or_default()
-}
-
-fn is_device(program: &Invocation) -> bool {
-    let name = file_name(program);
-    DEVICE_PROGRAMS.iter().any(|known| name == *known || (known.ends_with('-') && name.starts_with(known)))
-}
-
-/// `name` is in lower case.
-fn names(program: &Invocation, name: &str) -> bool {
-    // Gradle takes its device from the first, and `claim --env` sets the second along with the device's id.
-    let has_it = |variable| program.variable(variable) == Some(name);
-    ((has_it("ANDROID_SERIAL") || has_it("SIMBROKER_CLAIM_ID")) && !is_daemon(program))
-        || program.arguments.iter().any(|argument| has_whole(&argument.to_lowercase(), name))
-}
-
-/// Whether `name` stands in `text` other than as a part of a longer name, as "iPhone 16" does in "iPhone 16 Pro".
-fn has_whole(text: &str, name: &str) -> bool {
-    let is_word = |c: char| c.is_alphanumeric() || c == '_';
-    text.match_indices(name).any(|(at, _)| {
-        let after = &text[at + name.len()..];
-        // A name with a space is quoted in a script, so a word after it belongs to a longer name. A version
-        // in brackets, as fastlane takes it, does not.
-        let goes_on =
-            after.strip_prefix(' ').filter(|_| name.contains(' ')).unwrap_or(after).starts_with(is_word);
-        !text[..at].ends_with(is_word) && !goes_on
-    })
 }
 
 #[cfg(test)]
@@ -312,5 +225,8 @@ mod tests {
             [Some("/Users/me"), None, None]
         );
         assert_eq!(Invocation::from_procargs(b"\x01"), None);
+
+        let retitled = [&2_i32.to_ne_bytes()[..], b"/bin/node\0\0npm start\0\0\0\0\0\0A=1\0\0"].concat();
+        assert_eq!(Invocation::from_procargs(&retitled).unwrap().environment, ["A=1"]);
     }
 }

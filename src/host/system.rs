@@ -150,9 +150,7 @@ pub struct LockHolder {
 impl LockHolder {
     pub fn of(pid: i32) -> Option<Self> {
         let holder = identify(pid)?;
-        let path = invocation(holder).and_then(|it| it.arguments.into_iter().next());
-        let program =
-            path.and_then(|path| Some(Path::new(&path).file_name()?.to_string_lossy().into_owned()));
+        let program = invocation(holder).map(|it| it.name().to_owned()).filter(|name| !name.is_empty());
         Some(Self { pid, program, is_stopped: is_stopped(holder) })
     }
 

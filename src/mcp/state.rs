@@ -115,20 +115,23 @@ impl ServerState {
         let Some((claim, view)) = found else {
             return Some(vec![format!("stop using {}: there is no claim {id}", all_held.remove(id)?.device)]);
         };
-        let Some(ending) = &claim.ending else {
-            return Some(news_of_claim(&claim, &view, false, &mut all_held.get_mut(id)?.told));
-        };
-        let mut ended = all_held.remove(id)?;
-        // This call comes from a later conversation, which never had the claim.
-        if ending.reason == EndReason::ConversationEnded {
-            return None;
-        }
-        let has_device_again = all_held.values().any(|newer| {
-            newer.device == ended.device
-                && newer.session == ended.session
-                && newer.delivered > ended.delivered
+        let has_device_again = all_held.get(id).is_some_and(|ended| {
+            let is_again = |newer: &Held| newer.device == ended.device && newer.session == ended.session;
+            all_held.values().any(|newer| is_again(newer) && newer.delivered > ended.delivered)
         });
-        Some(news_of_claim(&claim, &view, has_device_again, &mut ended.told))
+        let told = &mut all_held.get_mut(id)?.told;
+        let before = told.clone();
+        let news = news_of_claim(&claim, &view, has_device_again, told);
+        let has_changed = *told != before || claim.ending.is_some();
+        claim.ending.iter().for_each(|_| drop(all_held.remove(id)));
+        drop(all_held);
+        match (&claim.ending, &claim.agent) {
+            // This call comes from a later conversation, which never had the claim.
+            (Some(ending), _) if ending.reason == EndReason::ConversationEnded => None,
+            // The conversation's own record says what its hook has told it already.
+            (_, Some(agent)) if has_changed => broker.news_for(agent).ok().or(Some(news)),
+            _ => Some(news),
+        }
     }
 
     /// Renews claims as they fall due. It sleeps while there are none.

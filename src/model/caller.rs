@@ -81,7 +81,7 @@ pub struct Agent {
 
 impl Agent {
     /// Whether the two may use each other's claims. A parent and its subagent may, and two subagents may not.
-    fn shares_claims_with(&self, other: &Self) -> bool {
+    pub fn shares_claims_with(&self, other: &Self) -> bool {
         let are_siblings =
             self.subagent.is_some() && other.subagent.is_some() && self.subagent != other.subagent;
         self.session == other.session && !are_siblings

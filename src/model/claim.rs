@@ -8,7 +8,7 @@ use strum::{Display, EnumString};
 
 use super::caller::{Agent, Origin};
 use super::ids::{BootId, ClaimId, Class, DeviceId, Label, WaiterId, Workspace};
-use super::process::{Job, Process};
+use super::process::{Job, PidSpace, Process};
 use super::time::{Awake, Now, Timestamp, Ttl};
 
 #[derive(Clone, Debug)]
@@ -29,8 +29,12 @@ pub struct Claim {
     pub agent: Option<Agent>,
     /// The process of the coding agent under which it was made.
     pub agent_pid: Option<i32>,
-    /// From when its agent counts as idle. It may lie ahead, and an event before then moves it.
+    /// Its agent's last use of it. `None` if such uses can't be seen, so that it is never idle.
     pub idle_since: Option<Awake>,
+    pub has_conversation_ended: bool,
+    pub kept: Option<Kept>,
+    /// Where it was asked for. A caller in a younger pid namespace can't see the programs that use it.
+    pub space: PidSpace,
     pub workspace: Option<Workspace>,
     /// The git branch that the workspace was on.
     pub branch: Option<Label>,
@@ -54,6 +58,30 @@ pub struct Claim {
     /// Whether the device was running when it was granted.
     pub warm: bool,
     pub ending: Option<Ending>,
+    /// That of the command of a `run`, as a shell would report it.
+    pub exit_status: Option<u8>,
+}
+
+/// What has been seen of the programs that kept a claim which would otherwise have ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Kept {
+    /// `None` once the last of them has gone.
+    pub by: Option<Keeper>,
+    /// Since when nothing but drivers has kept it.
+    pub since: Awake,
+    pub last_seen: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Keeper {
+    pub process: Process,
+    pub program: String,
+}
+
+impl fmt::Display for Keeper {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (pid {})", self.program, self.process.pid)
+    }
 }
 
 /// A claim that has not been ended, with what the clocks say of it.
@@ -102,10 +130,39 @@ impl Claim {
         self.holder.run().into_iter().chain(self.borrower.map(|borrower| borrower.run))
     }
 
-    /// From when it is idle, which may lie ahead. A claim of `run`, or one with `--pid`, never is.
+    /// Whether an agent's use of its device renews it. A claim of `run`, or one with `--pid`, needs no such help.
+    pub fn is_agents(&self) -> bool {
+        self.agent.is_some() && matches!(self.holder, Holder::Anonymous | Holder::Server(_))
+    }
+
+    /// Since when it has been idle, unless it is in use or never can be idle.
     pub fn idle_from(&self) -> Option<Awake> {
-        let can_idle = matches!(self.holder, Holder::Anonymous | Holder::Server(_));
-        self.idle_since.filter(|_| can_idle && self.borrower.is_none() && self.unconfirmed_by.is_none())
+        let is_in_use = self.borrower.is_some() || self.unconfirmed_by.is_some() || self.keeper().is_some();
+        self.idle_since.filter(|_| self.is_agents() && !is_in_use)
+    }
+
+    pub fn keeper(&self) -> Option<&Keeper> {
+        self.kept.as_ref()?.by.as_ref()
+    }
+
+    /// The last moment at which somebody is known to have had a right to its device.
+    pub fn attended_until(&self) -> Timestamp {
+        self.kept.as_ref().map_or(self.expires_at, |kept| kept.last_seen.max(self.expires_at))
+    }
+
+    /// Notes a use of its device, which renews it but never brings its deadline forward.
+    pub fn note_use(&mut self, now: &Now) {
+        self.idle_since = self.idle_since.map(|_| now.awake);
+        if !self.is_deadline_far_off(now.awake) {
+            self.renew(self.ttl, now);
+        }
+    }
+
+    /// Notes a use by its holder, who is evidently still there.
+    pub fn note_own_use(&mut self, now: &Now) {
+        self.note_use(now);
+        self.kept = None;
+        self.has_conversation_ended &= self.holder != Holder::Anonymous;
     }
 }
 
@@ -165,6 +222,11 @@ impl EndReason {
     /// Whether the holder left at some unknown time before the claim was ended.
     pub fn is_unattended(&self) -> bool {
         matches!(self, Self::Expired | Self::HolderDied)
+    }
+
+    /// Whether a use that comes late could not have prevented it.
+    pub fn is_abandonment(&self) -> bool {
+        !matches!(self, Self::Expired | Self::Idle)
     }
 
     /// Completes "the claim ended because…".

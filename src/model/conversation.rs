@@ -1,7 +1,5 @@
-//! What a client's hooks have said of one conversation, and when that makes its claims idle.
-//!
-//! Each event moves a claim's `idle_since`. The end of a turn sets it to now. Any other event sets it an
-//! hour ahead, because a turn that the user interrupts has no event for its end.
+//! What a client's hooks have said of one conversation: the tool calls that are under way, and what the model has
+//! been told of its claims.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -10,12 +8,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::caller::Agent;
-use super::claim::Claim;
 use super::ids::ClaimId;
 use super::time::Awake;
 
-/// A conversation or subagent that sends no event for this long is no longer working.
-const SILENCE: Duration = Duration::from_hours(1);
+/// Calls that begin within this long of each other may be running side by side.
+const PARALLEL: Duration = Duration::from_secs(2);
 /// A call that is denied or interrupted has no event for its end, so old calls must make way.
 const MAX_OPEN_CALLS: usize = 32;
 
@@ -26,45 +23,29 @@ pub struct Conversation {
     pub claims: BTreeMap<ClaimId, Followed>,
     /// The tool calls that have begun and not ended, oldest first.
     calls: Vec<ToolCall>,
-    /// The subagents that have not stopped, with the time of each one's last event.
-    subagents: BTreeMap<String, Awake>,
-    /// False until an event has come. A client with no hooks is always silent, and that is no sign of idleness.
-    has_hooks: bool,
-    is_between_turns: bool,
-    has_background_work: bool,
+    /// False until an event has come. A client with no hooks shows none of its uses of a device.
+    pub has_hooks: bool,
+    /// It may be resumed.
+    pub has_ended: bool,
 }
 
 /// What is remembered of one of the conversation's claims.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Followed {
-    user: User,
-    /// A call of the conversation's has set out to release it, so its release is no news.
+    /// The conversation has set out to release it, so its release is no news.
     pub is_being_released: bool,
     pub told: Told,
 }
 
 /// What an agent has been told of a live claim, so that each thing is said once.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Told {
     /// That its device has gone down or vanished, in these words, while that is still so.
     pub loss: Option<String>,
     pub of_expiry: bool,
     pub to_release: bool,
-}
-
-/// Whose work keeps a claim from being idle.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum User {
-    /// The agent or subagent that made it.
-    #[default]
-    Maker,
-    /// A subagent made it, and the rest of the conversation has used it too.
-    Conversation,
-    /// The subagent that made it has ended.
-    Nobody,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -77,6 +58,9 @@ pub struct ToolCall {
     /// Where the caller of `claim_simulator` is working, which the MCP server can't see for itself.
     pub folder: Option<PathBuf>,
     pub began: Awake,
+    /// Whether it is a shell command whose end its caller is waiting for.
+    #[serde(default)]
+    pub is_foreground: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -96,13 +80,11 @@ pub enum Moment {
 pub struct ConversationEvent {
     pub agent: Agent,
     pub moment: Moment,
-    /// At a stop, whether work goes on in the background. `None` if the client doesn't say.
-    pub has_background_work: Option<bool>,
     /// Before or after a tool call that runs a command or claims a device.
     pub call: Option<CallEvent>,
     /// The claims that the tool call names, or whose devices it may drive.
     pub uses: Vec<ClaimId>,
-    /// The claims that the tool call sets out to release.
+    /// The claims that a tool call which has just ended was to release.
     pub releases: Vec<ClaimId>,
     /// The claims that a call for a device printed.
     pub printed: Vec<ClaimId>,
@@ -117,6 +99,7 @@ pub struct CallEvent {
     pub id: Option<String>,
     pub is_claiming: bool,
     pub is_shell: bool,
+    pub is_background: bool,
     /// See [`ToolCall::folder`].
     pub folder: Option<PathBuf>,
 }
@@ -125,29 +108,31 @@ impl Conversation {
     /// Takes an event in. Gives the call that it ends, if the start of that was seen.
     pub fn on_hook_event(&mut self, event: &ConversationEvent, now: Awake) -> Option<ToolCall> {
         let ConversationEvent { agent, moment, .. } = event;
-        self.has_background_work = event.has_background_work.unwrap_or(self.has_background_work);
-        self.subagents.retain(|_, last_event| now.is_within(SILENCE, *last_event));
-        match (moment, &agent.subagent) {
-            (Moment::End, _) => {
-                *self = Self {
-                    claims: std::mem::take(&mut self.claims),
-                    is_between_turns: true,
-                    ..Self::default()
-                }
-            }
-            (Moment::Stop, Some(subagent)) => drop(self.subagents.remove(subagent)),
-            (_, Some(subagent)) => drop(self.subagents.insert(subagent.clone(), now)),
-            (_, None) => self.is_between_turns = *moment == Moment::Stop,
-        }
         self.has_hooks = true;
+        self.has_ended = *moment == Moment::End;
+        let is_callers = |call: &ToolCall| call.caller.subagent == agent.subagent;
+        // A caller that has moved on is no longer waiting for a command, though no event may have said so.
+        let starts_background = event.call.as_ref().is_some_and(|call| call.is_background);
+        for call in self.calls.iter_mut().filter(|call| *moment == Moment::BeforeTool && is_callers(call)) {
+            call.is_foreground &= now.is_within(PARALLEL, call.began) && !starts_background;
+        }
         match (moment, &event.call) {
-            (Moment::Stop, _) => self.calls.retain(|call| call.caller.subagent != agent.subagent),
-            (Moment::BeforeTool, Some(CallEvent { id, is_claiming, folder, .. })) => {
+            (Moment::Prompt | Moment::Stop, _) => self.calls.retain(|call| !is_callers(call)),
+            // A request that is on its way must still find that the conversation has ended.
+            (Moment::End, _) => self.calls.retain(|call| call.is_claiming),
+            (Moment::BeforeTool, Some(call)) => {
                 if self.calls.len() >= MAX_OPEN_CALLS {
                     self.calls.remove(0);
                 }
-                let (id, caller, folder) = (id.clone(), agent.clone(), folder.clone());
-                self.calls.push(ToolCall { id, caller, is_claiming: *is_claiming, folder, began: now });
+                self.calls.push(ToolCall {
+                    id: call.id.clone(),
+                    caller: agent.clone(),
+                    is_claiming: call.is_claiming,
+                    folder: call.folder.clone(),
+                    began: now,
+                    // A request may be waiting for the very claim that it would keep.
+                    is_foreground: call.is_shell && !call.is_background && !call.is_claiming,
+                });
             }
             (Moment::AfterTool, Some(ended)) => {
                 let is_it = |call: &ToolCall| call.id == ended.id && call.is_claiming == ended.is_claiming;
@@ -158,46 +143,15 @@ impl Conversation {
         None
     }
 
-    /// From when one of its claims is idle, after an event that has just come.
-    pub fn idle_since(&mut self, claim: &Claim, event: &ConversationEvent, now: Awake) -> Option<Awake> {
-        let (while_working, has_background_work) = (self.idle_without_events(now), self.has_background_work);
-        let is_at_rest = self.is_between_turns && self.subagents.is_empty() && !has_background_work;
-        let maker = claim.agent.as_ref().and_then(|agent| agent.subagent.as_ref());
-        let is_makers_event = maker.is_some() && maker == event.agent.subagent.as_ref();
-        let user = &mut self.claims.entry(claim.id.clone()).or_default().user;
-
-        if !is_makers_event && event.uses.contains(&claim.id) {
-            *user = User::Conversation;
-        } else if is_makers_event && *user != User::Conversation {
-            *user = match event.moment {
-                // The work may be this subagent's, and only the conversation's later stops will report on it.
-                Moment::Stop if has_background_work => User::Conversation,
-                Moment::Stop => User::Nobody,
-                _ => User::Maker,
-            };
-        }
-        match *user {
-            User::Nobody if is_makers_event => Some(now),
-            User::Nobody => claim.idle_since,
-            _ if is_at_rest => Some(now),
-            _ => while_working,
-        }
-    }
-
-    /// From when a claim that is in use now is idle, if no event follows.
-    pub fn idle_without_events(&self, now: Awake) -> Option<Awake> {
-        (self.has_hooks && !self.has_background_work).then(|| now + SILENCE)
-    }
-
     /// Whether a later event could matter to any claim.
     pub fn is_worth_following(&self) -> bool {
         !self.claims.is_empty() || self.calls.iter().any(|call| call.is_claiming)
     }
 
-    /// When the oldest call began that could be using this claim, and that has not been seen to end.
-    pub fn in_call_since(&self, claim: &ClaimId) -> Option<Awake> {
-        let is_in_use = self.claims.get(claim).is_some_and(|followed| followed.user != User::Nobody);
-        self.calls.first().map(|call| call.began).filter(|_| is_in_use)
+    /// When the oldest foreground command began of those who share the claims of `agent`.
+    pub fn in_command_since(&self, agent: &Agent) -> Option<Awake> {
+        let is_theirs = |call: &&ToolCall| call.is_foreground && call.caller.shares_claims_with(agent);
+        self.calls.iter().find(is_theirs).map(|call| call.began)
     }
 
     pub fn call(&self, id: &str) -> Option<&ToolCall> {

@@ -124,7 +124,7 @@ impl fmt::Display for Decision<'_> {
             Self::AwaitChores(chores) => write!(f, "await {}", listed(chores.iter().map(work))),
             Self::EndIdle(claim) => write!(f, "end the claim on {}: it is idle", claim.device),
             Self::EndOverheld(claim) => {
-                write!(f, "end the claim on {}: it is past max_hold_seconds", claim.device)
+                write!(f, "end the claim on {}: it has been held for too long", claim.device)
             }
             Self::EndForTake(claim) => write!(f, "end the claim on {}: it is being taken", claim.device),
             Self::Wait(obstacles) => write!(f, "wait: {obstacles}"),

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::queue::Queue;
 use super::snapshot::{Activity, Snapshot};
+use super::usage::Users;
 use crate::config::{Config, Exclusion};
 use crate::model::{
-    Awake, Borrower, Chore, ChoreKind, Claim, Device, EndReason, Holder, Job, LiveClaim, Liveness, Now,
+    Awake, Borrower, Chore, ChoreKind, Claim, Device, EndReason, Holder, Job, Kept, LiveClaim, Liveness, Now,
     PidSpace, Process, ProcessTable, Run, Timestamp, Waiter,
 };
 
@@ -16,7 +17,10 @@ const BORROWER_SILENCE: Duration = Duration::from_secs(15);
 /// How long the simulator service may take to start a device, once it has been asked to.
 const LAUNCH_DELAY: Duration = Duration::from_secs(30);
 
-/// Why the claim must end now, if it must.
+/// How long drivers alone may keep a claim that somebody is waiting for. One that runs for longer has been forgotten.
+pub const DRIVER_LIMIT: Duration = Duration::from_hours(2);
+
+/// Why the claim is due to end, if it is. See also [`goes_by_use`].
 pub fn due(live: &LiveClaim, processes: &dyn ProcessTable, now: Awake) -> Option<EndReason> {
     let claim = &live.claim;
     if live.was_rebooted {
@@ -25,17 +29,42 @@ pub fn due(live: &LiveClaim, processes: &dyn ProcessTable, now: Awake) -> Option
     if claim.unconfirmed_by.is_some_and(|process| processes.liveness(process) == Liveness::Gone) {
         return Some(EndReason::HolderDied);
     }
-    match (claim.holder.process().map(|holder| processes.liveness(holder)), claim.holder) {
+    let reason = match (claim.holder.process().map(|holder| processes.liveness(holder)), claim.holder) {
         // A living `run` ends its own claim, once the rest of its job has ended. One that is suspended can't.
         (Some(Liveness::Gone), Holder::Run(run)) if processes.liveness(run.runner()) == Liveness::Alive => {
-            processes.is_stopped(run.runner()).then_some(EndReason::Released)
+            return processes.is_stopped(run.runner()).then_some(EndReason::Released);
         }
+        (Some(Liveness::Gone), Holder::Run(_)) => return Some(EndReason::HolderDied),
+        // A claim from the shell outlives its conversation, which may be resumed.
+        (_, Holder::Server(_)) if claim.has_conversation_ended => Some(EndReason::ConversationEnded),
         (Some(Liveness::Gone), _) => Some(EndReason::HolderDied),
         (Some(Liveness::Alive | Liveness::OuterNamespace), _) => None,
-        (Some(Liveness::InnerNamespace) | None, _) => {
-            let is_borrowed = claim.borrower.is_some_and(|borrower| is_borrowing(borrower, processes, now));
-            (live.is_past_grace && !is_borrowed).then_some(EndReason::Expired)
-        }
+        (Some(Liveness::InnerNamespace) | None, _) => live.is_past_grace.then_some(EndReason::Expired),
+    };
+    reason.filter(|_| !claim.borrower.is_some_and(|borrower| is_borrowing(borrower, processes, now)))
+}
+
+/// Whether this end is put off while a program is using the claim. The job of a dead `run` is ended instead.
+pub fn goes_by_use(claim: &Claim, reason: &EndReason) -> bool {
+    *reason != EndReason::Rebooted && claim.unconfirmed_by.is_none() && claim.holder.run().is_none()
+}
+
+/// Notes who has just been seen to use a claim that would otherwise end.
+pub fn keep(claim: &mut Claim, users: &Users, config: Option<&Config>, now: &Now) {
+    let Some(keeper) = users.driver.as_ref().or(users.command.as_ref()) else {
+        claim.kept.iter_mut().for_each(|kept| kept.by = None);
+        return;
+    };
+    let idle_end =
+        claim.idle_from().zip(config.and_then(|config| config.max_idle)).map(|(from, most)| from + most);
+    let expiry = (claim.holder == Holder::Anonymous).then_some(claim.deadline);
+    let would_have_ended = idle_end.into_iter().chain(expiry).fold(now.awake, Awake::min);
+    let since = claim.kept.as_ref().map_or(would_have_ended, |kept| kept.since);
+    let since = if users.command.is_some() { now.awake } else { since };
+    claim.kept = Some(Kept { by: Some(keeper.clone()), since, last_seen: now.wall });
+    // Most commands have nothing to do with the device, so they keep it only while they run.
+    if users.driver.is_some() && claim.is_agents() {
+        claim.note_use(now);
     }
 }
 
@@ -60,6 +89,8 @@ pub struct ClaimEnd<'a> {
     pub processes: &'a dyn ProcessTable,
     /// The process that ends it.
     pub ender: Process,
+    /// Whether that is a part of the job of the `run` that holds the claim.
+    pub is_by_own_job: bool,
 }
 
 impl ClaimEnd<'_> {
@@ -68,7 +99,9 @@ impl ClaimEnd<'_> {
         let Self { claim, now, .. } = *self;
         match self.reason {
             EndReason::Rebooted => now.wall.min(claim.expires_at).since(claim.created_at),
-            EndReason::Expired => (claim.deadline + grace).since(claim.granted),
+            EndReason::Expired => (claim.deadline + grace)
+                .since(claim.granted)
+                .max(claim.attended_until().since(claim.created_at)),
             _ => claim.age(now),
         }
     }
@@ -94,7 +127,7 @@ impl ClaimEnd<'_> {
             // A tool or holder that is gone now may have booted the device since the transaction began. Taken
             // for a stranger's, that boot would never be stopped.
             let now = clock();
-            Some(if self.reason.is_unattended() { now.min(self.claim.expires_at) } else { now })
+            Some(if self.reason.is_unattended() { now.min(self.claim.attended_until()) } else { now })
         }
     }
 
@@ -106,7 +139,8 @@ impl ClaimEnd<'_> {
             return Vec::new();
         }
         // A command may release its own claim early, and carry on with other work.
-        let goes_on = |job: &Job| *reason == EndReason::Released && !self.is_gone(job.command);
+        let goes_on =
+            |job: &Job| *reason == EndReason::Released && self.is_by_own_job && !self.is_gone(job.command);
         let holders = claim.holder.run().and_then(Run::job).filter(|job| !goes_on(job));
         let borrowers = claim.borrower.and_then(|borrower| borrower.run.job());
         // A `run` ends its own claim only when it has seen to its job.
@@ -173,7 +207,7 @@ pub fn idle_claim<'a>(
     idle.first().copied()
 }
 
-/// The oldest claim in the way that has been held past `max_hold_seconds`.
+/// The oldest claim in the way that has been held past `max_hold_seconds`, or kept past [`DRIVER_LIMIT`].
 pub fn overheld_claim<'a>(
     snapshot: &Snapshot,
     waiter: &Waiter,
@@ -198,10 +232,14 @@ pub fn next_reclaim(snapshot: &Snapshot, in_the_way: &[&Claim]) -> Option<Awake>
 }
 
 fn idle_limit(snapshot: &Snapshot, claim: &Claim) -> Option<Awake> {
-    let idle_from = claim.idle_from().filter(|_| !snapshot.not_idle.contains(&claim.id))?;
-    Some(idle_from + snapshot.config.max_idle?)
+    let idle_from = claim.idle_from().filter(|_| !snapshot.out_of_sight.contains(&claim.id))?;
+    let max_idle = snapshot.config.max_idle?;
+    // Nobody will come back for it, unless the conversation is resumed.
+    Some(if claim.has_conversation_ended { idle_from.min(snapshot.now.awake) } else { idle_from + max_idle })
 }
 
 fn hold_limit(snapshot: &Snapshot, claim: &Claim) -> Option<Awake> {
-    Some(claim.granted + snapshot.config.max_hold?)
+    let kept = claim.kept.as_ref().filter(|kept| kept.by.is_some() && claim.borrower.is_none());
+    let by_config = snapshot.config.max_hold.map(|most| claim.granted + most);
+    kept.map(|kept| kept.since + DRIVER_LIMIT).into_iter().chain(by_config).min()
 }

@@ -13,8 +13,8 @@
 //! 4. Before a grant, idle devices of ours are stopped to make room, and housekeeping that stands in
 //!    the way is finished. No other housekeeping holds the request up.
 //! 5. A request that can't be granted may end a claim in its way: one that has been idle for
-//!    `max_idle_seconds`, or held for `max_hold_seconds`. Otherwise it waits, or is refused as busy.
-//!    One that could not be granted on an empty machine is refused for good. A `take` is ahead of all
+//!    `max_idle_seconds`, held for `max_hold_seconds`, or kept for two hours by drivers alone. Otherwise
+//!    it waits, or is refused as busy. One that could not be granted on an empty machine is refused for good. A `take` is ahead of all
 //!    others, and ends only the claim on its device, once nothing else is in its way.
 //! 6. While one of its classes is paused, a request reserves nothing and ends nothing: it waits, or is
 //!    busy. The exception is a holder whose live claim is from before the pause.
@@ -45,6 +45,7 @@
 //! | `queue` | Steps 1 to 3, and which waits can't end |
 //! | `capacity` | Whether devices fit, and step 4 |
 //! | `ending` | When a claim is over, by step 5 or by itself, and what that leaves to do |
+//! | `usage` | Which programs are using a claim, and so put its end off |
 //! | `making` | Step 7, and which made devices `gc` deletes |
 //! | `replay` | What the rule would have made of the history, for `stats` |
 
@@ -57,15 +58,19 @@ mod order;
 mod queue;
 mod replay;
 mod snapshot;
+mod usage;
 
 #[cfg(test)]
 mod tests;
 
 pub use capacity::{Load, Shortage};
 pub use decide::{Ask, Decision, Grant, Never, Obstacles, could_ever_meet, decide, withheld_for_good};
-pub use ending::{ClaimEnd, due, due_for_stopping, is_borrowing, next_reclaim};
+pub use ending::{
+    ClaimEnd, DRIVER_LIMIT, due, due_for_stopping, goes_by_use, is_borrowing, keep, next_reclaim,
+};
 pub use making::due_for_deletion;
 pub use order::Withheld;
 pub use queue::{Deadlock, Queue, deadlock_of};
 pub use replay::{Demand, Record, WhatIf, replay};
 pub use snapshot::{Activity, Snapshot};
+pub use usage::{UseQuery, Users, users};

@@ -256,7 +256,7 @@ pub fn replay(record: &Record, config: &Config, devices: &[Device]) -> BTreeMap<
         awaited_classes: &classes,
         waiting_holders: &[],
         gone_workspaces: &[],
-        not_idle: &[],
+        out_of_sight: &[],
     };
     let script = Script::of(record, &empty);
     let mut replay = Replay::new(record, &script, empty);
@@ -432,6 +432,9 @@ fn claim_on(device: &Device) -> Claim {
         agent: None,
         agent_pid: None,
         idle_since: None,
+        has_conversation_ended: false,
+        kept: None,
+        space: Default::default(),
         workspace: None,
         branch: None,
         same_device: false,
@@ -448,6 +451,7 @@ fn claim_on(device: &Device) -> Claim {
         in_the_way: Vec::new(),
         warm: false,
         ending: None,
+        exit_status: None,
     }
 }
 

@@ -23,8 +23,8 @@ pub struct Snapshot<'a> {
     pub waiting_holders: &'a [Waiter],
     /// The workspaces whose folders have been removed or replaced.
     pub gone_workspaces: &'a [WorkspaceId],
-    /// Claims that look idle, but whose devices were just found to be in use.
-    pub not_idle: &'a [ClaimId],
+    /// The claims whose users the caller can't see, and which it therefore never takes for idle.
+    pub out_of_sight: &'a [ClaimId],
 }
 
 /// What a device is doing, as far as slots and memory go.

@@ -104,8 +104,9 @@ impl Registry {
                     // If a live sandbox has that simulator, its own host app has replaced the orphan.
                     if !self.running().iter().any(|live| live.simulator.udid == record.listing.simulator.udid)
                     {
-                        host::live_processes()
+                        host::programs()
                             .into_iter()
+                            .map(|program| program.process)
                             .filter(|it| is_host_app_of(&record.listing, *it))
                             .for_each(kill);
                     }

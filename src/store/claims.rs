@@ -8,7 +8,7 @@ use super::columns::{Json, Millis, select_columns};
 use super::tx::Tx;
 use crate::error::{Code, Result};
 use crate::model::{
-    Awake, Borrower, Claim, ClaimId, Ending, Holder, Job, LiveClaim, Need, Now, Run, Wait, Waiter,
+    Awake, Borrower, Claim, ClaimId, Ending, Holder, Job, LiveClaim, Need, Now, PidSpace, Run, Wait, Waiter,
 };
 
 select_columns!(
@@ -29,6 +29,10 @@ select_columns!(
     agent,
     agent_pid,
     idle_since,
+    conversation_ended,
+    kept,
+    pid_space,
+    exit_status,
     workspace,
     branch,
     same_device,
@@ -98,11 +102,11 @@ impl Tx<'_> {
     pub fn insert_claim(&self, new: &NewClaim, capacity: usize) -> Result<()> {
         let sql = "INSERT INTO claims (
                        id, udid, device, class, label, hostname, holder, maker, runner, by_server, agent, agent_pid,
-                       idle_since, workspace, branch, same_device, request_id, needs, priority, arrived_at, wait_limit_ms,
+                       pid_space, workspace, branch, same_device, request_id, needs, priority, arrived_at, wait_limit_ms,
                        passed_rank, boot_id, ttl_ms, granted, deadline, created_at, renewed_at, expires_at,
                        waited_ms, warm, in_the_way, model, takes_slot)
                    SELECT :id, :udid, :device, :class, :label, :hostname, :holder, :maker, :runner, :by_server,
-                       :agent, :agent_pid, :idle_since, :workspace, :branch, :same_device, :request_id, :needs, :priority,
+                       :agent, :agent_pid, :pid_space, :workspace, :branch, :same_device, :request_id, :needs, :priority,
                        :arrived_at, :wait_limit_ms, :passed_rank, :boot_id, :ttl_ms, :granted, :deadline,
                        :created_at, :created_at, :expires_at, :waited_ms, :warm, :in_the_way, :model, :takes_slot
                    WHERE NOT :takes_slot
@@ -123,7 +127,7 @@ impl Tx<'_> {
             ":by_server": matches!(claim.holder, Holder::Server(_)),
             ":agent": claim.agent,
             ":agent_pid": claim.agent_pid,
-            ":idle_since": claim.idle_since,
+            ":pid_space": Some(claim.space).filter(|space| *space != PidSpace::default()),
             ":workspace": claim.workspace,
             ":branch": claim.branch,
             ":same_device": claim.same_device,
@@ -167,14 +171,20 @@ impl Tx<'_> {
             .map(drop)
     }
 
-    pub fn save_deadline(&self, claim: &Claim) -> Result<()> {
-        let sql = "UPDATE claims SET deadline = :deadline, expires_at = :expires_at, renewed_at = :renewed_at
+    /// Saves its deadline, and what is known of its use.
+    pub fn save_use(&self, claim: &Claim) -> Result<()> {
+        let sql =
+            "UPDATE claims SET deadline = :deadline, expires_at = :expires_at, renewed_at = :renewed_at,
+                       idle_since = :idle_since, conversation_ended = :conversation_ended, kept = :kept
                    WHERE id = :id AND ended_at IS NULL";
         let values = named_params! {
             ":id": claim.id,
             ":deadline": claim.deadline,
             ":expires_at": claim.expires_at,
             ":renewed_at": claim.renewed_at,
+            ":idle_since": claim.idle_since,
+            ":conversation_ended": claim.has_conversation_ended,
+            ":kept": claim.kept,
         };
         self.execute(sql, values).map(drop)
     }
@@ -185,9 +195,9 @@ impl Tx<'_> {
         Ok(self.execute(sql, named_params! { ":id": id, ":borrower": borrower })? == 1)
     }
 
-    pub fn set_idle_since(&self, id: &ClaimId, since: Option<Awake>) -> Result<()> {
-        let sql = "UPDATE claims SET idle_since = :since WHERE id = :id AND ended_at IS NULL";
-        self.execute(sql, named_params! { ":id": id, ":since": since }).map(drop)
+    pub fn set_exit_status(&self, id: &ClaimId, status: u8) -> Result<()> {
+        let sql = "UPDATE claims SET exit_status = :status WHERE id = :id";
+        self.execute(sql, named_params! { ":id": id, ":status": status }).map(drop)
     }
 
     /// Tells whether the claim was live.
@@ -221,6 +231,10 @@ pub(super) fn read(row: &Row) -> rusqlite::Result<Claim> {
         agent: Column::agent.of(row)?,
         agent_pid: Column::agent_pid.of(row)?,
         idle_since: Column::idle_since.of(row)?,
+        has_conversation_ended: Column::conversation_ended.of(row)?,
+        kept: Column::kept.of(row)?,
+        space: Column::pid_space.of::<Option<_>>(row)?.unwrap_or_default(),
+        exit_status: Column::exit_status.of(row)?,
         workspace: Column::workspace.of(row)?,
         branch: Column::branch.of(row)?,
         same_device: Column::same_device.of(row)?,

@@ -35,6 +35,12 @@ impl Tx<'_> {
         self.execute(sql, named_params! { ":session": session }).map(drop)
     }
 
+    /// Whether a request of the conversation's is in the queue.
+    pub fn has_waiter_of(&self, session: &str) -> Result<bool> {
+        let sql = "SELECT 1 FROM waiters WHERE agent ->> 'session' = :session";
+        Ok(self.first(sql, named_params! { ":session": session }, |_| Ok(()))?.is_some())
+    }
+
     /// Deletes those with no live claim whose last event was before `time`, and gives their sessions.
     pub fn prune_conversations(&self, time: Timestamp) -> Result<Vec<String>> {
         let sql = "DELETE FROM conversations WHERE heard_at < :time AND NOT EXISTS (

@@ -16,6 +16,11 @@ fn main() {
     let arguments: Vec<String> = std::env::args().collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
     let name = Path::new(arguments[0]).file_name().and_then(|name| name.to_str()).expect("a program name");
+    // With this it is any program at all, under any name, and lives until its input ends.
+    if std::env::var_os("FAKE_LINGERS").is_some() {
+        println!("up");
+        return drop(std::io::stdin().read_line(&mut String::new()));
+    }
     let world = World::at(std::env::var_os("HOME").expect("HOME is set"));
     world.log(format!("call {name} {}", arguments[1..].join(" ")));
     if std::fs::metadata("/dev/fd/9").is_ok() {

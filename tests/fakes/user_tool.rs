@@ -3,7 +3,7 @@
 //!
 //! - a number: it tidies up for that many milliseconds after the first signal, and exits;
 //! - `stubborn`: it goes on;
-//! - `daemon`: it leaves the session first, and exits at the first signal.
+//! - `daemon`: it leaves the session first, and tidies up for 100 ms.
 
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ pub fn run(world: &World, label: &str, manner: &str, devices: &[&str]) {
             }
         });
         if manner != "stubborn" {
-            std::thread::sleep(Duration::from_millis(manner.parse().unwrap_or(0)));
+            std::thread::sleep(Duration::from_millis(manner.parse().unwrap_or(100)));
             world.step("tidy");
             world.log(format!("tidied {label}"));
             std::process::exit(0);

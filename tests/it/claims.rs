@@ -10,7 +10,7 @@ fn a_claim_has_the_documented_fields_and_the_views_agree() {
     let claim = mac.claim("--ttl 15m").json;
     let fields: Vec<_> = claim.as_object().unwrap().keys().map(String::as_str).collect();
     let expected = "claim_id udid device model class label pid hostname created_at expires_at last_renewed_at overdue \
-         workspace same_device agent idle_since";
+         workspace same_device agent idle_since kept_by";
     assert_eq!(fields.join(" "), expected);
     assert_eq!([&claim["udid"], &claim["device"], &claim["class"]], [&udids[0], "iPhone 1", "ios"]);
     assert_eq!([&claim["pid"], &claim["overdue"]], [&json!(null), &json!(false)]);

@@ -19,7 +19,7 @@ fn the_views_have_their_documented_columns_and_history_gives_their_rows() {
     let mac = Mac::with_phones(1);
     mac.release(&mac.claim("--class phone --pid 1 --workspace web"));
     let active = "claim_id udid device class label pid hostname created_at expires_at";
-    let history = format!("{active} ended_at end_reason waited_ms held_ms workspace");
+    let history = format!("{active} ended_at end_reason waited_ms held_ms workspace exit_status");
     for (view, columns) in [
         ("active_claims", format!("{active} workspace").as_str()),
         ("claim_history", &history),

@@ -7,8 +7,9 @@ use serde_json::json;
 use super::grant::{Granted, grant, lend};
 use super::observe::SecondOpinion;
 use super::wait::WaitPlan;
-use super::{Applicant, IdleChecks, Standing, refusal};
-use crate::broker::transaction::{Facts, LeaveReason, Transaction, request_detail};
+use super::{Applicant, Standing, refusal};
+use crate::broker::transaction::{Facts, LeaveReason, Swept, Transaction, request_detail};
+use crate::broker::usage::Doubtful;
 use crate::error::{Code, Error, Result};
 use crate::model::{
     Chore, ChoreKind, Claim, Creator, EndReason, EventKind, Made, Need, Obstacle, Supply, Waiter, brief,
@@ -47,7 +48,7 @@ pub enum Action {
         chore: Chore,
     },
     /// Look whether this claim's device is really unused.
-    CheckIdle(Box<Claim>),
+    CheckUse(Box<Doubtful>),
     /// Have the device tools asked for a new listing.
     AskTools,
     /// The wake pipe must be there before the request is in the queue, or a release could miss it.
@@ -59,7 +60,7 @@ pub enum Action {
 struct Attempt<'a> {
     txn: &'a Transaction<'a>,
     applicant: &'a Applicant,
-    idle_checks: &'a IdleChecks,
+    swept: &'a Swept,
     next: Standing,
     log: Vec<String>,
 }
@@ -68,14 +69,15 @@ struct Attempt<'a> {
 pub fn attempt(
     txn: &Transaction,
     applicant: &Applicant,
-    idle_checks: &IdleChecks,
+    mut swept: Swept,
     refusal: Option<Error>,
 ) -> Result<Attempted> {
+    let live = std::mem::take(&mut swept.live);
     let mut attempt =
-        Attempt { txn, applicant, idle_checks, next: applicant.standing.clone(), log: Vec::new() };
+        Attempt { txn, applicant, swept: &swept, next: applicant.standing.clone(), log: Vec::new() };
     let (action, other_chores) = match refusal {
         Some(refusal) => (attempt.refuse(refusal)?, Vec::new()),
-        None => attempt.decide_until_settled()?,
+        None => attempt.decide_until_settled(live)?,
     };
     Ok(Attempted { standing: attempt.next, action, other_chores, log: attempt.log })
 }
@@ -83,11 +85,11 @@ pub fn attempt(
 impl Attempt<'_> {
     /// Some decisions only change the facts, as by ending an idle claim. The rule is then asked again in the same
     /// transaction, so that no newcomer gets what was freed.
-    fn decide_until_settled(&mut self) -> Result<(Action, Vec<Chore>)> {
+    fn decide_until_settled(&mut self, mut live: Vec<Claim>) -> Result<(Action, Vec<Chore>)> {
         let txn = self.txn;
         txn.act_for(&self.next.waiter);
         loop {
-            let facts = txn.facts(txn.sweep()?.live, &self.next.waiter.needs)?;
+            let facts = txn.facts(live, &self.next.waiter.needs)?;
             if let Some(action) = self.decide(&facts)? {
                 let is_taken =
                     |chore: &Chore| matches!(&action, Action::DoChore(it) if it.device == chore.device);
@@ -96,6 +98,7 @@ impl Attempt<'_> {
                 let others = others.cloned().collect();
                 return Ok((action, others));
             }
+            live = txn.live_claims()?;
         }
     }
 
@@ -112,8 +115,8 @@ impl Attempt<'_> {
             |claim: &Claim| facts.classes.contains(&claim.class) && waiter.caller.owns(claim);
         waiter.holds = waiter.borrows().is_none() && facts.claims.iter().any(is_own_and_wanted);
 
-        let (gone_workspaces, not_idle) = (&applicant.seen.gone_workspaces, &self.idle_checks.in_use);
-        let snapshot = Snapshot { gone_workspaces, not_idle, ..facts.snapshot() };
+        let (gone_workspaces, out_of_sight) = (&applicant.seen.gone_workspaces, &self.swept.out_of_sight);
+        let snapshot = Snapshot { gone_workspaces, out_of_sight, ..facts.snapshot() };
         let is_paused = snapshot.pause_against(waiter).is_some();
         if std::mem::replace(&mut self.next.is_paused, is_paused) && !is_paused {
             return Ok(Some(Action::LookAgain));
@@ -161,8 +164,8 @@ impl Attempt<'_> {
                 self.next.do_without_making(need, why);
                 return Ok(None);
             }
-            Decision::EndIdle(claim) if !self.idle_checks.idle.contains(&claim.id) => {
-                Action::CheckIdle(Box::new(claim.clone()))
+            Decision::EndIdle(claim) if !self.swept.unused.contains(&claim.id) => {
+                Action::CheckUse(Box::new(Doubtful::load(claim, txn.db)?))
             }
             Decision::EndIdle(claim) => {
                 let idle = brief(now.since(claim.idle_from().unwrap_or(now)));
@@ -173,8 +176,16 @@ impl Attempt<'_> {
                 );
             }
             Decision::EndOverheld(claim) => {
-                let limit = brief(snapshot.config.max_hold.unwrap_or_default());
-                let note = format!("held past max_hold_seconds ({limit}) while \"{}\" waited", name());
+                let excess = match (
+                    snapshot.config.max_hold.filter(|&most| claim.age(&txn.now) > most),
+                    claim.keeper(),
+                ) {
+                    (None, Some(keeper)) => {
+                        format!("only {keeper} had kept it for {}", brief(rule::DRIVER_LIMIT))
+                    }
+                    (most, _) => format!("held past max_hold_seconds ({})", brief(most.unwrap_or_default())),
+                };
+                let note = format!("{excess} while \"{}\" waited", name());
                 return end(claim, EndReason::Revoked, note);
             }
             Decision::EndForTake(claim) => {

@@ -98,7 +98,8 @@ impl Broker {
 
     /// Narrows the need of a `take`. Of several devices with one name, it means the one that is held.
     pub fn narrow_to_held(&self, need: &mut Need) -> Result<()> {
-        let (claims, devices) = self.transact(|txn| Ok((txn.sweep()?.live, txn.db.devices(&need.class)?)))?;
+        let (claims, devices) =
+            self.sweep_and(|txn, swept| Ok((swept.live, txn.db.devices(&need.class)?)))?;
         let is_described =
             |id: &DeviceId| devices.iter().any(|device| device.id == *id && need.describes(device));
         let held: Vec<_> = claims.iter().filter(|claim| is_described(&claim.device)).collect();

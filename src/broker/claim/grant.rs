@@ -142,6 +142,9 @@ fn new_claim(
         agent: request.agent.clone(),
         agent_pid: request.agent_pid,
         idle_since: None,
+        has_conversation_ended: false,
+        kept: None,
+        space: waiter.process.space,
         workspace: request.workspace.clone(),
         branch: applicant.branch.clone(),
         same_device: !is_erased(need)
@@ -160,6 +163,7 @@ fn new_claim(
         in_the_way: waiter.in_the_way.clone(),
         warm: matches!(device.status.state, State::Booted | State::Booting) && !need.erase,
         ending: None,
+        exit_status: None,
     })
 }
 

@@ -10,7 +10,7 @@ use crate::broker::transaction::{Transaction, live_claim};
 use crate::broker::view::ClaimView;
 use crate::error::{Code, Result};
 use crate::model::{
-    Borrower, Claim, ClaimId, EndReason, Holder, Job, Need, PidSpace, Process, Recipient, Run, UsedBy,
+    Borrower, Claim, ClaimId, EndReason, Ending, Holder, Job, Need, PidSpace, Process, Recipient, Run, UsedBy,
 };
 use crate::store::Tx;
 
@@ -72,10 +72,14 @@ impl Lease {
         let agent = self.claims.first().and_then(|claim| claim.agent.as_ref()).filter(|_| job.is_none());
         let confirmed = broker.deadline.retry(|| {
             // No waiter can move because of this, so it needs neither the config nor the queue.
-            broker.store.write(|db| {
+            let has_ended = broker.store.write(|db| {
                 self.record_handover(broker, db, job)?;
-                agent.map_or(Ok(()), |agent| broker.follow(db, agent, &self.ids()))
+                agent.map_or(Ok(false), |agent| broker.follow(db, agent, &self.ids()))
             })?;
+            if has_ended {
+                broker.sweep_and(|_, _| Ok(()))?;
+                broker.leave_chores_to_gc();
+            }
             agent.map_or(Ok(()), |agent| broker.create_marker(&agent.session))
         });
         broker.deadline.clear();
@@ -134,15 +138,25 @@ impl Lease {
     }
 
     /// Whether the end of one of its claims must end its job. A command may release its own claim early,
-    /// and carry on with other work.
+    /// and carry on with other work. Anybody else's release has a note.
     pub fn is_lost_with(&self, ended: &Claim) -> bool {
-        self.is_borrowed() || ended.ending.as_ref().is_some_and(|it| it.reason != EndReason::Released)
+        let is_by_others = |ending: &Ending| ending.reason != EndReason::Released || ending.note.is_some();
+        self.is_borrowed() || ended.ending.as_ref().is_some_and(is_by_others)
     }
 
     /// Releases the claims, or returns the borrowed one, once the work on them is over. Gives those that had
     /// ended already. The `note` is for the history.
     pub fn finish(&self, broker: &Broker, note: Option<String>) -> Result<Vec<Claim>> {
         self.finish_after(broker, |txn| txn.finish_own_evictions(), note)
+    }
+
+    /// The same after a job, with how its command exited.
+    pub fn finish_job(&self, broker: &Broker, status: u8, note: Option<String>) -> Result<Vec<Claim>> {
+        let record = |txn: &Transaction| {
+            self.own_ids().iter().try_for_each(|id| txn.db.set_exit_status(id, status))?;
+            txn.finish_own_evictions()
+        };
+        self.finish_after(broker, record, note)
     }
 
     /// Gives back claims that could not be handed over. What can't be ended here ends with this process.
@@ -207,11 +221,8 @@ impl Transaction<'_> {
         let Ok(mut claim) = self.live_claim(id)? else { return Ok(()) };
         if claim.borrower.is_some_and(|borrower| borrower.run.runner() == self.machine.me()) {
             self.db.set_borrower(id, None)?;
-            self.db.set_idle_since(id, claim.idle_since.map(|since| since.max(self.now.awake)))?;
-            if !claim.is_deadline_far_off(self.now.awake) {
-                claim.renew(claim.ttl, &self.now);
-                self.db.save_deadline(&claim)?;
-            }
+            claim.note_own_use(&self.now);
+            self.db.save_use(&claim)?;
             // A waiter may be in a deadlock with the claim now, or free to end it as idle.
             self.note_change();
             self.wake_first_in_lane(&[Need::to_borrow(&claim)])?;

@@ -25,9 +25,10 @@ pub use self::refusal::unknown_class;
 use self::wait::WaitPlan;
 use super::base::Broker;
 use super::transaction::{LeaveReason, Transaction};
+use super::usage::Sightings;
 use crate::error::{Code, Error, Fault, Result};
 use crate::host::{Machine, WakePipe};
-use crate::model::{Awake, Caller, Chore, Claim, ClaimId, Holder, Label, Process, Request, Supply, Waiter};
+use crate::model::{Awake, Caller, Chore, Claim, Holder, Label, Process, Request, Supply, Waiter};
 use crate::workspace;
 
 /// A chore that is still owed after a `gc` most likely can't be done from here, so another is seldom started.
@@ -64,9 +65,12 @@ impl Broker {
         }
         self.check_interrupt()?;
         let refusal = self.observe(applicant)?;
-        let idle_checks = std::mem::take(&mut applicant.idle_checks);
-        let Attempted { standing, action, other_chores, log } =
-            self.transact(|txn| attempt(txn, applicant, &idle_checks, refusal))?;
+        let mut seen = std::mem::take(&mut applicant.sightings);
+        let Attempted { standing, action, other_chores, log } = self.sweep_some_and(
+            &mut seen,
+            |_, _| true,
+            |txn, swept| attempt(txn, applicant, swept, refusal),
+        )?;
         applicant.standing = standing;
 
         let waiter = &applicant.standing.waiter;
@@ -82,9 +86,9 @@ impl Broker {
             Action::DoChore(chore) => drop(self.perform(chore, &self.keeping_place(applicant))?),
             Action::Make { need, chore } => self.make_for(applicant, need, chore)?,
             Action::Delete { need, chore } => self.delete_for(applicant, need, chore)?,
-            Action::CheckIdle(claim) => {
-                applicant.idle_checks = idle_checks;
-                applicant.idle_checks.note(claim.id.clone(), self.is_in_use(&claim));
+            Action::CheckUse(claim) => {
+                seen.look(&[*claim], &*self.machine, &self.home);
+                applicant.sightings = seen;
             }
             Action::AskTools => self.distrust_listings(applicant)?,
             Action::MakePipe => self.get_ready_to_queue(applicant)?,
@@ -142,7 +146,8 @@ pub struct Applicant {
     pub branch: Option<Label>,
     pub standing: Standing,
     pub seen: Observation,
-    pub idle_checks: IdleChecks,
+    /// What the last step saw of the use of claims that seemed idle. It is good for one attempt.
+    pub sightings: Sightings,
     /// It is made when the request may have to sleep.
     pub pipe: Option<WakePipe>,
     /// The claims that the next step makes ready.
@@ -171,13 +176,6 @@ pub struct Standing {
     pub failed_makings: usize,
 }
 
-/// What a look at the machine has just shown of the claims that seem idle.
-#[derive(Default)]
-pub struct IdleChecks {
-    pub idle: Vec<ClaimId>,
-    pub in_use: Vec<ClaimId>,
-}
-
 impl Applicant {
     pub fn arrive(request: Request, machine: &dyn Machine) -> Self {
         let workspace = request.workspace.as_ref().map(workspace::identify);
@@ -197,7 +195,7 @@ impl Applicant {
             request,
             standing,
             seen: Observation::default(),
-            idle_checks: IdleChecks::default(),
+            sightings: Sightings::default(),
             pipe: None,
             granted: None,
             left_to_gc: Vec::new(),
@@ -279,12 +277,6 @@ impl Standing {
 
     pub fn has_given_up_making(&self) -> bool {
         self.waiter.needs.iter().any(|need| matches!(need.supply, Supply::Spare(_)))
-    }
-}
-
-impl IdleChecks {
-    pub fn note(&mut self, claim: ClaimId, is_in_use: bool) {
-        if is_in_use { self.in_use.push(claim) } else { self.idle.push(claim) }
     }
 }
 

@@ -196,7 +196,7 @@ pub fn busy(snapshot: &Snapshot, obstacles: &Obstacles, applicant: &Applicant) -
     if matches!(obstacles.shortage, Shortage::Turn(_)) {
         return Code::Busy.because(cause).hint("wait longer, or run on a device of its own");
     }
-    let holdings = obstacles.claims.iter().map(|claim| holding(claim, snapshot.now));
+    let holdings = obstacles.claims.iter().map(|claim| holding(claim, snapshot));
     let reservers = obstacles.reservers.iter().map(|it| {
         format!("\"{}\" has waited longer, and what is free is reserved for it", it.origin().name())
     });
@@ -267,17 +267,24 @@ pub fn claim_in_use(claim: &Claim) -> String {
     }
 }
 
-fn holding(claim: &Claim, now: &Now) -> String {
-    let end = match claim.holder.process() {
-        Some(holder) => format!("pid {}", holder.pid),
-        None => format!("{} left", brief(claim.deadline.since(now.awake))),
+fn holding(claim: &Claim, snapshot: &Snapshot) -> String {
+    let now = snapshot.now;
+    let end = match (claim.keeper(), claim.holder.process()) {
+        (Some(keeper), _) => format!("kept by {keeper}"),
+        (None, Some(holder)) => format!("pid {}", holder.pid),
+        (None, None) => format!("{} left", brief(claim.deadline.since(now.awake))),
     };
-    format!(
-        "{} is held by \"{}\" (for {}, {end})",
-        claim.device_name,
-        claim.origin().name(),
-        brief(claim.age(now))
-    )
+    let idle = claim
+        .idle_from()
+        .map(|from| format!(", idle for {}", brief(now.awake.since(from))))
+        .unwrap_or_default();
+    let (holder, age) = (claim.origin().name(), brief(claim.age(now)));
+    let mut text = format!("{} is held by \"{holder}\" (for {age}, {end}{idle})", claim.device_name);
+    if snapshot.out_of_sight.contains(&claim.id) {
+        text += ". Other processes can't be seen from this sandbox, so only a request from outside it, such as \
+                 through the MCP server, can tell whether that claim is still in use";
+    }
+    text
 }
 
 fn withholding(device: &Device, why: Withheld, now: &Now) -> Option<String> {

@@ -18,7 +18,7 @@ use crate::broker::transaction::{Facts, Transaction};
 use crate::config::Config;
 use crate::deadline::LockWait;
 use crate::error::Result;
-use crate::model::{Awake, Chore, Claim, Now, Pause, Process, Waiter, listed};
+use crate::model::{Awake, Chore, Claim, Now, Pause, Process, Run, Waiter, listed};
 use crate::reporter::Progress;
 use crate::rule;
 use crate::rule::{Obstacles, Shortage, Snapshot};
@@ -213,13 +213,7 @@ impl WaitPlan {
             plan.is_following = !waiter.holds && first_in_lane.is_some_and(|first| first.id != waiter.id);
         } else {
             minded = facts.claims.iter().filter(|claim| facts.classes.contains(&claim.class)).collect();
-            for claim in &minded {
-                // While a `run` lives, it is the one to end its claim.
-                let runner =
-                    claim.holder.run().map(|run| run.runner()).filter(|&runner| !txn.is_gone(runner));
-                plan.watched
-                    .extend(runner.or(claim.holder.process()).into_iter().chain(claim.unconfirmed_by));
-            }
+            plan.watched.extend(minded.iter().flat_map(|claim| processes_that_keep(claim, txn)));
         }
         if !plan.is_following {
             let expiries = minded.iter().map(|claim| claim.deadline + snapshot.config.grace);
@@ -257,12 +251,26 @@ impl WaitPlan {
     }
 }
 
+/// The processes whose exit may end the claim. One that is gone already wakes the waiter at once.
+fn processes_that_keep(claim: &Claim, txn: &Transaction) -> Vec<Process> {
+    let is_alive = |process: &Process| !txn.is_gone(*process);
+    // While a `run` lives, it is the one to end its claim.
+    let holder = claim.holder.run().map(Run::runner).filter(is_alive).or(claim.holder.process());
+    let borrower = claim.borrower.map(|it| it.run).and_then(|run| {
+        Some(run.runner()).filter(is_alive).or(run.job().map(|job| job.command).filter(is_alive))
+    });
+    let users: Vec<_> = claim.keeper().map(|keeper| keeper.process).into_iter().chain(borrower).collect();
+    let holder = holder.filter(|holder| users.is_empty() || is_alive(holder));
+    users.into_iter().chain(holder).chain(claim.unconfirmed_by).collect()
+}
+
 fn is_wanted(claim: &Claim, applicant: &Applicant) -> bool {
     applicant.waiter().needs.iter().any(|need| need.class == claim.class)
 }
 
 fn holding(claim: &Claim) -> String {
-    format!("\"{}\" holds {}", claim.origin().name(), claim.device_name)
+    let keeper = claim.keeper().map(|keeper| format!(", which {keeper} is using")).unwrap_or_default();
+    format!("\"{}\" holds {}{keeper}", claim.origin().name(), claim.device_name)
 }
 
 fn news(

@@ -164,7 +164,11 @@ impl Broker {
         let Some(tool) = chore.tool else { return true };
         let are_gone = match (chore.job, self.machine.liveness(tool)) {
             // An interruption doesn't stop this, since it takes only seconds.
-            (Some(job), _) => self.machine.end_job(job, &|| drop(work.check.run())),
+            (Some(job), _) => {
+                let device = self.store.read(|db| db.device(&chore.class, &chore.device)).ok().flatten();
+                let ids = [chore.device.to_string()].into_iter().chain(device.and_then(|it| it.serial()));
+                self.machine.end_job(job, ids.collect(), &|| drop(work.check.run()))
+            }
             (None, Liveness::Gone) => true,
             (None, Liveness::Alive) if chore.kind == ChoreKind::Evict => {
                 self.machine.end(tool, chore.kind.limit())

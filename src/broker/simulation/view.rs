@@ -10,7 +10,8 @@ use super::world::{Crash, Effect, FakeDevice, FakeTool, MODELS, MakingFault, Sha
 use crate::host::{CancelCheck, Machine};
 use crate::model::{
     Class, DataStamps, Device, DeviceId, DeviceModel, Hardware, Job, ListedDevice, ListingCache, Liveness,
-    ModelChoice, ModelQuery, Now, Os, Process, ProcessTable, State, Status, Traces, Version, WaiterId,
+    ModelChoice, ModelQuery, Now, Os, Process, ProcessTable, Program, State, Status, Traces, Version,
+    WaiterId,
 };
 use crate::platform::{ChoreContext, Listing, Platform, Platforms};
 
@@ -104,7 +105,11 @@ impl Machine for View {
         vec![process]
     }
 
-    fn is_named_by_a_program(&self, _: &str) -> bool {
+    fn programs(&self) -> Option<Vec<Program>> {
+        Some(Vec::new())
+    }
+
+    fn is_part_of(&self, _: Job) -> bool {
         false
     }
 
@@ -117,7 +122,7 @@ impl Machine for View {
         !world.resists_signals
     }
 
-    fn end_job(&self, job: Job, _: &dyn Fn()) -> bool {
+    fn end_job(&self, job: Job, _: Vec<String>, _: &dyn Fn()) -> bool {
         self.risk_crash();
         let mut world = self.world.borrow_mut();
         if !world.resists_signals {

@@ -63,6 +63,7 @@ impl Transaction<'_> {
     }
 
     /// Takes in a listing that was begun at `began`. One read from files names the tool's listing that it `extends`.
+    /// Sweep first, since a claim that should have ended must not make a new boot ours.
     pub fn record_listing(
         &self,
         class: &Class,
@@ -74,8 +75,6 @@ impl Transaction<'_> {
         if self.db.listed(class)?.is_some_and(|listed| is_newer(listed.began)) {
             return Ok(());
         }
-        // A claim that should have ended must not make a new boot ours.
-        self.sweep()?;
         let mut known: HashMap<_, _> =
             self.db.devices(class)?.into_iter().map(|it| (it.id.clone(), it)).collect();
         for listed in listing.devices {

@@ -5,12 +5,13 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::Transaction;
+use crate::broker::usage::{Doubtful, Sightings};
 use crate::error::{Code, Result};
 use crate::model::{
-    Chore, ChoreKind, ChoreState, Claim, ClaimId, EndReason, Ending, EventKind, LiveClaim, Timestamp, brief,
-    millis,
+    Chore, ChoreKind, ChoreState, Claim, ClaimId, EndReason, Ending, EventKind, LiveClaim, Run, Timestamp,
+    brief, millis,
 };
-use crate::rule::{ClaimEnd, due, is_borrowing};
+use crate::rule::{ClaimEnd, due, goes_by_use, is_borrowing};
 use crate::store::Tx;
 
 /// How long a process that is booting a device gets to notice that its claim has ended. It looks every second.
@@ -21,10 +22,14 @@ const TIME_TO_NOTICE: Duration = Duration::from_secs(3);
 pub struct Swept {
     pub live: Vec<Claim>,
     pub ended: Vec<Claim>,
+    /// The live ones that a look has just found unused.
+    pub unused: Vec<ClaimId>,
+    /// Those whose users the caller can't see.
+    pub out_of_sight: Vec<ClaimId>,
 }
 
 impl Transaction<'_> {
-    fn unended_claims(&self) -> Result<Vec<LiveClaim>> {
+    pub fn unended_claims(&self) -> Result<Vec<LiveClaim>> {
         self.db.live_claims(&self.now, self.config().ok().map(|config| config.grace))
     }
 
@@ -33,39 +38,59 @@ impl Transaction<'_> {
         self.db.claims(&self.now)
     }
 
-    /// The claims that a sweep would leave. It ends none, so it needs no lock.
-    pub fn standing_claims(&self) -> Result<Vec<Claim>> {
-        let mut claims = self.unended_claims()?;
-        claims.retain(|live| due(live, self.machine, self.now.awake).is_none());
-        Ok(claims.into_iter().map(|live| live.claim).collect())
-    }
-
     /// The outer error is the database's. The inner one says why the claim is gone.
     pub fn live_claim(&self, id: &ClaimId) -> Result<Result<Claim>> {
         live_claim(self.db, id, self.now.wall)
     }
 
-    /// Ends the claims that are due.
-    pub fn sweep(&self) -> Result<Swept> {
-        let mut swept = Swept::default();
-        for live in self.unended_claims()? {
-            match due(&live, self.machine, self.now.awake) {
-                Some(reason) => swept.ended.push(self.end(live.claim, reason, None)?),
-                None => swept.live.push(self.without_dead_borrower(live.claim)?),
+    /// Ends the claims that are due, not in use, and `may_end`. If that takes a look at some that have not been
+    /// `seen`, it changes nothing and gives those.
+    pub fn sweep(
+        &self,
+        seen: &Sightings,
+        may_end: &dyn Fn(&Claim, &EndReason) -> bool,
+    ) -> Result<Result<Swept, Vec<Doubtful>>> {
+        let due = |live: LiveClaim| {
+            (
+                due(&live, self.machine, self.now.awake).filter(|reason| may_end(&live.claim, reason)),
+                live.claim,
+            )
+        };
+        let claims: Vec<_> = self.unended_claims()?.into_iter().map(due).collect();
+        let mut doubtful = Vec::new();
+        for (reason, claim) in claims.iter().filter(|(_, claim)| seen.of(claim).is_none()) {
+            // One that is kept would have been ended as idle, and may be as soon as its keeper has gone.
+            let is_kept = || claim.keeper().is_some() && may_end(claim, &EndReason::Idle);
+            if reason.as_ref().map_or_else(is_kept, |reason| goes_by_use(claim, reason)) {
+                doubtful.push(Doubtful::load(claim, self.db)?);
             }
         }
-        Ok(swept)
-    }
-
-    /// Ends one claim if it is due for any cause but its deadline, since its holder has just shown up.
-    pub fn end_if_abandoned(&self, id: &ClaimId) -> Result<()> {
-        if let Some(live) = self.unended_claims()?.into_iter().find(|live| live.claim.id == *id)
-            && let Some(reason) = due(&live, self.machine, self.now.awake)
-            && reason != EndReason::Expired
-        {
-            self.end(live.claim, reason, None)?;
+        if !doubtful.is_empty() {
+            return Ok(Err(doubtful));
         }
-        Ok(())
+
+        let mut swept = Swept::default();
+        for (mut reason, mut claim) in claims {
+            if let Some(sighting) = seen.of(&claim) {
+                let before = (claim.deadline, claim.kept.clone());
+                sighting.apply_to(&mut claim, self);
+                if before != (claim.deadline, claim.kept.clone()) || sighting.lost_event.is_some() {
+                    self.db.save_use(&claim)?;
+                }
+                match &sighting.users {
+                    Some(_) => swept.unused.extend(claim.keeper().is_none().then(|| claim.id.clone())),
+                    None => swept.out_of_sight.push(claim.id.clone()),
+                }
+                let is_renewed =
+                    |reason: &EndReason| *reason == EndReason::Expired && claim.deadline >= self.now.awake;
+                reason.take_if(|it| goes_by_use(&claim, it) && (claim.keeper().is_some() || is_renewed(it)));
+            }
+            match reason {
+                Some(reason) => swept.ended.push(self.end(claim, reason, None)?),
+                None => swept.live.push(self.without_dead_borrower(claim)?),
+            }
+        }
+        Ok(Ok(swept))
     }
 
     fn without_dead_borrower(&self, mut claim: Claim) -> Result<Claim> {
@@ -79,8 +104,16 @@ impl Transaction<'_> {
     }
 
     /// Ends a live claim, and gives it back with its ending.
-    pub fn end(&self, mut claim: Claim, reason: EndReason, note: Option<String>) -> Result<Claim> {
+    pub fn end(&self, mut claim: Claim, reason: EndReason, mut note: Option<String>) -> Result<Claim> {
+        let released_job = claim.holder.run().and_then(Run::job).filter(|job| {
+            reason == EndReason::Released && job.runner != self.machine.me() && !self.is_gone(job.command)
+        });
+        let is_by_own_job = released_job.is_some_and(|job| self.machine.is_part_of(job));
+        if released_job.is_some() && !is_by_own_job {
+            note = Some("from outside its job".to_owned());
+        }
         let end = ClaimEnd {
+            is_by_own_job,
             claim: &claim,
             reason: &reason,
             now: &self.now,
@@ -99,11 +132,12 @@ impl Transaction<'_> {
 
         let may_boot_until =
             end.last_moment_to_boot(&self.call_off_preparation(&claim)?, || self.machine.now().wall);
-        let used_until = may_boot_until.unwrap_or(self.now.wall.min(claim.expires_at));
+        let used_until = may_boot_until.unwrap_or(self.now.wall.min(claim.attended_until()));
         self.change_device(&claim.class, &claim.device, |device| {
             device.end_claim(may_boot_until, used_until, &self.now);
             // The boot counted as ours while the claim seemed live, but its holder had gone by then.
-            let is_late = device.status.boot.as_ref().is_some_and(|boot| boot.not_after > claim.expires_at);
+            let is_late =
+                device.status.boot.as_ref().is_some_and(|boot| boot.not_after > claim.attended_until());
             if reason.is_unattended() && is_late {
                 device.ownership.disown();
             }
@@ -137,7 +171,7 @@ impl Transaction<'_> {
             let mut claim = self.live_claim(&claim.id)??;
             if claim.borrower.is_none() {
                 claim.extend(delay + claim.ttl.duration(), &self.now);
-                self.db.save_deadline(&claim)?;
+                self.db.save_use(&claim)?;
             }
             started.push(claim);
         }

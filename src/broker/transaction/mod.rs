@@ -8,7 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
-pub use self::ending::live_claim;
+pub use self::ending::{Swept, live_claim};
 pub use self::queue::{LeaveReason, request_detail};
 use crate::config::Config;
 use crate::error::{Error, Result};
@@ -146,7 +146,7 @@ impl Facts<'_> {
             awaited_classes: &self.awaited_classes,
             waiting_holders: &self.waiting_holders,
             gone_workspaces: &[],
-            not_idle: &[],
+            out_of_sight: &[],
         }
     }
 }

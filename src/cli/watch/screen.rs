@@ -155,12 +155,15 @@ impl Grid {
             .map_or_else(|| printable(&claim.device).into(), |device| name(device, snapshot, self.name));
         let seconds = |span: Duration| brief(Duration::from_secs(span.as_secs()));
         let time = match claim.idle {
+            _ if claim.kept_by.is_some() => "kept".yellow(),
             _ if claim.overdue && claim.expires => "overdue".red(),
             Some(idle) => format!("idle {}", seconds(idle)).yellow(),
             None => seconds(claim.held).into(),
         };
         let timeline = of(&claim.udid, snapshot, self.timeline.into());
-        Row::new([name, self.holder(&claim.origin, &claim.label), time.into(), timeline])
+        let keeper = claim.kept_by.as_ref().map(|it| format!("{} (pid {}) for ", it.program, it.pid));
+        let holder = self.holder(&(keeper.unwrap_or_default() + &claim.origin), &claim.label);
+        Row::new([name, holder, time.into(), timeline])
     }
 
     fn unheld(&self, device: &DeviceView, snapshot: &Update) -> Row<'static> {

@@ -1,12 +1,13 @@
 //! Which processes belong to a job, and ending them.
 //!
-//! The command does. So does any process that is still in the command's session, if:
+//! The command does, and so does the child of any member. An orphan must be proven to have come from the job:
 //!
-//! - its parent belongs to the job, or did at an earlier scan;
+//! - it was a member at an earlier scan;
 //! - `run` has adopted it, which Linux allows; or
 //! - it has the job's token in its environment.
 //!
-//! A process that has left the session is a daemon that others may be using, as adb's server is.
+//! An orphan that has also left the command's session is a daemon that others may be using, as adb's server is. It
+//! belongs to the job only if its arguments show that it drives one of the job's devices.
 
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -15,10 +16,8 @@ use nix::sys::signal::Signal;
 
 use super::relay::{END_REQUEST, Witness};
 use crate::host::os;
-use crate::host::process::{
-    Invocation, ProcessEntry, await_exit, is_stopped, liveness, me, session_of, signal_alone,
-};
-use crate::model::{Job, Liveness, Process};
+use crate::host::process::{ProcessEntry, await_exit, is_stopped, liveness, me, session_of, signal_alone};
+use crate::model::{Invocation, Job, Liveness, Process};
 
 pub struct Members {
     /// Every member started after this process.
@@ -29,6 +28,10 @@ pub struct Members {
     sessions: Vec<i32>,
     /// Those that the last scan found, and zombies.
     known: Vec<Process>,
+    /// The ids and serials of the job's devices.
+    device_ids: Vec<String>,
+    /// Once a member has been told to end, it is awaited even if that makes it an orphan.
+    is_ending: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -47,8 +50,9 @@ pub struct Scan {
 }
 
 impl Members {
-    pub fn of_job(job: Job) -> Self {
+    pub fn of_job(job: Job, device_ids: Vec<String>) -> Self {
         Self {
+            device_ids,
             runner: Some(job.runner),
             token: Token::of(job.runner),
             sessions: job.session.into_iter().collect(),
@@ -56,50 +60,58 @@ impl Members {
         }
     }
 
-    /// A process and its descendants.
+    /// A process and its descendants in its session.
     fn of_family(head: Process) -> Self {
-        Self { first: head, runner: None, token: None, sessions: Vec::new(), known: vec![head] }
+        let (sessions, device_ids) = (Vec::new(), Vec::new());
+        Self {
+            first: head,
+            runner: None,
+            token: None,
+            sessions,
+            known: vec![head],
+            device_ids,
+            is_ending: false,
+        }
     }
 
     /// For a job in an inner pid namespace, whose record has pids that mean nothing here. Its witness
     /// shows who its `run` is, and started just before its command.
-    fn after_witness(witness: Process, runner: Option<Process>, token: Token) -> Self {
-        let sessions = session_of(witness.pid).into_iter().collect();
-        Self { first: witness, runner, token: Some(token), sessions, known: Vec::new() }
+    fn after_witness(witness: Process, job: Job, device_ids: Vec<String>) -> Self {
+        let (runner, sessions) = (Witness::runner_of(witness), session_of(witness.pid).into_iter().collect());
+        Self { first: witness, runner, sessions, known: Vec::new(), ..Self::of_job(job, device_ids) }
     }
 
     pub fn scan(&mut self) -> Scan {
         let mut scan = Scan::default();
         let mut found: Vec<Process> = Vec::new();
         let mut candidates = self.candidates();
-        let mut add = |process, entry: ProcessEntry, found: &mut Vec<Process>| {
-            found.push(process);
-            if entry.is_zombie {
-                // It may have forked after the table was listed.
-                scan.is_in_doubt |= !self.known.contains(&process);
-            } else if process != me() {
-                scan.live.push(Member { process, parent: entry.parent });
-            }
-        };
-
         let adopter = self.runner.filter(|&runner| liveness(runner) == Liveness::Alive);
         let mut is_any_unreadable = false;
-        candidates.retain(|&(process, entry)| {
-            let is_child = found.iter().chain(&adopter).any(|parent| parent.pid == entry.parent);
-            let is_member = is_child
-                || self.known.contains(&process)
-                || (!entry.is_zombie && self.has_token(process, &mut is_any_unreadable));
-            if is_member {
-                add(process, entry, &mut found);
+        let mut is_first_pass = true;
+        // Where pids have wrapped round, a child may come before its parent, and is found by a later pass.
+        loop {
+            let count = found.len();
+            candidates.retain(|&(process, entry)| {
+                let is_child = found.iter().any(|parent| parent.pid == entry.parent);
+                let is_adopted = adopter.is_some_and(|adopter| adopter.pid == entry.parent);
+                if !(is_child || is_first_pass)
+                    || !self.is_member(process, entry, is_child, is_adopted, &mut is_any_unreadable)
+                {
+                    return true;
+                }
+                found.push(process);
+                if entry.is_zombie {
+                    // It may have forked after the table was listed.
+                    scan.is_in_doubt |= !self.known.contains(&process);
+                } else if process != me() {
+                    scan.live.push(Member { process, parent: entry.parent });
+                }
+                false
+            });
+            is_first_pass = false;
+            if found.len() == count {
+                break;
             }
-            !is_member
-        });
-        // Where pids have wrapped round, a child may have come before its parent.
-        while let Some(index) =
-            candidates.iter().position(|(_, entry)| found.iter().any(|parent| parent.pid == entry.parent))
-        {
-            let (process, entry) = candidates.remove(index);
-            add(process, entry, &mut found);
         }
 
         // A member that can no longer be inspected, as after `sudo` on macOS, has not been proven gone.
@@ -116,7 +128,7 @@ impl Members {
         scan
     }
 
-    /// The processes of the job's sessions that are young enough to be members, oldest first.
+    /// The processes that are young enough to be members, oldest first.
     fn candidates(&mut self) -> Vec<(Process, ProcessEntry)> {
         let Some(first_start) = self.first.start else { return Vec::new() };
         if let Some(session) = session_of(self.first.pid)
@@ -131,7 +143,8 @@ impl Members {
         let mut candidates = Vec::new();
         for pid in pids {
             if pid > 0
-                && session_of(pid).is_some_and(|session| self.sessions.contains(&session))
+                // The kernel's own threads have session 0, which no process can enter.
+                && (session_of(pid) != Some(0) || self.sessions.contains(&0))
                 && let Some(entry) = os::inspect(pid)
             {
                 let process = Process { pid, start: Some(entry.start), space: me().space };
@@ -146,11 +159,32 @@ impl Members {
         candidates
     }
 
-    fn has_token(&self, process: Process, is_unreadable: &mut bool) -> bool {
-        let Some(token) = &self.token else { return false };
-        let Some(invocation) = os::invocation(process.pid) else { return false };
-        *is_unreadable |= invocation.arguments.is_empty();
-        token.is_in(&invocation)
+    fn is_member(
+        &self,
+        process: Process,
+        entry: ProcessEntry,
+        is_child: bool,
+        is_adopted: bool,
+        is_unreadable: &mut bool,
+    ) -> bool {
+        let was_member = self.known.contains(&process);
+        // macOS no longer gives the session of a process that is on its way out.
+        let is_in_session = session_of(process.pid).is_none_or(|session| self.sessions.contains(&session));
+        if (was_member && self.is_ending) || (is_in_session && (is_child || is_adopted || was_member)) {
+            return true;
+        }
+        let Some(token) = self.token.as_ref().filter(|_| !entry.is_zombie) else { return false };
+        let Some(program) = os::invocation(process.pid) else { return false };
+        if is_in_session {
+            *is_unreadable |= program.arguments.is_empty();
+            return token.is_in(&program);
+        }
+        // A simbroker in the job starts emulators and `gc` for everybody.
+        if program.is_device() || program.simbroker_command() == Some("gc") {
+            return false;
+        }
+        let is_driver = || self.device_ids.iter().any(|id| program.names(id)) && !program.is_watcher();
+        is_child || ((is_adopted || was_member || token.is_in(&program)) && is_driver())
     }
 }
 
@@ -178,9 +212,18 @@ impl Token {
         };
     }
 
-    pub fn is_in(&self, invocation: &Invocation) -> bool {
-        invocation.variable(VARIABLE).is_some_and(|tokens| tokens.split(' ').any(|token| token == self.0))
+    fn is_in(&self, invocation: &Invocation) -> bool {
+        invocation.variable(VARIABLE).is_some_and(|tokens| self.is_among(tokens))
     }
+
+    fn is_among(&self, tokens: &str) -> bool {
+        tokens.split(' ').any(|token| token == self.0)
+    }
+}
+
+/// Whether this process has the job's token.
+pub fn has_token_of(job: Job) -> bool {
+    Token::of(job.runner).zip(std::env::var(VARIABLE).ok()).is_some_and(|(token, own)| token.is_among(&own))
 }
 
 /// How long a job has between SIGTERM and SIGKILL.
@@ -208,6 +251,7 @@ pub fn end(
         // Read before the scan, so that a pause of this process is never taken for a failed SIGKILL.
         let elapsed = began.elapsed();
         let scan = members.scan();
+        members.is_ending = true;
         let Some(youngest) = scan.live.last() else {
             after_scan();
             empty_scans += 1;
@@ -254,13 +298,17 @@ fn warn(live: &[Member], warned: &mut Vec<Process>) {
 
 /// Ends the job with SIGTERM, and SIGKILL after 5 s. Tells whether all of it is gone, which it can't
 /// from inside a pid namespace that the job is outside of.
-pub fn end_job(job: Job, meanwhile: &dyn Fn()) -> bool {
+pub fn end_job(job: Job, device_ids: Vec<String>, meanwhile: &dyn Fn()) -> bool {
     if liveness(job.runner) == Liveness::OuterNamespace {
         return false;
     }
     let witness = find_witness(job);
     // With its `run` gone, nothing is known here of a job in an inner namespace.
-    let Some(mut members) = members(job, witness) else { return true };
+    let mut members = match witness {
+        _ if job.runner.space == me().space => Members::of_job(job, device_ids),
+        Some(witness) => Members::after_witness(witness, job, device_ids),
+        None => return true,
+    };
     let grace = witness.map_or(GRACE, |witness| ask_runner(witness, meanwhile));
     end(&mut members, grace, Vec::new(), meanwhile)
 }
@@ -275,13 +323,6 @@ fn find_witness(job: Job) -> Option<Process> {
         return None;
     }
     Witness::find(&Token::of(job.runner)?, job.session.filter(|_| job.runner.space == me().space))
-}
-
-fn members(job: Job, witness: Option<Process>) -> Option<Members> {
-    if job.runner.space == me().space {
-        return Some(Members::of_job(job));
-    }
-    Some(Members::after_witness(witness?, Witness::runner_of(witness?), Token::of(job.runner)?))
 }
 
 /// Lets a working `run` end its own job: it knows orphans that nobody else can prove, and no process

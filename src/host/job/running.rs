@@ -44,11 +44,10 @@ pub struct RunningJob {
 
 #[derive(Clone, Copy, Debug)]
 pub enum JobEnd {
-    /// The command has exited. If it was cancelled or lost its device, the rest of the job is gone too.
     Exited(ExitStatus),
-    TimedOut,
+    TimedOut(ExitStatus),
     /// Nobody was left to read its output.
-    HungUp,
+    HungUp(ExitStatus),
     /// Some process of the job outlived SIGKILL.
     Survived,
 }
@@ -69,6 +68,7 @@ impl RunningJob {
     /// The outer error is that of `record`, and the inner one is the system's.
     pub fn start<E>(
         mut command: Command,
+        device_ids: Vec<String>,
         interrupt: &Interrupt,
         record: impl FnOnce(Job) -> Result<(), E>,
     ) -> Result<io::Result<Self>, E> {
@@ -104,7 +104,7 @@ impl RunningJob {
             command: Pid::from_raw(job.command.pid),
             status: None,
             started: Instant::now(),
-            members: Members::of_job(job),
+            members: Members::of_job(job, device_ids),
             adopts_orphans,
             relay: SignalRelay { inbox, witness },
             interrupt: interrupt.clone(),
@@ -113,10 +113,12 @@ impl RunningJob {
         }))
     }
 
-    /// Waits for the command. The whole job is ended if it is cancelled, runs past `timeout`, or
-    /// `may_go_on` says no. That is asked at each `interval`, and once more when the command exits.
+    /// Waits for the command, and ends the rest of the job. The command is ended too if it is cancelled, runs past
+    /// `timeout`, or `may_go_on` says no, which is asked at each `interval`. If the command exits by itself, and
+    /// the job may still go on, `spares_rest` leaves it alone.
     pub fn wait(
         mut self,
+        spares_rest: bool,
         timeout: Option<Duration>,
         interval: Duration,
         mut may_go_on: impl FnMut() -> bool,
@@ -128,7 +130,8 @@ impl RunningJob {
             let supervisor = scope.spawn(|| {
                 let _done_when_dropped = done;
                 let cause = self.supervise(timeout, &must_end);
-                (self.finish(cause), cause)
+                let spares_rest = cause == Cause::OwnExit && (spares_rest || self.is_over());
+                (self.finish(cause, spares_rest), cause)
             });
             // With the handler on that thread alone, a signal is collected before it sees the signal's effects.
             let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
@@ -141,7 +144,7 @@ impl RunningJob {
             let _ = mask.and_then(|mask| mask.thread_set_mask());
             supervisor.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         });
-        if cause == Cause::OwnExit && !may_go_on() { self.finish(Cause::Cancelled) } else { end }
+        if cause == Cause::OwnExit && spares_rest && !may_go_on() { self.finish(cause, false) } else { end }
     }
 
     fn supervise(&mut self, timeout: Option<Duration>, must_end: &AtomicBool) -> Cause {
@@ -191,19 +194,26 @@ impl RunningJob {
         arrivals.is_end_requested
     }
 
-    fn finish(&mut self, cause: Cause) -> JobEnd {
+    /// Most commands leave nothing behind, and one look shows that.
+    fn is_over(&mut self) -> bool {
+        let scan = self.members.scan();
+        scan.live.is_empty() && !scan.is_in_doubt
+    }
+
+    fn finish(&mut self, cause: Cause, spares_rest: bool) -> JobEnd {
         tracing::debug!("the wait for the command is over: {cause:?}");
-        if cause != Cause::OwnExit {
+        if !spares_rest {
             // Many tools take a second SIGTERM as an order to stop tidying up.
             let recent = self.group_sigterm.take().filter(|(at, _)| at.elapsed() < GRACE);
             let warned = recent.map_or_else(Vec::new, |(_, members)| members);
             if !members::end(&mut self.members, GRACE, warned, || reap(self.command, &mut self.status)) {
                 return JobEnd::Survived;
             }
+            self.reap();
         }
         match (cause, self.status) {
-            (Cause::Timeout, _) => JobEnd::TimedOut,
-            (Cause::HangUp, _) => JobEnd::HungUp,
+            (Cause::Timeout, Some(status)) => JobEnd::TimedOut(status),
+            (Cause::HangUp, Some(status)) => JobEnd::HungUp(status),
             (_, Some(status)) => JobEnd::Exited(status),
             (_, None) => JobEnd::Survived,
         }

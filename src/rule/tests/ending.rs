@@ -49,12 +49,12 @@ fn lent_to(run: Run) -> Claim {
 }
 
 fn end<'a>(claim: &'a Claim, reason: &'a EndReason) -> ClaimEnd<'a> {
-    ClaimEnd { claim, reason, now: &NOW, processes: &Processes, ender: ENDER }
+    ClaimEnd { claim, reason, now: &NOW, processes: &Processes, ender: ENDER, is_by_own_job: false }
 }
 
 #[test]
 fn a_claim_ends_with_its_holder_or_else_by_its_deadline() {
-    use EndReason::{Expired, HolderDied, Released};
+    use EndReason::{ConversationEnded as Over, Expired, HolderDied, Released};
     let held_by = |holder| claim_of("p1", holder);
     // The claim, and why it ends before its deadline and after it.
     let rows = [
@@ -72,6 +72,9 @@ fn a_claim_ends_with_its_holder_or_else_by_its_deadline() {
             Some(HolderDied),
             Some(HolderDied),
         ),
+        (Claim { has_conversation_ended: true, ..held_by(Holder::Server(ALIVE)) }, Some(Over), Some(Over)),
+        (Claim { has_conversation_ended: true, ..held_by(Holder::Anonymous) }, None, Some(Expired)),
+        (Claim { holder: Holder::Process(GONE), ..lent_to(job(ALIVE, ALIVE)) }, None, None),
         (lent_to(job(GONE, ALIVE)), None, None),
         (lent_to(job(GONE, GONE)), None, Some(Expired)),
         (lent_to(Run::Starting(GONE)), None, Some(Expired)),
@@ -92,7 +95,7 @@ fn an_end_owes_the_eviction_of_jobs_and_the_stop_of_an_emulator() {
     let rows = [
         (claim_of("p1", Holder::Anonymous), Released, "", ""),
         (simulator(job(ALIVE, ALIVE)), Revoked, "", "evict"),
-        (simulator(job(ALIVE, ALIVE)), Released, "", ""),
+        (simulator(job(ALIVE, ALIVE)), Released, "", "evict"),
         (simulator(job(GONE, GONE)), HolderDied, "", "evict"),
         (simulator(job(ENDER, GONE)), Released, "", ""),
         (lent_to(job(ALIVE, ALIVE)), Released, "", "evict"),

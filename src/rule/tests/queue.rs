@@ -106,10 +106,10 @@ fn an_idle_or_overheld_claim_gives_way() {
         ("pA server:ann idle:11, pB", &[], "cy ios", "grant pB"),
         ("pA server:ann idle:11, pB held:bob", &[], "cy ios ios now", "busy: too few ios slots; ann holds pA; bob holds pB"),
         ("pA held:ann idle:11", &[], "cy ios", "wait: too few devices; ann holds pA"),
-        ("pA held:ann age:61", &[], "cy ios", "end the claim on pA: it is past max_hold_seconds"),
+        ("pA held:ann age:61", &[], "cy ios", "end the claim on pA: it has been held for too long"),
         ("pA held:ann age:61", &[], "cy ios now", "busy: too few devices; ann holds pA"),
         ("pA held:ann age:61", &[], "ann ios", "wait: too few devices; ann holds pA; deadlock"),
-        ("pA server:ann age:61", &[], "ann ios", "end the claim on pA: it is past max_hold_seconds"),
+        ("pA server:ann age:61", &[], "ann ios", "end the claim on pA: it has been held for too long"),
     ]);
 }
 

@@ -28,10 +28,10 @@ use std::time::Duration;
 
 use crate::config::{self, Config};
 use crate::model::{
-    Awake, Boot, Chore, ChoreKind, ChoreState, Claim, ClaimId, Class, Creator, Device, DeviceId, DeviceModel,
-    Form, Hardware, Holder, Label, ListedDevice, Made, Now, Os, Owner, Pause, PidSpace, Priority, Process,
-    Recipient, Request, SetAside, State, Status, Supply, Timestamp, Trouble, Ttl, UsedBy, Waiter, Workspace,
-    WorkspaceId, listed,
+    Agent, Awake, Boot, Chore, ChoreKind, ChoreState, Claim, ClaimId, Class, Creator, Device, DeviceId,
+    DeviceModel, Form, Hardware, Holder, Label, ListedDevice, Made, Now, Os, Owner, Pause, PidSpace,
+    Priority, Process, Recipient, Request, SetAside, State, Status, Supply, Timestamp, Trouble, Ttl, UsedBy,
+    Waiter, Workspace, WorkspaceId, listed,
 };
 use crate::rule::{Ask, Snapshot, decide, due_for_deletion};
 
@@ -164,7 +164,7 @@ impl Scene {
             awaited_classes: &CLASSES,
             waiting_holders,
             gone_workspaces,
-            not_idle: &[],
+            out_of_sight: &[],
             pauses: &self.pauses,
         }
     }
@@ -287,9 +287,16 @@ fn claim(device: &Device, words: &[&str]) -> Option<Claim> {
         holder: holder(process_of(name)),
         unconfirmed_by: None,
         borrower: None,
-        agent: None,
+        agent: minutes(words, "idle").map(|_| Agent {
+            client: "claude".into(),
+            session: name.into(),
+            subagent: None,
+        }),
         agent_pid: None,
         idle_since: minutes(words, "idle").map(|idle| NOW.awake - idle),
+        has_conversation_ended: false,
+        kept: None,
+        space: Default::default(),
         workspace: None,
         branch: None,
         same_device: false,
@@ -306,5 +313,6 @@ fn claim(device: &Device, words: &[&str]) -> Option<Claim> {
         in_the_way: Vec::new(),
         warm: false,
         ending: None,
+        exit_status: None,
     })
 }

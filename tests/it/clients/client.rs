@@ -96,7 +96,10 @@ impl Client {
     /// and no more of simbroker than the manual says to.
     pub fn headless(self) -> Vec<&'static str> {
         match self {
-            Self::Claude => vec!["--allowedTools=Bash(xcrun *),mcp__phone", "-p"],
+            Self::Claude => vec![
+                "--allowedTools=Bash(xcrun *),Bash(job *),Bash(make *),Bash(xcodebuild *),mcp__phone",
+                "-p",
+            ],
             // A user trusts the hooks once, in the terminal.
             Self::Codex => vec!["exec", "--dangerously-bypass-hook-trust"],
             Self::Gemini => vec!["--allowed-tools=run_shell_command", "-p"],

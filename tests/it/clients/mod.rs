@@ -31,6 +31,8 @@ scenes!(claude, Claude:
     a_resumed_conversation_still_owns_its_claim,
     an_idle_agent_yields_and_is_told,
     clearing_the_conversation_ends_its_claim,
+    a_background_server_and_an_open_question_yield,
+    a_long_command_keeps_the_device,
     isolated_subagents_each_have_their_own_workspace,
     entering_a_worktree_changes_the_workspace
 );

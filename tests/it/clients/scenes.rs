@@ -130,7 +130,6 @@ pub fn a_resumed_conversation_still_owns_its_claim(client: Client) {
 
 pub fn an_idle_agent_yields_and_is_told(client: Client) {
     let stage = Stage::new(client, "");
-    stage.mac.config(r#"{"max_idle_seconds": 1}"#);
     let mut agent = stage.start_in_terminal("main");
     let claim = agent.claim();
     let mut waiter = stage.mac.enqueue(&format!("claim --json --wait 10m --device {}", claim.udid));
@@ -140,6 +139,7 @@ pub fn an_idle_agent_yields_and_is_told(client: Client) {
     assert_has(&agent.listen(), &["release", &claim.id]);
     assert!(!waiter.has_exited());
     agent.end_turn();
+    stage.mac.config(r#"{"max_idle_seconds": 1}"#);
     stage.until("the waiter has the device", || waiter.has_exited());
     assert_eq!(Claim::from(&waiter.finish().json()).udid, claim.udid);
     assert_eq!(stage.mac.end_reason(&claim), "idle");
@@ -149,17 +149,58 @@ pub fn an_idle_agent_yields_and_is_told(client: Client) {
     assert_denied(&mut agent, &claim);
 }
 
+pub fn a_background_server_and_an_open_question_yield(client: Client) {
+    let stage = Stage::new(client, "");
+    stage.mac.config(r#"{"max_idle_seconds": 2}"#);
+    let mut agent = stage.start_in_terminal("main");
+    agent.send(("Bash", json!({ "command": "job server 600000", "run_in_background": true })));
+    agent.listen();
+    let options = ["Red", "Blue"].map(|label| json!({ "label": label, "description": label }));
+    let question =
+        json!({ "question": "Which colour?", "header": "Colour", "multiSelect": false, "options": options });
+    let claim = agent.claim();
+    agent.send(("AskUserQuestion", json!({ "questions": [question] })));
+    stage.until("the question shows", || stage.times_shown("Which colour?") > 0);
+    let mut waiter = stage.mac.spawn(&format!("claim --wait 10m --device {}", claim.udid));
+    stage.until("the waiter has the device", || waiter.has_exited());
+    assert_eq!(
+        (stage.mac.end_reason(&claim), stage.mac.logged("call job server").len()),
+        ("idle".to_owned(), 1)
+    );
+}
+
+/// An open prompt and a command that was approved send the same events.
+pub fn a_long_command_keeps_the_device(client: Client) {
+    let stage = Stage::new(client, "");
+    let mut agent = stage.start_in_terminal("main");
+    let claim = agent.claim();
+    stage.mac.hold("job");
+    agent.send(client.shell("cd . && ../bin/job test 0"));
+    stage.until("it asks", || stage.times_shown("Do you want to proceed?") > 0);
+    stage.until("the command runs", || {
+        stage.press("\r");
+        !stage.mac.logged("held job").is_empty()
+    });
+    stage.mac.config(r#"{"max_idle_seconds": 1}"#);
+    let mut waiter = stage.mac.enqueue(&format!("claim --wait 10m --device {}", claim.udid));
+    stage.until("the command is seen to keep it", || stage.listed(&claim)["kept_by"].is_object());
+    assert!(!waiter.has_exited());
+    stage.mac.mend("job");
+    stage.until("the waiter has the device", || waiter.has_exited());
+    assert_eq!(stage.mac.end_reason(&claim), "idle");
+}
+
 /// The MCP server lives on, so only the hook can end the claim.
 pub fn clearing_the_conversation_ends_its_claim(client: Client) {
     let stage = Stage::new(client, "");
     let mut agent = stage.start_in_terminal("main");
     let claim = agent.claim();
     agent.end_turn();
-    stage.until("the turn is over", || stage.listed(&claim)["idle_since"].is_string());
+    stage.until("the turn is over", || stage.times_shown(super::wire::TEXT) > 0);
     stage.type_line("/clear");
     let mut refusals = 0;
     stage.until("the claim ends", || {
-        // The claim is idle once the hook has run, which is a moment before Codex counts the turn as over.
+        // The last words show a moment before Codex counts the turn as over.
         if stage.times_shown("is disabled while a task is in progress") > refusals {
             refusals += 1;
             stage.type_line("/clear");

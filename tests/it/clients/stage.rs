@@ -87,6 +87,10 @@ impl Stage {
         self.terminal.borrow_mut().as_mut().unwrap().press("\r");
     }
 
+    pub fn press(&self, keys: &str) {
+        self.terminal.borrow_mut().as_mut().unwrap().press(keys);
+    }
+
     pub fn times_shown(&self, text: &str) -> usize {
         self.terminal.borrow_mut().as_mut().map_or(0, |screen| screen.text().matches(text).count())
     }

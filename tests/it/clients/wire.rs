@@ -17,7 +17,7 @@ pub struct ToolCall<'a> {
     pub input: Value,
 }
 
-const TEXT: &str = "That is all.";
+pub const TEXT: &str = "That is all.";
 
 impl Api {
     pub fn at(path: &str) -> Option<Self> {

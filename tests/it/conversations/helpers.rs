@@ -1,9 +1,9 @@
 use std::io::{Seek, Write};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::support::{Claim, Client, Mac, Running};
+use crate::support::{Claim, Client, Mac, Running, until};
 
 pub const CLAIM_TOOL: &str = "mcp__simbroker__claim_simulator";
 
@@ -58,7 +58,7 @@ impl<'a> Chat<'a> {
 
     pub fn stop(&self) -> Value {
         let name = if self.common["agent_id"].is_null() { "Stop" } else { "SubagentStop" };
-        self.send(name, json!({ "stop_hook_active": false, "background_tasks": [], "session_crons": [] }))
+        self.send(name, json!({ "stop_hook_active": false }))
     }
 
     pub fn end(&self) {
@@ -68,6 +68,15 @@ impl<'a> Chat<'a> {
     /// Reports a command without running it.
     pub fn before_command(&self, script: &str) -> Value {
         self.send("PreToolUse", shell_call(script))
+    }
+
+    /// Starts a shell of the conversation's, which lives until it is dropped.
+    pub fn start(&self, script: &str) -> Running {
+        let mut command = self.in_shell(self.mac.program("/bin/sh"));
+        let script = format!("echo up; {script}; true");
+        let running = Running::start(command.args(["-c", &script]).stdin(Stdio::piped()));
+        until("it runs", || running.stdout().contains("up"));
+        running
     }
 
     pub fn in_shell(&self, mut command: Command) -> Command {
@@ -81,10 +90,14 @@ impl<'a> Chat<'a> {
         self.before_command(script);
         let mut command = self.in_shell(self.mac.program("/bin/sh"));
         let stdout = Running::start(command.args(["-c", script])).finish().ok();
+        self.after_command(script, &stdout);
+        stdout
+    }
+
+    pub fn after_command(&self, script: &str, stdout: &str) -> Value {
         let mut after = shell_call(script);
         after["tool_response"] = json!({ "stdout": stdout });
-        self.send("PostToolUse", after);
-        stdout
+        self.send("PostToolUse", after)
     }
 
     #[track_caller]
@@ -139,12 +152,16 @@ pub fn listed(mac: &Mac, claim: &Claim) -> Value {
         .clone()
 }
 
+/// Whether `list` shows that it was last used over five minutes ago.
 #[track_caller]
-pub fn is_idle(mac: &Mac, claim: &Claim) -> bool {
-    listed(mac, claim)["idle_since"].is_string()
+pub fn is_long_idle(mac: &Mac, claim: &Claim) -> bool {
+    let time = |text: &str| chrono::DateTime::parse_from_rfc3339(text).unwrap().to_utc();
+    listed(mac, claim)["idle_since"]
+        .as_str()
+        .is_some_and(|since| (chrono::Utc::now() - time(since)).num_minutes() >= 5)
 }
 
-/// Has the claims' last events be this much longer ago.
+/// Has the claims' last uses be this much longer ago.
 pub fn pass_minutes(mac: &Mac, minutes: i64) {
     mac.database().execute("UPDATE claims SET idle_since = idle_since - ?", [minutes * 60_000_000]).unwrap();
 }

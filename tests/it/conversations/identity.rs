@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::helpers::{Chat, is_idle, listed, mac_with_phones};
+use super::helpers::{Chat, listed, mac_with_phones};
 use crate::support::{Claim, Client, Mac};
 
 fn agent(client: &str, session: &str, subagent: Option<&str>) -> Value {
@@ -55,7 +55,7 @@ fn an_mcp_claim_takes_its_conversation_from_the_call_and_never_from_the_servers_
 
     Chat::silent(&mac, "stale").stop();
     Chat::silent(&mac, "stale").end();
-    assert!(!is_idle(&mac, &unknown));
+    assert!(listed(&mac, &unknown)["idle_since"].is_null());
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn where_a_call_names_nobody_its_result_shows_whose_the_claim_is() {
     gemini.send("AfterAgent", json!({}));
     for claim in [by_mcp, by_shell] {
         assert_eq!(listed(&mac, &claim)["agent"], agent("gemini", "g", None));
-        assert!(is_idle(&mac, &claim));
+        assert!(listed(&mac, &claim)["idle_since"].is_string());
     }
     assert_eq!(listed(&mac, &persons)["agent"], Value::Null);
 }

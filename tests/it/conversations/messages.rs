@@ -81,11 +81,10 @@ fn its_own_release_is_no_news() {
     let mut server = Client::connect(mac.command("mcp"));
     let claim = chat.claim_through(&mut server, json!({ "class": "phone" }));
     let arguments = json!({ "claim_id": claim.id });
-    chat.send(
-        "PreToolUse",
-        json!({ "tool_name": "mcp__simbroker__release_simulator", "tool_input": arguments }),
-    );
-    server.call("release_simulator", arguments);
+    let event = json!({ "tool_name": "mcp__simbroker__release_simulator", "tool_input": arguments });
+    chat.send("PreToolUse", event.clone());
+    assert!(server.call("release_simulator", arguments)["notices"].is_null());
+    assert!(chat.send("PostToolUse", event).is_null());
     assert_eq!(chat.prompt(), "");
 }
 
@@ -95,6 +94,7 @@ fn a_command_that_only_quotes_a_release_does_not_keep_the_end_from_being_told() 
     let chat = Chat::begin(&mac, "a");
     let claim = chat.claim("--class phone");
     chat.before_command(&format!("echo 'later: simbroker release {}'", claim.id));
+    chat.shell(&format!("false && simbroker release {}; true", claim.id));
     mac.release(&claim);
     assert_has(&chat.prompt(), &[&claim.id, "released"]);
 }
@@ -165,4 +165,34 @@ fn a_denial_is_given_while_the_database_is_locked() {
     lock.execute_batch("BEGIN IMMEDIATE").unwrap();
     let answer = chat.before_command(&format!("xcrun simctl boot {}", others.udid));
     assert_eq!(answer["hookSpecificOutput"]["permissionDecision"], "deny");
+}
+
+#[test]
+fn an_end_is_told_by_the_hook_or_by_the_server_and_not_by_both() {
+    let mac = mac_with_phones(1, 600);
+    let chat = Chat::begin(&mac, "a");
+    let mut server = Client::connect(mac.command("mcp"));
+    for is_hook_first in [true, false] {
+        let claim = chat.claim_through(&mut server, json!({ "class": "phone" }));
+        mac.run(&format!("revoke {}", claim.id)).ok();
+        let by_hook = if is_hook_first { chat.prompt() } else { String::new() };
+        let all =
+            by_hook + &server.call("list_simulators", json!({}))["notices"].to_string() + &chat.prompt();
+        assert_eq!(all.matches(&claim.id).count(), 1, "{all}");
+    }
+}
+
+#[test]
+fn many_ends_are_told_briefly() {
+    let mac = mac_with_phones(1, 600);
+    let chat = Chat::begin(&mac, "a");
+    let script = format!(
+        "for _ in {}; do eval $(simbroker claim --class phone --env); simbroker revoke $SIMBROKER_CLAIM_ID --reason {}; done",
+        "x ".repeat(30),
+        "y".repeat(250)
+    );
+    crate::support::Running::start(chat.in_shell(mac.program("/bin/sh")).args(["-c", &script])).finish().ok();
+    let news = chat.prompt();
+    assert!(news.len() < 3000 && news.contains("22 more"), "{news}");
+    assert_eq!(chat.prompt(), "");
 }

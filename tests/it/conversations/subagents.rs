@@ -2,55 +2,30 @@
 
 use serde_json::json;
 
-use super::helpers::{Chat, is_idle, listed, mac_with_phones};
+use super::helpers::{Chat, is_long_idle, listed, mac_with_phones, pass_minutes};
 use crate::support::{Claim, Mac, Running, assert_has};
 
 #[test]
-fn a_subagents_claim_is_idle_from_its_end_until_the_conversation_uses_the_device() {
+fn a_subagents_claim_is_renewed_by_its_parents_use_and_not_by_its_siblings() {
     let (mac, _) = Mac::with_iphones(2);
     let parent = Chat::begin(&mac, "a");
     let subagent = parent.subagent("one");
     let (parents, claim) = (parent.claim(""), subagent.claim(""));
     assert_eq!(claim.json["agent"]["subagent"], "one");
     subagent.stop();
+    pass_minutes(&mac, 6);
     parent.shell("echo other work");
     parent.before_command(&format!("xcrun simctl launch {} app", parents.udid));
-    assert!(is_idle(&mac, &claim) && !is_idle(&mac, &parents));
+    assert!(is_long_idle(&mac, &claim) && !is_long_idle(&mac, &parents));
 
     let launch = format!("xcrun simctl launch {} app", claim.udid);
     let by_sibling = parent.subagent("two");
     assert_eq!(by_sibling.before_command(&launch)["hookSpecificOutput"]["permissionDecision"], "deny");
     by_sibling.stop();
-    assert!(is_idle(&mac, &claim));
+    assert!(is_long_idle(&mac, &claim));
 
     assert!(parent.before_command(&launch).is_null());
-    assert!(!is_idle(&mac, &claim));
-    parent.stop();
-    assert!(is_idle(&mac, &claim));
-    parent.prompt();
-    assert!(!is_idle(&mac, &claim));
-}
-
-#[test]
-fn a_subagent_that_works_on_after_the_turn_keeps_the_claims_in_use() {
-    let mac = mac_with_phones(1, 600);
-    let parent = Chat::begin(&mac, "a").with("turn_id", "1");
-    let claim = parent.claim("--class phone");
-    let subagent = parent.subagent("one");
-    parent.send("Stop", json!({}));
-    assert!(!is_idle(&mac, &claim));
-    subagent.send("SubagentStop", json!({}));
-    assert!(is_idle(&mac, &claim));
-}
-
-#[test]
-fn a_subagent_that_ends_in_mid_turn_leaves_its_parents_claim_in_use() {
-    let mac = mac_with_phones(1, 600);
-    let parent = Chat::begin(&mac, "a");
-    let claim = parent.claim("--class phone");
-    parent.subagent("compaction").stop();
-    parent.send("SubagentStop", json!({}));
-    assert!(!is_idle(&mac, &claim));
+    assert!(!is_long_idle(&mac, &claim));
 }
 
 #[test]
@@ -78,8 +53,7 @@ fn a_parents_claim_that_was_taken_for_its_subagents_is_put_right() {
         "PostToolUse",
         json!({ "tool_name": "Bash", "tool_input": { "command": script }, "tool_response": printed }),
     );
-    subagent.stop();
-    assert!(!is_idle(&mac, &Claim::from(&printed)));
+    assert!(listed(&mac, &Claim::from(&printed))["agent"]["subagent"].is_null());
 }
 
 #[test]

@@ -79,7 +79,7 @@ fn a_claim_is_shared_between_a_parent_and_its_subagent_and_with_nobody_else() {
             let denied = callers.clone().map(|caller| is_denied(&mac, caller, command));
             assert_eq!(denied, expected, "{command}, on a claim of {maker}");
         }
-        mac.release(&claim);
+        mac.sh(&format!("CODEX_SESSION_ID=s simbroker release {id}")).ok();
     }
 }
 

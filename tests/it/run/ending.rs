@@ -17,6 +17,9 @@ fn shapes() -> Vec<String> {
         "/usr/bin/env -i HOME=$HOME PATH=$PATH TOOL; echo done",
         // In a process group of its own.
         "bash -mc 'TOOL & wait'; echo done",
+        // In a session of its own, as under a pty, and detached.
+        "tool inner daemon p1; echo done",
+        "( tool inner daemon p1 & ); exec cat",
         "simbroker run --device p2 -- sh -c '( TOOL & ); exec cat'; echo done",
     ];
     shapes.map(|shape| shape.replace("TOOL", TOOL)).into()
@@ -40,17 +43,44 @@ fn cancel_each_shape(cancel: impl Fn(&Mac, &Running)) -> Vec<i32> {
 
 #[test]
 fn a_signal_to_run_ends_the_whole_job() {
-    assert_eq!(cancel_each_shape(|_, run| run.signal(Signal::SIGTERM)), [143; 7]);
+    assert_eq!(cancel_each_shape(|_, run| run.signal(Signal::SIGTERM)), [143; 9]);
 }
 
 #[test]
 fn a_signal_to_the_group_ends_the_whole_job() {
-    assert_eq!(cancel_each_shape(|_, run| run.signal_group(Signal::SIGTERM)), [143; 7]);
+    assert_eq!(cancel_each_shape(|_, run| run.signal_group(Signal::SIGTERM)), [143; 9]);
 }
 
 #[test]
 fn a_revocation_ends_the_whole_job() {
-    assert_eq!(cancel_each_shape(|mac, _| drop(mac.json("revoke p1"))), [143; 7]);
+    assert_eq!(cancel_each_shape(|mac, _| drop(mac.json("revoke p1"))), [143; 9]);
+}
+
+#[test]
+fn a_release_from_outside_ends_the_whole_job() {
+    let release = |mac: &Mac, _: &Running| {
+        mac.json(&format!(
+            "release {}",
+            mac.sql("SELECT claim_id FROM active_claims WHERE udid = 'p1'").concat()
+        ));
+    };
+    assert_eq!(cancel_each_shape(release), [143; 9]);
+}
+
+#[test]
+fn what_a_command_leaves_behind_is_ended_and_its_status_is_recorded() {
+    for driver in ["tool inner 100 p1", "tool inner daemon p1"] {
+        let mac = mac_with_tool(1);
+        let mut run = run_script(&mac, "", &format!("{driver} & ( tool server daemon & ); cat; exit 1"));
+        let [_, server] = ["inner", "server"].map(|label| await_tool(&mac, label));
+        let next = queue_next(&mac);
+        drop(run.child.stdin.take());
+        assert_next_was_alone(&mac, next, driver);
+        assert_eq!((run.finish().status, is_alive(server)), (1, true));
+        assert_eq!(mac.sql("SELECT exit_status FROM claim_history"), ["1", "0"]);
+        assert_eq!(mac.json("history")["claims"][1]["exit_status"], 1);
+        assert_has(&mac.run("history").ok(), &["released, exit 1"]);
+    }
 }
 
 #[test]
@@ -59,7 +89,7 @@ fn killing_the_command_ends_the_whole_job() {
         let command = mac.sql("SELECT pid FROM active_claims WHERE udid = 'p1'").concat();
         signal(command.parse().unwrap(), Signal::SIGKILL);
     };
-    assert_eq!(cancel_each_shape(kill_command), [137; 7]);
+    assert_eq!(cancel_each_shape(kill_command), [137; 9]);
 }
 
 #[test]

@@ -165,20 +165,15 @@ fn the_claim_does_not_expire_meanwhile() {
 
 #[test]
 fn if_the_claim_ends_the_job_is_ended_before_the_device_moves_on() {
-    let ways: [fn(&Mac, &str, Running); 3] = [
-        |mac, id, _holder| drop(mac.json(&format!("release {id}"))),
-        |mac, id, _holder| drop(mac.json(&format!("revoke {id}"))),
-        |_, _, holder| drop(holder.kill()),
-    ];
-    for (number, end_claim) in ways.into_iter().enumerate() {
+    for verb in ["release", "revoke"] {
         let mac = mac_with_tool(1);
         let holder = mac.holder();
         let claim = mac.claim(&format!("--class phone --pid {}", holder.pid()));
         let run = run_script(&mac, &format!("--claim {}", claim.id), "( tool inner 100 p1 & ); exec cat");
         await_tool(&mac, "inner");
         let next = queue_next(&mac);
-        end_claim(&mac, &claim.id, holder);
-        assert_next_was_alone(&mac, next, &format!("way {number}"));
+        mac.json(&format!("{verb} {}", claim.id));
+        assert_next_was_alone(&mac, next, verb);
         let ran = run.finish();
         assert_eq!(ran.status, 143);
         assert_has(&ran.stderr, &["the claim on p1"]);
@@ -186,12 +181,16 @@ fn if_the_claim_ends_the_job_is_ended_before_the_device_moves_on() {
 }
 
 #[test]
-fn the_job_is_ended_when_the_holder_dies_even_if_nobody_else_looks() {
+fn the_job_keeps_the_claim_of_a_holder_that_has_died() {
     let mac = mac_with_tool(1);
     let holder = mac.holder();
     let claim = mac.claim(&format!("--class phone --pid {}", holder.pid()));
     let run = run_script(&mac, &format!("--claim {}", claim.id), "tool inner 0 p1; echo done");
     let tool = await_tool(&mac, "inner");
     holder.kill();
-    assert_eq!((run.finish().status, is_alive(tool)), (143, false));
+    let next = queue_next(&mac);
+    assert!(is_alive(tool));
+    crate::support::signal(tool, Signal::SIGTERM);
+    assert_next_was_alone(&mac, next, "a dead holder");
+    assert_eq!((run.finish().status, mac.end_reason(&claim)), (0, "holder_died".to_owned()));
 }

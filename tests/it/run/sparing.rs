@@ -1,4 +1,4 @@
-//! What is no part of a job is never signalled, and neither is the rest of a job that ends by itself.
+//! What is no part of a job is never signalled.
 
 use nix::sys::signal::Signal;
 
@@ -52,25 +52,24 @@ fn programs_that_a_script_started_before_it_became_run_are_spared_with_their_orp
 fn a_daemon_that_has_left_the_session_is_spared() {
     for revoke in [false, true] {
         let mac = mac_with_tool(1);
-        let run =
-            run_script(&mac, "", "tool child daemon & ( tool orphan daemon & ); tool inner 0 p1; echo done");
-        let [.., inner] = ["child", "orphan", "inner"].map(|label| await_tool(&mac, label));
+        let run = run_script(&mac, "", "( tool orphan daemon & ); tool inner 0 p1; echo done");
+        let [_, inner] = ["orphan", "inner"].map(|label| await_tool(&mac, label));
         if revoke {
             mac.json("revoke p1");
         } else {
             run.signal(Signal::SIGTERM);
         }
         assert_eq!((run.finish().status, is_alive(inner)), (143, false));
-        ["child", "orphan"].iter().for_each(|label| assert_untouched(&mac, label));
+        assert_untouched(&mac, "orphan");
     }
 }
 
 #[test]
-fn when_the_command_exits_by_itself_nothing_else_is_signalled() {
+fn what_a_run_on_an_existing_claim_leaves_behind_goes_on() {
     let mac = mac_with_tool(1);
     let mut run = run_script(
         &mac,
-        "--timeout 1h",
+        &format!("--timeout 1h --claim {}", mac.claim("--class phone").id),
         "trap 'echo resized' WINCH; tool left stubborn & echo ready; cat; exit 3",
     );
     await_tool(&mac, "left");
@@ -78,18 +77,26 @@ fn when_the_command_exits_by_itself_nothing_else_is_signalled() {
     run.signal(Signal::SIGWINCH);
     drop(run.child.stdin.take());
     assert_eq!(run.finish().status, 3);
-    mac.claim("--class phone");
     assert_untouched(&mac, "left");
+}
+
+#[test]
+fn an_emulator_that_a_job_has_booted_through_simbroker_is_no_part_of_it() {
+    let mac = Mac::with_avds(&["Pixel"]);
+    mac.config(r#"{"devices": {"phone": ["p1"]}}"#);
+    run_script(&mac, "", "simbroker claim --class android --boot").finish().ok();
+    assert_eq!(mac.consoles().len(), 1);
 }
 
 #[test]
 fn an_inner_runs_timeout_spares_the_outer_job() {
     let mac = mac_with_tool(2);
     let script = "( tool outer stubborn & )
-        simbroker run --class phone --timeout 3s -- sh -c '( tool inner 0 & ); exec sleep 600'; echo $?";
+        simbroker run --class phone --timeout 3s -- sh -c '( tool inner 0 & ); exec sleep 600'; echo $?; cat";
     let run = run_script(&mac, "", script);
     let inner = await_tool(&mac, "inner");
-    assert_eq!((run.finish().ok().as_str(), is_alive(inner)), ("124\n", false));
+    until("the inner job has timed out", || run.stdout() == "124\n");
+    assert!(!is_alive(inner));
     assert_untouched(&mac, "outer");
 }
 

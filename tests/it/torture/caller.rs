@@ -40,7 +40,7 @@ impl<'a> Caller<'a> {
     }
 
     pub fn act(&mut self) {
-        match self.random.u8(..26) {
+        match self.random.u8(..28) {
             0..9 => self.claim_by_cli(),
             9..14 => self.claim_by_mcp(),
             14..16 => self.run_job(),
@@ -51,6 +51,12 @@ impl<'a> Caller<'a> {
                 let number = self.part.add(Count::Operations, 2);
                 let cancelled = cancel::cancel_a_job(&self.part.mac, number, &mut self.random);
                 self.part.add(Count::CancelledJobs, cancelled.into());
+            }
+            26 | 27 if !self.part.is_long() || self.random.bool() => {
+                let _calm = self.part.calm.read().unwrap();
+                let number = self.part.add(Count::Operations, 2);
+                let abandoned = cancel::abandon_a_tool(&self.part.mac, number, &mut self.random);
+                self.part.add(Count::AbandonedTools, abandoned.into());
             }
             21 | 22 => self.ask_behind_waiter(),
             23 if self.part.pool == Pool::Made => self.replace_worktree(),

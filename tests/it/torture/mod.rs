@@ -79,6 +79,7 @@ fn run_part(seed: u64, operations: u64) -> BTreeMap<Count, u64> {
     checker::check(&part);
     assert!(part.count(Count::Kills) >= operations / 20, "too few kills found their mark");
     assert!(part.count(Count::CancelledJobs) > 0, "no job was cancelled at work");
+    assert!(part.count(Count::AbandonedTools) > 0, "no tool outlived its script's claim");
     assert!(part.count(Count::HoldersBehindWaiters) > 0, "no holder asked for more behind a waiter");
     part.into_counts()
 }

@@ -42,6 +42,8 @@ pub enum Count {
     LongStops,
     #[strum(to_string = "Jobs cancelled at work")]
     CancelledJobs,
+    #[strum(to_string = "Tools left at work by a killed script or an expired claim")]
+    AbandonedTools,
     #[strum(to_string = "Claims of a simulator that were seen to wait")]
     WatchedWaiters,
     #[strum(to_string = "Holders that asked for more behind a waiter")]

@@ -55,7 +55,7 @@ fn devices_and_the_views_show_it() {
     let mac = Mac::with_phones(2);
     let (claim, login) = (claim_in(&mac, "login", "--class phone"), worktree(&mac, "login"));
     for view in ["active_claims", "claim_history"] {
-        assert!(mac.sql(&format!("SELECT * FROM {view}"))[0].ends_with(&format!("|{login}")), "{view}");
+        assert!(mac.sql(&format!("SELECT workspace FROM {view}"))[0] == login, "{view}");
     }
     mac.release(&claim);
     assert_eq!(["p1", "p2"].map(|id| mac.device(id)["workspace"].clone()), [json!(login), Value::Null]);
