@@ -13,7 +13,7 @@ use super::output::{BAD, DIM, GOOD, Output, Page, WARNING};
 use super::terminal::Terminal;
 use crate::error::{Code, Result};
 use crate::home::Home;
-use crate::model::{Keep, Wait, shorten};
+use crate::model::{ClaimId, Keep, Wait, shorten};
 use crate::sandbox::ios::{SandboxSettings, Supervisor};
 use crate::sandbox::registry::{Registry, SandboxInfo, StartedBy};
 use crate::sandbox::{
@@ -76,6 +76,28 @@ impl SnippetArgs {
     }
 }
 
+#[derive(clap::Args, Default)]
+struct SimulatorArgs {
+    /// Queue for a simulator: for 30s, for a duration, or "forever"
+    #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = "30s")]
+    wait: Option<Wait>,
+    /// Use a claim that you already have, and leave it live [default: $SIMBROKER_USE_CLAIM, or the enclosing run's]
+    #[arg(long, value_name = "CLAIM_ID")]
+    claim: Option<ClaimId>,
+}
+
+impl SimulatorArgs {
+    fn settings(
+        &self,
+        started_by: StartedBy,
+        port: Option<u16>,
+        context: &Context,
+    ) -> Result<SandboxSettings> {
+        let settings = SandboxSettings::from_env(started_by, port, self.wait.unwrap_or(Wait::NO))?;
+        settings.with_claim(self.claim.clone(), || context.broker())
+    }
+}
+
 #[derive(clap::Args)]
 #[command(after_help = RUN_EXAMPLES)]
 pub struct SandboxRunArgs {
@@ -84,9 +106,8 @@ pub struct SandboxRunArgs {
     /// The port of the sandbox to use or to start [default: $SDKRUN_IOS_PORT, else the running one's]
     #[arg(long)]
     port: Option<u16>,
-    /// Queue for a simulator: for 30s, for a duration, or "forever"
-    #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = "30s")]
-    wait: Option<Wait>,
+    #[command(flatten)]
+    simulator: SimulatorArgs,
     /// For ios: first dismiss what is presented, and empty the stage
     #[arg(long)]
     reset: bool,
@@ -139,7 +160,7 @@ pub fn run(args: &SandboxRunArgs, home: &Home, context: &Context) -> Result<bool
 }
 
 fn on_ios(snippet: Snippet, args: &SandboxRunArgs, home: &Home, context: &Context) -> Result<Value> {
-    let settings = SandboxSettings::from_env(StartedBy::Run, args.port, args.wait.unwrap_or(Wait::NO))?;
+    let settings = args.simulator.settings(StartedBy::Run, args.port, context)?;
     if let Some(running) = settings.find_running(&Registry::of(home))? {
         return registry::run_on_port(running.port, &snippet, None);
     }
@@ -149,8 +170,6 @@ fn on_ios(snippet: Snippet, args: &SandboxRunArgs, home: &Home, context: &Contex
     {
         return Ok(json!(blocked));
     }
-    // Nobody else needs to find this one, so it leaves the default port free.
-    let settings = SandboxSettings { port: settings.port.or(Some(0)), ..settings };
     let broker = context.interruptible_broker()?;
     let mut supervisor = Supervisor::start(broker, home, &settings, check, &Terminal::default())?;
     let port = supervisor.sandbox.listing().port;
@@ -164,7 +183,7 @@ fn on_ios(snippet: Snippet, args: &SandboxRunArgs, home: &Home, context: &Contex
 pub struct VerifyArgs {
     #[command(flatten)]
     snippet: SnippetArgs,
-    /// Also find APIs that are newer than this iOS version
+    /// Also find APIs that are newer than this iOS version [default: the running sandbox's]
     #[arg(long, value_name = "VERSION")]
     os_version: Option<OsVersion>,
 }
@@ -178,7 +197,17 @@ Example:
 /// Tells whether the snippet is free of errors.
 pub fn verify(args: &VerifyArgs, home: &Home, context: &Context) -> Result<bool> {
     let code = args.snippet.read()?;
-    let report = Check::new(home, args.snippet.platform).report(&code, args.os_version)?;
+    let of_sandbox = || {
+        let settings = SimulatorArgs::default().settings(StartedBy::Run, None, context).ok()?;
+        settings
+            .find_running(&Registry::of(home))
+            .ok()??
+            .simulator
+            .os_version()
+            .filter(|_| args.snippet.platform == Sdk::Ios)
+    };
+    let report =
+        Check::new(home, args.snippet.platform).report(&code, args.os_version.or_else(of_sandbox))?;
     context.out.show(&report, describe_report)?;
     Ok(report.ok)
 }
@@ -207,9 +236,8 @@ pub struct IosArgs {
     /// The port on 127.0.0.1, or 0 for any [default: $SDKRUN_IOS_PORT, else 7331, or any if that is taken]
     #[arg(long)]
     port: Option<u16>,
-    /// Queue for a simulator: for 30s, for a duration, or "forever"
-    #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = "30s")]
-    wait: Option<Wait>,
+    #[command(flatten)]
+    simulator: SimulatorArgs,
     /// Leave SimDeck alone, even if it is installed
     #[arg(long)]
     no_simdeck: bool,
@@ -218,7 +246,7 @@ pub struct IosArgs {
 fn serve_ios(args: &IosArgs, home: &Home, context: &Context) -> Result<()> {
     let settings = SandboxSettings {
         simdeck: !args.no_simdeck,
-        ..SandboxSettings::from_env(StartedBy::Ios, args.port, args.wait.unwrap_or(Wait::NO))?
+        ..args.simulator.settings(StartedBy::Ios, args.port, context)?
     };
     let broker = context.interruptible_broker()?;
     let mut supervisor =

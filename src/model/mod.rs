@@ -38,6 +38,8 @@ pub use self::record::{
     SetAside, Traces, UsedBy, WorkspaceId, is_named_like_made, made_name,
 };
 pub use self::request::{NameGlob, Need, Priority, Request, Supply, Wait};
+#[cfg(feature = "sandbox")]
+pub(crate) use self::text::serde_as_text;
 pub use self::text::{Keep, counted, first_few, folded_name, listed, printable, same_name, shorten};
 pub use self::time::{Awake, Now, Timestamp, Ttl, brief, millis, parse_duration};
 pub use self::version::{OsRange, Version};

@@ -5,7 +5,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use super::Sdk;
@@ -32,7 +33,7 @@ pub struct Snippet {
     #[schemars(with = "Option<u64>")]
     pub timeout: Option<Timeout>,
     /// For macos: keep Cocoa's run loop going while the module runs, and for this long after.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "whole_millis")]
     pub pump_events_ms: u32,
     /// Check the snippet first, and don't run it if the check finds an error.
     #[serde(default = "yes")]
@@ -47,6 +48,15 @@ pub struct Snippet {
 
 fn yes() -> bool {
     true
+}
+
+/// Some JSON writers give 5000 as `5000.0`.
+fn whole_millis<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
+    let number = f64::deserialize(from)?;
+    let is_whole = number >= 0.0 && number.fract() == 0.0;
+    is_whole
+        .then_some(number as u32)
+        .ok_or_else(|| D::Error::custom("expected a whole number of milliseconds"))
 }
 
 impl Snippet {
@@ -86,8 +96,8 @@ impl TryFrom<String> for SourceCode {
 }
 
 /// In JSON it is a number of milliseconds.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(try_from = "u64", into = "u64")]
+#[derive(Clone, Copy, Serialize)]
+#[serde(into = "u64")]
 pub struct Timeout(Duration);
 
 impl Timeout {
@@ -102,11 +112,9 @@ impl Timeout {
     }
 }
 
-impl TryFrom<u64> for Timeout {
-    type Error = String;
-
-    fn try_from(millis: u64) -> Result<Self, String> {
-        Self::new(Duration::from_millis(millis))
+impl<'de> Deserialize<'de> for Timeout {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Self::new(Duration::from_millis(whole_millis(from)?.into())).map_err(D::Error::custom)
     }
 }
 

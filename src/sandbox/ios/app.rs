@@ -20,6 +20,7 @@ use crate::sandbox::download::{sha256_hex, tool_failure};
 use crate::sandbox::registry::PORT_ARGUMENT;
 
 const BUNDLE_ID: &str = "run.sdk.host";
+const BOOT_LIMIT: Duration = Duration::from_mins(10);
 const INSTALL_LIMIT: Duration = Duration::from_mins(3);
 const LAUNCH_LIMIT: Duration = Duration::from_mins(2);
 const TERMINATE_LIMIT: Duration = Duration::from_secs(5);
@@ -34,6 +35,11 @@ pub struct App {
 impl App {
     pub fn on(udid: DeviceId) -> Result<Self> {
         Ok(Self { simctl: Simctl::find().map_err(tool_failure("put xcrun on PATH"))?, udid })
+    }
+
+    /// It returns at once if the simulator is up.
+    pub fn boot(&self, cancel: &dyn CancelCheck) -> Result<()> {
+        self.simctl(&["bootstatus", self.udid.as_str(), "-b"], BOOT_LIMIT, cancel).map(drop)
     }
 
     pub fn install(&self, bundle: &Path, cancel: &dyn CancelCheck) -> Result<()> {

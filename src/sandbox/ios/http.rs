@@ -20,6 +20,7 @@ use serde_json::{Map, Value, json};
 use super::{Sandbox, text_variable};
 use crate::error::{Code, Error, Result};
 use crate::sandbox::Sdk;
+use crate::sandbox::registry::StartedBy;
 use crate::sandbox::snippet::{MAX_ANSWER_BYTES, MAX_MESSAGE_BYTES, Snippet};
 
 /// How long a snippet may wait for its turn.
@@ -42,7 +43,7 @@ pub(super) fn serve(listener: TcpListener, sandbox: Arc<Sandbox>) -> std::io::Re
         .route("/status", get(status))
         .route("/host/next", get(next_job).head(StatusCode::METHOD_NOT_ALLOWED))
         .route("/host/result", post(result).layer(DefaultBodyLimit::max(MAX_ANSWER_BYTES)))
-        .layer(middleware::from_fn_with_state(Arc::new(Guard::from_env()), protect))
+        .layer(middleware::from_fn_with_state(Arc::new(Guard::of(sandbox.listing.started_by)), protect))
         .layer(middleware::map_response(close_after_refusal))
         .with_state(Arc::clone(&sandbox));
     std::thread::Builder::new().spawn(move || {
@@ -133,19 +134,18 @@ async fn close_after_refusal(mut response: Response) -> Response {
 
 // Who may use the port. Any web page can send requests to 127.0.0.1, so browsers are the concern.
 
-const PLAYGROUND: &str = "https://sdk.run";
 /// A browser sends one of these, even for an image, and the host app sends none.
 const BROWSER_HEADERS: [&str; 3] = ["origin", "referer", "sec-fetch-site"];
 
-pub struct Guard {
-    origins: Vec<String>,
+struct Guard {
+    /// Those that are allowed besides loopback's. With `None`, no web page is.
+    origins: Option<String>,
 }
 
 impl Guard {
-    pub fn from_env() -> Self {
-        let extra = text_variable("SDKRUN_ALLOWED_ORIGINS").unwrap_or_default();
-        let origins = extra.split(',').map(|origin| origin.trim().trim_end_matches('/')).chain([PLAYGROUND]);
-        Self { origins: origins.filter(|origin| !origin.is_empty()).map(String::from).collect() }
+    fn of(started_by: StartedBy) -> Self {
+        let origins = text_variable("SDKRUN_ALLOWED_ORIGINS").unwrap_or_default();
+        Self { origins: (started_by == StartedBy::Ios).then_some(origins) }
     }
 
     fn check(&self, path: &str, headers: &HeaderMap) -> Result<()> {
@@ -156,21 +156,24 @@ impl Guard {
                 .because("the Host header is not loopback")
                 .hint("use 127.0.0.1 or localhost"));
         }
-        if path.starts_with("/host/") && BROWSER_HEADERS.iter().any(|name| headers.contains_key(*name)) {
+        let is_browser = BROWSER_HEADERS.iter().any(|name| headers.contains_key(*name));
+        if is_browser && (path.starts_with("/host/") || self.origins.is_none()) {
             return Err(Code::Usage
-                .because("/host/ is for the host app, and not for browsers")
-                .hint("use /run"));
+                .because("this address is closed to web pages, whatever their origin")
+                .hint("use /run of a `simbroker sandbox ios`"));
         }
         match text(header::ORIGIN) {
             Some(origin) if !self.allows(origin) => Err(Code::Usage
-                .because(format!("the origin {origin} is not allowed"))
-                .hint("add it to SDKRUN_ALLOWED_ORIGINS, if it may run code as you")),
+                .because(format!("the origin {origin} is not in SDKRUN_ALLOWED_ORIGINS"))
+                .hint("add it to SDKRUN_ALLOWED_ORIGINS and restart the sandbox, if that site may run code as you")),
             _ => Ok(()),
         }
     }
 
     fn allows(&self, origin: &str) -> bool {
-        self.origins.iter().any(|allowed| allowed.eq_ignore_ascii_case(origin))
+        let mut named =
+            self.origins.iter().flat_map(|all| all.split(',')).map(|it| it.trim().trim_end_matches('/'));
+        named.any(|allowed| !allowed.is_empty() && allowed.eq_ignore_ascii_case(origin))
             || ["http://", "https://"]
                 .iter()
                 .any(|scheme| origin.strip_prefix(scheme).is_some_and(is_loopback))

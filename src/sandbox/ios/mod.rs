@@ -19,10 +19,11 @@ use self::relay::Relay;
 pub use self::supervisor::Supervisor;
 use super::Check;
 use super::registry::{Registry, SandboxInfo, StartedBy};
-use super::snippet::{Details, SandboxDevice, Snippet, SnippetEnd, SnippetOutcome};
+use super::snippet::{Details, Snippet, SnippetEnd, SnippetOutcome};
+use crate::broker::Broker;
 use crate::error::{Code, Result};
-use crate::host::env_path;
-use crate::model::{DeviceId, Wait, listed, same_name};
+use crate::host::{self, env_path};
+use crate::model::{Claim, ClaimId, Class, DeviceId, Wait, listed, same_name};
 
 pub struct Sandbox {
     pub(super) listing: SandboxInfo,
@@ -62,6 +63,8 @@ pub struct SandboxSettings {
     /// 0 is any free one.
     pub port: Option<u16>,
     pub device: Option<DeviceId>,
+    /// The claim to run on, in place of one of its own.
+    pub claim: Option<ClaimId>,
     pub simdeck: bool,
     /// How long to queue for a simulator.
     pub wait: Wait,
@@ -75,25 +78,71 @@ impl SandboxSettings {
             started_by,
             port,
             device: variable("SDKRUN_IOS_UDID", "a UDID or a name")?,
+            claim: None,
             simdeck: true,
             wait,
         })
     }
 
+    /// Adds the claim that the caller has named, or else the first simulator of the job that it is in.
+    pub fn with_claim<'b>(
+        mut self,
+        named: Option<ClaimId>,
+        broker: impl Fn() -> Result<&'b Broker>,
+    ) -> Result<Self> {
+        self.claim = named;
+        if self.claim.is_none() {
+            // As for `run`, the variable is not meant if it names a claim of another class.
+            self.claim = variable("SIMBROKER_USE_CLAIM", "the id of your claim")?;
+            if let Some(id) = &self.claim
+                && broker()?.class_of(id)?.is_some_and(|class| class != Class::IOS)
+            {
+                self.claim = None;
+            }
+        }
+        let numbered = (1..).map_while(|number| text_variable(&format!("SIMBROKER_CLAIM_ID_{number}")));
+        for id in
+            text_variable("SIMBROKER_CLAIM_ID").into_iter().chain(numbered).filter_map(|id| id.parse().ok())
+        {
+            if self.claim.is_none()
+                && let Some((claim, _)) = broker()?.look_up(&id)?
+            {
+                // `claim --env` sets these variables too, and starts no job.
+                let is_of_job = claim.holder.run().is_some() || is_lent_to_this_job(&claim);
+                let fits = claim.class == Class::IOS && self.allows(&claim.device, &claim.device_name);
+                self.claim = (is_of_job && fits && claim.ending.is_none()).then_some(id);
+            }
+        }
+        Ok(self)
+    }
+
+    fn allows(&self, udid: &DeviceId, name: &str) -> bool {
+        self.device
+            .as_ref()
+            .is_none_or(|device| [udid.as_str(), name].iter().any(|it| same_name(it, device.as_str())))
+    }
+
     /// The running sandbox that these settings mean. One that an agent or a single run started is
     /// theirs, so only `sandbox run` can choose it, and only by its port.
     pub fn find_running(&self, registry: &Registry) -> Result<Option<SandboxInfo>> {
-        let is_on_device = |SandboxDevice { udid, name, .. }: &SandboxDevice| {
-            let called = [udid.as_str(), name];
-            self.device.as_ref().is_none_or(|device| called.iter().any(|it| same_name(it, device.as_str())))
+        let fits = |SandboxInfo { simulator, claim_id, .. }: &SandboxInfo| {
+            self.allows(&simulator.udid, &simulator.name)
+                && self.claim.as_ref().is_none_or(|id| id == claim_id)
         };
         let mut found = registry.running();
         found.retain(|listing| match (self.started_by, self.port) {
-            (StartedBy::Run, Some(port)) => listing.port == port,
-            _ if listing.started_by != StartedBy::Ios => false,
-            (_, None | Some(0)) => is_on_device(&listing.simulator),
-            (_, Some(port)) => listing.port == port,
+            (_, None | Some(0)) => listing.started_by == StartedBy::Ios && fits(listing),
+            (asker, Some(port)) => {
+                listing.port == port && (asker == StartedBy::Run || listing.started_by == StartedBy::Ios)
+            }
         });
+        if let Some(SandboxInfo { port, simulator, .. }) = found.iter().find(|listing| !fits(listing)) {
+            let wanted = if self.claim.is_some() { "your claim" } else { "the one in SDKRUN_IOS_UDID" };
+            let cause = format!("the sandbox on port {port} is on {}, and not on {wanted}", simulator.name);
+            return Err(Code::Usage
+                .because(cause)
+                .hint("leave out --port and SDKRUN_IOS_PORT, or name another port"));
+        }
         if found.len() > 1 {
             let ports = listed(found.iter().map(|it| format!("{} ({})", it.port, it.simulator.name)));
             let cause = format!("{} sandboxes are running, on the ports {ports}", found.len());
@@ -103,12 +152,15 @@ impl SandboxSettings {
     }
 
     pub(super) fn listen(&self) -> Result<TcpListener> {
-        let port = self.port.unwrap_or(DEFAULT_PORT);
+        let port = match self.started_by {
+            StartedBy::Ios => self.port.unwrap_or(DEFAULT_PORT),
+            StartedBy::Run => self.port.unwrap_or(0),
+            // What a person sends to the usual port must never reach an agent's simulator.
+            StartedBy::Serve => 0,
+        };
         let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
-        // Every agent's server inherits the same variable, and none of them needs the port.
-        let any_will_do = self.port.is_none() || self.started_by == StartedBy::Serve;
         match bind(port) {
-            Err(cause) if cause.kind() == ErrorKind::AddrInUse && any_will_do => bind(0),
+            Err(cause) if cause.kind() == ErrorKind::AddrInUse && self.port.is_none() => bind(0),
             bound => bound,
         }
         .map_err(|cause| {
@@ -117,6 +169,11 @@ impl SandboxSettings {
                 .hint("choose another with --port or SDKRUN_IOS_PORT; 0 takes any free one")
         })
     }
+}
+
+/// Whether this process is in the job of a `run --claim` on `claim`.
+fn is_lent_to_this_job(claim: &Claim) -> bool {
+    claim.borrower.is_some_and(|borrower| host::ancestry(host::me()).contains(&borrower.run.runner()))
 }
 
 /// An empty variable counts as unset.

@@ -1,26 +1,27 @@
 //! A sandbox's life: claim, install, launch, relaunch as needed, and stop.
 
 use std::cell::RefCell;
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use serde_json::Value;
 
 use super::app::{App, failed_to_start};
 use super::relay::Relay;
-use super::{Sandbox, SandboxSettings, app, http};
+use super::{Sandbox, SandboxSettings, app, http, is_lent_to_this_job};
 use crate::broker::{Broker, ClaimView, Lease, ListingLimit, Progress, Reporter};
 use crate::error::{Code, Result};
 use crate::home::Home;
-use crate::host;
 use crate::host::{CancelCheck, Tool, find_on_path};
-use crate::model::{Class, DeviceId, Holder, Label, Liveness, Need, Process, Request, brief};
+use crate::model::{Class, DeviceId, Holder, Label, Liveness, Need, Process, Request, Wait, brief};
 use crate::sandbox::registry::{HostApp, Registry, SandboxInfo, StartedBy};
 use crate::sandbox::snippet::SandboxDevice;
 use crate::sandbox::{Check, registry};
+use crate::{host, workspace};
 
 const CONNECT_LIMIT: Duration = Duration::from_mins(2);
 
@@ -48,10 +49,13 @@ impl<'a> Supervisor<'a> {
         let registry = Registry::of(home);
         registry.stop_orphans();
 
-        let claim = HeldClaim::take(broker, settings)?;
+        let claim = HeldClaim::take(broker, home, settings)?;
         let simulator = claim.simulator()?;
         reporter.progress(&Progress::of(format!("putting the host app on {}", simulator.name)));
         let app = App::on(simulator.udid.clone())?;
+        if claim.lease.is_none() {
+            app.boot(&claim)?;
+        }
         app.install(&app::bundle(home, &claim)?, &claim)?;
         let simdeck_url = if settings.simdeck { simdeck_url(&simulator.udid, &claim) } else { Ok(None) };
         let simdeck_url = simdeck_url.unwrap_or_else(|cause| {
@@ -103,7 +107,8 @@ impl<'a> Supervisor<'a> {
     /// Stops quickly. An MCP client gives its server too little time to exit for a call to simctl.
     pub fn retire(mut self) {
         self.host_app.take().into_iter().for_each(registry::kill);
-        self.claim.retire();
+        // If this fails, the claim ends with this process.
+        let _ = self.claim.broker.retire();
     }
 
     fn launch(&mut self) -> Result<()> {
@@ -137,7 +142,7 @@ impl Drop for Supervisor<'_> {
     fn drop(&mut self) {
         self.sandbox.relay.close(&Code::Device.because("the sandbox has stopped").hint("start it again"));
         // Once the claim has ended, the app on that device may be somebody else's.
-        if self.claim.is_live() {
+        if self.claim.broker.peek(&self.claim.view.claim_id).is_ok() {
             self.app.terminate();
         }
         self.host_app.into_iter().for_each(registry::kill);
@@ -153,12 +158,32 @@ const HOST_APP_OS: &str = "16+";
 pub struct HeldClaim<'a> {
     broker: &'a Broker,
     pub view: ClaimView,
-    lease: RefCell<Lease>,
+    /// `None` inside a `run --claim`, which has borrowed the claim already and looks after it.
+    lease: Option<RefCell<Lease>>,
+    /// Keeps the sandboxes of such a job apart, since a simulator runs one host app.
+    _turn: Option<File>,
 }
 
 impl<'a> HeldClaim<'a> {
-    /// Claims a simulator for this process, and boots it.
-    pub fn take(broker: &'a Broker, settings: &SandboxSettings) -> Result<Self> {
+    /// Claims or borrows a simulator for this process, and boots it.
+    pub fn take(broker: &'a Broker, home: &Home, settings: &SandboxSettings) -> Result<Self> {
+        let mut workspace = None;
+        if let Some(id) = &settings.claim
+            && let Some((claim, view)) = broker.look_up(id)?
+        {
+            let fits = claim.class == Class::IOS && settings.allows(&view.udid, &view.device);
+            if fits && claim.ending.is_none() && is_lent_to_this_job(&claim) {
+                let is_wanted = || Ok(check_interrupt(broker)?);
+                let turn = home.lock(&format!("sandbox-{}", view.udid), settings.wait.0, is_wanted)?;
+                let busy = Code::Busy.because("another sandbox is on this job's simulator");
+                let turn = turn.ok_or(busy.hint("queue for it with --wait"))?;
+                return Ok(Self { broker, view, lease: None, _turn: Some(turn) });
+            }
+            // A job's simulator is its own in any folder. Another claim may be another worktree's.
+            if !host::inherited_claims().contains(id) {
+                workspace = workspace::find(None)?;
+            }
+        }
         let needs = vec![Need {
             device: settings.device.clone(),
             os: HOST_APP_OS.parse().ok(),
@@ -169,6 +194,8 @@ impl<'a> HeldClaim<'a> {
             holder: Holder::Process(host::me()),
             agent_pid: host::agent_pid(),
             inherited: host::inherited_claims(),
+            borrows: settings.claim.clone(),
+            workspace,
             boot: true,
             wait: settings.wait,
             ..Request::new(needs, label)
@@ -178,10 +205,17 @@ impl<'a> HeldClaim<'a> {
                 error.hint("queue for a simulator with wait_seconds")
             }
             Code::Busy => error.hint("queue for a simulator with --wait"),
+            Code::NoMatch if settings.claim.is_some() => error
+                .hint("use a claim of this worktree on iOS 16 or later, which agrees with SDKRUN_IOS_UDID"),
             _ => error,
         })?;
-        lease.confirm(broker, None)?;
-        Ok(Self { broker, view: lease.claims[0].clone(), lease: lease.into() })
+        if lease.is_borrowed() {
+            // To confirm a loan with no job would end it. So this only ends the time to wait for the database.
+            broker.within(&mut { Wait::NO }, || Ok(()))?;
+        } else {
+            lease.confirm(broker, None)?;
+        }
+        Ok(Self { broker, view: lease.claims[0].clone(), lease: Some(lease.into()), _turn: None })
     }
 
     pub fn simulator(&self) -> Result<SandboxDevice> {
@@ -191,24 +225,16 @@ impl<'a> HeldClaim<'a> {
         let runtime = os.map_or_else(|| "unknown".to_owned(), |os| os.at(version));
         Ok(SandboxDevice { udid: self.view.udid.clone(), name: self.view.device.clone(), runtime })
     }
-
-    pub fn is_live(&self) -> bool {
-        self.broker.peek(&self.view.claim_id).is_ok()
-    }
-
-    /// Ends the claim as an MCP server's. If that fails, it ends with this process.
-    pub fn retire(&self) {
-        let _ = self.broker.retire();
-    }
 }
 
 impl CancelCheck for HeldClaim<'_> {
     fn check(&self) -> anyhow::Result<()> {
-        if self.broker.interrupt().is_cancelled() {
-            bail!(Code::Interrupted.because("the sandbox was stopped").hint("start it again"));
-        }
+        check_interrupt(self.broker)?;
         // Trouble with the database ends no claim.
-        if self.lease.borrow_mut().keep_alive(self.broker).is_ok_and(|ended| !ended.is_empty()) {
+        let has_ended = |lease: &RefCell<Lease>| {
+            lease.borrow_mut().keep_alive(self.broker).is_ok_and(|ended| !ended.is_empty())
+        };
+        if self.lease.as_ref().is_some_and(has_ended) {
             self.broker.peek(&self.view.claim_id).map_err(|gone| gone.hint("start a sandbox again"))?;
         }
         Ok(())
@@ -218,8 +244,16 @@ impl CancelCheck for HeldClaim<'_> {
 impl Drop for HeldClaim<'_> {
     fn drop(&mut self) {
         // If this fails, the claim ends with this process.
-        let _ = self.lease.get_mut().finish(self.broker, None);
+        let _ = self.lease.take().map(|lease| lease.into_inner().finish(self.broker, None));
     }
+}
+
+fn check_interrupt(broker: &Broker) -> anyhow::Result<()> {
+    ensure!(
+        !broker.interrupt().is_cancelled(),
+        Code::Interrupted.because("the sandbox was stopped").hint("start it again")
+    );
+    Ok(())
 }
 
 // SimDeck shows simulators in a browser. Its service is shared, so it is never stopped or replaced.

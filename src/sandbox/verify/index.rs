@@ -193,22 +193,6 @@ pub enum Side {
     Instance,
 }
 
-impl Side {
-    pub fn other(self) -> Self {
-        match self {
-            Self::Static => Self::Instance,
-            Self::Instance => Self::Static,
-        }
-    }
-
-    pub fn with_article(self) -> &'static str {
-        match self {
-            Self::Static => "a static",
-            Self::Instance => "an instance",
-        }
-    }
-}
-
 /// When a name is declared in several ways, the kind that is later here wins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum NameKind {

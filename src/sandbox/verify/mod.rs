@@ -29,7 +29,7 @@ use self::index::{Damaged, Index};
 use self::parse::ParsedSnippet;
 use super::Sdk;
 use super::package::Package;
-use crate::model::Version;
+use crate::model::{Version, serde_as_text};
 use crate::sync::lock;
 
 /// How long a failure to get the index is remembered. Offline, every snippet would otherwise wait for npm.
@@ -169,14 +169,6 @@ pub struct Diagnostic {
 
 impl Diagnostic {
     pub(super) const LIMIT: usize = 100;
-
-    /// A finding at a byte offset of `code`.
-    pub(super) fn at(code: &str, offset: usize, severity: Severity, symbol: String, message: String) -> Self {
-        let before = &code[..code.floor_char_boundary(offset)];
-        let line = before.matches('\n').count() + 1;
-        let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
-        Self { severity, symbol, line, column, message, since: None, suggestion: None }
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
@@ -187,9 +179,9 @@ pub enum Severity {
 }
 
 /// Such as `18`, `18.2` or `iOS 18.2`. Unlike a device's `Version` it forgets how it was written, so 26 is 26.0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct OsVersion([u16; 3]);
+serde_as_text!(OsVersion);
 
 impl OsVersion {
     pub fn major(self) -> u16 {
@@ -213,20 +205,6 @@ impl fmt::Display for OsVersion {
             [major, minor, 0] => write!(f, "{major}.{minor}"),
             [major, minor, patch] => write!(f, "{major}.{minor}.{patch}"),
         }
-    }
-}
-
-impl TryFrom<String> for OsVersion {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<OsVersion> for String {
-    fn from(version: OsVersion) -> Self {
-        version.to_string()
     }
 }
 

@@ -12,37 +12,26 @@ use oxc_span::SourceType;
 
 use super::{Diagnostic, Severity};
 use crate::sandbox::Sdk;
-use crate::sandbox::snippet::MAX_CODE_BYTES;
 
 pub struct ParsedSnippet<'a> {
     pub program: &'a Program<'a>,
     pub scoping: Scoping,
-    pub text: Text<'a>,
+    /// The code as it was given, without what is put around it for the parser.
+    code: &'a str,
+    prefix_bytes: usize,
     /// How many functions in `program` are not the snippet's own, but around it.
     pub wrapping_functions: usize,
 }
 
-/// The code as it was given, without what is put around it for the parser.
-#[derive(Clone, Copy)]
-pub struct Text<'a> {
-    code: &'a str,
-    prefix_bytes: usize,
-}
-
-impl Text<'_> {
-    pub fn finding(
-        self,
-        parser_offset: u32,
-        severity: Severity,
-        symbol: String,
-        message: String,
-    ) -> Diagnostic {
-        let offset = (parser_offset as usize).saturating_sub(self.prefix_bytes);
-        Diagnostic::at(self.code, offset, severity, symbol, message)
-    }
-}
-
 impl<'a> ParsedSnippet<'a> {
+    pub fn finding(&self, offset: u32, severity: Severity, symbol: String, message: String) -> Diagnostic {
+        let offset = (offset as usize).saturating_sub(self.prefix_bytes);
+        let before = &self.code[..self.code.floor_char_boundary(offset)];
+        let line = before.matches('\n').count() + 1;
+        let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
+        Diagnostic { severity, symbol, line, column, message, since: None, suggestion: None }
+    }
+
     /// The inner `Err` holds syntax errors; the outer is a refusal.
     pub fn new(allocator: &'a Allocator, code: &'a str, sdk: Sdk) -> Result<Result<Self, Vec<Diagnostic>>> {
         let (prefix, suffix, wrapping_functions, source_type) = match sdk {
@@ -50,30 +39,39 @@ impl<'a> ParsedSnippet<'a> {
             Sdk::Ios => ("(async () => {\n", "\n})", 1, SourceType::script()),
             Sdk::Macos => ("", "", 0, SourceType::mjs()),
         };
-        let text = Text { code, prefix_bytes: prefix.len() };
         let source = allocator.alloc_concat_strs_array([prefix, code, suffix]);
         let parsed = Parser::new(allocator, source, source_type).parse();
         let program = &*allocator.alloc(parsed.program);
-        check_depth(program)?;
+        let mut gauge = DepthGauge::default();
+        gauge.visit_program(program);
+        ensure!(
+            !gauge.too_deep,
+            "the snippet is nested too deeply to check; the limit is {MAX_TREE_DEPTH} levels of statements and expressions"
+        );
 
         // Scope analysis finds the rest of the syntax errors, such as a `const` declared twice.
         let analysed = SemanticBuilder::new().with_check_syntax_error(true).build(program);
+        let scoping = analysed.semantic.into_scoping();
+        let snippet = Self { program, scoping, code, prefix_bytes: prefix.len(), wrapping_functions };
         let errors = parsed.diagnostics.errors().chain(analysed.diagnostics.errors()).take(Diagnostic::LIMIT);
         let errors: Vec<_> = errors
             .map(|error| {
                 let label = error.labels.iter().max_by_key(|label| (label.primary(), label.offset()));
                 let message = format!("Syntax error: {}", error.message);
-                text.finding(label.map_or(0, |label| label.offset()), Severity::Error, String::new(), message)
+                snippet.finding(
+                    label.map_or(0, |label| label.offset()),
+                    Severity::Error,
+                    String::new(),
+                    message,
+                )
             })
             .collect();
-        Ok(if errors.is_empty() {
-            Ok(Self { program, scoping: analysed.semantic.into_scoping(), text, wrapping_functions })
-        } else {
-            Err(errors)
-        })
+        Ok(if errors.is_empty() { Ok(snippet) } else { Err(errors) })
     }
 }
 
+/// Spaces, comments and the text of strings cost next to nothing to check, and don't count.
+pub const MAX_CHECKED_BYTES: usize = 64 << 10;
 pub const MAX_BRACKET_DEPTH: usize = 200;
 pub const MAX_TREE_DEPTH: usize = 2000;
 /// The parser may read a `(` as an arrow function's and then start over, once for each one that is open.
@@ -89,16 +87,19 @@ const STACK_BYTES_PER_TOKEN: usize = 4 << 10;
 
 /// Refuses code that would be too costly to parse.
 pub fn check_text(code: &str) -> Result<()> {
-    ensure!(code.len() <= MAX_CODE_BYTES, "the snippet has {} bytes; the limit is 1 MiB", code.len());
     let nesting = Nesting::of(code);
     ensure!(
-        nesting.deepest <= MAX_BRACKET_DEPTH,
+        !nesting.is_too_deep,
         "the snippet is nested too deeply to check; the limit is {MAX_BRACKET_DEPTH} open brackets"
     );
     ensure!(
         nesting.parenthesis_weight <= MAX_PARENTHESIS_WEIGHT,
         "the snippet has too much code deep inside parentheses to check; the limit is {MAX_PARENTHESIS_WEIGHT} \
          punctuation marks, each counted once for every parenthesis around it"
+    );
+    ensure!(
+        nesting.size <= MAX_CHECKED_BYTES,
+        "the snippet is too long to check; the limit is 64 KiB, apart from spaces, comments and strings"
     );
     Ok(())
 }
@@ -128,16 +129,6 @@ pub fn is_short(code: &str) -> bool {
 fn tokens_at_most(code: &str) -> usize {
     let words = code.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).count();
     words + code.bytes().filter(u8::is_ascii_punctuation).count()
-}
-
-fn check_depth(program: &Program) -> Result<()> {
-    let mut gauge = DepthGauge::default();
-    gauge.visit_program(program);
-    ensure!(
-        !gauge.too_deep,
-        "the snippet is nested too deeply to check; the limit is {MAX_TREE_DEPTH} levels of statements and expressions"
-    );
-    Ok(())
 }
 
 #[derive(Default)]
@@ -173,47 +164,19 @@ impl<'a> Visit<'a> for DepthGauge {
 // whether a `/` divides or starts a regular expression, and so where the strings are. From such a
 // place on, the count assumes the worst.
 
-/// An expression follows these.
-const OPERATOR_WORDS: [&[u8]; 16] = [
-    b"break",
-    b"case",
-    b"continue",
-    b"debugger",
-    b"default",
-    b"delete",
-    b"do",
-    b"else",
-    b"extends",
-    b"in",
-    b"instanceof",
-    b"new",
-    b"return",
-    b"throw",
-    b"typeof",
-    b"void",
-];
-/// A statement follows the parentheses after these.
-const HEADING_WORDS: [&[u8]; 4] = [b"for", b"if", b"while", b"with"];
-/// These may be keywords or variables.
-const AMBIGUOUS_WORDS: [&[u8]; 3] = [b"await", b"of", b"yield"];
+/// A regular expression may follow these, or their parentheses. After any other word on the same line, a `/` divides.
+const KEYWORDS: &str = "await case default delete do else extends for if in instanceof new of return throw typeof void while with yield";
 const LINE_ENDS: [&[u8]; 4] = [b"\n", b"\r", "\u{2028}".as_bytes(), "\u{2029}".as_bytes()];
 
 #[derive(Default)]
-pub struct Nesting {
-    pub deepest: usize,
+struct Nesting {
+    size: usize,
+    is_too_deep: bool,
     /// Each punctuation mark counts once for every parenthesis around it.
-    pub parenthesis_weight: usize,
-    open: Vec<Open>,
+    parenthesis_weight: usize,
+    /// The open brackets, with `$` for the `${` of a template, and `?` for a `(` that may follow a keyword.
+    open: Vec<u8>,
     parentheses: usize,
-}
-
-enum Open {
-    Parenthesis {
-        once_closed: After,
-    },
-    Bracket,
-    /// The `${` of a template.
-    Substitution,
 }
 
 /// What came last, which decides what a `/` means.
@@ -221,34 +184,35 @@ enum Open {
 enum After {
     Operator,
     Value,
-    /// A value, and then perhaps the end of a statement with no semicolon.
-    ValueAndLineEnd,
-    Heading,
-    /// A `.` or a `#`, after which a keyword may be a mere name.
-    Dot,
-    /// Outside ASCII: a letter, or perhaps a space.
-    Foreign,
     Ambiguous,
 }
 
 impl Nesting {
-    pub fn of(code: &str) -> Self {
+    fn of(code: &str) -> Self {
         let mut nesting = Self::default();
         let (mut rest, mut after) = (code.as_bytes(), After::Operator);
         while let Some(next) = nesting.token(rest, after) {
-            nesting.deepest = nesting.deepest.max(nesting.open.len());
-            nesting.weigh(rest[0]);
+            nesting.is_too_deep |= nesting.open.len() > MAX_BRACKET_DEPTH;
+            nesting.count(rest[0]);
             (rest, after) = next;
         }
-        // What is left can't be read for certain, so every `(` in it opens and none closes.
+        // What is left can't be read for certain, so all of it is code, and no `(` in it weighs less once closed.
         for &byte in rest {
+            match byte {
+                b'(' | b'[' | b'{' => nesting.open.push(byte),
+                b')' | b']' | b'}' => drop(nesting.open.pop()),
+                _ => {}
+            }
             nesting.parentheses += usize::from(byte == b'(');
-            nesting.weigh(byte);
+            // The brackets of its strings are counted too, so there is room for many more.
+            nesting.is_too_deep |= nesting.open.len() > MAX_TREE_DEPTH;
+            nesting.count(byte);
         }
         nesting
     }
 
-    fn weigh(&mut self, byte: u8) {
+    fn count(&mut self, byte: u8) {
+        self.size += usize::from(byte > b' ');
         if byte.is_ascii_punctuation() {
             self.parenthesis_weight += self.parentheses;
         }
@@ -256,49 +220,43 @@ impl Nesting {
 
     /// Reads one token, and gives the text after it. Gives `None` at the end, and where the meaning is ambiguous.
     fn token<'t>(&mut self, text: &'t [u8], after: After) -> Option<(&'t [u8], After)> {
-        let after_line_end = if after == After::Value { After::ValueAndLineEnd } else { after };
+        // A statement with no semicolon may end with its line.
+        let after_line_end = if after == After::Value { After::Ambiguous } else { after };
         Some(match text {
             [] | [b'<', b'!', b'-', b'-', ..] | [b'-', b'-', b'>', ..] | [b'#', b'!', ..] => return None,
             [b'\n' | b'\r', rest @ ..] => (rest, after_line_end),
             [b' ' | b'\t' | 0x0b | 0x0c, rest @ ..] => (rest, after),
-            [b'/', b'/', rest @ ..] => (past_first(rest, &LINE_ENDS)?, after_line_end),
+            [b'/', b'/', rest @ ..] => (past_first(rest, &LINE_ENDS).unwrap_or_default(), after_line_end),
             [b'/', b'*', rest @ ..] => (past_first(rest, &[b"*/"])?, after_line_end),
             [b'/', rest @ ..] => match after {
                 After::Operator => (past_regular_expression(rest)?, After::Value),
-                After::Value => (rest, After::Operator),
-                _ => return None,
+                // A regular expression ends on its own line.
+                After::Ambiguous if rest.iter().find(|byte| b"/\n".contains(byte)) == Some(&b'/') => {
+                    return None;
+                }
+                _ => (rest, After::Operator),
             },
             [quote @ (b'\'' | b'"'), rest @ ..] => (past_unescaped(rest, &[&[*quote]])?.1, After::Value),
             [b'`', rest @ ..] => self.template_text(rest)?,
-            [b'(', rest @ ..] => {
-                let once_closed = match after {
-                    After::Heading => After::Operator,
-                    After::Ambiguous | After::Foreign => After::Ambiguous,
-                    _ => After::Value,
-                };
-                self.open.push(Open::Parenthesis { once_closed });
-                self.parentheses += 1;
+            [opener @ (b'(' | b'[' | b'{'), rest @ ..] => {
+                self.open.push(if *opener == b'(' && after == After::Ambiguous { b'?' } else { *opener });
+                self.parentheses += usize::from(*opener == b'(');
                 (rest, After::Operator)
             }
-            [b'[' | b'{', rest @ ..] => {
-                self.open.push(Open::Bracket);
-                (rest, After::Operator)
-            }
-            [closer @ (b')' | b']' | b'}'), rest @ ..] => match self.open.pop()? {
-                Open::Parenthesis { once_closed } => {
-                    self.parentheses -= 1;
-                    (rest, once_closed)
+            [b')' | b']' | b'}', rest @ ..] => match self.open.pop()? {
+                b'$' => self.template_text(rest)?,
+                opener => {
+                    self.parentheses -= usize::from(matches!(opener, b'(' | b'?'));
+                    (rest, if matches!(opener, b'(' | b'[') { After::Value } else { After::Ambiguous })
                 }
-                Open::Substitution => self.template_text(rest)?,
-                Open::Bracket => (rest, if *closer == b']' { After::Value } else { After::Ambiguous }),
             },
-            [b'.' | b'#', rest @ ..] => (rest, After::Dot),
-            [b'+', b'+', rest @ ..] | [b'-', b'-', rest @ ..] => (rest, After::Ambiguous),
-            [0x80..=0xff, rest @ ..] => (rest, After::Foreign),
+            [b'.' | b'+' | b'-' | 0x80..=0xff, rest @ ..] => (rest, After::Ambiguous),
             [byte, rest @ ..] if !is_in_word(*byte) => (rest, After::Operator),
             _ => {
                 let (word, rest) = text.split_at(text.iter().take_while(|&&byte| is_in_word(byte)).count());
-                (rest, after_word(word, after))
+                self.size += word.len() - 1;
+                let is_keyword = KEYWORDS.split(' ').any(|keyword| keyword.as_bytes() == word);
+                (rest, if is_keyword { After::Ambiguous } else { After::Value })
             }
         })
     }
@@ -308,23 +266,13 @@ impl Nesting {
         if end == b"`" {
             return Some((rest, After::Value));
         }
-        self.open.push(Open::Substitution);
+        self.open.push(b'$');
         Some((rest, After::Operator))
     }
 }
 
 fn is_in_word(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$')
-}
-
-fn after_word(word: &[u8], before: After) -> After {
-    let as_keyword = match word {
-        _ if OPERATOR_WORDS.contains(&word) => After::Operator,
-        _ if HEADING_WORDS.contains(&word) => After::Heading,
-        _ if AMBIGUOUS_WORDS.contains(&word) => After::Ambiguous,
-        _ => return After::Value,
-    };
-    if matches!(before, After::Dot | After::Foreign) { After::Ambiguous } else { as_keyword }
 }
 
 fn past_first<'t>(text: &'t [u8], ends: &[&[u8]]) -> Option<&'t [u8]> {

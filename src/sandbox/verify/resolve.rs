@@ -73,7 +73,7 @@ impl<'a> Resolver<'a> {
         };
         let value = match meaning {
             Meaning::Type => self.type_named(name)?.map(Value::Type).unwrap_or_default(),
-            meaning => self.value_of(&meaning, None)?,
+            meaning => self.value_of(name, &meaning, None)?,
         };
         Ok(Resolved { value, problem: self.version_problem(availability) })
     }
@@ -86,14 +86,24 @@ impl<'a> Resolver<'a> {
                 if matches!(name, "firstObject" | "lastObject" | "anyObject" | "objectAtIndex") =>
             {
                 let element = Value::clone(element);
-                let getter = || function(Arity(1, Some(1)), element.clone(), None);
+                let getter = || function(name, Arity(1, Some(1)), element.clone(), None);
                 return Ok(if name == "objectAtIndex" { getter() } else { element }.into());
             }
             Value::Instance(instance) => (&instance.class, Side::Instance, instance.is_exact),
             Value::Array(element) if ITERATING_METHODS.contains(&name) => {
-                return Ok(
-                    function(Arity::ANY, Value::Unknown, Some((0, vec![Value::clone(element)]))).into()
-                );
+                return Ok(function(
+                    name,
+                    Arity::ANY,
+                    Value::Unknown,
+                    Some((0, vec![Value::clone(element)])),
+                )
+                .into());
+            }
+            Value::Function(method) if !runtime::function_has(name) => {
+                // Code may mark a function with a property of its own.
+                let class = method.result.sdk_type().map_or("", |class| &class.name);
+                let is_own = is_assigned && !self.index.has_member(class, Side::Instance, name)?;
+                return Ok(if is_own { Resolved::default() } else { Problem::NotCalled.into() });
             }
             Value::HostView(view) => return self.host_view_member(*view, name),
             Value::JsClass(class) => return self.js_class_member(class, name),
@@ -111,11 +121,7 @@ impl<'a> Resolver<'a> {
 
     /// Assigning to a missing member is a problem only if it looks like a mistake.
     fn missing_assigned_member(&mut self, class: &Type, side: Side, name: &str) -> Result<Resolved> {
-        let names = match self.member_names.entry((class.name.clone(), side)) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(self.index.member_names(&class.name, side)?),
-        };
-        let mut meant = verdict::assigned_member(name, names);
+        let mut meant = verdict::assigned_member(name, self.member_names(class, side)?);
         if let (None, Some(flag)) = (&meant, verdict::without_is(name))
             && self.subclass_with(class, &flag, None)?.is_some()
         {
@@ -154,7 +160,7 @@ impl<'a> Resolver<'a> {
             // A subclass may repeat an older member with a newer tag.
             availability.since = availability.since.min(inherited_availability.since);
         }
-        let mut value = self.value_of(&meaning, Some(class))?;
+        let mut value = self.value_of(name, &meaning, Some(class))?;
         // These may be declared to return an ancestor or a protocol, but they make the receiver's own class.
         let makes_instance = match side {
             Side::Static => name == "alloc" || name == "new",
@@ -207,6 +213,36 @@ impl<'a> Resolver<'a> {
             return Ok(Problem::NeedsSubclass(subclass).into());
         }
         Ok(Problem::MissingMember(class.clone(), side).into())
+    }
+
+    /// The protocol and the method of it that a method of a subclass of `base` was probably meant to be.
+    pub fn near_miss(
+        &mut self,
+        name: &str,
+        base: &Type,
+        protocols: &[Rc<Type>],
+    ) -> Result<Option<(String, String)>> {
+        let mut nearest = None;
+        for protocol in protocols {
+            let names = self.member_names(protocol, Side::Instance)?;
+            if names.iter().any(|known| known == name) {
+                return Ok(None);
+            }
+            nearest =
+                nearest.or_else(|| Some((protocol.name.clone(), verdict::implemented_member(name, names)?)));
+        }
+        // Every protocol has NSObject's members, which no delegate has to implement.
+        let Some((_, meant)) = &nearest else { return Ok(None) };
+        let is_inherited = self.index.has_member(&base.name, Side::Instance, name)?
+            || self.index.has_member("NSObject", Side::Instance, meant)?;
+        Ok(nearest.filter(|_| !is_inherited))
+    }
+
+    fn member_names(&mut self, class: &Type, side: Side) -> Result<&[String]> {
+        Ok(match self.member_names.entry((class.name.clone(), side)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(self.index.member_names(&class.name, side)?),
+        })
     }
 
     /// The members of NativeScript's views are not known, so only those of UIKit count as mistakes.
@@ -316,7 +352,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn value_of(&mut self, meaning: &Meaning, receiver: Option<&Type>) -> Result<Value> {
+    fn value_of(&mut self, name: &str, meaning: &Meaning, receiver: Option<&Type>) -> Result<Value> {
         let mut value = |declared: &TypeRef| match (declared, receiver) {
             (TypeRef::Named(name), _) => self.declared_as(name),
             (TypeRef::Receiver, Some(receiver)) => self.declared_as(&receiver.name),
@@ -336,7 +372,7 @@ impl<'a> Resolver<'a> {
                 if let Some((position, parameters)) = &signature.callback {
                     callback = Some((*position, parameters.iter().map(&mut value).collect::<Result<_>>()?));
                 }
-                Ok(function(signature.arity, value(&signature.result)?, callback))
+                Ok(function(name, signature.arity, value(&signature.result)?, callback))
             }
             Meaning::Type => Ok(Value::Unknown),
         }
@@ -360,8 +396,8 @@ impl<'a> Resolver<'a> {
     }
 }
 
-fn function(arity: Arity, result: Value, callback: Option<(usize, Vec<Value>)>) -> Value {
-    Value::Function(Rc::new(Function { arity, result, callback }))
+fn function(name: &str, arity: Arity, result: Value, callback: Option<(usize, Vec<Value>)>) -> Value {
+    Value::Function(Rc::new(Function { name: name.to_owned(), arity, result, callback }))
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -394,6 +430,7 @@ pub struct Instance {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Function {
+    pub name: String,
     pub arity: Arity,
     pub result: Value,
     /// The position of an argument that is a function, and the values that it is called with.
@@ -445,6 +482,12 @@ pub enum Problem {
     },
     Deprecated(OsVersion),
     NotCallable,
+    /// A member of a method's result, used on the method itself.
+    NotCalled,
+    /// A class or an enum that is called like a function.
+    CalledType(NameKind),
+    /// A subclass defines a method that resembles this one of a protocol, and so is never called.
+    NearMiss(String),
     WrongArgumentCount {
         arity: Arity,
         given: usize,

@@ -38,7 +38,9 @@ pub const SWIFT_HOMONYMS: [&str; 9] =
 const OBJECT_MEMBERS: &str =
     "constructor hasOwnProperty isPrototypeOf propertyIsEnumerable toLocaleString toString valueOf";
 
-const CLASS_MEMBERS: &str = "ObjCExposedMethods ObjCProtocols apply bind call extend length name prototype";
+const FUNCTION_MEMBERS: &str = "apply async bind call length name prototype";
+
+const CLASS_MEMBERS: &str = "ObjCExposedMethods ObjCProtocols extend";
 
 /// `owner` is what NativeScript's own controllers add, and `rootVC` is one of them.
 const INSTANCE_MEMBERS: &str = "owner super";
@@ -93,9 +95,13 @@ pub fn has_member(owner: &Type, side: Side, name: &str) -> bool {
     name.starts_with('_')
         || listed(OBJECT_MEMBERS, name)
         || match side {
-            Side::Static => listed(CLASS_MEMBERS, name),
+            Side::Static => listed(CLASS_MEMBERS, name) || function_has(name),
             Side::Instance => listed(INSTANCE_MEMBERS, name) || is_converted(),
         }
+}
+
+pub fn function_has(name: &str) -> bool {
+    name.starts_with('_') || listed(OBJECT_MEMBERS, name) || listed(FUNCTION_MEMBERS, name)
 }
 
 pub fn is_vague(type_name: &str) -> bool {

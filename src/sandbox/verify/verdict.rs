@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 
-use super::index::{Arity, Index};
+use super::index::{Arity, Index, NameKind, Side};
 use super::parse::ParsedSnippet;
 use super::resolve::Problem;
 use super::walk::{NameAccess, Survey, Use};
@@ -25,13 +25,18 @@ pub fn findings(parsed: &ParsedSnippet, survey: &Survey, index: &Index) -> Resul
             Problem::MissingMember(class, _) => {
                 let is_extended =
                     survey.extended_types.iter().any(|it| it.is_a(&class.name) || class.is_a(&it.name));
-                tested.contains(used.name) || is_extended
+                let is_open = survey.has_computed_members && survey.subclassed.contains(&class.name);
+                tested.contains(used.name) || is_extended || is_open
             }
-            Problem::MisspeltAssignment(_) | Problem::NotUiKit(_) | Problem::SwiftClass(_) => {
-                tested.contains(used.name)
-            }
-            Problem::TooNew { .. } | Problem::NotCallable | Problem::WrongArgumentCount { .. } => false,
-            Problem::ForeignAssignment | Problem::NeedsSubclass(_) | Problem::Deprecated(_) => true,
+            Problem::MisspeltAssignment(_)
+            | Problem::NotUiKit(_)
+            | Problem::SwiftClass(_)
+            | Problem::NotCalled => tested.contains(used.name),
+            Problem::ForeignAssignment
+            | Problem::NeedsSubclass(_)
+            | Problem::Deprecated(_)
+            | Problem::NearMiss(_) => true,
+            _ => false,
         };
         judged.push((if may_work { Severity::Warning } else { Severity::Error }, used));
     }
@@ -62,7 +67,13 @@ fn is_excused(used: &Use, survey: &Survey) -> bool {
     let is_defined = survey.defined_members.contains(used.name);
     let is_own_member =
         is_defined || (used.access != NameAccess::Write && survey.assigned_members.contains(used.name));
-    match used.problem {
+    let may_be_own_class = used.owner.as_ref().is_some_and(|owner| survey.subclassed.contains(owner));
+    match &used.problem {
+        Problem::NearMiss(meant) => survey.defined_members.contains(meant.as_str()),
+        _ if may_be_own_class && is_defined => true,
+        Problem::ForeignAssignment if may_be_own_class => true,
+        Problem::MisspeltAssignment(meant) if may_be_own_class && adds_words(used.name, meant) => true,
+        Problem::MisspeltAssignment(meant) if keeps_alive(used.name, meant, survey) => true,
         _ if used.owner.is_none() && survey.defined_globals.contains(used.name) => true,
         Problem::TooNew { .. } => {
             used.is_guarded || used.access.is_test() || (used.is_in_function && survey.guards_functions)
@@ -74,12 +85,20 @@ fn is_excused(used: &Use, survey: &Survey) -> bool {
         | Problem::MisspeltAssignment(_)
         | Problem::ForeignAssignment
         | Problem::NotUiKit(_)
+        | Problem::NotCalled
         | Problem::SwiftClass(_) => is_own_member,
-        Problem::MissingGlobal
-        | Problem::Deprecated(_)
-        | Problem::NotCallable
-        | Problem::WrongArgumentCount { .. } => false,
+        _ => false,
     }
+}
+
+/// An object holds its delegate weakly, so code keeps that alive in a property of its own, such as `delegateRef`.
+fn keeps_alive(name: &str, real: &str, survey: &Survey) -> bool {
+    let has_any = |text: &str, words: &str| words.split(' ').any(|word| text.contains(word));
+    let (name, lower) = (name.to_lowercase(), real.to_lowercase());
+    let Some((before, after)) = name.split_once(&lower).filter(|_| name != lower) else { return false };
+    has_any(&[before, after].concat(), "ref strong retain keep kept hold alive impl instance")
+        || (survey.assigned_members.contains(real)
+            && has_any(&lower, "delegate source target provider handler"))
 }
 
 /// An earlier snippet or an import can leave a global behind. So an unknown one is a certain mistake only
@@ -105,6 +124,13 @@ fn finding(severity: Severity, used: &Use, parsed: &ParsedSnippet, index: &Index
     let (name, owner) = (used.name, used.owner.as_deref().unwrap_or_default());
     let symbol = if owner.is_empty() { name.to_owned() } else { format!("{owner}.{name}") };
     let (mut since, mut suggestion) = (None, None);
+    if let Problem::MisspeltAssignment(meant)
+    | Problem::SwiftClass(meant)
+    | Problem::NotUiKit(meant)
+    | Problem::NearMiss(meant) = &used.problem
+    {
+        suggestion = Some(meant.clone());
+    }
     let mut message = match &used.problem {
         Problem::MissingGlobal => {
             suggestion = global(index, name)?;
@@ -112,25 +138,22 @@ fn finding(severity: Severity, used: &Use, parsed: &ParsedSnippet, index: &Index
         }
         Problem::MissingMember(_, side) => {
             suggestion = member(name, used.access == NameAccess::Call, &index.member_names(owner, *side)?);
-            if index.has_member(owner, side.other(), name)? {
-                format!("{name} is {} member of {owner}.", side.other().with_article())
+            let (other, kind) = if *side == Side::Static {
+                (Side::Instance, "an instance")
+            } else {
+                (Side::Static, "a static")
+            };
+            if index.has_member(owner, other, name)? {
+                format!("{name} is {kind} member of {owner}.")
             } else {
                 format!("{owner} has no member {name}.")
             }
         }
-        Problem::MisspeltAssignment(meant) => {
-            suggestion = Some(meant.clone());
+        Problem::MisspeltAssignment(_) | Problem::ForeignAssignment => {
             format!("{owner} has no member {name}, so this sets a JavaScript property only.")
         }
-        Problem::ForeignAssignment => {
-            format!("{owner} has no member {name}, so this sets a JavaScript property only.")
-        }
-        Problem::SwiftClass(class) => {
-            suggestion = Some(class.clone());
-            format!("{owner} is JavaScript's class, and has no member {name}.")
-        }
-        Problem::NotUiKit(working) => {
-            suggestion = Some(working.clone());
+        Problem::SwiftClass(_) => format!("{owner} is JavaScript's class, and has no member {name}."),
+        Problem::NotUiKit(_) => {
             format!("{owner} is a NativeScript view and no UIView, so it has no member {name}.")
         }
         Problem::NeedsSubclass(subclass) => {
@@ -142,6 +165,15 @@ fn finding(severity: Severity, used: &Use, parsed: &ParsedSnippet, index: &Index
         }
         Problem::Deprecated(version) => format!("{symbol} is deprecated since iOS {version}."),
         Problem::NotCallable => format!("{name} is a property, so it is read without parentheses."),
+        Problem::NotCalled => {
+            suggestion = Some(format!("{owner}().{name}"));
+            format!("{owner} is a method, so it needs parentheses.")
+        }
+        Problem::CalledType(kind) => {
+            suggestion = (*kind != NameKind::Enum).then(|| format!("{name}.new()"));
+            format!("{name} is a type, and can't be called.")
+        }
+        Problem::NearMiss(_) => format!("{owner} has no method {name}, so the system never calls this one."),
         Problem::WrongArgumentCount { arity, given } => {
             let expected = match *arity {
                 Arity(1, Some(1)) => "1 argument".to_owned(),
@@ -155,7 +187,7 @@ fn finding(severity: Severity, used: &Use, parsed: &ParsedSnippet, index: &Index
     if let Some(suggestion) = &suggestion {
         message += &format!(" Did you mean {suggestion}?");
     }
-    Ok(Diagnostic { since, suggestion, ..parsed.text.finding(used.offset, severity, symbol, message) })
+    Ok(Diagnostic { since, suggestion, ..parsed.finding(used.offset, severity, symbol, message) })
 }
 
 /// Longer than any name in an SDK.
@@ -201,6 +233,17 @@ pub fn assigned_member(name: &str, candidates: &[String]) -> Option<String> {
     let extended =
         || candidates.iter().filter(|known| adds_words(name, known)).max_by_key(|known| known.len());
     swift.or_else(|| respelling(name, candidates, edits)).or_else(extended).cloned()
+}
+
+/// A subclass may have helpers of any name. So this finds only a slip, or a long name that is a selector
+/// with parts missing or added.
+pub fn implemented_member(name: &str, candidates: &[String]) -> Option<String> {
+    let is_part =
+        |whole: &str, part: &str| part.len() >= 12 && whole.to_lowercase().contains(&part.to_lowercase());
+    let related = candidates.iter().filter(|known| is_part(known, name) || is_part(name, known));
+    respelling(name, candidates, name.len() / 6)
+        .or_else(|| related.min_by_key(|known| known.len().abs_diff(name.len())))
+        .cloned()
 }
 
 pub fn member(name: &str, is_called: bool, candidates: &[String]) -> Option<String> {

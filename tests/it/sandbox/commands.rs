@@ -79,6 +79,31 @@ fn run_uses_the_running_sandbox_and_never_guesses_between_two() {
 }
 
 #[test]
+fn a_port_and_a_simulator_that_disagree_are_an_error() {
+    let (mac, udids) = Mac::with_iphones(2);
+    let sandbox = mac.sandbox();
+    let run_on = |udid: &str| {
+        let mut command = mac.snippet_command("run - --json", "// ran");
+        Running::start(command.env("SDKRUN_IOS_PORT", sandbox.port.to_string()).env("SDKRUN_IOS_UDID", udid))
+            .finish()
+    };
+    let other = udids.iter().find(|udid| **udid != sandbox.udid).unwrap();
+    assert_has(&run_on(other).error("usage"), &["SDKRUN_IOS_UDID", &sandbox.port.to_string()]);
+    assert_eq!(mac.logged("job ").len(), 0);
+    assert_eq!(printed(&run_on(&sandbox.udid))["ok"], true);
+}
+
+#[test]
+fn verify_takes_the_running_sandboxs_version() {
+    let (mac, _) = Mac::with_iphones(1);
+    let is_ok =
+        |options: &str| printed(&mac.snippet(&format!("verify - --json {options}"), "UIGlass"))["ok"] == true;
+    assert!(is_ok(""));
+    let _sandbox = mac.sandbox();
+    assert_eq!([is_ok(""), is_ok("--os-version 26")], [false, true]);
+}
+
+#[test]
 fn verify_gives_place_and_suggestion_and_needs_no_device() {
     let mac = Mac::bare();
     let code = "const label = UILabel.new();\nlabel.oldStyle; label.txet";

@@ -15,7 +15,7 @@ fn examples(language: &str) -> Vec<&'static str> {
 #[test]
 #[ignore = "needs Node and curl"]
 fn the_shell_examples_run() {
-    let (mac, _) = Mac::with_iphones(1);
+    let (mac, _) = Mac::with_iphones(2);
     mac.borrow("node");
     mac.borrow("curl");
     // The agent's client is a stand-in that starts the server which it is given.

@@ -15,18 +15,19 @@ fn only_allowed_origins_are_served_and_they_get_cors() {
     let mut command = mac.sandbox_command("ios --json");
     let sandbox = Sandbox::start(command.env("SDKRUN_ALLOWED_ORIGINS", "https://a.test, https://b.test/,"));
     for origin in
-        ["https://c.test", "null", "", "http://sdk.run", "https://sdk.run.c.test", "http://localhost.c.test"]
+        ["https://c.test", "null", "", "https://sdk.run", "https://sdk.run.c.test", "http://localhost.c.test"]
     {
         for (route, body) in [("POST /run", SNIPPET), ("OPTIONS /run", ""), ("GET /status", "")] {
             let response = sandbox.request(route, &[JSON, ("origin", origin)], body);
             assert_eq!(response.status(), 403, "{route} from {origin}");
+            assert_has(response.body(), &["SDKRUN_ALLOWED_ORIGINS"]);
             assert_eq!(response.headers().get("access-control-allow-origin"), None);
         }
     }
     assert_eq!(mac.logged("job ").len(), 0);
 
     for origin in
-        ["https://sdk.run", "http://localhost:5173", "http://127.0.0.1", "http://[::1]:80", "https://b.test"]
+        ["https://a.test", "http://localhost:5173", "http://127.0.0.1", "http://[::1]:80", "https://b.test"]
     {
         let preflight = sandbox.request("OPTIONS /run", &[("origin", origin)], "");
         assert_eq!(preflight.headers()["access-control-allow-headers"], "content-type");
@@ -84,6 +85,8 @@ fn run_takes_only_json_for_ios_within_the_limits() {
         (json!({ "code": "// ran", "timeout_ms": 0 }), "from 1ms to 10m"),
         (json!({ "code": "// ran", "timeout_ms": u64::MAX }), "from 1ms to 10m"),
         (json!({ "code": " ".repeat((1 << 20) + 1), "verify": false }), "1 MiB"),
+        (json!({ "code": "// ran", "timeout_ms": 0.5 }), "whole number"),
+        (json!({ "code": "// ran", "timeout_ms": -1 }), "whole number"),
         (json!({ "code": "[".repeat(201) }), "200 open brackets"),
     ] {
         let (status, refusal) = sandbox.post(body);
@@ -92,6 +95,10 @@ fn run_takes_only_json_for_ios_within_the_limits() {
     }
     assert_eq!(mac.logged("job ").len(), 0);
 
+    assert_eq!(
+        sandbox.post(json!({ "code": "1", "timeout_ms": 5000.0, "pump_events_ms": 0.0 })).1["ok"],
+        true
+    );
     let longest = " ".repeat(1 << 20);
     assert!(sandbox.run(&longest)["result"] == longest);
 }

@@ -61,13 +61,30 @@ fn the_first_ios_snippet_claims_and_the_claim_ends_with_the_server() {
 }
 
 #[test]
-fn a_second_server_that_inherits_the_same_port_takes_another() {
-    let (mac, _) = Mac::with_iphones(2);
-    let mut first = connect(&mac);
-    assert_eq!(first.call("run_snippet", json!({ "code": "return 1" }))["result"], 1);
-    let mut command = mac.sandbox_command("serve");
-    command.env("SDKRUN_IOS_PORT", first.call("runtime_info", json!({}))["port"].to_string());
-    assert_eq!(Client::connect(command).call("run_snippet", json!({ "code": "return 2" }))["result"], 2);
+fn a_server_has_a_port_of_its_own_that_no_web_page_can_use() {
+    let (mac, _) = Mac::with_iphones(1);
+    let wanted = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    for setting in [String::new(), wanted.to_string()] {
+        let mut command = mac.sandbox_command("serve");
+        command.env("SDKRUN_IOS_PORT", setting).env("SDKRUN_ALLOWED_ORIGINS", "https://a.test");
+        let mut client = Client::connect(command);
+        assert_eq!(
+            client.call("run_snippet", json!({ "code": "return 1", "timeout_ms": 5000.0 }))["result"],
+            1
+        );
+        let port = client.call("runtime_info", json!({}))["port"].clone();
+        assert!(port != 7331 && port != wanted);
+        let agent: ureq::Agent =
+            ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().into();
+        for origin in ["https://a.test", "http://localhost:5173"] {
+            let request = agent.post(format!("http://127.0.0.1:{port}/run")).header("origin", origin);
+            assert_eq!(
+                request.content_type("application/json").send(r#"{"code":"1"}"#).unwrap().status(),
+                403
+            );
+        }
+        client.close().ok();
+    }
 }
 
 #[test]

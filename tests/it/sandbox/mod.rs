@@ -1,5 +1,6 @@
 //! `simbroker sandbox`
 
+mod claims;
 mod commands;
 mod download;
 mod examples;

@@ -88,7 +88,7 @@ fn sound_code_draws_no_finding() {
         "const page = {}; UIHelper(); function UIHelper() { return page.ios.any }",
         "let v = UIView.new(); v = {}; v.any; var w = UIView.new(); var w = 1; w.any",
         "console.log(JSON.stringify(new Map()), new URLSearchParams(), NSMakeRange(0, 1), interop.types)",
-        "UIView.extend({ mine() {} }).new().other; rootVC.view.mine(); UIView.name; rootVC.toString()",
+        "UIView.extend({ mine() {} }).new().mine(); rootVC.view.mine(); UIView.name; rootVC.toString()",
         "class Mine extends UIView { mine() { this.any } }; rootVC.view.mine()",
         "NSString.stringWithString('a').toUpperCase(); rootVC.view.payload.any",
         "UIBarStyle.UIBarStyleRaised; UIOrphan.any; stage.addChild(page.content); frame?.any",
@@ -231,6 +231,123 @@ fn types_are_followed_through_loops_assignments_and_callbacks() {
         ("NSString.stringWithString('a').nothing()", "error NSString.nothing"),
     ];
     assert_findings(&fixture, &others);
+}
+
+#[test]
+fn a_property_that_keeps_a_delegate_alive_is_no_misspelling() {
+    let start = "const table = UITable.new(), d = NSObject.new();";
+    let fixture = Fixture::ios();
+    for (code, expected) in [
+        ("table.delegate = d; table.delegateRef = d", ""),
+        ("table.dataSource = table.dataSourceHolder = d", ""),
+        ("table.myDelegate = d; table.delegate = table.myDelegate", ""),
+        ("table.delegate = d; table.delegate2 = d; table.delegateObject = d; table.gaugeRef = d", ""),
+        ("table.delegateObject = d", "error UITable.delegateObject >delegate"),
+        ("table.delegate = d; table.delgate = d", "error UITable.delgate >delegate"),
+        ("table.hidden = true; table.hiddenValue = true", "error UITable.hiddenValue >hidden"),
+    ] {
+        assert_findings(&fixture, &[(&format!("{start} {code}"), expected)]);
+    }
+}
+
+#[test]
+fn a_method_must_be_called_and_a_type_must_not() {
+    let cases = [
+        ("UIView.alloc.init()", "error alloc.init >alloc().init"),
+        ("const v = UIView.new; v.addSubview(null)", "error new.addSubview >new().addSubview"),
+        ("UILabel.new.text = 'a'", "error new.text >new().text"),
+        ("UIMainView.size", "error UIMainView.size >UIMainView().size"),
+        ("const f = UIView.prototype.addSubview; f.call(null, 1); f.bind(f); f.name + f.length", ""),
+        ("const f = rootVC.view.addSubview; if (!f.patched) f.patched = true", ""),
+        ("UIView()", "error UIView >UIView.new()"),
+        ("UIView({ frame: 1 })", "error UIView >UIView.new()"),
+        ("UIView(rootVC.view.size)", "error UIView >UIView.new()"),
+        ("NSString('a')", "error NSString >NSString.new()"),
+        ("UIBarStyle(1)", "error UIBarStyle"),
+        ("new UIView(); CGSize(); CGSize({ width: 1 }); UIView(interop.handleof(rootVC))", ""),
+    ];
+    assert_findings(&Fixture::ios(), &cases);
+}
+
+#[test]
+fn a_subclass_has_its_bases_members_and_its_own() {
+    let fixture = Fixture::ios();
+    let wrong = [
+        "UIView.extend({}).new().addSubView(null)",
+        "const A = UIView.extend({ mine() {} }), B = A.extend({}); B.alloc().init().addSubView(null)",
+        "class A extends UIView { #own; mine() {} }; new A().addSubView(null)",
+        "const A = class extends UIView {}; A.new().addSubView(null)",
+    ];
+    assert_findings(&fixture, &wrong.map(|code| (code, "error UIView.addSubView >addSubview")));
+    let sound = [
+        "const A = UIView.extend({ init() { this.count = 1 }, get level() {} }); A.new().count + A.new().level",
+        "const A = UIView.extend({ tag() {}, addSubview(a, b) {} }); A.new().tag(); A.new().addSubview(1, 2)",
+        "const A = UIView.extend({}); A.newWithOwner = () => 1; A.newWithOwner(); A.new().tagName = 1",
+        "const A = NSObject.extend({}); A.prototype.mine = () => 1; A.new().mine(); A.new().text = ''",
+        "class A extends UIView { static make() {} size = 1 }; A.make(); A.ObjCProtocols = []",
+        "const Base = page.any; class A extends Base {}; new A().any; class B {}; B.any",
+    ];
+    assert_findings(&fixture, &sound.map(|code| (code, "")));
+    assert_not_blocked(&[
+        "const methods = { mine() {} }; UIView.extend(methods).new().mine()",
+        "UIView.extend({ ...page }).new().mine()",
+        "class A extends UIView { constructor(o) { super(); Object.assign(this, o) } }; new A({ a: 1 }).a",
+        "class A extends UIView { ['mi' + 'ne']() {} }; new A().mine()",
+    ]);
+}
+
+#[test]
+fn a_pattern_reads_members() {
+    let fixture = Fixture::ios();
+    let wrong = [
+        "const { width } = rootVC.view",
+        "const { view: { width: w } } = rootVC",
+        "const { view } = rootVC; view.width",
+        "const [first] = rootVC.view.subviews; first.width",
+        "for (const { width } of rootVC.view.subviews) {}",
+        "Array.from(rootVC.view.subviews).map(({ width }) => width)",
+        "let width; ({ width } = rootVC.view)",
+    ];
+    for code in wrong {
+        let report = fixture.verify(code);
+        assert_eq!(
+            report.findings.iter().map(|it| &*it.symbol).collect::<Vec<_>>(),
+            ["UIView.width"],
+            "{code}"
+        );
+    }
+    assert!(!fixture.verify("const { width } = UIView.new()").ok);
+    assert_not_blocked(&[
+        "const { size: { width }, tag, ...rest } = UIView.new(); rest.any",
+        "const { width = 1, [page]: other } = UIView.new(); other.any",
+        "const { glow, sheen } = UIView.new(); if (glow) return typeof glow; if (sheen !== undefined) return sheen",
+        "let { view } = rootVC; view = {}; view.any; const { keys } = Object, { UIMine } = globalThis",
+    ]);
+}
+
+#[test]
+fn a_near_miss_of_a_protocols_method_is_a_warning() {
+    let fixture = Fixture::ios();
+    let select = "tableDidSelectRowAtIndexPath";
+    for (name, meant) in [
+        ("tableDidSelectRowAtIndexpath", select),
+        ("tableDidSelectRow", select),
+        ("didSelectRowAtIndexPath", select),
+        ("numberOfSections", "numberOfSectionsInTable"),
+        (select, ""),
+        ("table", ""),
+        ("reloadEverything", ""),
+        ("tableDidSelectRow() {}, tableDidSelectRowAtIndexPath", ""),
+    ] {
+        let expected =
+            if meant.is_empty() { String::new() } else { format!("warning UITableDelegate.{name} >{meant}") };
+        let extended = format!("NSObject.extend({{ {name}() {{}} }}, {{ protocols: [UITableDelegate] }})");
+        let methods = name.replace(',', "");
+        let class = format!(
+            "class A extends NSObject {{ static ObjCProtocols = [UITableDelegate]; {methods}() {{}} }}"
+        );
+        assert_findings(&fixture, &[(&extended, &expected), (&class, &expected)]);
+    }
 }
 
 #[test]

@@ -69,3 +69,9 @@ declare const enum UIBarStyle { Plain = 0, Raised = 1 }
 declare const enum CGShade { kCGShadeDark = 0 }
 declare function UIMainView(): UIView;
 declare function dispatch_async(queue: any, block: () => void): void;
+interface UITableDelegate extends NSObjectProtocol {
+  tableDidSelectRowAtIndexPath?(table: UITable, path: any): void;
+  numberOfSectionsInTable?(table: UITable): number;
+}
+declare var UITableDelegate: { prototype: UITableDelegate; };
+declare class UITable extends UIView { delegate: UITableDelegate; dataSource: NSObject; }

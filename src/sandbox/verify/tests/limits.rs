@@ -1,20 +1,26 @@
 use super::fixture::Fixture;
 use crate::sandbox::snippet::MAX_CODE_BYTES;
-use crate::sandbox::verify::parse::{MAX_BRACKET_DEPTH, MAX_TREE_DEPTH, SHORT_TOKENS, is_short};
+use crate::sandbox::verify::parse::{
+    MAX_BRACKET_DEPTH, MAX_CHECKED_BYTES, MAX_TREE_DEPTH, SHORT_TOKENS, is_short,
+};
 
 fn filled(start: &str, piece: &str, end: &str) -> String {
-    [start, &piece.repeat((MAX_CODE_BYTES - start.len() - end.len()) / piece.len()), end].concat()
+    [start, &piece.repeat((MAX_CHECKED_BYTES - start.len() - end.len()) / piece.len()), end].concat()
 }
 
 #[test]
 fn size_and_nesting_are_refused_with_their_limit() {
     let fixture = Fixture::ios();
     let refusal = |code: &str| fixture.verify_for(code, None).unwrap_err().to_string();
-    assert!(refusal(&" ".repeat(MAX_CODE_BYTES + 1)).contains("1 MiB"));
+    let names: String = (0..50_000).map(|number| format!("rootVC.a{number};")).collect();
+    for code in [format!("{{}}/1/;{names}"), names, "A".repeat(MAX_CHECKED_BYTES + 1)] {
+        assert!(refusal(&code).contains("64 KiB"));
+    }
+    assert!(refusal(&format!("{{}}/1/{}", "[".repeat(500_000))).contains("200 open brackets"));
     for piece in ["(", "[", "{", "`${"] {
         assert!(refusal(&filled("", piece, "")).contains("200 open brackets"), "{piece}");
     }
-    assert!(refusal(&filled(&"(a=".repeat(100), "1,", "")).contains("5000000 punctuation marks"));
+    assert!(refusal(&filled(&"(a=".repeat(190), "1,", "")).contains("5000000 punctuation marks"));
     for piece in ["!", "a=", "a=>", "a.", "a+", "new ", "if(a)", "a?a:"] {
         assert!(refusal(&filled("", piece, "a")).contains("2000 levels"), "{piece}");
     }
@@ -43,6 +49,13 @@ fn a_short_snippet_fits_in_half_of_a_default_stack() {
         }
     };
     std::thread::Builder::new().stack_size(1 << 20).spawn(check_all).unwrap().join().unwrap();
+}
+
+#[test]
+fn strings_and_comments_may_be_of_any_length() {
+    let text = "a ".repeat(MAX_CODE_BYTES / 8);
+    let report = Fixture::ios().verify(&format!("f('{text}', `{text}`, w / 2, h / 2); UINothing // {text}"));
+    assert!(report.checked && !report.ok);
 }
 
 #[test]
@@ -85,8 +98,9 @@ fn a_stray_quote_hides_no_brackets() {
 
 #[test]
 fn long_code_with_divisions_and_regular_expressions_is_checked() {
-    let line = "if (page) /'/.test((1 + 2) / 3 + '/' + [4][0] / page.width); if (!page) return /[/\"(]/;\n";
-    assert!(Fixture::ios().verify(&line.repeat(3000)).ok);
+    let line = "page && /'/.test((1 + 2) / 3 + '/' + [4][0] / page.width); if (!page) return /[/\"(]/;\n";
+    assert!(Fixture::ios().verify(&line.repeat(700)).ok);
+    assert!(Fixture::ios().verify(&format!("if (page) /'/.test('');{}", line.repeat(150))).ok);
 }
 
 #[test]

@@ -74,6 +74,21 @@ fn typical_snippets_get_their_verdicts() {
             "",
         ),
         ("18.0", "if (rootVC.view.cornerConfiguration) UICornerConfiguration.capsuleConfiguration()", ""),
+        ("18.0", "const t = UITableView.new(), d = NSObject.new(); t.delegate = d; t.delegateRef = d", ""),
+        ("18.0", "UIView.alloc.init()", "error alloc.init >alloc().init"),
+        (
+            "18.0",
+            "AVAudioSession.sharedInstance.setActiveError(true)",
+            "error sharedInstance.setActiveError >sharedInstance().setActiveError",
+        ),
+        ("18.0", "UIView()", "error UIView >UIView.new()"),
+        ("18.0", "UIView.extend({}).new().addSubView(null)", "error UIView.addSubView >addSubview"),
+        ("18.0", "const { width } = UIScreen.mainScreen.bounds", "error CGRect.width"),
+        (
+            "18.0",
+            "NSObject.extend({ tableViewDidSelectRowAt() {} }, { protocols: [UITableViewDelegate] })",
+            "warning UITableViewDelegate.tableViewDidSelectRowAt >tableViewDidSelectRowAtIndexPath",
+        ),
         ("18.0", "rootVC.view.myTag = 1; return NSOrderedAscending", ""),
     ] {
         assert_eq!(findings(Sdk::Ios, Some(target), code), expected, "{code}");

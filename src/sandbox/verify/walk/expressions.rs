@@ -1,14 +1,15 @@
 //! The value of each expression, as far as it is certain.
 
 use oxc_ast::ast::{
-    Argument, ArrayExpressionElement, AssignmentExpression, AssignmentTarget, BinaryExpression,
-    BinaryOperator, CallExpression, ChainElement, Expression, IdentifierReference, LogicalExpression,
-    LogicalOperator, MemberExpression, PropertyKey, UnaryExpression, UnaryOperator,
+    Argument, ArrayExpressionElement, AssignmentExpression, AssignmentTarget, AssignmentTargetProperty,
+    BinaryExpression, BinaryOperator, CallExpression, ChainElement, Expression, IdentifierReference,
+    LogicalExpression, LogicalOperator, MemberExpression, PropertyKey, UnaryExpression, UnaryOperator,
 };
 use oxc_ast_visit::{Visit, walk};
 use oxc_semantic::SymbolId;
 
 use super::{NameAccess, PRESENCE_TESTS, Variable, Walker};
+use crate::sandbox::verify::index::NameKind;
 use crate::sandbox::verify::resolve::{Problem, Value};
 
 impl<'a> Walker<'a> {
@@ -18,6 +19,7 @@ impl<'a> Walker<'a> {
         }
         match expression {
             Expression::NullLiteral(_) => return Value::Nothing,
+            Expression::ClassExpression(class) => return self.class(class),
             Expression::Identifier(id) => return self.identifier(id, access),
             Expression::CallExpression(call) => return self.call(call),
             Expression::ParenthesizedExpression(inner) => return self.evaluate(&inner.expression, access),
@@ -72,6 +74,12 @@ impl<'a> Walker<'a> {
                 self.pass.survey.has_computed_globals |= matches!(name, "eval" | "Function");
                 let resolved = self.resolver.global(name, access == NameAccess::Receiver);
                 let resolved = self.or_default(resolved);
+                if let Value::Type(named) = &resolved.value
+                    && named.kind == NameKind::Protocol
+                    && !self.pass.protocols.contains(named)
+                {
+                    self.pass.protocols.push(named.clone());
+                }
                 // Code that passes the global object around is looking for what is in it.
                 let searches_globals = resolved.value == Value::GlobalObject && access == NameAccess::Read;
                 self.pass.guards.os_tests += usize::from(searches_globals);
@@ -102,7 +110,7 @@ impl<'a> Walker<'a> {
             // Unlike a bare name, this throws nothing if the global is missing, and so is the way to test for one.
             (Some(name), Value::GlobalObject, _) => {
                 survey.tested_names.insert(name.to_owned());
-                let resolved = self.resolver.global(name, false);
+                let resolved = self.resolver.global(name, true);
                 let is_new = matches!(self.or_default(resolved).problem, Some(Problem::TooNew { .. }));
                 self.pass.guards.os_tests += usize::from(is_new);
             }
@@ -110,14 +118,7 @@ impl<'a> Walker<'a> {
         }
         match member {
             MemberExpression::StaticMemberExpression(dotted) => {
-                let name = dotted.property.name.as_str();
-                let resolved = self.resolver.member(receiver, name, access == NameAccess::Write);
-                let resolved = self.or_default(resolved);
-                if access.is_test() {
-                    let is_new = self.resolver.is_new_member(receiver, name, &resolved.value);
-                    self.pass.guards.os_tests += usize::from(self.or_default(is_new));
-                }
-                self.note(resolved, receiver, name, dotted.property.span.start, access)
+                self.named_member(receiver, dotted.property.name.as_str(), dotted.property.span.start, access)
             }
             MemberExpression::ComputedMemberExpression(computed) => {
                 self.visit_expression(&computed.expression);
@@ -129,6 +130,22 @@ impl<'a> Walker<'a> {
             }
             MemberExpression::PrivateFieldExpression(_) => Value::Unknown,
         }
+    }
+
+    pub fn named_member(
+        &mut self,
+        receiver: &Value,
+        name: &'a str,
+        offset: u32,
+        access: NameAccess,
+    ) -> Value {
+        let resolved = self.resolver.member(receiver, name, access == NameAccess::Write);
+        let resolved = self.or_default(resolved);
+        if access.is_test() {
+            let is_new = self.resolver.is_new_member(receiver, name, &resolved.value);
+            self.pass.guards.os_tests += usize::from(self.or_default(is_new));
+        }
+        self.note(resolved, receiver, name, offset, access)
     }
 
     fn unary(&mut self, unary: &UnaryExpression<'a>) {
@@ -221,33 +238,45 @@ impl<'a> Walker<'a> {
         if let AssignmentTarget::AssignmentTargetIdentifier(id) = &assignment.left
             && let Some(symbol) = self.symbol_of(id).filter(|_| keeps_type)
         {
-            self.store(&[symbol], &assignment.right);
-        } else {
-            self.visit_assignment_target(&assignment.left);
-            self.visit_expression(&assignment.right);
+            return self.store(symbol, &assignment.right);
+        }
+        self.visit_assignment_target(&assignment.left);
+        let value = self.evaluate(&assignment.right, NameAccess::Read);
+        let AssignmentTarget::ObjectAssignmentTarget(pattern) = &assignment.left else { return };
+        for property in &pattern.properties {
+            if let AssignmentTargetProperty::AssignmentTargetPropertyIdentifier(part) = property
+                && part.init.is_none()
+            {
+                self.named_member(&value, part.binding.name.as_str(), part.span.start, NameAccess::Read);
+                self.note_stored(self.symbol_of(&part.binding), part.span.start);
+            }
         }
     }
 
-    /// Evaluates `source`, and assigns it to each of the variables.
-    pub fn store(&mut self, symbols: &[SymbolId], source: &Expression<'a>) {
+    /// What `evaluate` gives, with what a variable has to remember about where it came from.
+    pub fn variable_from(&mut self, evaluate: impl FnOnce(&mut Self) -> Value) -> Variable {
         let functions_before = self.pass.functions_seen;
-        let (value, has_os_test) =
-            self.watching_for_os_tests(|walker| walker.evaluate(source, NameAccess::Read));
+        let (value, has_os_test) = self.watching_for_os_tests(evaluate);
         let is_os_test = has_os_test || self.pass.guards.in_guarded_branch;
-        let holds_function = self.pass.functions_seen > functions_before;
-        for &symbol in symbols {
-            self.assign(symbol, Variable { value: value.clone(), is_os_test, holds_function });
-        }
-        let uses = &self.pass.survey.uses;
-        if let Expression::StaticMemberExpression(read) = source.without_parentheses()
-            && uses.last().is_some_and(|last| last.offset == read.property.span.start)
-        {
-            self.pass.stored_uses.extend(symbols.iter().map(|&symbol| (symbol, uses.len() - 1)));
+        Variable { value, is_os_test, holds_function: self.pass.functions_seen > functions_before }
+    }
+
+    pub fn store(&mut self, symbol: SymbolId, source: &Expression<'a>) {
+        let variable = self.variable_from(|walker| walker.evaluate(source, NameAccess::Read));
+        self.assign(symbol, variable);
+        if let Expression::StaticMemberExpression(read) = source.without_parentheses() {
+            self.note_stored(Some(symbol), read.property.span.start);
         }
     }
-}
 
-impl<'a> Walker<'a> {
+    /// Notes that a variable holds the member that has just been read at `offset`, if that had a problem.
+    pub fn note_stored(&mut self, symbol: Option<SymbolId>, offset: u32) {
+        let uses = &self.pass.survey.uses;
+        if uses.last().is_some_and(|last| last.offset == offset) {
+            self.pass.stored_uses.extend(symbol.map(|symbol| (symbol, uses.len() - 1)));
+        }
+    }
+
     pub fn call(&mut self, call: &CallExpression<'a>) -> Value {
         let access = if call.optional { NameAccess::PresenceTest } else { NameAccess::Call };
         let mut receiver = Value::GlobalObject;
@@ -266,14 +295,14 @@ impl<'a> Walker<'a> {
             Expression::Identifier(id) if self.symbol_of(id).is_none() => Some((id.name.as_str(), id.span)),
             _ => None,
         };
-        if let (Some((name, span)), Some(problem)) = (name, call_problem(&callee, call)) {
-            self.note(problem.into(), &receiver, name, span.start, access);
-        }
-        let name = name.map_or("", |(name, _)| name);
+        let (name, offset) = name.map_or(("", 0), |(name, span)| (name, span.start));
 
         self.give_callback_its_parameters(&callee, call);
         // `a?.b(c)` does not evaluate `c` when `a` is missing.
         let arguments = self.branch(has_os_test, |walker| walker.arguments(call, name));
+        if let Some(problem) = call_problem(&callee, call, &arguments).filter(|_| !name.is_empty()) {
+            self.note(problem.into(), &receiver, name, offset, access);
+        }
         let first = arguments.first().unwrap_or(&Value::Unknown);
         match (&receiver, name) {
             (Value::JsClass("Array"), "from") if arguments.len() == 1 => {
@@ -283,13 +312,18 @@ impl<'a> Walker<'a> {
                 Value::JsClass("Object"),
                 "assign" | "defineProperty" | "defineProperties" | "setPrototypeOf",
             ) => {
-                self.note_added_members(
-                    first,
-                    call.arguments.get(1..).unwrap_or_default(),
-                    name == "defineProperty",
-                );
+                let sources =
+                    call.arguments.iter().skip(1).take(if name == "defineProperty" { 1 } else { usize::MAX });
+                sources.for_each(|source| self.note_members(first, members_in(source), false));
             }
-            (Value::Type(_), "extend") => self.note_added_members(&receiver, &call.arguments, true),
+            (Value::Type(_), "extend") => {
+                self.note_members(
+                    &receiver,
+                    call.arguments.first().map(members_in).unwrap_or_default(),
+                    true,
+                );
+                return receiver;
+            }
             (_, "isKindOfClass" | "isMemberOfClass" | "conformsToProtocol") => {
                 self.pass.survey.tests_classes = true
             }
@@ -332,39 +366,50 @@ impl<'a> Walker<'a> {
             _ => return,
         };
         for (parameter, value) in parameters.items.iter().zip(values) {
-            if let Some(id) = parameter.pattern.get_binding_identifier() {
-                self.pass.parameters.insert(id.symbol_id(), value.clone());
-            }
+            self.bind(&parameter.pattern, value);
         }
     }
 
-    /// `sources` give `target` new members. Each is an object of them, or the name of one.
-    fn note_added_members(&mut self, target: &Value, sources: &[Argument<'a>], only_first: bool) {
-        let mut names = Vec::new();
-        for source in sources.iter().take(if only_first { 1 } else { usize::MAX }) {
-            match source {
-                Argument::StringLiteral(name) => names.push(Some(name.value.as_str())),
-                Argument::ObjectExpression(literal) => {
-                    names.extend(literal.properties.iter().map(|it| key_name(&it.as_property()?.key)));
-                }
-                _ => names.push(None),
-            }
-        }
-        for name in names {
-            match (name, target) {
-                (Some(name), Value::GlobalObject) => drop(self.pass.survey.defined_globals.insert(name)),
-                (Some(name), _) => drop(self.pass.survey.defined_members.insert(name)),
+    /// Notes members that the snippet gives to `target`, or to a subclass of it. `None` is one with a computed name.
+    pub fn note_members(&mut self, target: &Value, members: Vec<Option<(&'a str, u32)>>, is_subclass: bool) {
+        let base = target.sdk_type().filter(|_| is_subclass);
+        self.pass.survey.subclassed.extend(base.map(|base| base.name.clone()));
+        for member in members {
+            match (member, target) {
+                (Some((name, _)), Value::GlobalObject) => drop(self.pass.survey.defined_globals.insert(name)),
+                (Some((name, _)), _) => drop(self.pass.survey.defined_members.insert(name)),
                 (None, _) => self.note_computed_members(target),
             }
+            self.pass.methods.extend(member.zip(base).map(|((name, at), base)| (name, at, base.clone())));
         }
     }
 }
 
-fn call_problem(callee: &Value, call: &CallExpression) -> Option<Problem> {
+/// `source` is an object of members, or the name of one.
+fn members_in<'a>(source: &Argument<'a>) -> Vec<Option<(&'a str, u32)>> {
+    match source {
+        Argument::StringLiteral(name) => vec![Some((name.value.as_str(), name.span.start))],
+        Argument::ObjectExpression(literal) => {
+            literal.properties.iter().map(|it| key_name(&it.as_property()?.key)).collect()
+        }
+        _ => vec![None],
+    }
+}
+
+fn call_problem(callee: &Value, call: &CallExpression, arguments: &[Value]) -> Option<Problem> {
     let given = call.arguments.len();
     // Code that writes `?.(` doesn't count on the method being the one that is declared.
     let is_count_certain = !call.optional && !call.arguments.iter().any(Argument::is_spread);
+    // A class may be called with a pointer, to wrap it.
+    let is_plain = |it: &Expression| {
+        it.is_literal() || matches!(it, Expression::ObjectExpression(_) | Expression::ArrayExpression(_))
+    };
+    let may_be_cast =
+        arguments == [Value::Unknown] && !call.arguments[0].as_expression().is_some_and(is_plain);
     match callee {
+        Value::Type(named) if named.kind == NameKind::Enum || (named.is_a("NSObject") && !may_be_cast) => {
+            Some(Problem::CalledType(named.kind))
+        }
         Value::Instance(_) | Value::Primitive => Some(Problem::NotCallable),
         Value::Function(function) if is_count_certain && !function.arity.allows(given) => {
             Some(Problem::WrongArgumentCount { arity: function.arity, given })
@@ -373,10 +418,12 @@ fn call_problem(callee: &Value, call: &CallExpression) -> Option<Problem> {
     }
 }
 
-pub fn key_name<'a>(key: &PropertyKey<'a>) -> Option<&'a str> {
+/// With its offset.
+pub fn key_name<'a>(key: &PropertyKey<'a>) -> Option<(&'a str, u32)> {
     match key {
-        PropertyKey::StaticIdentifier(id) => Some(id.name.as_str()),
-        PropertyKey::StringLiteral(text) => Some(text.value.as_str()),
+        PropertyKey::StaticIdentifier(id) => Some((id.name.as_str(), id.span.start)),
+        PropertyKey::PrivateIdentifier(id) => Some(("#", id.span.start)),
+        PropertyKey::StringLiteral(text) => Some((text.value.as_str(), text.span.start)),
         _ => None,
     }
 }

@@ -44,11 +44,15 @@ pub struct Walker<'a> {
 pub struct Pass<'a> {
     pub survey: Survey<'a>,
     pub guards: Guards,
-    /// The values that the SDK gives to the parameters of a callback that is about to be visited.
-    pub parameters: HashMap<SymbolId, Value>,
+    /// The values of the parameters, or the parts of a pattern, that are about to be visited.
+    pub bindings: HashMap<SymbolId, Value>,
     /// Variables that were given a member with a problem, each with the position of that use in the
     /// survey. Reading a missing member throws nothing, so the code can test the variable afterwards.
     pub stored_uses: HashMap<SymbolId, usize>,
+    /// The SDK's protocols that the snippet names.
+    pub protocols: Vec<Rc<Type>>,
+    /// What its subclasses define, each with its offset and the base class.
+    pub methods: Vec<(&'a str, u32, Rc<Type>)>,
     pub functions_seen: usize,
     function_depth: usize,
     read_variables: HashSet<SymbolId>,
@@ -57,10 +61,6 @@ pub struct Pass<'a> {
 }
 
 impl<'a> Walker<'a> {
-    pub fn new(parsed: &'a ParsedSnippet<'a>, resolver: Resolver<'a>) -> Self {
-        Self { parsed, resolver, variables: HashMap::new(), pass: Pass::default(), failure: None }
-    }
-
     /// Gives the default for a lookup that failed, and keeps the error.
     pub fn or_default<T: Default>(&mut self, lookup: Result<T>) -> T {
         lookup.unwrap_or_else(|error| {
@@ -84,6 +84,7 @@ impl<'a> Walker<'a> {
         self.pass.guards.os_tests += usize::from(is_os_test(&problem, access));
         let owner = match receiver {
             Value::HostView(view) => Some(view.to_string()),
+            Value::Function(method) => Some(method.name.clone()),
             Value::JsClass(class) => Some((*class).to_owned()),
             other => other.sdk_type().map(|class| class.name.clone()),
         };
@@ -161,6 +162,7 @@ impl<'a> Walker<'a> {
     pub fn note_computed_members(&mut self, target: &Value) {
         let survey = &mut self.pass.survey;
         survey.has_computed_globals |= *target == Value::GlobalObject;
+        survey.has_computed_members |= *target == Value::Unknown;
         if let Some(class) = target.sdk_type().filter(|class| !survey.extended_types.contains(class)) {
             survey.extended_types.push(class.clone());
         }
@@ -278,6 +280,10 @@ pub struct Survey<'a> {
     /// Types to which it adds members whose names can't be read from its text.
     pub extended_types: Vec<Rc<Type>>,
     pub has_computed_globals: bool,
+    /// It adds such members to something unknown, which may be the `this` of one of its subclasses.
+    pub has_computed_members: bool,
+    /// The classes that it extends. An instance of its own subclass counts as one of the base.
+    pub subclassed: HashSet<String>,
     /// It asks for an object's class, so it presumably knows when that is a subclass.
     pub tests_classes: bool,
     /// One of its functions is used under a guard, so any of them may run only there.

@@ -11,13 +11,15 @@ use oxc_ast_visit::{Visit, walk};
 use oxc_semantic::ScopeFlags;
 
 use super::expressions::key_name;
-use super::{NameAccess, Survey, Variable, Walker};
+use super::{NameAccess, Survey, Use, Variable, Walker};
 use crate::sandbox::verify::OsVersion;
 use crate::sandbox::verify::index::Index;
 use crate::sandbox::verify::parse::ParsedSnippet;
-use crate::sandbox::verify::resolve::{Resolver, Value};
+use crate::sandbox::verify::resolve::{Problem, Resolver, Value};
 
 const MAX_PASSES: usize = 6;
+/// Comparing a method with the protocols is slow, so only so many are compared.
+const MAX_METHODS: usize = 200;
 
 /// A variable can be read above an assignment to it, so the walk repeats until it learns nothing new.
 pub fn survey<'a>(
@@ -25,13 +27,29 @@ pub fn survey<'a>(
     index: &'a Index,
     target: Option<OsVersion>,
 ) -> Result<Survey<'a>> {
-    let mut walker = Walker::new(parsed, Resolver::new(index, target));
+    let (resolver, variables, pass) = (Resolver::new(index, target), Default::default(), Default::default());
+    let mut walker = Walker { parsed, resolver, variables, pass, failure: None };
     let mut passes = 0;
     loop {
         walker.visit_program(parsed.program);
         passes += 1;
-        let pass = mem::take(&mut walker.pass);
+        let mut pass = mem::take(&mut walker.pass);
         if !pass.is_stale || passes > MAX_PASSES {
+            for (name, offset, base) in pass.methods.into_iter().take(MAX_METHODS) {
+                if let Some((protocol, meant)) = walker.resolver.near_miss(name, &base, &pass.protocols)? {
+                    let (problem, owner, access) =
+                        (Problem::NearMiss(meant), Some(protocol), NameAccess::Write);
+                    pass.survey.uses.push(Use {
+                        problem,
+                        owner,
+                        name,
+                        offset,
+                        access,
+                        is_guarded: false,
+                        is_in_function: false,
+                    });
+                }
+            }
             return walker.failure.map_or(Ok(pass.survey), Err);
         }
         if passes == MAX_PASSES {
@@ -42,20 +60,68 @@ pub fn survey<'a>(
 }
 
 impl<'a> Walker<'a> {
-    /// Visits the declaration of a function or a class.
-    fn definition(&mut self, id: Option<&BindingIdentifier<'a>>, visit: impl FnOnce(&mut Self)) {
+    /// Visits the declaration of a function or a class, whose name stands for `value`.
+    fn definition(
+        &mut self,
+        id: Option<&BindingIdentifier<'a>>,
+        value: Value,
+        visit: impl FnOnce(&mut Self),
+    ) {
+        self.pass.bindings.extend(id.map(|id| (id.symbol_id(), value.clone())));
         let ((), is_os_test) = self.watching_for_os_tests(|walker| walker.function(visit));
         if let Some(id) = id {
-            self.assign(id.symbol_id(), Variable { value: Value::Unknown, is_os_test, holds_function: true });
+            self.assign(id.symbol_id(), Variable { value, is_os_test, holds_function: true });
         }
     }
 
-    fn loop_variable(&mut self, left: &ForStatementLeft<'a>, value: Value) {
-        self.visit_for_statement_left(left);
-        if let ForStatementLeft::VariableDeclaration(declaration) = left
-            && let Some(id) = declaration.declarations.first().and_then(|it| it.id.get_binding_identifier())
-        {
-            self.assign(id.symbol_id(), value.into());
+    /// A subclass of one of the SDK's classes has that class's value.
+    pub fn class(&mut self, class: &Class<'a>) -> Value {
+        let mut base = Value::Unknown;
+        if let Some(Expression::Identifier(id)) = class.heritage_expression() {
+            let uses = self.pass.survey.uses.len();
+            base = Some(self.identifier(id, NameAccess::Receiver))
+                .filter(|it| matches!(it, Value::Type(_)))
+                .unwrap_or_default();
+            // The walk below comes to this name again.
+            self.pass.survey.uses.truncate(uses);
+        }
+        let keys = class.body.body.iter().filter_map(|element| element.property_key().map(key_name));
+        self.note_members(&base, keys.collect(), true);
+        self.definition(class.id.as_ref(), base.clone(), |walker| walk::walk_class(walker, class));
+        base
+    }
+
+    /// Works out the value of each name in a pattern that is about to be visited.
+    pub fn bind(&mut self, pattern: &BindingPattern<'a>, value: &Value) {
+        match pattern {
+            BindingPattern::BindingIdentifier(id) => {
+                drop(self.pass.bindings.insert(id.symbol_id(), value.clone()))
+            }
+            BindingPattern::ArrayPattern(array) => {
+                array.elements.iter().flatten().for_each(|part| self.bind(part, &value.element()));
+            }
+            BindingPattern::ObjectPattern(object) => {
+                // A part with a default is expected to be missing.
+                for part in object.properties.iter().filter(|part| !part.value.is_assignment_pattern()) {
+                    let Some((name, offset)) = key_name(&part.key).filter(|_| !part.computed) else {
+                        continue;
+                    };
+                    let member = self.named_member(value, name, offset, NameAccess::Read);
+                    self.note_stored(part.value.get_binding_identifier().map(|id| id.symbol_id()), offset);
+                    self.bind(&part.value, &member);
+                }
+            }
+            BindingPattern::AssignmentPattern(_) => {}
+        }
+    }
+
+    fn loop_variable(&mut self, left: &ForStatementLeft<'a>, value: &Value) {
+        let ForStatementLeft::VariableDeclaration(declaration) = left else {
+            return self.visit_for_statement_left(left);
+        };
+        for declarator in &declaration.declarations {
+            self.bind(&declarator.id, value);
+            self.visit_binding_pattern(&declarator.id);
         }
     }
 
@@ -87,7 +153,7 @@ impl<'a> Visit<'a> for Walker<'a> {
 
     /// Reached for parameters, imports and the names in patterns.
     fn visit_binding_identifier(&mut self, id: &BindingIdentifier<'a>) {
-        let value = self.pass.parameters.remove(&id.symbol_id()).unwrap_or_default();
+        let value = self.pass.bindings.remove(&id.symbol_id()).unwrap_or_default();
         self.assign(id.symbol_id(), value.into());
     }
 
@@ -104,29 +170,29 @@ impl<'a> Visit<'a> for Walker<'a> {
     }
 
     fn visit_variable_declarator(&mut self, declarator: &VariableDeclarator<'a>) {
-        let symbols: Vec<_> =
-            declarator.id.get_binding_identifiers().iter().map(|id| id.symbol_id()).collect();
-        // The parts of a pattern become unknown here, and stay so whatever is stored in them below.
-        if !matches!(declarator.id, BindingPattern::BindingIdentifier(_)) {
-            let ((), is_os_test) =
-                self.watching_for_os_tests(|walker| walker.visit_binding_pattern(&declarator.id));
-            for &symbol in &symbols {
-                self.assign(symbol, Variable { is_os_test, ..Value::Unknown.into() });
-            }
+        let Some(source) = &declarator.init else { return };
+        if let BindingPattern::BindingIdentifier(id) = &declarator.id {
+            return self.store(id.symbol_id(), source);
         }
-        if let Some(source) = &declarator.init {
-            self.store(&symbols, source);
+        let origin = self.variable_from(|walker| {
+            let value = walker.evaluate(source, NameAccess::Read);
+            walker.bind(&declarator.id, &value);
+            walker.visit_binding_pattern(&declarator.id);
+            Value::Nothing
+        });
+        for id in declarator.id.get_binding_identifiers() {
+            self.assign(id.symbol_id(), origin.clone());
         }
     }
 
     fn visit_class(&mut self, class: &Class<'a>) {
-        let keys = class.body.body.iter().filter_map(|element| key_name(element.property_key()?));
-        self.pass.survey.defined_members.extend(keys);
-        self.definition(class.id.as_ref(), |walker| walk::walk_class(walker, class));
+        self.class(class);
     }
 
     fn visit_function(&mut self, function: &Function<'a>, flags: ScopeFlags) {
-        self.definition(function.id.as_ref(), |walker| walk::walk_function(walker, function, flags));
+        self.definition(function.id.as_ref(), Value::Unknown, |walker| {
+            walk::walk_function(walker, function, flags)
+        });
     }
 
     fn visit_arrow_function_expression(&mut self, arrow: &ArrowFunctionExpression<'a>) {
@@ -156,12 +222,12 @@ impl<'a> Visit<'a> for Walker<'a> {
             }
             Statement::ForOfStatement(repeat) => {
                 let element = self.element_of(&repeat.right);
-                self.loop_variable(&repeat.left, element);
+                self.loop_variable(&repeat.left, &element);
                 self.visit_statement(&repeat.body);
             }
             Statement::ForInStatement(repeat) => {
                 self.visit_expression(&repeat.right);
-                self.loop_variable(&repeat.left, Value::Unknown);
+                self.loop_variable(&repeat.left, &Value::Unknown);
                 self.visit_statement(&repeat.body);
             }
             Statement::SwitchStatement(switch) => {
