@@ -184,6 +184,8 @@ struct Nesting {
 enum After {
     Operator,
     Value,
+    /// A `.`, a `#` or a letter outside ASCII, after which a keyword may be a mere name.
+    Dot,
     Ambiguous,
 }
 
@@ -231,7 +233,9 @@ impl Nesting {
             [b'/', rest @ ..] => match after {
                 After::Operator => (past_regular_expression(rest)?, After::Value),
                 // A regular expression ends on its own line.
-                After::Ambiguous if rest.iter().find(|byte| b"/\n".contains(byte)) == Some(&b'/') => {
+                After::Ambiguous | After::Dot
+                    if rest.iter().find(|byte| b"/\n".contains(byte)) == Some(&b'/') =>
+                {
                     return None;
                 }
                 _ => (rest, After::Operator),
@@ -239,7 +243,11 @@ impl Nesting {
             [quote @ (b'\'' | b'"'), rest @ ..] => (past_unescaped(rest, &[&[*quote]])?.1, After::Value),
             [b'`', rest @ ..] => self.template_text(rest)?,
             [opener @ (b'(' | b'[' | b'{'), rest @ ..] => {
-                self.open.push(if *opener == b'(' && after == After::Ambiguous { b'?' } else { *opener });
+                self.open.push(if *opener == b'(' && matches!(after, After::Ambiguous | After::Dot) {
+                    b'?'
+                } else {
+                    *opener
+                });
                 self.parentheses += usize::from(*opener == b'(');
                 (rest, After::Operator)
             }
@@ -250,13 +258,17 @@ impl Nesting {
                     (rest, if matches!(opener, b'(' | b'[') { After::Value } else { After::Ambiguous })
                 }
             },
-            [b'.' | b'+' | b'-' | 0x80..=0xff, rest @ ..] => (rest, After::Ambiguous),
+            [b'.' | b'#' | 0x80..=0xff, rest @ ..] => (rest, After::Dot),
+            [b'+' | b'-', rest @ ..] => (rest, After::Ambiguous),
             [byte, rest @ ..] if !is_in_word(*byte) => (rest, After::Operator),
             _ => {
                 let (word, rest) = text.split_at(text.iter().take_while(|&&byte| is_in_word(byte)).count());
                 self.size += word.len() - 1;
-                let is_keyword = KEYWORDS.split(' ').any(|keyword| keyword.as_bytes() == word);
-                (rest, if is_keyword { After::Ambiguous } else { After::Value })
+                match word {
+                    b"return" if after != After::Dot => (rest, After::Operator),
+                    _ if KEYWORDS.split(' ').any(|it| it.as_bytes() == word) => (rest, After::Ambiguous),
+                    _ => (rest, After::Value),
+                }
             }
         })
     }

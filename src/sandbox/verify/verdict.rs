@@ -16,6 +16,8 @@ pub fn findings(parsed: &ParsedSnippet, survey: &Survey, index: &Index) -> Resul
     let mut judged = Vec::new();
     for used in survey.uses.iter().filter(|used| !is_excused(used, survey)) {
         let may_work = match &used.problem {
+            // A subclass has properties of its own, and a short name is often close to another by chance.
+            Problem::MisspeltAssignment(_) if used.name.len() < 8 && survey.may_be_own_class(used) => true,
             Problem::MissingGlobal => {
                 let may_search = judged.len() < Diagnostic::LIMIT;
                 tested.contains(used.name)
@@ -25,7 +27,7 @@ pub fn findings(parsed: &ParsedSnippet, survey: &Survey, index: &Index) -> Resul
             Problem::MissingMember(class, _) => {
                 let is_extended =
                     survey.extended_types.iter().any(|it| it.is_a(&class.name) || class.is_a(&it.name));
-                let is_open = survey.has_computed_members && survey.subclassed.contains(&class.name);
+                let is_open = survey.has_computed_members && survey.may_be_own_class(used);
                 tested.contains(used.name) || is_extended || is_open
             }
             Problem::MisspeltAssignment(_)
@@ -67,12 +69,12 @@ fn is_excused(used: &Use, survey: &Survey) -> bool {
     let is_defined = survey.defined_members.contains(used.name);
     let is_own_member =
         is_defined || (used.access != NameAccess::Write && survey.assigned_members.contains(used.name));
-    let may_be_own_class = used.owner.as_ref().is_some_and(|owner| survey.subclassed.contains(owner));
+    let may_be_own_class = survey.may_be_own_class(used);
     match &used.problem {
         Problem::NearMiss(meant) => survey.defined_members.contains(meant.as_str()),
         _ if may_be_own_class && is_defined => true,
         Problem::ForeignAssignment if may_be_own_class => true,
-        Problem::MisspeltAssignment(meant) if may_be_own_class && adds_words(used.name, meant) => true,
+        Problem::MisspeltAssignment(meant) if may_be_own_class && used.name.starts_with(meant) => true,
         Problem::MisspeltAssignment(meant) if keeps_alive(used.name, meant, survey) => true,
         _ if used.owner.is_none() && survey.defined_globals.contains(used.name) => true,
         Problem::TooNew { .. } => {

@@ -282,7 +282,7 @@ fn a_subclass_has_its_bases_members_and_its_own() {
     let sound = [
         "const A = UIView.extend({ init() { this.count = 1 }, get level() {} }); A.new().count + A.new().level",
         "const A = UIView.extend({ tag() {}, addSubview(a, b) {} }); A.new().tag(); A.new().addSubview(1, 2)",
-        "const A = UIView.extend({}); A.newWithOwner = () => 1; A.newWithOwner(); A.new().tagName = 1",
+        "const A = UIView.extend({}); A.newWithOwner = () => 1; A.newWithOwner(); A.new().tags = []",
         "const A = NSObject.extend({}); A.prototype.mine = () => 1; A.new().mine(); A.new().text = ''",
         "class A extends UIView { static make() {} size = 1 }; A.make(); A.ObjCProtocols = []",
         "const Base = page.any; class A extends Base {}; new A().any; class B {}; B.any",
@@ -290,6 +290,7 @@ fn a_subclass_has_its_bases_members_and_its_own() {
     assert_findings(&fixture, &sound.map(|code| (code, "")));
     assert_not_blocked(&[
         "const methods = { mine() {} }; UIView.extend(methods).new().mine()",
+        "UIView.extend({}).new().side = 1",
         "UIView.extend({ ...page }).new().mine()",
         "class A extends UIView { constructor(o) { super(); Object.assign(this, o) } }; new A({ a: 1 }).a",
         "class A extends UIView { ['mi' + 'ne']() {} }; new A().mine()",

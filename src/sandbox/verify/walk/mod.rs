@@ -289,3 +289,9 @@ pub struct Survey<'a> {
     /// One of its functions is used under a guard, so any of them may run only there.
     pub guards_functions: bool,
 }
+
+impl Survey<'_> {
+    pub fn may_be_own_class(&self, used: &Use) -> bool {
+        used.owner.as_ref().is_some_and(|owner| self.subclassed.contains(owner))
+    }
+}
