@@ -76,6 +76,9 @@ ALTER TABLE claims ADD COLUMN kept TEXT;
 -- The pid namespace in which it was asked for. Null is the machine's own.
 ALTER TABLE claims ADD COLUMN pid_space TEXT;
 ALTER TABLE claims ADD COLUMN exit_status INTEGER;
+ALTER TABLE claims ADD COLUMN is_implicit INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE claims ADD COLUMN job TEXT;
+ALTER TABLE claims ADD COLUMN stands_for TEXT;
 
 DROP VIEW claim_history;
 CREATE VIEW claim_history AS

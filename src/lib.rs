@@ -4,6 +4,7 @@
 //! serve the binary; `docs/design.md` is the guide to its modules.
 
 mod agents;
+mod aim;
 mod broker;
 mod cli;
 mod config;

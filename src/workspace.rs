@@ -88,6 +88,11 @@ pub fn gone_among(known: Vec<(WorkspaceId, Option<PathBuf>)>) -> Vec<WorkspaceId
         .collect()
 }
 
+/// Whether the environment names a workspace, or says that there is none.
+pub fn is_named() -> bool {
+    host::env_path(VARIABLE).is_some()
+}
+
 fn from_environment() -> Result<Option<Workspace>> {
     let Some(key) = std::env::var_os(VARIABLE).filter(|key| !key.is_empty()) else { return Ok(None) };
     match key.to_string_lossy().parse() {

@@ -22,6 +22,27 @@ pub fn guard() {
     compare("guard on an unrelated command", 1000, set_up, |rig| run(rig.command("guard")));
 }
 
+pub fn stand_ins() {
+    let rig = Rig::new(70);
+    output(&mut rig.command("run -- true"));
+    let real = rig.home.join("real");
+    std::fs::create_dir(&real).unwrap();
+    let folder = rig.state().join("simbroker-stand-ins");
+    for (tool, arguments) in [("xcrun", "--show-sdk-path"), ("xcodebuild", "-version")] {
+        std::os::unix::fs::symlink("/bin/true", real.join(tool)).unwrap();
+        let call = |folder: &std::path::Path| {
+            let mut command = rig.program(folder.join(tool));
+            timed(|| output(command.arg(arguments).env("PATH", &real).env("CLAUDE_CODE_SESSION_ID", "a")))
+        };
+        let flock = || timed(|| output(&mut rig.flock(&["lock", "true"])));
+        let [base, added] = race(1000, [&flock, &|| call(&folder).saturating_sub(call(&real))]);
+        added.report(
+            &format!("what the stand-in adds to `{tool} {arguments}`, against one flock"),
+            Some(&base),
+        );
+    }
+}
+
 pub fn memory() {
     let rig = Rig::new(70);
     let report = |name: &str, kibibytes: &str| {

@@ -30,6 +30,7 @@ fn main() {
         ("day", day::devices_and_boots),
         ("agents", agents::idle_holders),
         ("guard", footprint::guard),
+        ("stand-ins", footprint::stand_ins),
         ("memory", footprint::memory),
         #[cfg(feature = "sandbox")]
         ("sandbox", sandbox::verify_and_run),

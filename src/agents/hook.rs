@@ -12,15 +12,18 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::guard::ToolUse;
+use super::guard::{Setting, ToolUse};
 use super::identity::Client;
-use super::{guard, identity};
+use super::notes::{Note, Topic};
+use super::{guard, identity, setup};
+use crate::aim::StandIns;
 use crate::broker::{Broker, Silent, note_lost_event};
 use crate::error::Result;
 use crate::home::Home;
-use crate::host::Interrupt;
+use crate::host::{self, Interrupt};
 use crate::model::{Agent, CallEvent, ClaimId, ConversationEvent, Moment, printable};
 use crate::store::Store;
+use crate::workspace;
 
 /// A client drops the answer of a hook that takes 5 s, and a denial must not be lost to a locked database.
 const RECORD_TIMEOUT: Duration = Duration::from_millis(3500);
@@ -30,13 +33,17 @@ const HELD_UP: Duration = Duration::from_secs(1);
 const MAX_JUDGED_BYTES: usize = 1 << 20;
 
 /// What to print for this event, if anything.
-pub fn respond(event: &[u8]) -> Option<Value> {
+/// With `aims`, it gives a new conversation of Claude Code's the stand-ins.
+pub fn respond(event: &[u8], aims: bool) -> Option<Value> {
     let is_judged = event.len() <= MAX_JUDGED_BYTES;
     let event: HookEvent = serde_json::from_slice(event).ok()?;
     let moment = event.moment()?;
     let used = ToolUse::new(event.tool_name.as_deref().unwrap_or_default(), &event.tool_input);
     let is_judged = is_judged && moment == Moment::BeforeTool;
-    let denial = is_judged.then(|| guard::denial(&used, agent(&event).as_ref())).flatten();
+    prepare_stand_ins(&event, &used, aims);
+    let workspace = || workspace::find_from(Some(&event.folder()?.canonicalize().ok()?), None).ok();
+    let setting = Setting { workspace: &workspace, is_aimed: &|| has_stand_ins(&event) };
+    let denial = is_judged.then(|| guard::denial(&used, agent(&event).as_ref(), &setting)).flatten();
     let messages = report(&event, &used, moment, denial.is_some()).unwrap_or_default();
     let message = (!messages.is_empty()).then(|| format!("simbroker: {}", printable(&messages.join(" "))));
     let answer = match (denial, message) {
@@ -50,6 +57,37 @@ pub fn respond(event: &[u8]) -> Option<Value> {
 
 fn agent(event: &HookEvent) -> Option<Agent> {
     identity::agent(event.client(), event.session()?, event.subagent())
+}
+
+/// Puts the stand-ins on the PATH of Claude Code's shell, and tells them where each command begins.
+fn prepare_stand_ins(event: &HookEvent, used: &ToolUse, aims: bool) -> Option<()> {
+    let is_start = event.name() == "SessionStart";
+    let is_command = event.name() == "PreToolUse" && used.command().is_some();
+    let home = (is_start || is_command).then(Home::locate)?.ok()?;
+    let (stand_ins, note) = (StandIns::of(&home), |topic| Note::of(&home, event.session(), &topic));
+    if is_command {
+        let folder = event.folder().filter(|_| stand_ins.are_installed())?;
+        note(Topic::WorkingFolder).save(folder.to_str());
+    } else if let Some(file) = host::env_path("CLAUDE_ENV_FILE") {
+        let is_aimed = aims
+            && StandIns::are_needed()
+            && stand_ins.install().is_ok()
+            && std::fs::write(file, stand_ins.as_script()).is_ok();
+        note(Topic::Aimed).save(is_aimed.then_some(""));
+    } else if stand_ins.are_installed() {
+        // Codex has them from its settings. After an upgrade they are out of date.
+        stand_ins.install().ok()?;
+    }
+    Some(())
+}
+
+fn has_stand_ins(event: &HookEvent) -> bool {
+    let Ok(home) = Home::locate() else { return false };
+    match event.client() {
+        Client::Claude => Note::of(&home, event.session(), &Topic::Aimed).load().is_some(),
+        Client::Codex => setup::is_codex_aimed(&home),
+        _ => false,
+    }
 }
 
 /// Tells the broker of the event, if it could concern a claim. Gives the messages for the model.
@@ -103,17 +141,21 @@ fn tell_broker(home: Home, reported: &ConversationEvent) -> Result<Vec<String>> 
 pub struct HookEvent {
     hook_event_name: String,
     session_id: Option<String>,
+    conversation_id: Option<String>,
     agent_id: Option<String>,
     #[serde(default)]
     cwd: Value,
     pub tool_name: Option<String>,
     #[serde(default)]
     pub tool_input: Value,
-    #[serde(default, alias = "tool_result")]
+    #[serde(default, alias = "tool_result", alias = "tool_output")]
     pub tool_response: Value,
     pub tool_use_id: Option<String>,
     #[serde(default)]
     stop_hook_active: Value,
+    #[serde(default)]
+    workspace_roots: Value,
+    cursor_version: Option<IgnoredAny>,
     turn_id: Option<IgnoredAny>,
     timestamp: Option<IgnoredAny>,
 }
@@ -126,15 +168,17 @@ impl HookEvent {
     /// `None` for an event that says nothing of whether the model is working, such as a notification.
     pub fn moment(&self) -> Option<Moment> {
         Some(match self.name() {
-            "SessionStart" => Moment::Start,
+            "SessionStart" | "sessionStart" => Moment::Start,
             // Without its id, a subagent's event would be taken for its parent's.
             "SubagentStart" if self.subagent().is_some() => Moment::Start,
             "SubagentStop" if self.subagent().is_some() => Moment::Stop,
-            "UserPromptSubmit" | "BeforeAgent" => Moment::Prompt,
-            "PreToolUse" | "BeforeTool" => Moment::BeforeTool,
-            "PostToolUse" | "PostToolUseFailure" | "AfterTool" => Moment::AfterTool,
-            "Stop" | "StopFailure" | "AfterAgent" => Moment::Stop,
-            "SessionEnd" => Moment::End,
+            "UserPromptSubmit" | "BeforeAgent" | "beforeSubmitPrompt" => Moment::Prompt,
+            "PreToolUse" | "BeforeTool" | "preToolUse" => Moment::BeforeTool,
+            "PostToolUse" | "PostToolUseFailure" | "AfterTool" | "postToolUse" | "postToolUseFailure" => {
+                Moment::AfterTool
+            }
+            "Stop" | "StopFailure" | "AfterAgent" | "stop" => Moment::Stop,
+            "SessionEnd" | "sessionEnd" => Moment::End,
             _ => return None,
         })
     }
@@ -144,6 +188,8 @@ impl HookEvent {
     pub fn client(&self) -> Client {
         if matches!(self.name(), "BeforeAgent" | "BeforeTool" | "AfterTool" | "AfterAgent") {
             Client::Gemini
+        } else if self.cursor_version.is_some() {
+            Client::Cursor
         } else if self.turn_id.is_some() {
             Client::Codex
         } else if self.timestamp.is_some() {
@@ -154,7 +200,11 @@ impl HookEvent {
     }
 
     pub fn session(&self) -> Option<&str> {
-        self.session_id.as_deref().filter(|id| !id.is_empty())
+        self.conversation_id
+            .as_ref()
+            .or(self.session_id.as_ref())
+            .map(String::as_str)
+            .filter(|id| !id.is_empty())
     }
 
     pub fn subagent(&self) -> Option<&str> {
@@ -163,12 +213,17 @@ impl HookEvent {
 
     /// The folder that the agent or subagent is working in.
     pub fn folder(&self) -> Option<PathBuf> {
-        self.cwd.as_str().map(PathBuf::from).filter(|folder| folder.is_absolute())
+        [&self.cwd, &self.workspace_roots[0]]
+            .into_iter()
+            .filter_map(Value::as_str)
+            .map(PathBuf::from)
+            .find(|it| it.is_absolute())
     }
 
     /// Whether the client would pass a message on to the model in answer to this event.
     fn can_carry_news(&self) -> bool {
         match self.moment() {
+            _ if self.client() == Client::Cursor => self.name() == "postToolUse",
             Some(Moment::Prompt | Moment::AfterTool) => true,
             Some(Moment::BeforeTool) => self.client() != Client::Gemini,
             _ => false,
@@ -197,11 +252,19 @@ impl Answer {
     fn for_client(self, event: &HookEvent) -> Value {
         match (self, event.client()) {
             (Self::Deny(reason), Client::Gemini) => json!({ "decision": "deny", "reason": reason }),
-            (Self::Deny(reason), _) => json!({ "hookSpecificOutput": {
-                "hookEventName": event.name(),
-                "permissionDecision": "deny",
-                "permissionDecisionReason": reason,
-            }}),
+            (Self::Deny(reason), client) => {
+                let mut answer = json!({ "hookSpecificOutput": {
+                    "hookEventName": "PreToolUse",
+                    "permissionDecision": "deny",
+                    "permissionDecisionReason": reason,
+                }});
+                // Cursor obeys Claude's form too, but this is its own.
+                if client == Client::Cursor {
+                    (answer["permission"], answer["agent_message"]) = ("deny".into(), reason.into());
+                }
+                answer
+            }
+            (Self::Tell(news), Client::Cursor) => json!({ "additional_context": news }),
             (Self::Tell(news), client) => {
                 let mut answer = json!({ "hookSpecificOutput": { "hookEventName": event.name(), "additionalContext": news } });
                 // Copilot documents it at the top. Codex refuses an answer with a field that it doesn't know.

@@ -9,13 +9,14 @@ use serde_json::{Map, Value};
 use crate::broker::Broker;
 use crate::error::Result;
 use crate::host;
-use crate::model::Agent;
+use crate::model::{Agent, Process};
 
 /// The variable in which each client gives its shell the conversation's id.
-const SESSION_VARIABLES: [(Client, &str); 3] = [
+const SESSION_VARIABLES: [(Client, &str); 4] = [
     (Client::Claude, "CLAUDE_CODE_SESSION_ID"),
     (Client::Codex, "CODEX_SESSION_ID"),
     (Client::Copilot, "COPILOT_AGENT_SESSION_ID"),
+    (Client::Cursor, "CURSOR_CONVERSATION_ID"),
 ];
 /// The key in the `_meta` of Claude Code's MCP calls. Its hook has reported a call with that id just before.
 const CLAUDE_CALL_ID: &str = "claudecode/toolUseId";
@@ -52,6 +53,19 @@ pub fn of_shell() -> Option<Agent> {
     };
     let thread = env::var("CODEX_THREAD_ID").ok().filter(|_| *client == Client::Codex);
     agent(*client, session, thread.as_deref())
+}
+
+/// The client whose shell runs this command: the nearest ancestor that is seen to lack the conversation's id.
+pub fn client_process(agent: &Agent) -> Option<Process> {
+    let ancestors = host::ancestry(host::me());
+    let named = host::agent_pid().filter(|_| agent.client == Client::Claude.key()).and_then(host::identify);
+    let is_client = |process: &Process| {
+        host::invocation(*process).is_some_and(|it| {
+            !it.environment.is_empty() && it.variables().all(|(_, value)| value != agent.session)
+        })
+    };
+    // An orphan's parent is the first process, and that never exits.
+    named.or_else(|| ancestors.into_iter().find(is_client).filter(|process| process.pid > 1))
 }
 
 /// The conversation that makes an MCP call with this `_meta`.

@@ -3,6 +3,7 @@
 pub mod guard;
 pub mod hook;
 pub mod identity;
+pub mod notes;
 pub mod setup;
 
 pub use self::identity::Client;

@@ -44,6 +44,10 @@ impl Broker {
         }
     }
 
+    pub fn home(&self) -> &Home {
+        &self.home
+    }
+
     pub fn interrupt(&self) -> &Interrupt {
         &self.interrupt
     }

@@ -74,7 +74,8 @@ impl Broker {
         let mut conversation = db.conversation(&agent.session)?.unwrap_or_default();
         for id in ids {
             conversation.claims.entry(id.clone()).or_default();
-            if let Some(mut claim) = db.claim(id)?.filter(|_| conversation.has_hooks) {
+            if let Some(mut claim) = db.claim(id)?.filter(|claim| conversation.has_hooks || claim.is_implicit)
+            {
                 claim.idle_since = Some(now.awake);
                 claim.has_conversation_ended = conversation.has_ended;
                 db.save_use(&claim)?;
@@ -201,7 +202,7 @@ fn apply(
         // Nothing reports the end of a test that a command has started, so the command's own end stands for it.
         let was_used_in_call =
             ended_call.as_ref().is_some_and(|call| claim.idle_since.is_some_and(|used| used >= call.began));
-        let is_resumed = claim.has_conversation_ended && claim.holder == Holder::Anonymous;
+        let is_resumed = claim.has_conversation_ended && !claim.ends_with_conversation();
         if event.uses.contains(&claim.id) || was_used_in_call || was_lost || is_resumed {
             claim.note_own_use(&txn.now);
         }
@@ -266,13 +267,14 @@ fn news_of(
         let Some(claim) = txn.db.claim(&id)? else { continue };
         let is_own_release = followed.is_being_released
             && claim.ending.as_ref().is_some_and(|ending| ending.reason == EndReason::Released);
-        if is_own_release {
+        // The agent never knew of an implicit claim, and its next command makes another.
+        if is_own_release || (claim.is_implicit && claim.ending.is_some()) {
             continue;
         }
         // The parent is told of every claim, and a subagent only of those that it made.
         let is_for_listener = listener.subagent.is_none()
             || claim.agent.as_ref().is_some_and(|maker| maker.subagent == listener.subagent);
-        if is_for_listener {
+        if is_for_listener && !claim.is_implicit {
             let view = ClaimView::load(&claim, txn.db, &txn.now)?;
             let has_device_again = live.iter().any(|newer| newer.device == claim.device);
             news.extend(news_of_claim(&claim, &view, has_device_again, &mut followed.told));

@@ -1,7 +1,6 @@
 //! The whole picture, for `list` and `devices`, and who holds what, for the guard. Nothing is stopped.
 
 use std::cmp::Reverse;
-use std::time::Duration;
 
 use super::base::Broker;
 use super::claim::unknown_class;
@@ -17,7 +16,8 @@ use crate::host::{Machine, ThisMachine};
 use crate::model::{Claim, Class, ClassKind, Device, LiveClaim, Need, WorkspaceId, counted};
 use crate::platform::ios;
 use crate::rule::{Load, Queue, Snapshot};
-use crate::{store, workspace};
+use crate::store::{self, Tx};
+use crate::workspace;
 
 impl Broker {
     /// Of one class, or of all.
@@ -162,12 +162,14 @@ fn why_full(queue: &Queue, class: &Class) -> Option<String> {
     })
 }
 
-/// Who holds what, read without a lock and without a change. The guard asks this before an agent's command.
+/// Who holds what, read without a lock and without a change. The guard and the stand-ins ask this before a command.
 pub struct Holdings {
     /// The live claims, less those that the next command would end.
     pub held: Vec<Holding>,
     /// The simulators and emulators, as they were last listed.
     pub devices: Vec<Device>,
+    /// The default one, if the file is broken.
+    pub config: Config,
 }
 
 pub struct Holding {
@@ -175,22 +177,44 @@ pub struct Holding {
     pub view: ClaimView,
 }
 
+impl Broker {
+    pub fn holdings(&self) -> Result<Holdings> {
+        Holdings::read_with(&self.home, |look| self.store.read(look))
+    }
+}
+
+type HoldingsLook<'a> = &'a dyn Fn(&Tx) -> Result<(Holdings, DueClaims)>;
+
 impl Holdings {
-    pub fn read(home: &Home) -> Result<Self> {
+    /// It can't create or migrate the database.
+    pub fn peek(home: &Home) -> Result<Self> {
+        Self::read_with(home, |look| store::peek(home, look))
+    }
+
+    fn read_with(home: &Home, read: impl FnOnce(HoldingsLook) -> Result<(Self, DueClaims)>) -> Result<Self> {
         let machine = ThisMachine { wake_pipes: home.wake_pipes() };
-        let grace = Config::load(&home.config()).map_or(Duration::ZERO, |config| config.grace);
-        let (mut held, devices, due) = store::peek(home, |db| {
+        let config = Config::load(&home.config()).unwrap_or_default();
+        let (mut holdings, due) = read(&|db| {
             let now = machine.now();
-            let live = db.live_claims(&now, Some(grace))?;
+            let live = db.live_claims(&now, Some(config.grace))?;
             let due = DueClaims::among(&live, db, &machine)?;
             let mut held = Vec::new();
             for LiveClaim { claim, .. } in live {
                 held.push(Holding { view: ClaimView::load(&claim, db, &now)?, claim });
             }
-            Ok((held, [db.devices(&Class::IOS)?, db.devices(&Class::ANDROID)?].concat(), due))
+            let devices = [db.devices(&Class::IOS)?, db.devices(&Class::ANDROID)?].concat();
+            Ok((Self { held, devices, config: config.clone() }, due))
         })?;
         let lapsed = due.unused(&machine, home);
-        held.retain(|holding| !lapsed.contains(&holding.claim.id));
-        Ok(Self { held, devices })
+        holdings.held.retain(|holding| !lapsed.contains(&holding.claim.id));
+        Ok(holdings)
+    }
+
+    pub fn claims(&self) -> impl Iterator<Item = &Claim> {
+        self.held.iter().map(|holding| &holding.claim)
+    }
+
+    pub fn device_of(&self, claim: &Claim) -> Option<&Device> {
+        self.devices.iter().find(|device| device.id == claim.device && device.class == claim.class)
     }
 }

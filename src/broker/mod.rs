@@ -37,7 +37,7 @@ pub use self::discover::ListingLimit;
 pub use self::doctor::{Checkup, Finding, Verdict, examine};
 pub use self::gc::Collected;
 pub use self::history::{ClassStats, History, Stats};
-pub use self::list::Holdings;
+pub use self::list::{Holding, Holdings};
 pub use self::pause::Paused;
 pub use self::provision::{Provisioned, Prune};
 pub use self::release::Released;

@@ -50,8 +50,9 @@ impl Broker {
         if held.is_empty() {
             return Ok(());
         }
-        let claims =
-            listed(held.iter().map(|claim| format!("claim {} (\"{}\")", claim.claim_id, claim.label)));
+        let claims = listed(
+            held.iter().map(|claim| format!("claim {} (\"{}\")", claim.claim_id, claim.label.short())),
+        );
         Err(Code::Usage
             .because(format!("\"{id}\" is a device and not a claim id. It is held as {claims}"))
             .hint("nothing was changed; if that claim is yours, pass its id"))

@@ -8,8 +8,11 @@ use super::housekeeping::PeriodicCheck;
 use super::transaction::{Transaction, live_claim};
 use super::usage::Sightings;
 use super::view::ClaimView;
+use crate::deadline::LockWait;
 use crate::error::{Code, Result};
-use crate::model::{Borrower, Claim, ClaimId, Class, EndReason, Event, EventKind, Timestamp, Ttl};
+use crate::model::{
+    Borrower, Claim, ClaimId, Class, EndReason, Event, EventKind, StandsFor, Timestamp, Ttl, same_name,
+};
 
 impl Broker {
     /// Moves the deadline to `ttl` from now. A late renewal works, unless the claim has been ended.
@@ -53,6 +56,26 @@ impl Broker {
             }
             Ok(())
         })
+    }
+
+    /// Notes that a stand-in is about to drive the claim's device for `user`, who may have asked for it as a `model`.
+    /// Tells whether the claim is live, and has not served that user as another model.
+    pub fn note_use(&self, claim: &Claim, user: &str, model: Option<&str>) -> Result<bool> {
+        let stands_for = model.map(|model| StandsFor { user: user.to_owned(), model: model.to_owned() });
+        if !claim.is_agents() && (stands_for.is_none() || stands_for == claim.stands_for) {
+            return Ok(true);
+        }
+        let note = |txn: &Transaction| {
+            let Ok(mut claim) = txn.live_claim(&claim.id)? else { return Ok(false) };
+            let earlier = claim.stands_for.as_ref().filter(|earlier| earlier.user == user);
+            if earlier.zip(model).is_some_and(|(earlier, model)| !same_name(&earlier.model, model)) {
+                return Ok(false);
+            }
+            claim.stands_for = stands_for.or(claim.stands_for);
+            claim.note_own_use(&txn.now);
+            txn.db.save_use(&claim).map(|()| true)
+        };
+        self.deadline.with_lock_wait(LockWait::Short, || self.transact(note))
     }
 
     fn change_own_claim<T>(

@@ -55,6 +55,8 @@ pub struct ClaimView {
     #[serde(skip)]
     pub kind: Option<String>,
     #[serde(skip)]
+    pub version: Option<Version>,
+    #[serde(skip)]
     pub held: Duration,
     #[serde(skip)]
     pub idle: Option<Duration>,
@@ -109,6 +111,7 @@ impl ClaimView {
             device: claim.device_name.clone(),
             model: claim.model.clone(),
             kind: device.and_then(Device::kind_if_made),
+            version: device.and_then(|device| device.version),
             class: claim.class.clone(),
             label: claim.label.clone(),
             pid: claim.holder.process().map(|holder| holder.pid),

@@ -190,6 +190,7 @@ impl RequestArgs {
             agent: identity::of_shell().map(|agent| broker.with_subagent(agent)).transpose()?,
             agent_pid: host::agent_pid(),
             inherited: host::inherited_claims(),
+            job: host::enclosing_jobs().pop(),
             ttl,
             priority,
             headless,
@@ -199,13 +200,14 @@ impl RequestArgs {
 }
 
 const CLAIM_ID: &str = "SIMBROKER_CLAIM_ID";
+const ANDROID_SERIAL: &str = "ANDROID_SERIAL";
 const NAMES: [&str; 6] = [
     CLAIM_ID,
     "SIMBROKER_UDID",
     "SIMBROKER_DEVICE",
     "SIMBROKER_CLASS",
     "SIMBROKER_SAME_DEVICE",
-    "ANDROID_SERIAL",
+    ANDROID_SERIAL,
 ];
 
 /// The claim that was `given`, or else the one that `claim --env` or `run` put in the environment.
@@ -236,6 +238,14 @@ pub fn variables(claims: &[ClaimView], numbered: bool) -> Vec<(String, Option<St
         let serial = claim.class.has_serials().then(|| claim.serial.clone());
         let values = always.into_iter().map(Some).chain(serial);
         variables.extend(NAMES.iter().zip(values).map(|(name, value)| (format!("{name}{suffix}"), value)));
+    }
+    if let Some(emulator) = claims
+        .iter()
+        .skip(1)
+        .find(|claim| claim.class.has_serials())
+        .filter(|_| !claims[0].class.has_serials())
+    {
+        variables.push((ANDROID_SERIAL.to_owned(), emulator.serial.clone()));
     }
     variables
 }

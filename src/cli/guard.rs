@@ -29,11 +29,12 @@ pub fn is_called(arguments: &[OsString]) -> bool {
 }
 
 pub fn run() -> ExitCode {
+    let aims = !std::env::args_os().any(|word| word == "--no-aim");
     let mut event = Vec::new();
     if io::stdin().is_terminal() {
         output::eprint(&format!("This command is a hook for Claude Code and other agents.\n{HELP}\n"));
     } else if io::stdin().take(MAX_EVENT_BYTES).read_to_end(&mut event).is_ok()
-        && let Some(answer) = hook::respond(&event)
+        && let Some(answer) = hook::respond(&event, aims)
     {
         let _ = output::print(&format!("{answer}\n"));
     }

@@ -13,6 +13,7 @@ mod run;
 #[cfg(feature = "sandbox")]
 mod sandbox;
 mod setup;
+mod stand_in;
 mod stats;
 mod terminal;
 mod watch;
@@ -127,6 +128,8 @@ pub fn main() -> ExitCode {
     terminal::start_log();
     if guard::is_called(&arguments) {
         return guard::run();
+    } else if stand_in::is_called(&arguments) {
+        return stand_in::run(&arguments);
     }
     let cli = match parse(&arguments) {
         Ok(cli) => cli,

@@ -12,6 +12,7 @@ use super::claim::RequestArgs;
 use super::output::Cut;
 use super::terminal::{Terminal, announce};
 use super::{Context, claim, terminal};
+use crate::aim::{self, StandIns};
 use crate::broker::{Broker, ClaimView, Lease, Reporter};
 use crate::error::{Code, Result};
 use crate::host;
@@ -37,6 +38,9 @@ pub struct RunArgs {
     /// Hand the device over as it is
     #[arg(long)]
     no_boot: bool,
+    /// Let xcrun and xcodebuild see every simulator, and not only the job's own
+    #[arg(long)]
+    no_aim: bool,
     /// As claim takes it; here it is the default
     #[arg(long, hide = true, conflicts_with = "no_boot")]
     boot: bool,
@@ -53,7 +57,10 @@ pub struct RunArgs {
 }
 
 const EXAMPLES: &str = "\
-The command also gets SIMBROKER_UDID and the other variables of `claim --env`.
+The command sees only its own simulators: to xcrun and xcodebuild, `booted` and
+a model's name mean those. It also gets ANDROID_SERIAL, SIMBROKER_UDID and the
+other variables of `claim --env`.
+
 run exits with the command's status, or with 124 after --timeout, 125 if it
 fails itself, 126 if the command can't be run, and 127 if it is not found.
 
@@ -61,6 +68,7 @@ However the job ends, all that the command started is ended before the device
 is granted again: with SIGTERM, and SIGKILL after 5s. Daemons are spared.
 
 Examples:
+  simbroker run -- make test
   simbroker run -- xcodebuild test -scheme App -destination 'id={udid}'
   simbroker run --class android -- ./gradlew connectedCheck
   simbroker run --need ios --need ios -- ./chat-test {udid_1} {udid_2}
@@ -94,7 +102,8 @@ pub fn run(args: RunArgs, context: &Context) -> Result<ExitCode> {
     // The default of one iOS simulator is no condition on a claim that the caller has named.
     let needs = if borrows.is_some() && !has_conditions { Vec::new() } else { request.needs.clone() };
     let mut lease = broker.claim(&Request { borrows, needs, ..request })?;
-    let end = execute(&args.command, args.timeout, &mut lease, is_list, broker);
+    let end = command_for(&args.command, &lease, is_list, args.no_aim, broker)
+        .and_then(|command| execute(command, args.timeout, &mut lease, broker));
     let timed_out = format!("timed out after {}", brief(args.timeout.unwrap_or_default()));
     // Claims that `run` leaves behind are freed only once the rest of their job has ended.
     match end {
@@ -132,14 +141,13 @@ fn parse_timeout(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// The inner error is the system's reason for not running the command.
-fn execute(
+fn command_for(
     words: &[OsString],
-    timeout: Option<Duration>,
-    lease: &mut Lease,
+    lease: &Lease,
     is_list: bool,
+    no_aim: bool,
     broker: &Broker,
-) -> Result<io::Result<JobEnd>> {
+) -> Result<Command> {
     let mut command = Command::new(&words[0]);
     command.args(fill_in_placeholders(&words[1..], &lease.claims)?);
     for (name, value) in claim::variables(&lease.claims, is_list) {
@@ -151,6 +159,30 @@ fn execute(
     if lease.is_borrowed() {
         command.env_remove(VARIABLE);
     }
+    if no_aim {
+        command.env(aim::SWITCH, "0");
+    } else if !aim::is_switched_off() && StandIns::are_needed() {
+        let stand_ins = StandIns::of(broker.home());
+        stand_ins.install()?;
+        command.envs(stand_ins.variables());
+        // These tools go round the stand-ins, but can be told.
+        if let Some(simulator) = lease.claims.iter().find(|claim| claim.class == Class::IOS) {
+            command
+                .envs(["XCODEBUILDMCP_SIMULATOR_ID", "IDB_UDID"].map(|name| (name, simulator.udid.as_str())));
+            command.env("TUIST_TEST_DEVICE", &simulator.device);
+            command.envs(simulator.version.map(|version| ("TUIST_TEST_OS", version.to_string())));
+        }
+    }
+    Ok(command)
+}
+
+/// The inner error is the system's reason for not running the command.
+fn execute(
+    command: Command,
+    timeout: Option<Duration>,
+    lease: &mut Lease,
+    broker: &Broker,
+) -> Result<io::Result<JobEnd>> {
     terminal::clear_live_line();
     announce(&running_on(&lease.claims));
     let ids = lease
@@ -169,7 +201,7 @@ fn execute(
     Ok(job.map(|job| job.wait(is_borrowed, timeout, interval, may_go_on)))
 }
 
-fn exit_like(status: ExitStatus) -> ExitCode {
+pub fn exit_like(status: ExitStatus) -> ExitCode {
     status.signal().map_or_else(|| ExitCode::from(as_number(status)), status_of_signal)
 }
 

@@ -12,6 +12,7 @@ use super::output::{BAD, BOLD, GOOD, Page, WARNING, eprint};
 use super::terminal::{Terminal, confirm};
 use crate::agents::setup::{Change, SetupScope, Wiring};
 use crate::agents::{Client, setup};
+use crate::aim::StandIns;
 use crate::broker::{Checkup, Finding, Reporter, Verdict, examine};
 use crate::error::{Code, Result};
 use crate::home::Home;
@@ -19,9 +20,10 @@ use crate::model::{counted, listed};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-It gives each agent the MCP server, rules for claiming, and the hooks that run
-`simbroker guard`. Without --user, run it in a project's top folder. Running it
-again brings the settings up to date.
+It gives each agent the MCP server, a few rules, and the hooks that run
+`simbroker guard`. In Claude Code and Codex, the first use of xcrun or
+xcodebuild then claims the worktree's own simulator. Without --user, run it in
+a project's top folder. Running it again brings the settings up to date.
 
 Examples:
   simbroker setup --user
@@ -37,6 +39,9 @@ pub struct SetupArgs {
     /// Take out what setup added
     #[arg(long)]
     remove: bool,
+    /// Keep the stand-ins for xcrun and xcodebuild out of the agents' shells
+    #[arg(long)]
+    no_aim: bool,
     /// Show the changes, and make none
     #[arg(long)]
     dry_run: bool,
@@ -63,12 +68,17 @@ struct ChangeView<'a> {
 pub fn setup(args: SetupArgs, context: &Context) -> Result<()> {
     let scope = if args.user { SetupScope::User } else { SetupScope::Project };
     let clients = chosen(&args, scope)?;
+    let home = Home::locate()?;
+    // Codex's shells read their start-up files from there, so those must be written first.
+    let install = || match clients.contains(&Client::Codex) && !(args.remove || args.no_aim || args.dry_run) {
+        true => StandIns::of(&home).install(),
+        false => Ok(()),
+    };
     let changes = if args.remove {
-        setup::plan_removal(&clients, scope)?
+        setup::plan_removal(&clients, scope, &home)?
     } else {
-        let home = Home::locate()?;
-        let changes = setup::plan_setup(&clients, scope, &home)?;
-        for warning in setup::warnings(&clients, scope, &home, &changes)? {
+        let changes = setup::plan_setup(&clients, scope, &home, !args.no_aim)?;
+        for warning in setup::warnings(&clients, scope, &home)? {
             Terminal::default().warn(&warning);
         }
         changes
@@ -76,6 +86,7 @@ pub fn setup(args: SetupArgs, context: &Context) -> Result<()> {
     let report =
         SetupReport { clients: &clients, changes: changes.iter().map(view).collect(), applied: false };
     if changes.is_empty() {
+        install()?;
         let outcome = match (args.remove, scope) {
             (true, SetupScope::User) => "Nothing to remove from your own settings.".to_owned(),
             (true, SetupScope::Project) => {
@@ -98,6 +109,7 @@ pub fn setup(args: SetupArgs, context: &Context) -> Result<()> {
     if !args.yes && !confirm(&format!("Change {}?", counted(changes.len(), "file"))) {
         return context.out.show(&report, |_| Page::of("Nothing was changed."));
     }
+    install()?;
     changes.iter().try_for_each(Change::apply)?;
     context.out.show(&SetupReport { applied: true, ..report }, |report| {
         let mut page = Page::default();
@@ -186,6 +198,9 @@ fn add_client(checkup: &mut Checkup, Wiring { client, scope, current, lacking }:
         Some(SetupScope::User) | None => ("for all projects", " --user"),
     };
     let fix = format!("run `simbroker setup{flag} --client {}`", client.key());
+    if let Some(why) = scope.and_then(|_| setup::why_hooks_are_off(*client)) {
+        checkup.warning("agents", why, "take that setting out, or nothing guards its commands");
+    }
     if scope.is_none() {
         checkup.warning("agents", format!("{client} is not set up"), &fix);
     } else if lacking.is_empty() {

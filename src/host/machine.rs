@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::system::wall_clock;
 use super::tool::detach;
 use super::{job, os, process, wake};
-use crate::model::{Awake, BootId, Job, Liveness, Now, Process, ProcessTable, Program, WaiterId};
+use crate::model::{Awake, BootId, Job, JobToken, Liveness, Now, Process, ProcessTable, Program, WaiterId};
 
 pub trait Machine: ProcessTable {
     fn now(&self) -> Now;
@@ -64,7 +64,8 @@ impl Machine for ThisMachine {
     }
 
     fn is_part_of(&self, job: Job) -> bool {
-        job::has_token_of(job) || process::ancestry(process::me()).contains(&job.command)
+        JobToken::of(job.runner).is_some_and(|token| job::enclosing_jobs().contains(&token))
+            || process::ancestry(process::me()).contains(&job.command)
     }
 
     fn end(&self, process: Process, grace: Duration) -> bool {

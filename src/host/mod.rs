@@ -17,7 +17,7 @@ mod os;
 
 pub use nix::sys::signal::Signal;
 
-pub use self::job::{JobEnd, RunningJob};
+pub use self::job::{JobEnd, RunningJob, enclosing_jobs};
 pub use self::machine::{Machine, ThisMachine};
 pub use self::os::is_network_disk;
 pub use self::process::{
@@ -29,6 +29,7 @@ pub use self::system::{
     mount_point, *,
 };
 pub use self::tool::{
-    CancelCheck, Tool, ToolOutput, detach, find_on_path, is_shortage, path_candidates, spawn_gated,
+    CancelCheck, STAND_IN_FOLDER, Tool, ToolOutput, detach, find_on_path, is_shortage, path_candidates,
+    spawn_gated,
 };
 pub use self::wake::WakePipe;

@@ -204,11 +204,15 @@ pub fn find_on_path(program: impl AsRef<OsStr>) -> Option<PathBuf> {
     path_candidates(program.as_ref()).find(is_program)
 }
 
-/// The files that exec would try.
+/// The name of the folder in which simbroker keeps its stand-ins for Apple's tools.
+pub const STAND_IN_FOLDER: &str = "simbroker-stand-ins";
+
+/// The files that exec would try, less the stand-ins.
 pub fn path_candidates(program: &OsStr) -> impl Iterator<Item = PathBuf> {
     // With no PATH at all, it looks in these.
     let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
-    std::env::split_paths(&path).map(|folder| folder.join(program)).collect::<Vec<_>>().into_iter()
+    let folders = std::env::split_paths(&path).filter(|folder| !folder.ends_with(STAND_IN_FOLDER));
+    folders.map(|folder| folder.join(program)).collect::<Vec<_>>().into_iter()
 }
 
 /// Gives the child a session of its own and none of the caller's descriptors. An emulator or an

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use rmcp::model::{
-    CallToolResult, CancelledNotificationParam, Implementation, JsonObject, ServerCapabilities, ServerConfig,
+    CallToolResult, CancelledNotificationParam, ContentBlock, Implementation, JsonObject, ServerCapabilities,
+    ServerConfig,
 };
 use rmcp::service::{NotificationContext, RequestContext};
 use rmcp::{RoleServer, ServerHandler, tool, tool_handler, tool_router};
@@ -16,22 +17,22 @@ use serde::{Deserialize, Serialize};
 use super::state::ServerState;
 use super::tickets::{PendingClaim, Tickets};
 use crate::agents::{Client, identity};
-use crate::broker::{Broker, Choice, ClaimView, ListingLimit, Overview};
+use crate::broker::{Broker, Choice, ClaimView, ClassView, DeviceView, ListingLimit, Overview};
 use crate::error::{Code, Error, Result};
 use crate::model::{
     ClaimId, Class, DeviceId, Holder, Label, NameGlob, OsRange, Priority, Request, Ttl, Wait, WaiterId,
-    Workspace, brief,
+    Workspace, brief, listed,
 };
 use crate::protocol::{CALL_LIMIT, Refusal, arguments, bad_arguments, input_schema, output_schema, reply};
 use crate::{host, workspace};
 
 /// Some clients keep only the first 512 characters, so those stand alone.
 const INSTRUCTIONS: &str = "\
-Other agents and CI jobs share this machine's iOS simulators and Android emulators. Before you boot, \
-install to, test on or screenshot one, call claim_simulator. Then drive only that device, by its udid \
-(or serial, for adb): never `booted`, never a name, never another device. Take one per task, and call \
-release_simulator as soon as you are done. If the answer is `busy`, call once more with wait_seconds; \
-do not loop, and do not use an unclaimed device instead.
+Other agents and CI jobs share this machine's iOS simulators and Android emulators. Before you use \
+an emulator, or a simulator through another server, call claim_simulator. Then drive only that device, by \
+its udid (or serial, for adb). In a shell, follow your rules; with none, claim first there too. Take one \
+per task, and call release_simulator when you are done. If the answer is `busy`, call once more with \
+wait_seconds; do not loop, and do not use an unclaimed device instead.
 
 Each worktree has a device of its own; `name` and `os` pick its model and OS. Always install your build \
 before you test: `same_device` says only that the device's data is as you left it, never that the app on \
@@ -134,7 +135,15 @@ impl Tools {
         annotations(title = "List devices and claims", read_only_hint = true, destructive_hint = false, idempotent_hint = true, open_world_hint = false)
     )]
     async fn list_simulators(&self, call: RequestContext<RoleServer>) -> CallToolResult {
-        self.answer(self.with_broker(|broker| broker.overview(None, ListingLimit::Short)).await, &call).await
+        let mut overview = self.with_broker(|broker| broker.overview(None, ListingLimit::Short)).await;
+        let summary = overview.as_mut().ok().map(summarise);
+        let mut result = self.answer(overview, &call).await;
+        if let Some(summary) = summary {
+            let notices = result.structured_content.as_ref().and_then(|content| content.get("notices"));
+            let notices = notices.map(|notices| format!("\nnotices: {notices}")).unwrap_or_default();
+            result.content = vec![ContentBlock::text(summary + &notices)];
+        }
+        result
     }
 }
 
@@ -179,6 +188,34 @@ impl Tools {
             tokio::task::spawn_blocking(move || state.take_notices(&meta)).await.unwrap_or_default(),
         )
     }
+}
+
+/// Cuts the labels, and gives the text that a model reads in place of every field of every device.
+fn summarise(overview: &mut Overview) -> String {
+    let claims = overview.claims.iter_mut().map(|claim| &mut claim.label);
+    for label in claims.chain(overview.waiters.iter_mut().map(|waiter| &mut waiter.label)) {
+        *label = Label::clipped(&label.short());
+    }
+    let mut lines = Vec::new();
+    for ClassView { class, held, capacity, free, pause_reason, .. } in &overview.classes {
+        let paused =
+            pause_reason.as_ref().map(|reason| format!(", paused ({})", reason.short())).unwrap_or_default();
+        lines.push(format!("{class}: {held} of {capacity} held, {free} free{paused}"));
+        for claim in overview.claims.iter().filter(|claim| claim.class == *class) {
+            let ClaimView { device, udid, claim_id, origin, .. } = claim;
+            let id = claim.serial.as_deref().unwrap_or(udid.as_str());
+            lines.push(format!(
+                "- {device} ({id}): claim {claim_id} of \"{origin}\", for {}",
+                brief(claim.held)
+            ));
+        }
+        let is_free = |it: &&DeviceView| it.class == *class && it.in_pool && it.claim_id.is_none();
+        let unheld = listed(overview.devices.iter().filter(is_free).map(|device| &device.name));
+        lines.extend((!unheld.is_empty()).then(|| format!("- not held: {unheld}")));
+    }
+    let waiting = listed(overview.waiters.iter().map(|waiter| format!("\"{}\"", waiter.origin)));
+    lines.extend((!waiting.is_empty()).then(|| format!("waiting: {waiting}")));
+    lines.join("\n")
 }
 
 /// The call's `_meta`, in which a client says who is calling.
@@ -288,6 +325,7 @@ impl ClaimArguments {
             workspace: workspace::find_from(folder.as_deref(), self.workspace)?,
             agent_pid: host::agent_pid(),
             inherited: host::inherited_claims(),
+            job: host::enclosing_jobs().pop(),
             ttl,
             wait,
             priority,

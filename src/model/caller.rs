@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::claim::{Claim, Holder, Run};
 use super::ids::{ClaimId, Label, Workspace};
 use super::process::Process;
+use super::text::{Keep, shorten};
 
 #[derive(Clone, Debug, Default)]
 pub struct Caller {
@@ -80,6 +81,11 @@ pub struct Agent {
 }
 
 impl Agent {
+    /// Whether its shell says which subagent is calling.
+    pub fn is_told_apart(&self) -> bool {
+        self.client == "codex"
+    }
+
     /// Whether the two may use each other's claims. A parent and its subagent may, and two subagents may not.
     pub fn shares_claims_with(&self, other: &Self) -> bool {
         let are_siblings =
@@ -92,6 +98,13 @@ pub struct Origin<'a> {
     pub label: &'a Label,
     pub workspace: Option<&'a Workspace>,
     pub branch: Option<&'a Label>,
+}
+
+impl Label {
+    /// Other people's models read it, so it is cut. A label is often a long path, whose end says most.
+    pub fn short(&self) -> String {
+        shorten(self.as_str(), 80, if self.as_str().starts_with('/') { Keep::End } else { Keep::BothEnds })
+    }
 }
 
 impl Workspace {
@@ -120,7 +133,7 @@ impl Origin<'_> {
 
     /// The label, or the place if the label is the default one.
     pub fn name(&self) -> String {
-        self.place().filter(|_| self.has_default_label()).unwrap_or_else(|| self.label.to_string())
+        self.place().filter(|_| self.has_default_label()).unwrap_or_else(|| self.label.short())
     }
 }
 
@@ -128,7 +141,7 @@ impl Origin<'_> {
 impl fmt::Display for Origin<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.place() {
-            Some(place) if !self.has_default_label() => write!(f, "{} in {place}", self.label),
+            Some(place) if !self.has_default_label() => write!(f, "{} in {place}", self.label.short()),
             _ => f.write_str(&self.name()),
         }
     }

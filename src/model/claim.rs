@@ -8,7 +8,7 @@ use strum::{Display, EnumString};
 
 use super::caller::{Agent, Origin};
 use super::ids::{BootId, ClaimId, Class, DeviceId, Label, WaiterId, Workspace};
-use super::process::{Job, PidSpace, Process};
+use super::process::{Job, JobToken, PidSpace, Process};
 use super::time::{Awake, Now, Timestamp, Ttl};
 
 #[derive(Clone, Debug)]
@@ -33,6 +33,11 @@ pub struct Claim {
     pub idle_since: Option<Awake>,
     pub has_conversation_ended: bool,
     pub kept: Option<Kept>,
+    /// A stand-in made it for an agent that had not asked for a device.
+    pub is_implicit: bool,
+    /// The innermost job from which it was asked for.
+    pub job: Option<JobToken>,
+    pub stands_for: Option<StandsFor>,
     /// Where it was asked for. A caller in a younger pid namespace can't see the programs that use it.
     pub space: PidSpace,
     pub workspace: Option<Workspace>,
@@ -62,6 +67,13 @@ pub struct Claim {
     pub exit_status: Option<u8>,
 }
 
+/// The model that a job or a conversation has asked for, and has been given this claim's simulator for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StandsFor {
+    pub user: String,
+    pub model: String,
+}
+
 /// What has been seen of the programs that kept a claim which would otherwise have ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Kept {
@@ -76,6 +88,8 @@ pub struct Kept {
 pub struct Keeper {
     pub process: Process,
     pub program: String,
+    /// Otherwise it is a command of the claim's agent.
+    pub is_driver: bool,
 }
 
 impl fmt::Display for Keeper {
@@ -130,6 +144,11 @@ impl Claim {
         self.holder.run().into_iter().chain(self.borrower.map(|borrower| borrower.run))
     }
 
+    /// Whether the job's `run` holds it, or has borrowed it.
+    pub fn is_used_by(&self, job: &JobToken) -> bool {
+        self.runs().any(|run| JobToken::of(run.runner()).as_ref() == Some(job))
+    }
+
     /// Whether an agent's use of its device renews it. A claim of `run`, or one with `--pid`, needs no such help.
     pub fn is_agents(&self) -> bool {
         self.agent.is_some() && matches!(self.holder, Holder::Anonymous | Holder::Server(_))
@@ -162,7 +181,11 @@ impl Claim {
     pub fn note_own_use(&mut self, now: &Now) {
         self.note_use(now);
         self.kept = None;
-        self.has_conversation_ended &= self.holder != Holder::Anonymous;
+        self.has_conversation_ended &= self.ends_with_conversation();
+    }
+
+    pub fn ends_with_conversation(&self) -> bool {
+        matches!(self.holder, Holder::Server(_)) || self.is_implicit
     }
 }
 
@@ -257,7 +280,7 @@ pub enum Holder {
     Anonymous,
     /// Named by `--pid`. The claim lasts as long as the process.
     Process(Process),
-    /// An MCP server. The claim lasts as long as the server, which may serve many conversations.
+    /// An MCP server, or an agent's client. The claim lasts as long as that, and as its conversation.
     Server(Process),
     Run(Run),
 }

@@ -109,7 +109,10 @@ impl Device {
 
     /// As `iPhone 17 on iOS 26.0`. The name of a made device says only whom it is for.
     pub fn kind_if_made(&self) -> Option<String> {
-        self.record.made()?;
+        self.record.made().and_then(|_| self.kind())
+    }
+
+    pub fn kind(&self) -> Option<String> {
         Some(format!("{} on {}", self.model()?, self.runtime()?))
     }
 

@@ -20,7 +20,9 @@ mod waiter;
 
 pub use self::caller::{Agent, Caller, Relation};
 pub use self::chore::{Chore, ChoreKind, ChoreState};
-pub use self::claim::{Borrower, Claim, EndReason, Ending, Holder, Keeper, Kept, LiveClaim, Obstacle, Run};
+pub use self::claim::{
+    Borrower, Claim, EndReason, Ending, Holder, Keeper, Kept, LiveClaim, Obstacle, Run, StandsFor,
+};
 pub use self::conversation::{CallEvent, Conversation, ConversationEvent, Moment, Told, ToolCall};
 pub use self::device::{
     Boot, Device, Form, Hardware, ListedDevice, ListingCache, Os, Port, State, Status, Trouble,
@@ -31,7 +33,7 @@ pub use self::ids::{
 };
 pub use self::memory::Megabytes;
 pub use self::ownership::{ClaimPeriod, Owner, Ownership, PeriodStart};
-pub use self::process::{Job, Liveness, PidSpace, Process, ProcessTable};
+pub use self::process::{Job, JobToken, Liveness, PidSpace, Process, ProcessTable};
 pub use self::program::{Invocation, Program};
 pub use self::record::{
     Blueprint, Creator, DataStamps, DeviceModel, DeviceRecord, Made, ModelChoice, ModelQuery, Recipient,

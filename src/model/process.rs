@@ -21,6 +21,25 @@ pub struct Job {
     pub session: Option<i32>,
 }
 
+/// Marks the processes of a job. It is made from the identity of its `run`, so anybody who has the job's record knows it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobToken(String);
+
+impl JobToken {
+    /// A pid alone is not unique, so a runner with no known start time has no token.
+    pub fn of(runner: Process) -> Option<Self> {
+        Some(Self(format!("{}-{}-{}", runner.pid, runner.start?, runner.space.id)))
+    }
+
+    pub fn all_in(list: &str) -> Vec<Self> {
+        list.split_whitespace().map(|token| Self(token.to_owned())).collect()
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
 /// The pid namespace in which a pid has its meaning. The default is the machine's own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PidSpace {

@@ -12,6 +12,7 @@ use super::caller::Agent;
 use super::claim::{Claim, Holder};
 use super::device::Device;
 use super::ids::{ClaimId, Class, DeviceId, Label, Workspace};
+use super::process::JobToken;
 use super::record::DeviceModel;
 use super::text::{folded_name, serde_as_text};
 use super::time::{Awake, Ttl, parse_duration};
@@ -38,6 +39,10 @@ pub struct Request {
     pub priority: Priority,
     /// Whether it goes ahead of every waiter, and revokes the claim on its device.
     pub is_take: bool,
+    /// Whether it is a stand-in's, for an agent that has not asked for a device.
+    pub is_implicit: bool,
+    /// The innermost job that the caller is part of.
+    pub job: Option<JobToken>,
     pub boot: bool,
     pub headless: bool,
 }
@@ -61,6 +66,8 @@ impl Request {
             gives_up_on_deadlock: false,
             priority: Priority::Normal,
             is_take: false,
+            is_implicit: false,
+            job: None,
             boot: false,
             headless: false,
         }
@@ -136,7 +143,7 @@ impl FromStr for Wait {
 pub struct Need {
     pub class: Class,
     pub name: Option<NameGlob>,
-    /// The name is from the project's file. Whoever wrote that knew nothing of this person's own devices.
+    /// The name is from the project's file or scripts. Whoever wrote those knew nothing of this person's own devices.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_name_pinned: bool,
     pub os: Option<OsRange>,

@@ -18,6 +18,14 @@ pub enum Decision<'a> {
     Grant(Grant<'a>),
     /// Let a `run --claim` use this claim.
     Lend(&'a Claim),
+    /// It only asks what it would get. There may be nothing.
+    Show(Option<&'a Device>),
+    /// End this claim, which a stand-in made for the request's own conversation, and ask again. The request
+    /// then gets its device ahead of the queue, if it `succeeds` it.
+    EndImplicit {
+        claim: &'a Claim,
+        succeeds: bool,
+    },
     /// Earlier waiters have their devices too, and may take them first.
     Defer {
         until: Awake,
@@ -115,6 +123,10 @@ impl fmt::Display for Decision<'_> {
             }
             Self::Grant(grant) => write!(f, "grant {}: the best that is free and fits", ids(&grant.devices)),
             Self::Lend(claim) => write!(f, "lend the claim on {}", claim.device),
+            Self::Show(device) => write!(f, "show {}", ids(&Vec::from_iter(*device))),
+            Self::EndImplicit { claim, .. } => {
+                write!(f, "end the claim on {}: its own conversation asks for a device", claim.device)
+            }
             Self::Defer { .. } => f.write_str("defer: earlier waiters have their devices too"),
             Self::Stop(devices) => write!(f, "stop {} to make room", ids(devices)),
             Self::Make { name, .. } => write!(f, "make {name}"),
@@ -164,6 +176,18 @@ pub struct Ask<'w> {
     pub may_wait: bool,
     /// When it was first told to let others go first.
     pub deferring_since: Option<Awake>,
+    pub manner: Manner<'w>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Manner<'w> {
+    Explicit,
+    /// It is a stand-in's, and takes the place of the claims that earlier ones made.
+    Implicit,
+    /// It only asks which device it would get.
+    Preview,
+    /// It has just ended its conversation's implicit claim on this device.
+    Succeeding(&'w DeviceId),
 }
 
 impl Ask<'_> {
@@ -178,12 +202,26 @@ pub fn decide<'a>(snapshot: &Snapshot<'a>, ahead: impl Iterator<Item = Waiter>, 
     if let Some(id) = waiter.borrows() {
         return lend(snapshot, ahead, ask, id);
     }
+    if ask.manner == Manner::Preview {
+        return preview(snapshot, waiter);
+    }
+    if let Manner::Succeeding(id) = ask.manner {
+        let devices = Vec::from_iter(snapshot.devices.iter().filter(|device| device.id == *id));
+        return Decision::Grant(Grant { devices, passes_others: false, takes_slots: true });
+    }
     // This comes before `never`: during maintenance, the device that it needs may be missing for a while.
     if let Some(pause) = snapshot.pause_against(waiter) {
         return ask.held_up_by(Obstacles::of(Shortage::Paused(pause.clone())));
     }
     if let Some(decision) = take_running_device(snapshot, waiter) {
         return decision;
+    }
+    let implicit = spare_implicit_claims(snapshot, waiter);
+    if let Some(&claim) = implicit.iter().find(|claim| can_succeed(snapshot, waiter, claim)) {
+        return Decision::EndImplicit { claim, succeeds: true };
+    }
+    if let Some(&claim) = implicit.first().filter(|_| ask.manner == Manner::Implicit) {
+        return Decision::EndImplicit { claim, succeeds: false };
     }
     let queue = Queue::ahead_of(waiter, snapshot, ahead);
     if let Some(offer) = queue.offer_to(waiter) {
@@ -198,6 +236,9 @@ pub fn decide<'a>(snapshot: &Snapshot<'a>, ahead: impl Iterator<Item = Waiter>, 
     }
 
     let obstacles = obstacles(&queue, waiter);
+    if let Some(&claim) = implicit.iter().find(|claim| obstacles.claims.iter().any(|it| it.id == claim.id)) {
+        return Decision::EndImplicit { claim, succeeds: false };
+    }
     if !waiter.is_take {
         if let Some(claim) = idle_claim(&queue, waiter, &obstacles.claims, ask.may_wait) {
             return Decision::EndIdle(claim);
@@ -207,6 +248,51 @@ pub fn decide<'a>(snapshot: &Snapshot<'a>, ahead: impl Iterator<Item = Waiter>, 
         }
     }
     ask.held_up_by(obstacles)
+}
+
+/// The claims that stand-ins made for the waiter's own conversation and workspace, and that nothing is driving.
+fn spare_implicit_claims<'a>(snapshot: &Snapshot<'a>, waiter: &Waiter) -> Vec<&'a Claim> {
+    let is_spare = |claim: &&Claim| {
+        claim.is_implicit
+            && claim
+                .agent
+                .as_ref()
+                .zip(waiter.caller.agent.as_ref())
+                .is_some_and(|(its, own)| its.session == own.session)
+            && claim.workspace.as_ref() == waiter.workspace.as_ref().map(|id| &id.name)
+            && claim.unconfirmed_by.is_none()
+            && claim.borrower.is_none()
+            && !claim.keeper().is_some_and(|keeper| keeper.is_driver)
+    };
+    snapshot.claims.iter().copied().filter(is_spare).collect()
+}
+
+fn can_succeed(snapshot: &Snapshot, waiter: &Waiter, claim: &Claim) -> bool {
+    let ([need], wants) = (&waiter.needs[..], Wants::of(waiter)) else { return false };
+    snapshot.chore_on(&claim.device).is_none()
+        && Candidate::all(snapshot).iter().any(|it| it.device.id == claim.device && wants.accepts(need, it))
+}
+
+/// The device that the waiter's first need would get once it had a slot. It is made if need be.
+fn preview<'a>(snapshot: &Snapshot<'a>, waiter: &Waiter) -> Decision<'a> {
+    let (wants, need) = (Wants::of(waiter), &waiter.needs[0]);
+    let free = Candidate::all(snapshot).into_iter().filter(|it| !it.is_held && wants.accepts(need, it));
+    match free.min_by_key(|candidate| wants.preference(need, candidate)).map(|it| it.device) {
+        Some(device) if is_unmade(device) => {
+            let offer = Offer { devices: vec![device], passes_others: false, reserved_ahead: Vec::new() };
+            make(snapshot, &offer, waiter, 0)
+        }
+        device => Decision::Show(device),
+    }
+}
+
+fn make<'a>(snapshot: &Snapshot<'a>, offer: &Offer<'a>, waiter: &Waiter, need: usize) -> Decision<'a> {
+    match step_to_make(snapshot, offer, waiter, &waiter.needs[need]) {
+        Making::Make(name) => Decision::Make { need, name },
+        Making::Delete(device) => Decision::Delete { need, device },
+        Making::AfterChores(chores) => Decision::after(chores, snapshot),
+        Making::Impossible => Decision::CannotMake { need },
+    }
 }
 
 fn obstacles<'a>(queue: &Queue<'_, 'a>, waiter: &Waiter) -> Obstacles<'a> {
@@ -258,12 +344,7 @@ fn lend<'a>(
 fn accept<'a>(queue: &Queue<'_, 'a>, offer: Offer<'a>, ask: &Ask) -> Decision<'a> {
     let snapshot = queue.snapshot;
     if let Some(need) = offer.devices.iter().position(|device| is_unmade(device)) {
-        return match step_to_make(snapshot, &offer, ask.waiter, &ask.waiter.needs[need]) {
-            Making::Make(name) => Decision::Make { need, name },
-            Making::Delete(device) => Decision::Delete { need, device },
-            Making::AfterChores(chores) => Decision::after(chores, snapshot),
-            Making::Impossible => Decision::CannotMake { need },
-        };
+        return make(snapshot, &offer, ask.waiter, need);
     }
     let is_rival = |devices: &[&Device]| devices.iter().any(|device| shares_class(device, &ask.waiter.needs));
     let rivals = queue.served().filter(|(_, devices)| is_rival(devices)).count();

@@ -36,7 +36,9 @@ pub fn due(live: &LiveClaim, processes: &dyn ProcessTable, now: Awake) -> Option
         }
         (Some(Liveness::Gone), Holder::Run(_)) => return Some(EndReason::HolderDied),
         // A claim from the shell outlives its conversation, which may be resumed.
-        (_, Holder::Server(_)) if claim.has_conversation_ended => Some(EndReason::ConversationEnded),
+        _ if claim.has_conversation_ended && claim.ends_with_conversation() => {
+            Some(EndReason::ConversationEnded)
+        }
         (Some(Liveness::Gone), _) => Some(EndReason::HolderDied),
         (Some(Liveness::Alive | Liveness::OuterNamespace), _) => None,
         (Some(Liveness::InnerNamespace) | None, _) => live.is_past_grace.then_some(EndReason::Expired),
@@ -99,9 +101,10 @@ impl ClaimEnd<'_> {
         let Self { claim, now, .. } = *self;
         match self.reason {
             EndReason::Rebooted => now.wall.min(claim.expires_at).since(claim.created_at),
-            EndReason::Expired => (claim.deadline + grace)
-                .since(claim.granted)
-                .max(claim.attended_until().since(claim.created_at)),
+            EndReason::Expired => {
+                let kept_for = claim.kept.as_ref().map(|kept| kept.last_seen.since(claim.created_at));
+                (claim.deadline + grace).since(claim.granted).max(kept_for.unwrap_or_default())
+            }
             _ => claim.age(now),
         }
     }

@@ -21,6 +21,8 @@
 //! 7. In a class with no fixed pool there is always a device still to be made, which a request gets if
 //!    none that was made for its workspace fits. It makes that one before it is granted, and at
 //!    `max_devices` deletes another first.
+//! 8. A claim that a stand-in made for an agent, and that nothing is driving, gives way to that agent's own
+//!    requests. One that its device fits gets that device at once, so an agent never waits behind itself.
 //!
 //! # An example
 //!
@@ -64,7 +66,9 @@ mod usage;
 mod tests;
 
 pub use capacity::{Load, Shortage};
-pub use decide::{Ask, Decision, Grant, Never, Obstacles, could_ever_meet, decide, withheld_for_good};
+pub use decide::{
+    Ask, Decision, Grant, Manner, Never, Obstacles, could_ever_meet, decide, withheld_for_good,
+};
 pub use ending::{
     ClaimEnd, DRIVER_LIMIT, due, due_for_stopping, goes_by_use, is_borrowing, keep, next_reclaim,
 };

@@ -31,15 +31,14 @@ pub struct Users {
 /// `me` is the pid of the simbroker that is asking.
 pub fn users(query: &UseQuery, programs: &[Program], me: i32) -> Users {
     let search = Search { query, programs, me };
-    let keeper = |program: &Program| Keeper {
-        process: program.process,
-        program: program.invocation.name().to_owned(),
-    };
     // The youngest is the tool itself, and not a shell around it.
-    let youngest = |is_it: &dyn Fn(&Program) -> bool| {
-        programs.iter().filter(|it| is_it(it)).max_by_key(|it| (it.process.start, it.process.pid)).map(keeper)
+    let youngest = |is_driver: bool| {
+        let found =
+            programs.iter().filter(|it| if is_driver { search.is_driver(it) } else { search.is_command(it) });
+        let program = found.max_by_key(|it| (it.process.start, it.process.pid))?;
+        Some(Keeper { process: program.process, program: program.invocation.name().to_owned(), is_driver })
     };
-    Users { driver: youngest(&|it| search.is_driver(it)), command: youngest(&|it| search.is_command(it)) }
+    Users { driver: youngest(true), command: youngest(false) }
 }
 
 struct Search<'a> {

@@ -33,6 +33,9 @@ select_columns!(
     kept,
     pid_space,
     exit_status,
+    is_implicit,
+    job,
+    stands_for,
     workspace,
     branch,
     same_device,
@@ -104,11 +107,12 @@ impl Tx<'_> {
                        id, udid, device, class, label, hostname, holder, maker, runner, by_server, agent, agent_pid,
                        pid_space, workspace, branch, same_device, request_id, needs, priority, arrived_at, wait_limit_ms,
                        passed_rank, boot_id, ttl_ms, granted, deadline, created_at, renewed_at, expires_at,
-                       waited_ms, warm, in_the_way, model, takes_slot)
+                       waited_ms, warm, in_the_way, model, takes_slot, is_implicit, job)
                    SELECT :id, :udid, :device, :class, :label, :hostname, :holder, :maker, :runner, :by_server,
                        :agent, :agent_pid, :pid_space, :workspace, :branch, :same_device, :request_id, :needs, :priority,
                        :arrived_at, :wait_limit_ms, :passed_rank, :boot_id, :ttl_ms, :granted, :deadline,
-                       :created_at, :created_at, :expires_at, :waited_ms, :warm, :in_the_way, :model, :takes_slot
+                       :created_at, :created_at, :expires_at, :waited_ms, :warm, :in_the_way, :model, :takes_slot,
+                       :is_implicit, :job
                    WHERE NOT :takes_slot
                       OR (SELECT total(takes_slot) FROM claims WHERE ended_at IS NULL AND class = :class) < :capacity";
         let NewClaim { claim, request, wait } = new;
@@ -119,6 +123,8 @@ impl Tx<'_> {
             ":model": claim.model,
             ":class": claim.class,
             ":takes_slot": claim.takes_slot,
+            ":is_implicit": claim.is_implicit,
+            ":job": claim.job,
             ":label": claim.label,
             ":hostname": claim.hostname,
             ":holder": claim.holder.process(),
@@ -175,7 +181,8 @@ impl Tx<'_> {
     pub fn save_use(&self, claim: &Claim) -> Result<()> {
         let sql =
             "UPDATE claims SET deadline = :deadline, expires_at = :expires_at, renewed_at = :renewed_at,
-                       idle_since = :idle_since, conversation_ended = :conversation_ended, kept = :kept
+                       idle_since = :idle_since, conversation_ended = :conversation_ended, kept = :kept,
+                       stands_for = :stands_for
                    WHERE id = :id AND ended_at IS NULL";
         let values = named_params! {
             ":id": claim.id,
@@ -185,6 +192,7 @@ impl Tx<'_> {
             ":idle_since": claim.idle_since,
             ":conversation_ended": claim.has_conversation_ended,
             ":kept": claim.kept,
+            ":stands_for": claim.stands_for,
         };
         self.execute(sql, values).map(drop)
     }
@@ -233,6 +241,9 @@ pub(super) fn read(row: &Row) -> rusqlite::Result<Claim> {
         idle_since: Column::idle_since.of(row)?,
         has_conversation_ended: Column::conversation_ended.of(row)?,
         kept: Column::kept.of(row)?,
+        is_implicit: Column::is_implicit.of(row)?,
+        job: Column::job.of(row)?,
+        stands_for: Column::stands_for.of(row)?,
         space: Column::pid_space.of::<Option<_>>(row)?.unwrap_or_default(),
         exit_status: Column::exit_status.of(row)?,
         workspace: Column::workspace.of(row)?,

@@ -8,9 +8,9 @@ use serde::de::DeserializeOwned;
 
 use crate::model::{
     Agent, Awake, Blueprint, Boot, BootId, Borrower, ChoreKind, ChoreToken, ClaimId, Class, Creator,
-    DataStamps, DeviceId, EndReason, EventKind, FileStamp, Form, Job, Kept, Label, Os, PidSpace, Port,
-    Priority, Process, Recipient, SetAside, State, Timestamp, Trouble, Ttl, UsedBy, Version, WaiterId,
-    Workspace, millis,
+    DataStamps, DeviceId, EndReason, EventKind, FileStamp, Form, Job, JobToken, Kept, Label, Os, PidSpace,
+    Port, Priority, Process, Recipient, SetAside, StandsFor, State, Timestamp, Trouble, Ttl, UsedBy, Version,
+    WaiterId, Workspace, millis,
 };
 
 /// Any value, as JSON.
@@ -59,7 +59,7 @@ column!(ClaimId, WaiterId, ChoreToken, DeviceId, Class, BootId, Label, Workspace
     |text| text.as_str(), |value| value.as_str().map(Self::trusted));
 column!(EndReason, Form, UsedBy, Os, Priority, State, ChoreKind, Trouble, Version =>
     |word| word.to_string(), |value| value.as_str()?.parse().map_err(|_| FromSqlError::InvalidType));
-column!(Process, PidSpace, Kept, Boot, Agent, Borrower, Job, SetAside, Blueprint, Creator, Recipient, DataStamps =>
+column!(Process, PidSpace, Kept, JobToken, StandsFor, Boot, Agent, Borrower, Job, SetAside, Blueprint, Creator, Recipient, DataStamps =>
     |record| to_json(record)?, |value| Ok(Json::column_result(value)?.0));
 column!(Timestamp, Awake, Port => |number| number.0, |value| FromSql::column_result(value).map(Self));
 column!(Millis =>

@@ -1,4 +1,4 @@
-//! Stand-ins for `xcrun`, `adb` and `emulator`, chosen by the name that the program is run under.
+//! Stand-ins for `xcrun`, `xcodebuild`, `adb` and `emulator`, chosen by the name that the program is run under.
 //! As `job` or `tool` it is a user's program, which notes when it uses its devices.
 
 mod android;
@@ -6,6 +6,7 @@ mod host_app;
 mod simctl;
 mod user_tool;
 mod world;
+mod xcode;
 
 use std::path::Path;
 use std::time::Duration;
@@ -32,6 +33,9 @@ fn main() {
         }
         ("sdkrunhost", [udid, "--sdkrun-port", port]) => host_app::run(&world, udid, port),
         ("simdeck", ["service", verb]) => world.step(&format!("simdeck-{verb}")),
+        ("xcodebuild", rest) | ("xcrun", ["xcodebuild", rest @ ..]) => xcode::xcodebuild(&world, rest),
+        ("xcrun", ["xcdevice", "list", ..]) => xcode::xcdevice(&world),
+        ("xcrun", ["xctrace", "list", "devices"]) => xcode::xctrace(&world),
         ("xcrun", ["simctl", rest @ ..]) => simctl::run(&world, rest),
         ("xcrun", ["--sdk", sdk, "--show-sdk-version"]) => simctl::show_sdk_version(&world, sdk),
         ("adb", rest) => android::adb(&world, rest),

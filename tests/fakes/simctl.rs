@@ -34,7 +34,13 @@ pub fn run(world: &World, arguments: &[&str]) {
             world.step("list");
             println!("{listing:#}");
         }
-        ["list", "devices"] => list_as_text(world),
+        ["list", rest @ ..] if rest.contains(&"-j") || rest.contains(&"--json") => {
+            // The real one has a space before each colon.
+            println!("{}", format!("{:#}", list(world)).replace("\": ", "\" : "));
+        }
+        ["list", ..] => list_as_text(world),
+        // It stands for any verb that drives a device.
+        ["openurl", device, _] => world.log(format!("drove {}", pick(world, device).udid)),
         ["boot", udid] => {
             world.step("boot");
             boot(world, udid);
@@ -166,6 +172,17 @@ fn change(world: &World, udid: &str, action: &str, from: u8, to: u8, record: imp
         simulator.last_booted_at = Some(simulator.next_boot_time());
     }
     world.save(&Simulator { state: to, ..simulator });
+}
+
+/// The simulator that simctl would take for an id, a name or `booted`.
+pub fn pick(world: &World, word: &str) -> Simulator {
+    let is_it =
+        |it: &Simulator| it.udid == word || it.name == word || (word == "booted" && it.state == BOOTED);
+    world
+        .simulators()
+        .into_iter()
+        .find(is_it)
+        .unwrap_or_else(|| fail(148, &format!("Invalid device: {word}")))
 }
 
 fn find(world: &World, udid: &str) -> Simulator {

@@ -50,6 +50,7 @@ fn developers_mac() -> Mac {
     visit(&mac, "login", "");
     let stand_in = "#!/bin/sh\nfor word; do case $word in ''|null|*{udid*|*{serial*) exit 9; esac; done\necho \"ran $*\"\n";
     fs::write(mac.home.join("stand-in"), stand_in).unwrap();
+    fs::remove_file(mac.home.join("bin/xcodebuild")).unwrap();
     let tools = "ui-tests gradlew bin/xcodebuild bin/maestro bin/npx bin/adb bin/launchctl";
     mac.sh(&format!("for tool in {tools}; do cp stand-in $tool; chmod +x $tool; done; mkdir -p .cargo/bin; cp -P bin/simbroker .cargo/bin")).ok();
     for tool in ["jq", "sqlite3", "id", "xargs"] {

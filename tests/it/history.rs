@@ -30,7 +30,7 @@ fn the_views_have_their_documented_columns_and_history_gives_their_rows() {
     }
     let claims = &mac.json("history")["claims"];
     let row: Vec<_> = history.split(' ').flat_map(|field| column(claims, field)).collect();
-    assert_eq!(mac.sql("SELECT * FROM claim_history"), [row.join("|")]);
+    assert_eq!(mac.sql("SELECT * FROM claim_history"), [row.join("|").replace("null", "")]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod support;
 
+mod aiming;
 mod android;
 mod ci_guide;
 mod claims;

@@ -10,13 +10,26 @@ pub struct DeviceAction {
     pub target: Target,
     /// The devices that an enclosing `simbroker run` asks for by name. It waits until they are the caller's.
     pub claimed: Option<Rc<[String]>>,
+    pub route: Route,
+}
+
+/// How a call gets to Apple's tools.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Route {
+    /// By a way that no stand-in is on, or none is known to be.
+    Direct,
+    /// By the PATH of the agent's shell.
+    Path,
+    /// By the PATH of a `simbroker run` that has a simulator.
+    Job,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DeviceEffect {
     Drive,
-    /// Shut down, erase or delete.
     Stop,
+    /// Erase or delete.
+    Wipe,
     /// Release, revoke or run on a claim.
     UseClaim,
 }
@@ -61,9 +74,25 @@ impl Devices {
     }
 }
 
+impl DeviceAction {
+    /// For a call that a stand-in would send to the caller's own simulator. It refuses another's UDID too, but the
+    /// guard says so sooner, and can tell subagents apart.
+    pub fn by_path(self) -> Self {
+        let is_aimed = match &self.target {
+            Target::Simulator(name) | Target::Device(name) | Target::Word(name) => !is_id(name),
+            _ => true,
+        };
+        if is_aimed { Self { route: Route::Path, ..self } } else { self }
+    }
+}
+
 impl DeviceEffect {
     pub fn on(self, target: Target) -> DeviceAction {
-        DeviceAction { effect: self, target, claimed: None }
+        DeviceAction { effect: self, target, claimed: None, route: Route::Direct }
+    }
+
+    pub fn stops(self) -> bool {
+        matches!(self, Self::Stop | Self::Wipe)
     }
 }
 
@@ -104,7 +133,7 @@ pub fn takes_device(key: &str) -> bool {
     ];
     let mut words = words_of(key);
     // `deviceName` takes one, and `deviceType` doesn't.
-    words.pop_if(|last| ["id", "ids", "name", "names", "number"].contains(&last.as_str()));
+    words.pop_if(|last| ["id", "identifier", "ids", "name", "names", "number"].contains(&last.as_str()));
     key == "-d" || key == "-s" || words.last().is_some_and(|last| NOUNS.contains(&last.as_str()))
 }
 

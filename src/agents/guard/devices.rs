@@ -2,13 +2,12 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::Write;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use super::action::{DeviceAction, DeviceEffect, Target, is_id, name_and_version};
+use super::action::{DeviceAction, Target, is_id, name_and_version};
+use crate::agents::notes::{folder, is_older, replace};
 use crate::broker::Holdings;
 use crate::home::Home;
 use crate::host;
@@ -19,7 +18,7 @@ use crate::platform::{Installed, Platforms, ios};
 /// or a person may have started a device since. No tool is asked.
 pub fn refresh(holdings: &mut Holdings, actions: &[DeviceAction], home: &Home) {
     let now = host::wall_clock();
-    let stops = actions.iter().any(|action| action.effect == DeviceEffect::Stop);
+    let stops = actions.iter().any(|action| action.effect.stops());
     if stops || actions.iter().any(|action| matches!(&action.target, Target::Device(id) if is_serial(id))) {
         let android = Installed(home.clone()).of(&Class::ANDROID, &[], None);
         for device in holdings.devices.iter_mut().filter(|device| device.class == Class::ANDROID) {
@@ -140,16 +139,11 @@ impl<'a> KnownDevice<'a> {
     }
 }
 
-// What the guard remembers between calls, in small files in the state folder.
-//
-// Losing one costs a look at the database, or a guess at a server's default. So failures are ignored.
-
 /// File times advance in ticks, and a commit shows a moment after it is written. So a database that changed
 /// more recently than this could change again and look the same.
 const SETTLING: Duration = Duration::from_millis(100);
-const KEEP_DEFAULTS_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 
-/// The ids and names of the held devices, folded, for as long as the database's files don't change.
+/// The ids and names of the held and the made devices, folded, for as long as the database's files don't change.
 ///
 /// Any argument could be a device's name, and opening the database takes longer than all the rest of the hook.
 pub struct HeldNames {
@@ -187,53 +181,8 @@ impl HeldNames {
             names.extend([claim.device.as_str(), &claim.device_name].map(folded_name));
             names.extend(listed.map(|device| folded_name(&device.name)));
         }
+        let made = holdings.devices.iter().filter(|device| device.record.made().is_some());
+        names.extend(made.map(|device| folded_name(&device.name)));
         replace(&self.path, &serde_json::json!([stamp, names]).to_string());
-    }
-}
-
-/// The device that a conversation last gave to an MCP server. Its subagents share the server, and so the note.
-pub struct ServerDefault(PathBuf);
-
-impl ServerDefault {
-    pub fn of(home: &Home, session: Option<&str>, server: &str) -> Self {
-        let mut hasher = DefaultHasher::new();
-        (session, server).hash(&mut hasher);
-        Self(folder(home).join(format!("default-{:016x}", hasher.finish())))
-    }
-
-    pub fn load(&self) -> Option<String> {
-        fs::read_to_string(&self.0).ok()
-    }
-
-    pub fn save(&self, device: Option<&str>) {
-        match device {
-            Some(device) => replace(&self.0, device),
-            None => drop(fs::remove_file(&self.0)),
-        }
-        let notes = self.0.parent().and_then(|folder| fs::read_dir(folder).ok());
-        for note in notes.into_iter().flatten().flatten() {
-            if note.metadata().is_ok_and(|file| is_older(&file, KEEP_DEFAULTS_FOR)) {
-                let _ = fs::remove_file(note.path());
-            }
-        }
-    }
-}
-
-fn folder(home: &Home) -> PathBuf {
-    home.folder().join("guard")
-}
-
-fn is_older(file: &fs::Metadata, age: Duration) -> bool {
-    file.modified().is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed > age))
-}
-
-/// Another hook sees the old text or the new, and never a part.
-fn replace(path: &Path, text: &str) {
-    let Some(folder) = path.parent() else { return };
-    let _ = fs::create_dir(folder);
-    if let Ok(mut file) = tempfile::NamedTempFile::new_in(folder)
-        && file.write_all(text.as_bytes()).is_ok()
-    {
-        let _ = file.persist(path);
     }
 }

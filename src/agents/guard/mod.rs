@@ -16,19 +16,20 @@ mod devices;
 mod servers;
 mod shell;
 
-use std::cell::OnceCell;
+use std::cell::{LazyCell, OnceCell};
 
 use serde_json::Value;
 
-use self::action::{DeviceAction, DeviceEffect, Target};
-use self::devices::{HeldNames, KnownDevice, ServerDefault};
+use self::action::{DeviceAction, DeviceEffect, Route, Target};
+use self::devices::{HeldNames, KnownDevice};
 use self::servers::ServerCall;
-use crate::broker::{ClaimView, Holdings};
+use super::notes::{Note, Topic};
+use crate::broker::{ClaimView, Holding, Holdings};
 use crate::home::Home;
 use crate::host;
 use crate::model::{
-    Agent, Caller, Claim, ClaimId, Class, Device, Holder, Keep, Liveness, Process, Relation, brief,
-    folded_name, listed, printable, shorten,
+    Agent, Caller, Claim, ClaimId, Class, Device, Holder, Liveness, Process, Relation, Workspace, brief,
+    folded_name, listed, printable,
 };
 
 /// The clients' own tools that run a shell command.
@@ -63,12 +64,20 @@ impl<'a> ToolUse<'a> {
     }
 }
 
+/// Where a tool call is made. Both take some work to find out, and few calls need them.
+pub struct Setting<'a> {
+    /// The outer `None` is for a hook that does not say.
+    pub workspace: &'a dyn Fn() -> Option<Option<Workspace>>,
+    /// Whether the agent's shell is known to have the stand-ins first on its PATH.
+    pub is_aimed: &'a dyn Fn() -> bool,
+}
+
 /// Why this tool call must not be made, if it must not.
-pub fn denial(used: &ToolUse, agent: Option<&Agent>) -> Option<String> {
+pub fn denial(used: &ToolUse, agent: Option<&Agent>, setting: &Setting) -> Option<String> {
     let home = Home::locate().ok()?;
     let actions = actions(&home, used, agent);
     if let Some(holdings) = holdings_at_stake(&home, &actions)
-        && let Some(trespass) = find_trespass(&actions, &caller_of(agent.cloned())?, &holdings)
+        && let Some(trespass) = find_trespass(&actions, &caller_of(agent.cloned())?, &holdings, setting)
     {
         tracing::debug!("the guard denies {}: {:?}", used.tool, trespass.action);
         return Some(reason(&trespass));
@@ -77,7 +86,8 @@ pub fn denial(used: &ToolUse, agent: Option<&Agent>) -> Option<String> {
     if let Some(call) = ServerCall::new(used.tool, used.input)
         && let Some(device) = call.new_default()
     {
-        ServerDefault::of(&home, agent.map(|it| it.session.as_str()), call.server).save(device.as_deref());
+        Note::of(&home, agent.map(|it| it.session.as_str()), &Topic::DefaultOf(call.server))
+            .save(device.as_deref());
     }
     None
 }
@@ -86,7 +96,7 @@ pub fn denial(used: &ToolUse, agent: Option<&Agent>) -> Option<String> {
 pub fn claims_in_use(used: &ToolUse, agent: Option<&Agent>) -> Vec<ClaimId> {
     let Ok(home) = Home::locate() else { return Vec::new() };
     let actions = actions(&home, used, agent);
-    let Some(Holdings { held, devices }) = holdings_at_stake(&home, &actions) else { return Vec::new() };
+    let Some(Holdings { held, devices, .. }) = holdings_at_stake(&home, &actions) else { return Vec::new() };
     let claims = held.into_iter().map(|holding| holding.claim).filter(|claim| {
         let device = KnownDevice::held(claim, &devices);
         actions.iter().any(|action| device.is_at_stake(action, &devices))
@@ -99,7 +109,9 @@ fn actions(home: &Home, used: &ToolUse, agent: Option<&Agent>) -> Vec<DeviceActi
         return used.reading().actions.clone();
     }
     let Some(call) = ServerCall::new(used.tool, used.input) else { return Vec::new() };
-    call.actions(|| ServerDefault::of(home, agent.map(|it| it.session.as_str()), call.server).load())
+    call.actions(|| {
+        Note::of(home, agent.map(|it| it.session.as_str()), &Topic::DefaultOf(call.server)).load()
+    })
 }
 
 /// Who holds what, unless a cheaper look shows that these actions can't concern any of it.
@@ -122,7 +134,7 @@ fn holdings_at_stake(home: &Home, actions: &[DeviceAction]) -> Option<Holdings> 
     if actions.iter().all(is_clear) {
         return None;
     }
-    let mut holdings = Holdings::read(home).ok()?;
+    let mut holdings = Holdings::peek(home).ok()?;
     if held.is_none() {
         names.save(&holdings);
     }
@@ -142,6 +154,8 @@ pub enum Victims<'a> {
     Holders(Vec<&'a ClaimView>),
     /// The devices are running because they were started outside a claim.
     Person(Vec<&'a Device>),
+    /// Nobody holds the devices, but they were made for other workspaces.
+    Workspaces(Vec<&'a Device>),
 }
 
 /// The first of `actions` that the caller must not take.
@@ -149,12 +163,25 @@ fn find_trespass<'a>(
     actions: &'a [DeviceAction],
     caller: &Caller,
     holdings: &'a Holdings,
+    setting: &Setting,
 ) -> Option<Trespass<'a>> {
     let devices = &holdings.devices;
     let (own, others): (Vec<_>, Vec<_>) =
         holdings.held.iter().partition(|held| is_callers(&held.claim, caller));
-    let others =
-        Vec::from_iter(others.iter().map(|held| (KnownDevice::held(&held.claim, devices), &held.view)));
+    let others = Vec::from_iter(others.iter().map(|held| (KnownDevice::held(&held.claim, devices), *held)));
+    let (workspace, is_shell_aimed) = ((setting.workspace)(), LazyCell::new(setting.is_aimed));
+    let is_of_another_workspace = |device: &&Device| {
+        let made_for = device.record.made().map(|made| made.workspace.as_ref().map(|id| &id.name));
+        made_for.zip(workspace.as_ref()).is_some_and(|(its, own)| its != own.as_ref())
+            && holdings.claims().all(|claim| claim.device != device.id)
+    };
+    let of_other_workspaces = Vec::from_iter(devices.iter().filter(is_of_another_workspace));
+    // A stand-in takes a sibling's claim for the caller's own, unless the client tells them apart.
+    let is_siblings = |claim: &Claim| {
+        let (its, own) = (claim.agent.as_ref(), caller.agent.as_ref());
+        its.zip(own).is_some_and(|(its, own)| its.session == own.session && !own.is_told_apart())
+            && !claim.is_of_another_worktree(workspace.as_ref().and_then(Option::as_ref))
+    };
     let started_outside = Vec::from_iter(devices.iter().filter(|device| device.is_started_outside()));
 
     for action in actions {
@@ -164,17 +191,32 @@ fn find_trespass<'a>(
         {
             continue;
         }
-        let held = others.iter().filter(|(device, _)| device.is_at_stake(action, devices));
-        let held = Vec::from_iter(held.map(|(_, view)| *view));
-        let mut stopped = started_outside.clone();
-        stopped.retain(|it| {
-            action.effect == DeviceEffect::Stop && KnownDevice::listed(it).is_at_stake(action, devices)
+        let is_aimed = action.route == Route::Job || (action.route == Route::Path && *is_shell_aimed);
+        let is_in_reach = |class: &Class| !is_aimed || *class != Class::IOS;
+        let held = others.iter().filter(|(device, Holding { claim, .. })| {
+            (is_in_reach(&claim.class) || (action.route == Route::Path && is_siblings(claim)))
+                && device.is_at_stake(action, devices)
         });
+        let held = Vec::from_iter(held.map(|(_, holding)| &holding.view));
+        let is_at_stake =
+            |it: &&Device| is_in_reach(&it.class) && KnownDevice::listed(it).is_at_stake(action, devices);
+        let stopped = Vec::from_iter(
+            started_outside.iter().copied().filter(|it| action.effect.stops() && is_at_stake(it)),
+        );
+        // What picks among the running devices can't reach one that is shut down.
+        let is_sweeping =
+            matches!(action.target, Target::All(_) | Target::Unaimed(..) | Target::ServerDefault(_));
+        let is_exposed =
+            |it: &&Device| !is_sweeping || it.is_running() || action.effect == DeviceEffect::Wipe;
+        let mut made =
+            Vec::from_iter(of_other_workspaces.iter().copied().filter(is_exposed).filter(is_at_stake));
+        made.retain(|_| action.effect != DeviceEffect::UseClaim || !is_sweeping);
 
-        let (class, on) = match (held.first().copied(), stopped.first().copied()) {
-            (Some(claim), _) => (&claim.class, Victims::Holders(held)),
-            (None, Some(device)) => (&device.class, Victims::Person(stopped)),
-            (None, None) => continue,
+        let (class, on) = match (held.first().copied(), stopped.first().copied(), made.first().copied()) {
+            (Some(claim), ..) => (&claim.class, Victims::Holders(held)),
+            (None, Some(device), _) => (&device.class, Victims::Person(stopped)),
+            (None, None, Some(device)) => (&device.class, Victims::Workspaces(made)),
+            (None, None, None) => continue,
         };
         let own = own.iter().map(|held| &held.view).filter(|claim| claim.class == *class).collect();
         return Some(Trespass { action, on, own, class });
@@ -182,13 +224,17 @@ fn find_trespass<'a>(
     None
 }
 
-/// A label is often a long path, whose end says most.
-const MAX_LABEL_WIDTH: usize = 80;
-
 pub fn reason(trespass: &Trespass) -> String {
     let (problem, way_out) = match &trespass.on {
         Victims::Holders(claims) => (
             format!("{}: {}", problem(trespass), listed(claims.iter().map(|it| held(it)))),
+            way_out(trespass),
+        ),
+        Victims::Workspaces(devices) => (
+            format!(
+                "this could reach a device that was made for another workspace, and has its data: {}",
+                listed(devices.iter().map(|device| &device.name))
+            ),
             way_out(trespass),
         ),
         Victims::Person(devices) => (
@@ -240,7 +286,7 @@ fn way_out(Trespass { action, own, class, .. }: &Trespass) -> String {
 }
 
 fn held(claim: &ClaimView) -> String {
-    let label = shorten(claim.label.as_str(), MAX_LABEL_WIDTH, Keep::End);
+    let label = claim.label.short();
     format!("{}, held by \"{label}\" for {}", device(claim), brief(claim.held))
 }
 

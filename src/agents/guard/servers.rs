@@ -11,7 +11,7 @@ use super::{action, shell};
 
 /// With no device, these tools take the first booted simulator.
 const PICKS_FIRST_BOOTED: &str = "\
-    install_app launch_app open_url record_video terminate_app ui_describe_all ui_describe_point \
+    DeviceInteractionStartSession install_app launch_app open_url record_video terminate_app ui_describe_all ui_describe_point \
     ui_find_element ui_swipe ui_tap ui_type ui_view uninstall_app";
 /// With no device, a tool with one of these words in its name uses the one that the server was last given.
 const DEVICE_WORDS: &str = "gesture sim sims simulator swipe tap touch";
@@ -19,7 +19,7 @@ const DEVICE_WORDS: &str = "gesture sim sims simulator swipe tap touch";
 const DEVICE_TOOLS: &str = "key_sequence long_press snapshot_ui toggle_connect_hardware_keyboard toggle_software_keyboard wait_for_ui";
 /// And these, but a browser or a desktop has them too. They count on a server that is known to drive devices.
 const COMMON_WORDS: &str = "\
-    back batch boot button click close drag fill home install key launch open press reinstall screenshot \
+    back batch boot button click close control drag fill home install key launch open press reinstall screenshot \
     scroll shutdown snapshot type";
 const DEVICE_SERVER_WORDS: [&str; 8] =
     ["adb", "android", "device", "emulator", "ios", "mobile", "sim", "xcode"];
@@ -36,12 +36,15 @@ pub struct ServerCall<'a> {
 }
 
 impl<'a> ServerCall<'a> {
-    /// Claude Code and Codex write `mcp__SERVER__TOOL`, Gemini `mcp_SERVER_TOOL`, and Copilot `SERVER-TOOL`.
+    /// Claude Code and Codex write `mcp__SERVER__TOOL`, Gemini `mcp_SERVER_TOOL`, Copilot `SERVER-TOOL`, and Cursor `MCP:TOOL`.
     /// Any other name is one of the client's own tools.
     pub fn new(name: &'a str, arguments: &'a Value) -> Option<Self> {
         let (server, tool) = match (name.strip_prefix("mcp__"), name.strip_prefix("mcp_")) {
             (Some(rest), _) => rest.rsplit_once("__")?,
             (None, Some(rest)) => rest.split_once('_')?,
+            (None, None) if name.starts_with("MCP:") || name.starts_with("DeviceInteraction") => {
+                ("", name.trim_start_matches("MCP:"))
+            }
             (None, None) => name.rsplit_once('-')?,
         };
         Some(Self { server, tool, words: words_of(tool), arguments })
@@ -68,8 +71,11 @@ impl<'a> ServerCall<'a> {
                 _ => targets.extend(self.unnamed(last_named)),
             }
         }
-        let effect =
-            if self.says("delete erase shutdown") { DeviceEffect::Stop } else { DeviceEffect::Drive };
+        let effect = match () {
+            () if self.says("delete erase") => DeviceEffect::Wipe,
+            () if self.says("shutdown") => DeviceEffect::Stop,
+            () => DeviceEffect::Drive,
+        };
         targets.into_iter().map(|target| effect.on(target)).collect()
     }
 

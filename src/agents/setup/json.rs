@@ -68,7 +68,7 @@ pub fn string_at(parent: &CstObject, key: &str) -> Option<String> {
 pub fn remove_within(parent: &CstObject, key: &str, take_out: impl FnOnce(&CstObject)) {
     let Some(child) = parent.object_value(key).filter(|child| !child.properties().is_empty()) else { return };
     take_out(&child);
-    if child.properties().is_empty() {
+    if child.properties().is_empty() && !has_comments(&child.children()) {
         remove_key(parent, key);
     }
 }
@@ -81,7 +81,7 @@ pub fn remove_elements(parent: &CstObject, key: &str, is_unwanted: impl Fn(&CstN
             element.remove();
         }
     }
-    if list.elements().is_empty() {
+    if list.elements().is_empty() && !has_comments(&list.children()) {
         remove_key(parent, key);
     }
 }
@@ -90,6 +90,15 @@ pub fn remove_key(parent: &CstObject, key: &str) {
     if let Some(property) = parent.get(key) {
         property.remove();
     }
+}
+
+fn has_comments(nodes: &[CstNode]) -> bool {
+    nodes.iter().any(CstNode::is_comment)
+}
+
+/// The text as a plain value, or null if it is not JSON.
+pub fn value(text: &str) -> serde_json::Value {
+    jsonc_parser::parse_to_serde_value(text, &ParseOptions::default()).unwrap_or_default()
 }
 
 /// Names the state folder among the variables under `key`. With no folder, it takes out one named earlier,

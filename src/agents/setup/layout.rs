@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::part::{HookFormat, PartKind, ServerFormat, SetupPart};
+use super::part::{HookFormat, PartKind, ServerFormat, SetupPart, Wishes};
 use super::{CLAUDE_STATE_FILE, TextFile};
 use crate::agents::identity::{Client, SERVER};
+use crate::aim::own_program;
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::host::{env_path, find_on_path, user_home};
@@ -36,12 +37,15 @@ fn project_parts(client: Client) -> Result<Vec<(PathBuf, PartKind)>> {
         ],
         Client::Codex => vec![
             (user_folder(client)?.join("config.toml"), PartKind::CodexServer),
+            (user_folder(client)?.join("config.toml"), PartKind::CodexStandIns),
             (".codex/hooks.json".into(), PartKind::Hooks(HookFormat::Codex)),
             ("AGENTS.md".into(), PartKind::Rules),
         ],
-        Client::Cursor => {
-            vec![(".cursor/mcp.json".into(), standard_server), ("AGENTS.md".into(), PartKind::Rules)]
-        }
+        Client::Cursor => vec![
+            (".cursor/mcp.json".into(), standard_server),
+            (".cursor/hooks.json".into(), PartKind::Hooks(HookFormat::Cursor)),
+            ("AGENTS.md".into(), PartKind::Rules),
+        ],
         Client::Gemini => vec![
             (".gemini/settings.json".into(), PartKind::Server(ServerFormat::Gemini)),
             (".gemini/settings.json".into(), PartKind::Hooks(HookFormat::Gemini)),
@@ -71,11 +75,15 @@ fn user_parts(client: Client) -> Result<Vec<(PathBuf, PartKind)>> {
         ],
         Client::Codex => vec![
             (folder.join("config.toml"), PartKind::CodexServer),
+            (folder.join("config.toml"), PartKind::CodexStandIns),
             (folder.join("hooks.json"), PartKind::Hooks(HookFormat::Codex)),
             (folder.join("AGENTS.md"), PartKind::Rules),
         ],
         // Cursor keeps a user's rules in its account, and not in a file.
-        Client::Cursor => vec![(folder.join("mcp.json"), PartKind::Server(ServerFormat::Standard))],
+        Client::Cursor => vec![
+            (folder.join("mcp.json"), PartKind::Server(ServerFormat::Standard)),
+            (folder.join("hooks.json"), PartKind::Hooks(HookFormat::Cursor)),
+        ],
         Client::Gemini => vec![
             (folder.join("settings.json"), PartKind::Server(ServerFormat::Gemini)),
             (folder.join("settings.json"), PartKind::Hooks(HookFormat::Gemini)),
@@ -108,7 +116,7 @@ fn unless_it_imports_agents_md(rules: &str) -> PathBuf {
 }
 
 /// Where a client keeps the user's own settings.
-fn user_folder(client: Client) -> Result<PathBuf> {
+pub fn user_folder(client: Client) -> Result<PathBuf> {
     Ok(match client {
         Client::Claude => folder_from("CLAUDE_CONFIG_DIR", ".claude")?,
         Client::Codex => folder_from("CODEX_HOME", ".codex")?,
@@ -150,7 +158,11 @@ pub fn is_in_use(client: Client, scope: SetupScope) -> bool {
 }
 
 /// The client's own command for registering the server, if it has one and is installed.
-pub fn add_command(client: Client, scope: SetupScope, pinned_state: Option<&str>) -> Option<Vec<String>> {
+pub fn add_command(
+    client: Client,
+    scope: SetupScope,
+    (server, pinned_state): (&str, Option<&str>),
+) -> Option<Vec<String>> {
     let (program, options): (_, &[&str]) = match (client, scope) {
         (Client::Claude, SetupScope::User) => ("claude", &["--scope", "user"]),
         (Client::Claude, SetupScope::Project) => ("claude", &["--scope", "project"]),
@@ -162,15 +174,35 @@ pub fn add_command(client: Client, scope: SetupScope, pinned_state: Option<&str>
     // The name comes first: Claude Code's `--env` takes every word up to the next option.
     let mut words = [&[program, "mcp", "add", SERVER], options].concat();
     words.extend(setting.iter().flat_map(|setting| ["--env", setting]));
-    words.extend(["--", SERVER, "mcp"]);
+    words.extend(["--", server, "mcp"]);
     Some(words.into_iter().map(String::from).collect())
 }
 
 pub const STATE_VARIABLE: &str = "SIMBROKER_HOME";
 
+pub fn wishes(home: &Home, aims: bool) -> Result<Wishes> {
+    // A build under another name could not be told from a user's own command later.
+    let program =
+        own_program().to_str().filter(|path| Path::new(path).ends_with(SERVER)).unwrap_or(SERVER).to_owned();
+    Ok(Wishes { home: home.clone(), pinned_state: pinned_state(home)?, program, aims })
+}
+
+/// Whether a server's command is as setup writes it.
+pub fn is_own_command(program: &str, arguments: &[String]) -> bool {
+    Path::new(program).ends_with(SERVER) && (arguments.is_empty() || arguments == ["mcp"])
+}
+
+/// Whether a `written` way to start simbroker should give way to the path `program`: it leaves the search to the
+/// PATH, or is a file that is no longer there.
+pub fn is_stale(written: &str, program: &str) -> bool {
+    let path = Path::new(written);
+    program != SERVER
+        && (written == SERVER || (path.is_absolute() && path.ends_with(SERVER) && !path.exists()))
+}
+
 /// The state folder, unless it is the default one. A client may start with none of the shell's
 /// variables, and must still find the same database.
-pub fn pinned_state(home: &Home) -> Result<Option<String>> {
+fn pinned_state(home: &Home) -> Result<Option<String>> {
     if home.is_default() {
         return Ok(None);
     }

@@ -13,6 +13,7 @@ mod layout;
 mod part;
 mod warnings;
 
+use std::cmp::Ordering;
 use std::fs;
 use std::fs::Permissions;
 use std::io::{ErrorKind, Write};
@@ -24,29 +25,29 @@ use anyhow::{Context, ensure};
 use clap::ValueEnum;
 
 pub use self::layout::{SetupScope, is_in_use};
-use self::layout::{add_command, parts, pinned_state};
-use self::part::{PartKind, SetupPart};
-pub use self::warnings::{Wiring, next_steps, warnings, wiring};
+use self::layout::{add_command, parts, user_folder, wishes};
+use self::part::{PartKind, SetupPart, Wishes};
+pub use self::warnings::{Wiring, next_steps, warnings, why_hooks_are_off, wiring};
 use super::identity::Client;
+use crate::aim::StandIns;
 use crate::error::{Code, Error, Result};
 use crate::home::Home;
 use crate::host::{Tool, is_writable};
 
 /// What is missing or out of date for these clients.
-pub fn plan_setup(clients: &[Client], scope: SetupScope, home: &Home) -> Result<Vec<Change>> {
-    let pinned_state = pinned_state(home)?;
-    let mut plan = Plan::default();
+pub fn plan_setup(clients: &[Client], scope: SetupScope, home: &Home, aims: bool) -> Result<Vec<Change>> {
+    let mut plan = Plan::new(wishes(home, aims)?);
+    let wishes = plan.wishes.clone();
     for &client in clients {
         for part in parts(client, scope)? {
-            let change = plan.edit(&part, |text| part.added_to(text, pinned_state.as_deref()));
+            let change = plan.edit(&part, |text| part.added_to(text, &wishes));
             // A client's own command can only add a server. One that is there is mended in its file.
             if let Some(change) = change
                 && part.is_server()
-                && !part.is_present()
-                && let Some(command) = add_command(client, scope, pinned_state.as_deref())
+                && !part.has_server_entry()
+                && let Some(command) = add_command(client, scope, part.paths(&wishes))
             {
-                change.registration =
-                    Some(Registration { command, part, pinned_state: pinned_state.clone() });
+                change.registration = Some(Registration { command, wishes: wishes.clone() });
             }
         }
     }
@@ -54,15 +55,22 @@ pub fn plan_setup(clients: &[Client], scope: SetupScope, home: &Home) -> Result<
 }
 
 /// What setup added for these clients, less what another client still needs.
-pub fn plan_removal(clients: &[Client], scope: SetupScope) -> Result<Vec<Change>> {
+pub fn plan_removal(clients: &[Client], scope: SetupScope, home: &Home) -> Result<Vec<Change>> {
     let kept = parts_still_needed(clients, scope)?;
-    let mut plan = Plan::default();
+    let mut plan = Plan::new(wishes(home, true)?);
     for &client in clients {
         for part in parts(client, scope)?.iter().filter(|part| !kept.contains(part)) {
             plan.edit(part, |text| part.removed_from(text));
         }
     }
     plan.finish()
+}
+
+pub fn is_codex_aimed(home: &Home) -> bool {
+    let (settings, stand_ins) =
+        (user_folder(Client::Codex).map(|it| it.join("config.toml")), StandIns::of(home));
+    let settings = settings.ok().and_then(|path| TextFile::read(&path).ok());
+    stand_ins.are_installed() && settings.is_some_and(|file| codex::is_aimed(file.text(), &stand_ins))
 }
 
 /// Clients share some parts, such as the rules in AGENTS.md, and Codex has one server for both scopes.
@@ -86,14 +94,18 @@ fn parts_still_needed(leaving: &[Client], scope: SetupScope) -> Result<Vec<Setup
     Ok(needed)
 }
 
-#[derive(Default)]
 struct Plan {
+    wishes: Wishes,
     /// One for each file that was read, changed or not.
     changes: Vec<Change>,
     faults: Vec<String>,
 }
 
 impl Plan {
+    fn new(wishes: Wishes) -> Self {
+        Self { wishes, changes: Vec::new(), faults: Vec::new() }
+    }
+
     /// Edits a file on top of the edits planned for it so far. A fault is noted, so that all are reported at once.
     fn edit(
         &mut self,
@@ -103,11 +115,14 @@ impl Plan {
         let edited = TextFile::read(&part.path).and_then(|file| {
             let known = self.changes.iter().position(|change| change.file.is_same_as(&file));
             let index = known.unwrap_or_else(|| {
-                self.changes.push(Change { edited: file.text().to_owned(), file, registration: None });
+                let (edited, parts, ours) = (file.text().to_owned(), Vec::new(), String::new());
+                self.changes.push(Change { edited, file, registration: None, parts, ours });
                 self.changes.len() - 1
             });
             let change = &mut self.changes[index];
             change.edited = edit(&change.edited)?;
+            change.ours = part.added_to(&change.ours, &self.wishes)?;
+            change.parts.push(part.clone());
             if change.edited != change.file.text() {
                 change.file.check_writable()?;
             }
@@ -142,13 +157,15 @@ pub struct Change {
     pub(super) file: TextFile,
     pub(super) edited: String,
     pub(super) registration: Option<Registration>,
+    parts: Vec<SetupPart>,
+    /// The file as it would be with those parts alone.
+    ours: String,
 }
 
 /// Adding the server with the client's own command, in place of an edit.
 pub(super) struct Registration {
     pub command: Vec<String>,
-    pub part: SetupPart,
-    pub pinned_state: Option<String>,
+    pub wishes: Wishes,
 }
 
 impl Change {
@@ -161,16 +178,26 @@ impl Change {
         self.registration.as_ref().map(|registration| registration.command.as_slice())
     }
 
-    /// The lines that go and come, each after a `-` or a `+`.
+    /// Our own lines that go and come, each after a `-` or a `+`. A diff of the file would also show the user's lines
+    /// that gain a comma, and those may hold secrets.
     pub fn diff(&self) -> Vec<String> {
-        let diff = similar::TextDiff::from_lines(self.file.text(), &self.edited);
-        let changed = diff.iter_all_changes().filter(|line| line.tag() != similar::ChangeTag::Equal);
-        changed.map(|line| format!("{} {}", line.tag(), line.value()).trim_end().to_owned()).collect()
+        let bare = |text: &str| text.replace(|c: char| c.is_whitespace() || c == ',', "");
+        let (before, after) = (bare(self.file.text()), bare(&self.edited));
+        let mut lines = Vec::new();
+        for line in self.ours.lines().filter(|line| !line.trim().is_empty()) {
+            let count = |text: &str| text.matches(&bare(line)).count();
+            match count(&after).cmp(&count(&before)) {
+                Ordering::Greater => lines.push(format!("+ {line}")),
+                Ordering::Less => lines.push(format!("- {line}")),
+                Ordering::Equal => {}
+            }
+        }
+        if lines.is_empty() { vec!["- what an earlier setup wrote".to_owned()] } else { lines }
     }
 
     pub fn apply(&self) -> Result<()> {
         let applied = match &self.registration {
-            Some(registration) => registration.run(),
+            Some(registration) => registration.run(&self.parts),
             None => self.file.replace(&self.edited),
         };
         applied.with_context(|| format!("can't edit {}", self.path().display())).map_err(|cause| {
@@ -181,14 +208,16 @@ impl Change {
 }
 
 impl Registration {
-    fn run(&self) -> anyhow::Result<()> {
+    fn run(&self, parts: &[SetupPart]) -> anyhow::Result<()> {
         let (program, arguments) = self.command.split_first().context("the command is empty")?;
         let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
         Tool::new(program, &arguments).run(CLIENT_LIMIT, &|| Ok(()))?.checked()?;
         // `codex mcp add` has no options for the rest of the entry, such as the approval mode.
-        if self.part.kind == PartKind::CodexServer {
-            let file = TextFile::read(&self.part.path)?;
-            file.replace(&self.part.added_to(file.text(), self.pinned_state.as_deref())?)?;
+        for part in
+            parts.iter().filter(|part| matches!(part.kind, PartKind::CodexServer | PartKind::CodexStandIns))
+        {
+            let file = TextFile::read(&part.path)?;
+            file.replace(&part.added_to(file.text(), &self.wishes)?)?;
         }
         Ok(())
     }
@@ -241,6 +270,9 @@ impl TextFile {
         if text.is_empty() && !self.path.is_symlink() {
             return self.delete();
         }
+        // An empty file is no JSON.
+        let is_json = self.path.extension().is_some_and(|it| it == "json" || it == "jsonc");
+        let text = if text.is_empty() && is_json { "{}\n" } else { text };
         let bom = if self.saved.starts_with(BOM) { BOM } else { "" };
         let body = if is_crlf(&self.saved) { text.replace('\n', "\r\n") } else { text.to_owned() };
 

@@ -10,9 +10,11 @@ use jsonc_parser::json;
 use super::json::{
     array, object, pin_state, property, remove_elements, remove_key, remove_within, string, string_at,
 };
-use super::layout::is_remote;
+use super::layout::{is_own_command, is_remote, is_stale};
 use super::{TextFile, codex, json};
 use crate::agents::identity::SERVER;
+use crate::aim::StandIns;
+use crate::home::Home;
 
 #[derive(Clone, PartialEq)]
 pub struct SetupPart {
@@ -27,6 +29,8 @@ pub enum PartKind {
     Server(ServerFormat),
     #[strum(to_string = "server")]
     CodexServer,
+    #[strum(to_string = "stand-ins")]
+    CodexStandIns,
     #[strum(to_string = "approvals")]
     ClaudeApprovals,
     #[strum(to_string = "hooks")]
@@ -35,14 +39,37 @@ pub enum PartKind {
     Rules,
 }
 
+/// What the parts say of this machine and of the user's choices.
+#[derive(Clone)]
+pub struct Wishes {
+    pub home: Home,
+    /// The state folder, unless it is the default one.
+    pub pinned_state: Option<String>,
+    /// Where simbroker is. A client that is started from the Dock has only the system's PATH.
+    pub program: String,
+    pub aims: bool,
+}
+
 impl SetupPart {
+    /// How this part names simbroker and its state folder. A project's files go to other machines, so they name no path.
+    pub fn paths<'a>(&self, wishes: &'a Wishes) -> (&'a str, Option<&'a str>) {
+        if self.path.is_relative() {
+            (SERVER, None)
+        } else {
+            (&wishes.program, wishes.pinned_state.as_deref())
+        }
+    }
+
     /// The file's text with this part in it, and up to date.
-    pub fn added_to(&self, text: &str, pinned_state: Option<&str>) -> Result<String> {
+    pub fn added_to(&self, text: &str, wishes: &Wishes) -> Result<String> {
+        let (program, pinned_state) = self.paths(wishes);
         match self.kind {
-            PartKind::Server(format) => format.add(text, pinned_state),
-            PartKind::CodexServer => codex::add_server(text, pinned_state),
+            PartKind::Server(format) => format.add(text, program, pinned_state),
+            PartKind::CodexServer => codex::add_server(text, program, pinned_state),
+            PartKind::CodexStandIns if wishes.aims => codex::add_stand_ins(text, &StandIns::of(&wishes.home)),
+            PartKind::CodexStandIns => codex::remove_stand_ins(text),
             PartKind::ClaudeApprovals => add_approvals(text, self.path.is_relative(), pinned_state),
-            PartKind::Hooks(format) => format.add(text),
+            PartKind::Hooks(format) => format.add(text, program, wishes.aims),
             PartKind::Rules => add_rules(text),
         }
     }
@@ -51,8 +78,9 @@ impl SetupPart {
         match self.kind {
             PartKind::Server(format) => format.remove(text),
             PartKind::CodexServer => codex::remove_server(text),
+            PartKind::CodexStandIns => codex::remove_stand_ins(text),
             PartKind::ClaudeApprovals => remove_approvals(text),
-            PartKind::Hooks(_) => remove_hooks(text),
+            PartKind::Hooks(format) => format.remove(text),
             PartKind::Rules => remove_rules(text),
         }
     }
@@ -61,6 +89,15 @@ impl SetupPart {
     pub fn is_present(&self) -> bool {
         TextFile::read(&self.path)
             .is_ok_and(|file| self.removed_from(file.text()).is_ok_and(|rest| rest != file.text()))
+    }
+
+    /// Whether its file has an entry for the server, whoever wrote that.
+    pub fn has_server_entry(&self) -> bool {
+        let has_entry = |text: &str| match self.kind {
+            PartKind::Server(format) => json::value(text)[format.servers_key()].get(SERVER).is_some(),
+            _ => self.kind == PartKind::CodexServer && codex::has_server(text),
+        };
+        TextFile::read(&self.path).is_ok_and(|file| has_entry(file.text()))
     }
 
     pub fn is_server(&self) -> bool {
@@ -83,17 +120,17 @@ impl ServerFormat {
     }
 
     /// An entry that is there keeps its command, which may be a path or `ssh`.
-    pub fn add(self, text: &str, pinned_state: Option<&str>) -> Result<String> {
+    pub fn add(self, text: &str, program: &str, pinned_state: Option<&str>) -> Result<String> {
         json::add(text, |root| {
             let servers = object(root, self.servers_key())?;
             if property(&servers, SERVER)?.is_none() {
                 let entry = match self {
-                    Self::Standard => json!({ "type": "stdio", "command": SERVER, "args": ["mcp"] }),
+                    Self::Standard => json!({ "type": "stdio", "command": program, "args": ["mcp"] }),
                     Self::Copilot => {
-                        json!({ "type": "stdio", "command": SERVER, "args": ["mcp"], "tools": ["*"] })
+                        json!({ "type": "stdio", "command": program, "args": ["mcp"], "tools": ["*"] })
                     }
-                    Self::Gemini => json!({ "command": SERVER, "args": ["mcp"] }),
-                    Self::Opencode => json!({ "type": "local", "command": [SERVER, "mcp"] }),
+                    Self::Gemini => json!({ "command": program, "args": ["mcp"] }),
+                    Self::Opencode => json!({ "type": "local", "command": [program, "mcp"] }),
                 };
                 servers.append(SERVER, entry);
             }
@@ -102,12 +139,16 @@ impl ServerFormat {
             if self == Self::Gemini && server.get("trust").is_none() {
                 server.append("trust", true.into());
             }
-            let command = match server.array_value("command") {
-                Some(words) => words.elements().first().and_then(string),
-                None => string_at(&server, "command"),
-            };
-            if is_remote(command.as_deref()) {
+            let (command, _) = command_of(&server);
+            let name = command.as_ref().and_then(string);
+            if is_remote(name.as_deref()) {
                 return Ok(());
+            }
+            if let Some(command) = command
+                .and_then(|it| it.as_string_lit())
+                .filter(|_| name.is_some_and(|it| is_stale(&it, program)))
+            {
+                command.replace_with(program.into());
             }
             pin_state(&server, if self == Self::Opencode { "environment" } else { "env" }, pinned_state)
         })
@@ -115,10 +156,25 @@ impl ServerFormat {
 
     pub fn remove(self, text: &str) -> Result<String> {
         json::remove(text, |root| {
-            remove_within(root, self.servers_key(), |servers| remove_key(servers, SERVER));
+            remove_within(root, self.servers_key(), |servers| {
+                let (command, arguments) =
+                    servers.object_value(SERVER).map(|it| command_of(&it)).unwrap_or_default();
+                if command.as_ref().and_then(string).is_some_and(|it| is_own_command(&it, &arguments)) {
+                    remove_key(servers, SERVER);
+                }
+            });
             Ok(())
         })
     }
+}
+
+/// The program of a server's entry, and its arguments.
+fn command_of(server: &CstObject) -> (Option<CstNode>, Vec<String>) {
+    let list = |key| server.array_value(key).map(|words| words.elements());
+    let mut words = list("command")
+        .unwrap_or_else(|| Vec::from_iter(server.get("command").and_then(|it| it.value())))
+        .into_iter();
+    (words.next(), words.chain(list("args").unwrap_or_default()).filter_map(|word| string(&word)).collect())
 }
 
 /// Not `run`, which would approve any command at all, nor `take` and `revoke`, which end other
@@ -174,13 +230,14 @@ fn is_our_server(name: &CstNode) -> bool {
     string(name).as_deref() == Some(SERVER)
 }
 
-// The hooks that run `simbroker guard`. Every client that has hooks takes them in Claude Code's
-// shape: for each event a list of groups, and in each group a matcher and a list of commands.
+// The hooks that run `simbroker guard`. For each event there is a list of groups, and in each group a matcher and
+// a list of commands. Cursor alone has no groups.
 
-const GUARD: &str = "simbroker guard";
+const GUARD: &str = " guard";
+const NO_AIM: &str = " --no-aim";
 /// For a teammate without simbroker this succeeds in silence. It still reads the event, because a
 /// client reports a hook that closes its input early.
-const QUIET_GUARD: &str = "simbroker guard 2>/dev/null || cat >/dev/null 2>&1 || true";
+const QUIETLY: &str = " 2>/dev/null || cat >/dev/null 2>&1 || true";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum HookFormat {
@@ -188,6 +245,7 @@ pub enum HookFormat {
     Claude,
     Codex,
     Copilot,
+    Cursor,
     Gemini,
 }
 
@@ -198,6 +256,16 @@ impl HookFormat {
             Self::Claude => &["PostToolUseFailure", "SubagentStart", "SubagentStop", "Stop", "SessionEnd"],
             Self::Codex => &["SubagentStart", "SubagentStop", "Stop", "SessionEnd"],
             Self::Copilot => &["PostToolUseFailure", "Stop", "SessionEnd"],
+            Self::Cursor => {
+                return vec![
+                    "sessionStart",
+                    "beforeSubmitPrompt",
+                    "preToolUse",
+                    "postToolUse",
+                    "stop",
+                    "sessionEnd",
+                ];
+            }
             Self::Gemini => {
                 return vec![
                     "SessionStart",
@@ -222,15 +290,22 @@ impl HookFormat {
         }
     }
 
-    /// Leaves each event with one guard that sees every tool. A command that the user has changed, to
-    /// a full path for example, is kept, and is used for the events that have none.
-    pub fn add(self, text: &str) -> Result<String> {
+    /// Leaves each event with one guard that sees every tool. A path to simbroker that the user has put in is
+    /// kept, and is used for the events that have none.
+    pub fn add(self, text: &str, program: &str, aims: bool) -> Result<String> {
         json::add(text, |root| {
+            if self == Self::Cursor && root.get("version").is_none() {
+                root.append("version", CstInputValue::Number("1".to_owned()));
+            }
             let events = object(root, "hooks")?;
-            let command = custom_command(&events).unwrap_or_else(|| QUIET_GUARD.to_owned());
+            let quoted = shlex::try_quote(program)?.into_owned();
+            let program = custom_program(&events, program).unwrap_or(quoted);
             for event in self.events() {
-                let groups = array(&events, event)?;
-                if groups.elements().iter().any(is_up_to_date) {
+                let option =
+                    if self == Self::Claude && event == "SessionStart" && !aims { NO_AIM } else { "" };
+                let (groups, command) =
+                    (array(&events, event)?, format!("{program}{GUARD}{option}{QUIETLY}"));
+                if groups.elements().iter().any(|group| is_up_to_date(group, &command)) {
                     continue;
                 }
                 for group in groups.elements() {
@@ -244,59 +319,66 @@ impl HookFormat {
                     ("command".to_owned(), command.as_str().into()),
                     ("timeout".to_owned(), timeout),
                 ]);
-                groups.append(json!({ "hooks": [hook] }));
+                groups.append(if self == Self::Cursor { hook } else { json!({ "hooks": [hook] }) });
+            }
+            Ok(())
+        })
+    }
+
+    fn remove(self, text: &str) -> Result<String> {
+        json::remove(text, |root| {
+            let had_hooks = root.get("hooks").is_some();
+            remove_within(root, "hooks", |events| {
+                for event in events.properties().iter().filter_map(|event| event.decoded_name()) {
+                    remove_elements(events, &event, remove_guards);
+                }
+            });
+            if self == Self::Cursor && had_hooks && root.properties().len() == 1 {
+                remove_key(root, "version");
             }
             Ok(())
         })
     }
 }
 
-fn remove_hooks(text: &str) -> Result<String> {
-    json::remove(text, |root| {
-        remove_within(root, "hooks", |events| {
-            for event in events.properties().iter().filter_map(|event| event.decoded_name()) {
-                remove_elements(events, &event, remove_guards);
-            }
-        });
-        Ok(())
-    })
-}
-
-/// Takes the guard out of a group, and says whether that left the group with no hooks.
+/// Takes the guard out of a group, unless the whole group is to go, which it then says.
 fn remove_guards(group: &CstNode) -> bool {
     let hooks = hooks_of(group);
-    let is_all_ours = !hooks.is_empty() && hooks.iter().all(|hook| guard_command(hook).is_some());
-    for hook in hooks {
-        if guard_command(&hook).is_some() {
-            hook.remove();
-        }
+    let is_all_ours = !hooks.is_empty() && hooks.iter().all(|hook| guard_program(hook).is_some());
+    for hook in hooks.into_iter().filter(|hook| !is_all_ours && guard_program(hook).is_some()) {
+        hook.remove();
     }
     is_all_ours
 }
 
-/// The first release wrote the bare command, and only for the tool `Bash`.
-fn is_up_to_date(group: &CstNode) -> bool {
+fn is_up_to_date(group: &CstNode, command: &str) -> bool {
     let matcher = group.as_object().and_then(|group| string_at(&group, "matcher"));
-    matches!(matcher.as_deref(), None | Some("" | "*" | ".*"))
-        && hooks_of(group).iter().filter_map(guard_command).any(|command| command != GUARD)
+    let has_command = |hook: &CstNode| {
+        hook.as_object().and_then(|it| string_at(&it, "command")).as_deref() == Some(command)
+    };
+    matches!(matcher.as_deref(), None | Some("" | "*" | ".*")) && hooks_of(group).iter().any(has_command)
 }
 
-fn custom_command(events: &CstObject) -> Option<String> {
+fn custom_program(events: &CstObject, program: &str) -> Option<String> {
     let groups = events.properties().into_iter().filter_map(|event| event.array_value());
     let hooks = groups.flat_map(|groups| groups.elements()).flat_map(|group| hooks_of(&group));
-    hooks.filter_map(|hook| guard_command(&hook)).find(|command| command != GUARD && command != QUIET_GUARD)
+    hooks
+        .filter_map(|hook| guard_program(&hook))
+        .find(|it| it != SERVER && !is_stale(it.trim_matches('\''), program))
 }
 
 fn hooks_of(group: &CstNode) -> Vec<CstNode> {
     let hooks = group.as_object().and_then(|group| group.array_value("hooks"));
-    hooks.map(|hooks| hooks.elements()).unwrap_or_default()
+    hooks.map_or_else(|| vec![group.clone()], |hooks| hooks.elements())
 }
 
-/// A script of the user's that runs the guard among other commands is not ours to copy or remove.
-fn guard_command(hook: &CstNode) -> Option<String> {
+/// What stands before `guard` in its command. A script of the user's that runs the guard among other commands is
+/// not ours to copy or remove.
+fn guard_program(hook: &CstNode) -> Option<String> {
     let command = string_at(&hook.as_object()?, "command")?;
-    let core = command.strip_suffix(&QUIET_GUARD[GUARD.len()..]).unwrap_or(&command);
-    (core.ends_with(GUARD) && !core.contains([';', '&', '|', '\n'])).then_some(command)
+    let program = command.trim_end_matches(QUIETLY).trim_end_matches(NO_AIM).strip_suffix(GUARD)?;
+    let is_simbroker = program.trim_end_matches(['\'', '"']).ends_with(SERVER);
+    (is_simbroker && !program.contains([';', '&', '|', '\n'])).then(|| program.to_owned())
 }
 
 const BEGIN: &str = "<!-- simbroker:begin -->";

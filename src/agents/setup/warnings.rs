@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 
-use super::layout::{SetupScope, is_in_use, parts, pinned_state};
-use super::part::{PartKind, SetupPart};
-use super::{Change, TextFile, part};
+use super::layout::{SetupScope, is_in_use, parts, user_folder, wishes};
+use super::part::{PartKind, SetupPart, Wishes};
+use super::{Change, TextFile, codex, json, part};
 use crate::agents::identity::{Client, SERVER};
 use crate::error::Result;
 use crate::home::Home;
@@ -16,19 +16,13 @@ use crate::host::{find_on_path, user_home};
 const CODEX_RULES_BYTES: usize = 32 << 10;
 
 /// What will keep these clients from working well, even after the changes.
-pub fn warnings(
-    clients: &[Client],
-    scope: SetupScope,
-    home: &Home,
-    changes: &[Change],
-) -> Result<Vec<String>> {
+pub fn warnings(clients: &[Client], scope: SetupScope, home: &Home) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
     if scope == SetupScope::Project {
-        if !changes.is_empty()
-            && let Some(folder) = pinned_state(home)?
-        {
+        if !home.is_default() {
             warnings.push(format!(
-                "the files will name {folder}, which is this machine's: don't commit those lines"
+                "a project's files name no folder of this machine, so start the agents with SIMBROKER_HOME={}, or use --user",
+                home.folder().display()
             ));
         }
         if user_home().is_some_and(|home| std::env::current_dir().is_ok_and(|folder| folder == home)) {
@@ -43,6 +37,7 @@ pub fn warnings(
     // Agents read the project's rules as well as the user's.
     let mut rules_files: Vec<PathBuf> = vec!["CLAUDE.md".into(), "AGENTS.md".into()];
     for &client in clients {
+        warnings.extend(why_hooks_are_off(client));
         for part in parts(client, scope)?.into_iter().filter(|part| part.kind == PartKind::Rules) {
             if client == Client::Codex {
                 warnings.extend(unread_by_codex(&part.path));
@@ -54,6 +49,33 @@ pub fn warnings(
     }
     warnings.extend(rules_files.iter().filter_map(|path| old_pid_rule(path)));
     Ok(warnings)
+}
+
+/// A client can be told to run no hooks at all.
+pub fn why_hooks_are_off(client: Client) -> Option<String> {
+    let folder = user_folder(client).ok()?;
+    let text = |path: &Path| TextFile::read(path).map(|file| file.text().to_owned()).unwrap_or_default();
+    let (file, setting) = match client {
+        Client::Claude => {
+            // The first that says anything counts.
+            let files = [
+                ".claude/settings.local.json".into(),
+                ".claude/settings.json".into(),
+                folder.join("settings.json"),
+            ];
+            let said = |file: PathBuf| Some((json::value(&text(&file))["disableAllHooks"].as_bool()?, file));
+            (files.into_iter().find_map(said).filter(|(is_off, _)| *is_off)?.1, "\"disableAllHooks\"")
+        }
+        Client::Codex => {
+            let files = [".codex/config.toml".into(), folder.join("config.toml")];
+            (
+                files.into_iter().find(|file| codex::has_hooks_off(&text(file)))?,
+                "`hooks = false` under [features]",
+            )
+        }
+        _ => return None,
+    };
+    Some(format!("{client} runs no hooks, because {} has {setting}", file.display()))
 }
 
 fn unread_by_codex(path: &Path) -> Option<String> {
@@ -137,7 +159,7 @@ pub struct Wiring {
 
 /// The clients that are installed or set up, as seen from the current folder.
 pub fn wiring(home: &Home) -> Result<Vec<Wiring>> {
-    let pinned_state = pinned_state(home)?;
+    let wishes = wishes(home, true)?;
     let mut found = Vec::new();
     for &client in Client::value_variants() {
         let is_used = is_in_use(client, SetupScope::User) || is_in_use(client, SetupScope::Project);
@@ -147,11 +169,17 @@ pub fn wiring(home: &Home) -> Result<Vec<Wiring>> {
         let mut best = Wiring { client, scope: None, current: Vec::new(), lacking: Vec::new() };
         for scope in [SetupScope::User, SetupScope::Project] {
             let parts = parts(client, scope)?;
-            if !parts.iter().any(|part| part.is_server() && part.is_present()) {
+            if !parts.iter().any(|part| part.has_server_entry()) {
                 continue;
             }
-            let (current, lacking): (Vec<_>, Vec<_>) =
-                parts.iter().partition(|part| is_current(part, pinned_state.as_deref()));
+            let is_off = |part: &SetupPart| {
+                matches!(part.kind, PartKind::Hooks(_)) && why_hooks_are_off(client).is_some()
+            };
+            // With --no-aim there are no stand-ins, and that is no fault.
+            let parts = parts
+                .iter()
+                .filter(|part| !is_off(part) && (part.kind != PartKind::CodexStandIns || part.is_present()));
+            let (current, lacking): (Vec<_>, Vec<_>) = parts.partition(|part| is_current(part, &wishes));
             if best.scope.is_none() || lacking.len() < best.lacking.len() {
                 let names = |parts: Vec<&SetupPart>| parts.iter().map(|part| part.kind.to_string()).collect();
                 best =
@@ -163,7 +191,10 @@ pub fn wiring(home: &Home) -> Result<Vec<Wiring>> {
     Ok(found)
 }
 
-fn is_current(part: &SetupPart, pinned_state: Option<&str>) -> bool {
-    TextFile::read(&part.path)
-        .is_ok_and(|file| part.added_to(file.text(), pinned_state).is_ok_and(|text| text == file.text()))
+fn is_current(part: &SetupPart, wishes: &Wishes) -> bool {
+    let Ok(file) = TextFile::read(&part.path) else { return false };
+    let stays = |aims| {
+        part.added_to(file.text(), &Wishes { aims, ..wishes.clone() }).is_ok_and(|it| it == file.text())
+    };
+    stays(true) || stays(false)
 }

@@ -12,10 +12,11 @@ use crate::broker::transaction::{Facts, LeaveReason, Swept, Transaction, request
 use crate::broker::usage::Doubtful;
 use crate::error::{Code, Error, Result};
 use crate::model::{
-    Chore, ChoreKind, Claim, Creator, EndReason, EventKind, Made, Need, Obstacle, Supply, Waiter, brief,
+    Chore, ChoreKind, Claim, Creator, Device, DeviceId, EndReason, EventKind, Made, Need, Obstacle, Supply,
+    Waiter, brief,
 };
 use crate::rule;
-use crate::rule::{Ask, Decision, Never, Obstacles, Shortage, Snapshot};
+use crate::rule::{Ask, Decision, Manner, Never, Obstacles, Shortage, Snapshot};
 
 /// The history keeps this many of the claims that were in a waiter's way.
 const MAX_OBSTACLES: usize = 16;
@@ -34,6 +35,7 @@ pub struct Attempted {
 /// What the request does next, with no lock. The chores here are this process's by now.
 pub enum Action {
     Prepare(Granted),
+    Show(Option<Box<Device>>),
     Refuse(Error),
     Sleep(WaitPlan),
     DoChore(Chore),
@@ -63,6 +65,8 @@ struct Attempt<'a> {
     swept: &'a Swept,
     next: Standing,
     log: Vec<String>,
+    /// The device of an implicit claim that it has just ended, in order to have it.
+    succeeds_to: Option<DeviceId>,
 }
 
 /// With a `refusal` from its observation, the request only leaves the queue.
@@ -73,8 +77,14 @@ pub fn attempt(
     refusal: Option<Error>,
 ) -> Result<Attempted> {
     let live = std::mem::take(&mut swept.live);
-    let mut attempt =
-        Attempt { txn, applicant, swept: &swept, next: applicant.standing.clone(), log: Vec::new() };
+    let mut attempt = Attempt {
+        txn,
+        applicant,
+        swept: &swept,
+        next: applicant.standing.clone(),
+        log: Vec::new(),
+        succeeds_to: None,
+    };
     let (action, other_chores) = match refusal {
         Some(refusal) => (attempt.refuse(refusal)?, Vec::new()),
         None => attempt.decide_until_settled(live)?,
@@ -122,7 +132,14 @@ impl Attempt<'_> {
             return Ok(Some(Action::LookAgain));
         }
         let may_wait = !applicant.time_left(txn.now.awake).is_zero();
-        let ask = Ask { waiter: &self.next.waiter, may_wait, deferring_since: self.next.deferring_since };
+        let manner = match &self.succeeds_to {
+            Some(device) => Manner::Succeeding(device),
+            None if applicant.is_preview => Manner::Preview,
+            None if applicant.request.is_implicit => Manner::Implicit,
+            None => Manner::Explicit,
+        };
+        let ask =
+            Ask { waiter: &self.next.waiter, may_wait, deferring_since: self.next.deferring_since, manner };
         let decision = txn.read_queue(Some(ask.waiter), |ahead| rule::decide(&snapshot, ahead, &ask))?;
         if tracing::enabled!(tracing::Level::DEBUG) {
             self.log.push(decision.to_string());
@@ -164,7 +181,13 @@ impl Attempt<'_> {
                 self.next.do_without_making(need, why);
                 return Ok(None);
             }
-            Decision::EndIdle(claim) if !self.swept.unused.contains(&claim.id) => {
+            Decision::Show(device) => {
+                self.next.step_out(txn)?;
+                Action::Show(device.cloned().map(Box::new))
+            }
+            Decision::EndIdle(claim) | Decision::EndImplicit { claim, .. }
+                if !self.swept.seen.contains(&claim.id) =>
+            {
                 Action::CheckUse(Box::new(Doubtful::load(claim, txn.db)?))
             }
             Decision::EndIdle(claim) => {
@@ -174,6 +197,10 @@ impl Attempt<'_> {
                     EndReason::Idle,
                     format!("\"{}\" needed it after {idle} of idleness", name()),
                 );
+            }
+            Decision::EndImplicit { claim, succeeds } => {
+                self.succeeds_to = succeeds.then(|| claim.device.clone());
+                return end(claim, EndReason::Released, "its conversation asked for a device".to_owned());
             }
             Decision::EndOverheld(claim) => {
                 let excess = match (

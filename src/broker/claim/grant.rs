@@ -72,9 +72,9 @@ pub fn grant(
         let detail = json!({ "label": claim.label, "warm": claim.warm, "waited_ms": millis(claim.waited), "waiter": queued_as });
         txn.record(&EventKind::Claimed.of_claim(&claim, detail))?;
 
-        warnings.extend(
-            second_device(snapshot, waiter, need, device).filter(|_| matches!(claim.holder, Holder::Run(_))),
-        );
+        let may_not_know =
+            matches!(claim.holder, Holder::Run(_)) || (claim.agent.is_some() && !claim.is_implicit);
+        warnings.extend(second_device(snapshot, waiter, need, device).filter(|_| may_not_know));
         warnings.extend(whose_device(standing, need, device));
         let recipient =
             Recipient { workspace: waiter.workspace.clone(), need: need.to_string(), is_as_left: true };
@@ -144,6 +144,9 @@ fn new_claim(
         idle_since: None,
         has_conversation_ended: false,
         kept: None,
+        is_implicit: request.is_implicit,
+        job: request.job.clone(),
+        stands_for: None,
         space: waiter.process.space,
         workspace: request.workspace.clone(),
         branch: applicant.branch.clone(),
@@ -237,7 +240,7 @@ fn different_device(
     ))
 }
 
-/// A warning for a `run` that takes a device although its caller holds one that would do.
+/// A warning for a `run` or an agent that takes a device although its caller holds one that would do.
 fn second_device(snapshot: &Snapshot, waiter: &Waiter, need: &Need, granted: &Device) -> Option<String> {
     let fits = |claim: &Claim| snapshot.device_of(claim).is_some_and(|device| need.describes(device));
     let is_at_hand = |claim| matches!(waiter.caller.relation(claim), Relation::Own | Relation::Enclosing);

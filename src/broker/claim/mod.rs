@@ -28,7 +28,9 @@ use super::transaction::{LeaveReason, Transaction};
 use super::usage::Sightings;
 use crate::error::{Code, Error, Fault, Result};
 use crate::host::{Machine, WakePipe};
-use crate::model::{Awake, Caller, Chore, Claim, Holder, Label, Process, Request, Supply, Waiter};
+use crate::model::{
+    Awake, Caller, Chore, Claim, Device, Holder, Label, Process, Request, Supply, Wait, Waiter,
+};
 use crate::workspace;
 
 /// A chore that is still owed after a `gc` most likely can't be done from here, so another is seldom started.
@@ -39,18 +41,36 @@ pub enum Step {
     Again,
     Sleep(WaitPlan),
     Done(Lease),
+    /// The answer to a preview.
+    Shown(Option<Box<Device>>),
 }
 
 impl Broker {
     pub fn claim(&self, request: &Request) -> Result<Lease> {
+        match self.step_until_done(request, false)? {
+            Step::Done(lease) => Ok(lease),
+            _ => Err(Code::Internal.because("a request has ended with no claim")),
+        }
+    }
+
+    /// The device that the request would get, which is made if need be. It claims nothing, and waits for no slot.
+    pub fn preview(&self, request: &Request) -> Result<Option<Device>> {
+        match self.step_until_done(&Request { wait: Wait::NO, ..request.clone() }, true)? {
+            Step::Shown(device) => Ok(device.map(|device| *device)),
+            _ => Ok(None),
+        }
+    }
+
+    fn step_until_done(&self, request: &Request, is_preview: bool) -> Result<Step> {
         let mut wait = request.wait;
         let request = self.within(&mut wait, || self.complete(request))?;
         let mut applicant = Applicant::arrive(Request { wait, ..request }, &*self.machine);
+        applicant.is_preview = is_preview;
         let until_done = |applicant: &mut Applicant| loop {
             match self.step(applicant)? {
                 Step::Again => {}
                 Step::Sleep(plan) => self.sleep(applicant, plan)?,
-                Step::Done(lease) => return Ok(lease),
+                last => return Ok(last),
             }
         };
         self.within(&mut wait, || {
@@ -82,6 +102,7 @@ impl Broker {
         match action {
             Action::Refuse(refusal) => return Err(refusal),
             Action::Sleep(plan) => return Ok(Step::Sleep(plan)),
+            Action::Show(device) => return Ok(Step::Shown(device)),
             Action::Prepare(granted) => applicant.granted = Some(granted),
             Action::DoChore(chore) => drop(self.perform(chore, &self.keeping_place(applicant))?),
             Action::Make { need, chore } => self.make_for(applicant, need, chore)?,
@@ -143,6 +164,7 @@ impl Broker {
 
 pub struct Applicant {
     pub request: Request,
+    pub is_preview: bool,
     pub branch: Option<Label>,
     pub standing: Standing,
     pub seen: Observation,
@@ -193,6 +215,7 @@ impl Applicant {
         Self {
             branch: request.workspace.as_ref().and_then(workspace::branch_of),
             request,
+            is_preview: false,
             standing,
             seen: Observation::default(),
             sightings: Sightings::default(),

@@ -187,7 +187,7 @@ impl Checkup {
         let databases: BTreeSet<_> = databases.filter_map(|database| database.canonicalize().ok()).collect();
         let others = databases.iter().filter(|database| !is_same_file(database, &home.database()));
         for folder in others.filter_map(|database| database.parent()) {
-            let live = Holdings::read(&Home::at(folder)).map_or(0, |holdings| holdings.held.len());
+            let live = Holdings::peek(&Home::at(folder)).map_or(0, |holdings| holdings.held.len());
             if live > 0 {
                 let (shown, claims) = (folder.display(), counted(live, "live claim"));
                 let message = format!("{shown} has {claims}, whose devices can be granted again from here");

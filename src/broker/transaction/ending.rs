@@ -22,8 +22,8 @@ const TIME_TO_NOTICE: Duration = Duration::from_secs(3);
 pub struct Swept {
     pub live: Vec<Claim>,
     pub ended: Vec<Claim>,
-    /// The live ones that a look has just found unused.
-    pub unused: Vec<ClaimId>,
+    /// Those whose use has just been looked into.
+    pub seen: Vec<ClaimId>,
     /// Those whose users the caller can't see.
     pub out_of_sight: Vec<ClaimId>,
 }
@@ -77,10 +77,8 @@ impl Transaction<'_> {
                 if before != (claim.deadline, claim.kept.clone()) || sighting.lost_event.is_some() {
                     self.db.save_use(&claim)?;
                 }
-                match &sighting.users {
-                    Some(_) => swept.unused.extend(claim.keeper().is_none().then(|| claim.id.clone())),
-                    None => swept.out_of_sight.push(claim.id.clone()),
-                }
+                swept.seen.push(claim.id.clone());
+                swept.out_of_sight.extend(sighting.users.is_none().then(|| claim.id.clone()));
                 let is_renewed =
                     |reason: &EndReason| *reason == EndReason::Expired && claim.deadline >= self.now.awake;
                 reason.take_if(|it| goes_by_use(&claim, it) && (claim.keeper().is_some() || is_renewed(it)));

@@ -17,13 +17,13 @@ use nix::sys::signal::Signal;
 use super::relay::{END_REQUEST, Witness};
 use crate::host::os;
 use crate::host::process::{ProcessEntry, await_exit, is_stopped, liveness, me, session_of, signal_alone};
-use crate::model::{Invocation, Job, Liveness, Process};
+use crate::model::{Invocation, Job, JobToken, Liveness, Process};
 
 pub struct Members {
     /// Every member started after this process.
     first: Process,
     runner: Option<Process>,
-    token: Option<Token>,
+    token: Option<JobToken>,
     /// The session in which the command began, and its own if it has made one.
     sessions: Vec<i32>,
     /// Those that the last scan found, and zombies.
@@ -54,7 +54,7 @@ impl Members {
         Self {
             device_ids,
             runner: Some(job.runner),
-            token: Token::of(job.runner),
+            token: JobToken::of(job.runner),
             sessions: job.session.into_iter().collect(),
             ..Self::of_family(job.command)
         }
@@ -177,53 +177,32 @@ impl Members {
         let Some(program) = os::invocation(process.pid) else { return false };
         if is_in_session {
             *is_unreadable |= program.arguments.is_empty();
-            return token.is_in(&program);
+            return has_token(&program, token);
         }
         // A simbroker in the job starts emulators and `gc` for everybody.
         if program.is_device() || program.simbroker_command() == Some("gc") {
             return false;
         }
         let is_driver = || self.device_ids.iter().any(|id| program.names(id)) && !program.is_watcher();
-        is_child || ((is_adopted || was_member || token.is_in(&program)) && is_driver())
+        is_child || ((is_adopted || was_member || has_token(&program, token)) && is_driver())
     }
 }
 
 /// It lists the tokens of all enclosing jobs, with spaces between them.
 const VARIABLE: &str = "SIMBROKER_JOB";
 
-/// It is made from the identity of the job's `run`, so anybody who has the job's record knows it.
-#[derive(Clone, Debug)]
-pub struct Token(String);
-
-impl Token {
-    /// A pid alone is not unique, so a runner with no known start time has no token.
-    pub fn of(runner: Process) -> Option<Self> {
-        Some(Self(format!("{}-{}-{}", runner.pid, runner.start?, runner.space.id)))
-    }
-
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-
-    pub fn give_to(&self, command: &mut Command) {
-        match std::env::var(VARIABLE) {
-            Ok(enclosing) => command.env(VARIABLE, format!("{enclosing} {}", self.0)),
-            Err(_) => command.env(VARIABLE, &self.0),
-        };
-    }
-
-    fn is_in(&self, invocation: &Invocation) -> bool {
-        invocation.variable(VARIABLE).is_some_and(|tokens| self.is_among(tokens))
-    }
-
-    fn is_among(&self, tokens: &str) -> bool {
-        tokens.split(' ').any(|token| token == self.0)
-    }
+pub fn give_token(token: &JobToken, command: &mut Command) {
+    let tokens = enclosing_jobs();
+    command.env(VARIABLE, Vec::from_iter(tokens.iter().chain([token]).map(JobToken::as_str)).join(" "));
 }
 
-/// Whether this process has the job's token.
-pub fn has_token_of(job: Job) -> bool {
-    Token::of(job.runner).zip(std::env::var(VARIABLE).ok()).is_some_and(|(token, own)| token.is_among(&own))
+fn has_token(program: &Invocation, token: &JobToken) -> bool {
+    program.variable(VARIABLE).is_some_and(|tokens| JobToken::all_in(tokens).contains(token))
+}
+
+/// The jobs that this process is part of, by its environment. The innermost comes last.
+pub fn enclosing_jobs() -> Vec<JobToken> {
+    JobToken::all_in(&std::env::var(VARIABLE).unwrap_or_default())
 }
 
 /// How long a job has between SIGTERM and SIGKILL.
@@ -322,7 +301,7 @@ fn find_witness(job: Job) -> Option<Process> {
     if job.runner == me() || liveness(job.runner) == Liveness::Gone {
         return None;
     }
-    Witness::find(&Token::of(job.runner)?, job.session.filter(|_| job.runner.space == me().space))
+    Witness::find(&JobToken::of(job.runner)?, job.session.filter(|_| job.runner.space == me().space))
 }
 
 /// Lets a working `run` end its own job: it knows orphans that nobody else can prove, and no process

@@ -13,5 +13,6 @@ mod members;
 mod relay;
 mod running;
 
-pub(super) use self::members::{end_family, end_job, has_token_of};
+pub use self::members::enclosing_jobs;
+pub(super) use self::members::{end_family, end_job};
 pub use self::running::{JobEnd, RunningJob};

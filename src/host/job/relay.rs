@@ -12,11 +12,11 @@ use nix::sys::signal::Signal;
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
-use super::members::Token;
 use crate::host::os;
 use crate::host::process::{ancestry, describe, identify, is_stopped, session_of, signal_alone};
 use crate::host::signals::{Inbox, RELAYED, came_from_terminal};
 use crate::host::wake::poll_readable;
+use crate::model::JobToken;
 use crate::model::Process;
 
 /// A sender goes through a group one process at a time, and `timeout` signals its child just before
@@ -99,7 +99,7 @@ pub struct Witness {
 }
 
 impl Witness {
-    pub fn start(token: &Token) -> io::Result<Self> {
+    pub fn start(token: &JobToken) -> io::Result<Self> {
         let numbers = RELAYED.into_iter().chain([END_REQUEST]).map(|signal| (signal as i32).to_string());
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", SCRIPT, NAME, token.as_str()]).args(numbers).env_clear().current_dir("/");
@@ -117,7 +117,7 @@ impl Witness {
 
     /// The live witness of the job with this token. It is found by its arguments, so a process outside
     /// the job's pid namespace can find it too. Knowing the job's session only saves time.
-    pub fn find(token: &Token, session: Option<i32>) -> Option<Process> {
+    pub fn find(token: &JobToken, session: Option<i32>) -> Option<Process> {
         let is_witness = |&pid: &i32| {
             let arguments = os::invocation(pid).unwrap_or_default().arguments;
             matches!(&arguments[..], [_, _, _, name, its, ..] if name == NAME && its == token.as_str())

@@ -17,14 +17,14 @@ use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, getpgid, getpgrp};
 
 use super::members;
-use super::members::{GRACE, Members, Token};
+use super::members::{GRACE, Members, give_token};
 use super::relay::{SignalRelay, Witness};
 use crate::host::os;
 use crate::host::process::{me, session_of};
 use crate::host::signals::{Inbox, Interrupt, cancel_if_hung_up};
 use crate::host::tool::spawn_gated;
 use crate::host::wake::poll_readable;
-use crate::model::{Job, Process};
+use crate::model::{Job, JobToken, Process};
 
 /// How often `run` looks for descendants, where it can't adopt them once they are orphans.
 const SCAN_INTERVAL: Duration = Duration::from_millis(200);
@@ -74,8 +74,8 @@ impl RunningJob {
     ) -> Result<io::Result<Self>, E> {
         // The orphans of a child from before the command could not be told from the job's.
         let adopts_orphans = !has_children_in_session() && os::adopt_orphans();
-        let token = Token::of(me());
-        token.iter().for_each(|token| token.give_to(&mut command));
+        let token = JobToken::of(me());
+        token.iter().for_each(|token| give_token(token, &mut command));
         // It starts before the command, which keeps it out of the job.
         let mut witness = token.and_then(|token| Witness::start(&token).ok());
 

@@ -184,7 +184,8 @@ impl Scene {
         let snapshot = self.snapshot(&holders, &gone);
         let waiter = waiters.pop().unwrap();
         let may_wait = !request.split_whitespace().any(|word| word == "now");
-        let ask = Ask { waiter: &waiter, may_wait, deferring_since: None };
+        let ask =
+            Ask { waiter: &waiter, may_wait, deferring_since: None, manner: crate::rule::Manner::Explicit };
         decide(&snapshot, waiters.into_iter().filter(|other| other.is_ahead_of(&waiter)), &ask).to_string()
     }
 
@@ -296,6 +297,9 @@ fn claim(device: &Device, words: &[&str]) -> Option<Claim> {
         idle_since: minutes(words, "idle").map(|idle| NOW.awake - idle),
         has_conversation_ended: false,
         kept: None,
+        is_implicit: false,
+        job: None,
+        stands_for: None,
         space: Default::default(),
         workspace: None,
         branch: None,

@@ -116,7 +116,12 @@ impl Client {
 
     /// The same, in a terminal.
     pub fn interactive(self) -> Vec<&'static str> {
-        self.headless().into_iter().filter(|word| !["-p", "exec"].contains(word)).collect()
+        let asking: &[&str] = if self == Self::Claude { &["--permission-mode=default"] } else { &[] };
+        [asking, &self.headless()]
+            .concat()
+            .into_iter()
+            .filter(|word| !["-p", "exec"].contains(word))
+            .collect()
     }
 
     /// The arguments that register `program` as the MCP server `phone`.

@@ -466,3 +466,35 @@ fn a_holder_that_is_alone_on_the_machine_is_not_hindered() {
     agent.claim("--class android --boot");
     agent.assert_passed(&["adb shell input tap 1 2", "flutter run", "killall Simulator", "adb kill-server"]);
 }
+
+#[test]
+fn tools_that_take_every_simulator_down_or_pick_an_emulator_themselves_are_denied() {
+    check(
+        &[
+            "fastlane snapshot --devices MINE",
+            "fastlane run capture_ios_screenshots",
+            "fastlane scan --device MINE --force_quit_simulator true",
+            "fastlane run scan device:MINE force_quit_simulator:true",
+            "SCAN_FORCE_QUIT_SIMULATOR=1 fastlane scan --device MINE",
+            "simbroker run -- fastlane run reset_simulator_contents",
+            "android run --apks=app.apk",
+            "android screen capture --output=a.png",
+            "android emulator stop",
+            "android emulator stop Pixel_8",
+            "simbroker run --class android -- npx react-native run-android",
+            "ANDROID_SERIAL=emulator-5600 npx expo start --android",
+            "ANDROID_SERIAL=emulator-5600 npm run android",
+        ],
+        &[
+            "fastlane snapshot init",
+            "fastlane scan --device MINE --force_quit_simulator false",
+            "android run --device=emulator-5600 --apks=app.apk",
+            "android emulator list",
+            "android docs search run",
+            "npx react-native run-android --device emulator-5600",
+        ],
+    );
+    let mac = mac();
+    let denial = Shared::on(&mac).denial("npm run android").unwrap();
+    assert!(denial.contains("--device SERIAL") && !denial.contains("--udid"), "{denial}");
+}

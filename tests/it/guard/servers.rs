@@ -110,3 +110,23 @@ fn a_call_with_no_device_goes_to_the_default_that_the_server_was_given() {
     assert_eq!(call("session_set_defaults", json!({ "simulatorId": second.udid })), None);
     assert_eq!(call("test_sim", json!({})), None);
 }
+
+#[test]
+fn xcodes_own_tool_and_cursors_events_are_judged() {
+    let (mac, taken) = super::helpers::mac_with_a_taken_simulator();
+    let agent = super::helpers::Agent::on(&mac);
+    for (device, is_denied) in [("Taken", true), ("Spare", false)] {
+        let denial = agent
+            .tool_denial("mcp__xcode__DeviceInteractionStartSession", json!({ "deviceIdentifier": device }));
+        assert_eq!(denial.is_some(), is_denied, "{device}");
+    }
+    for (tool, input) in
+        [("Shell", json!({ "command": "killall Simulator" })), ("MCP:ui_tap", json!({ "udid": taken.udid }))]
+    {
+        let event = json!({ "hook_event_name": "preToolUse", "session_id": "c", "cursor_version": "3", "tool_name": tool, "tool_input": input });
+        assert!(
+            super::helpers::answer(&mut mac.command("guard"), event.to_string().as_bytes()).is_some(),
+            "{tool}"
+        );
+    }
+}

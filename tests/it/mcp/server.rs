@@ -284,3 +284,17 @@ fn a_server_that_cannot_answer_keeps_no_claim() {
     until("it exits", || server.try_wait().unwrap().is_some());
     assert_eq!(mac.sql("SELECT end_reason FROM claim_history"), ["server_exit"]);
 }
+
+#[test]
+fn the_text_of_a_listing_is_short_and_labels_are_cut() {
+    let (mac, _) = Mac::with_iphones(30);
+    let claim = mac.claim(&format!("--label {}", "x".repeat(1000)));
+    let mut client = Client::connect(mac.command("mcp"));
+    let fields = client.call("list_simulators", json!({}));
+    assert_eq!(fields["devices"].as_array().unwrap().len(), 30);
+    assert!(fields["claims"][0]["label"].as_str().unwrap().len() < 100);
+    let reply: serde_json::Value =
+        serde_json::from_str(client.server.stdout().lines().last().unwrap()).unwrap();
+    let text = reply["result"]["content"][0]["text"].as_str().unwrap();
+    assert!(text.len() < 500 && text.contains(&claim.id), "{text}");
+}

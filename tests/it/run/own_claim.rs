@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 
 use super::scene::*;
-use crate::support::{Mac, Running, assert_has, column, is_alive, until};
+use crate::support::{Mac, assert_has, column, is_alive, until};
 
 #[test]
 fn it_boots_the_claims_device_and_leaves_the_claim_live() {

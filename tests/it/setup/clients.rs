@@ -213,3 +213,52 @@ fn it_warns_of_what_would_keep_the_rules_or_the_server_from_working() {
     fs::remove_file(project.0.home.join("bin/simbroker")).unwrap();
     assert_has(&project.said("--client codex").stderr, &["not on the PATH"]);
 }
+
+#[test]
+fn the_preview_shows_nothing_of_the_users() {
+    let project = Project::new();
+    project.write("../.claude.json", "{\n  \"primaryApiKey\": \"SECRET\"\n}\n");
+    project.write("../.cursor/mcp.json", r#"{"mcpServers": {"docs": {"token": "SECRET"}}}"#);
+    for options in ["--dry-run", "--dry-run --json", "", "--remove --dry-run"] {
+        let ran = project.said(&format!("--user {options}"));
+        let printed = ran.stdout + &ran.stderr;
+        assert!(printed.contains("mcp") && !printed.contains("SECRET"), "{printed}");
+    }
+}
+
+#[test]
+fn the_users_own_settings_work_with_the_path_of_an_app_from_the_dock() {
+    let project = Project::new();
+    project.set_up("--user --client claude");
+    let program = project.0.home.join("bin/simbroker");
+    assert_eq!(project.json("../.claude.json")["mcpServers"]["simbroker"]["command"], json!(program));
+    assert_has(&project.read("../.claude/settings.json"), &[&format!("{} guard", program.display())]);
+}
+
+#[test]
+fn no_aim_leaves_the_stand_ins_out() {
+    let project = Project::new();
+    project.install("xcrun", "");
+    for (option, is_aimed) in [("", true), ("--no-aim", false), ("", true)] {
+        project.set_up(&format!("--client claude --client codex {option}"));
+        let hook = project.json(SETTINGS)["hooks"]["SessionStart"][0]["hooks"][0]["command"].clone();
+        let event = r#"{"hook_event_name": "SessionStart", "session_id": "a"}"#;
+        let script = format!(
+            "export CLAUDE_ENV_FILE=env; : >env; echo '{event}' | {}; cat env",
+            hook.as_str().unwrap()
+        );
+        assert_eq!(project.0.sh(&script).ok().contains("stand-ins"), is_aimed);
+        assert_eq!(project.read(CODEX_CONFIG).contains("ZDOTDIR"), is_aimed);
+    }
+}
+
+#[test]
+fn doctor_knows_when_a_client_runs_no_hooks() {
+    let project = Project::new();
+    project.write("../.claude/settings.json", r#"{"disableAllHooks": true}"#);
+    project.write(CODEX_CONFIG, "[features]\nhooks = false\n");
+    project.set_up("--user");
+    let report = project.0.sh("PATH=$HOME/bin simbroker doctor").stdout;
+    assert_has(&report, &["Claude Code runs no hooks", "Codex runs no hooks"]);
+    assert!(!report.contains("hooks, rules"), "{report}");
+}

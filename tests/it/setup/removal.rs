@@ -71,3 +71,31 @@ fn removing_asks_first_too() {
     assert_has(&project.said("--remove --dry-run").stdout, &["- <!-- simbroker:begin -->"]);
     assert_eq!(project.entries(), 2);
 }
+
+#[test]
+fn only_what_setup_wrote_is_removed() {
+    let project = Project::new();
+    let by_ssh = r#"{"mcpServers": {"simbroker": {"command": "ssh", "args": ["mac", "simbroker", "mcp"]}}}"#;
+    project.write(".cursor/mcp.json", by_ssh);
+    project.write(".mcp.json", "{\n  \"mcpServers\": {\n    // \"old\": {\"url\": \"x\"}\n  }\n}\n");
+    let codex = "# [mcp_servers.old]\n[mcp_servers.simbroker]\ncommand = 'simbroker'\nargs = ['mcp']\n\n\
+                 [shell_environment_policy.set]\nBASH_ENV = '/mine'\n";
+    project.write(CODEX_CONFIG, codex);
+    project.write("linked.json", "{}");
+    project.0.sh("mkdir app/.claude; ln -s ../linked.json app/.claude/settings.json").ok();
+    project.set_up(ALL_SIX);
+    assert_has(
+        &project.read(CODEX_CONFIG),
+        &["SIMBROKER_BASH_ENV = \"/mine\"", "simbroker-stand-ins/bash_env"],
+    );
+    project.set_up("--remove");
+    assert_eq!([project.read(".cursor/mcp.json"), project.read("linked.json")], [by_ssh, "{}\n"]);
+    assert_has(&project.read(".mcp.json"), &["// \"old\""]);
+    let left = project.read(CODEX_CONFIG);
+    assert!(
+        left.contains("# [mcp_servers.old]")
+            && left.contains("/mine")
+            && !left.to_lowercase().contains("simbroker"),
+        "{left}"
+    );
+}

@@ -65,6 +65,7 @@ impl Mac {
     pub fn unconfigured() -> Self {
         let mac = Self::bare();
         mac.install("bin/xcrun");
+        mac.install("bin/xcodebuild");
         mac
     }
 

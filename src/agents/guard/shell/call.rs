@@ -2,6 +2,9 @@
 
 use std::rc::Rc;
 
+use crate::agents::guard::action::Route;
+use crate::aim::{self, SWITCH};
+
 /// Stands for the part of a word that is only known when the script runs. It names no device, and
 /// leaves the rest readable, as in `$ANDROID_HOME/platform-tools/adb`.
 pub const UNKNOWN: &str = "\u{fffd}";
@@ -24,6 +27,8 @@ pub struct Call {
     /// The file that its output is redirected to.
     pub output_file: Option<String>,
     pub environment: Environment,
+    /// If `xcrun` starts it, whether that is the one on the PATH.
+    pub is_through_xcrun: Option<bool>,
 }
 
 /// What a program has from those that started it.
@@ -36,6 +41,9 @@ pub struct Environment {
     /// Present under `simbroker run`. It holds the devices that `run` asks for by name, which will be the
     /// caller's own by the time the command starts.
     pub claimed: Option<Rc<[String]>>,
+    pub is_in_aimed_job: bool,
+    /// Its PATH, or its knowledge of who is calling, may not be that of the agent's shell.
+    pub has_left_path: bool,
 }
 
 impl Environment {
@@ -64,6 +72,25 @@ impl Call {
     /// Without its folder.
     pub fn program(&self) -> &str {
         self.words.first().map(|path| program_name(path)).unwrap_or_default()
+    }
+
+    /// How it gets to Apple's tools, if it looks for them on the PATH.
+    pub fn route(&self) -> Route {
+        let is_by_path = self.is_through_xcrun.unwrap_or_else(|| match self.program() {
+            "simctl" => false,
+            "xcodebuild" => self.words[0] == "xcodebuild",
+            _ => true,
+        });
+        let set = |name: &str| {
+            self.environment.variables.iter().find(|(known, _)| **known == *name).map(|(_, it)| it)
+        };
+        let is_off = set(SWITCH).map_or_else(aim::is_switched_off, |value| &**value != "1");
+        match self.environment {
+            _ if !is_by_path || is_off || set("PATH").is_some() => Route::Direct,
+            Environment { has_left_path: true, .. } => Route::Direct,
+            Environment { is_in_aimed_job: true, .. } => Route::Job,
+            _ => Route::Path,
+        }
     }
 
     pub fn arguments(&self) -> &[String] {

@@ -14,7 +14,7 @@ use self::call::{
 };
 use self::parse::is_variable_name;
 use self::programs::ProgramKind;
-use super::action::DeviceAction;
+use super::action::{DeviceAction, Route};
 
 const EXTRA_BUDGET: usize = 256 << 10;
 
@@ -37,7 +37,13 @@ pub fn read(command: &str) -> Reading {
         if call.program() == "simbroker" {
             reading.verbs.extend(operands(call.arguments()).next().map(str::to_owned));
         }
-        reading.actions.extend(done.map(|action| DeviceAction { claimed: claimed.clone(), ..action }));
+        let route =
+            |action: &DeviceAction| if action.route == Route::Direct { Route::Direct } else { call.route() };
+        reading.actions.extend(done.map(|it| DeviceAction {
+            claimed: claimed.clone(),
+            route: route(&it),
+            ..it
+        }));
         if !budget.is_spent() {
             pending.extend(started_by(&call, &mut budget).into_iter().rev());
         }
@@ -52,21 +58,34 @@ pub fn read(command: &str) -> Reading {
 
 /// How many times its own size a command may grow to.
 const GROWTH: usize = 32;
+const MAX_BYTES: usize = 4 << 20;
 
-pub struct Budget(usize);
+/// How many words the later rounds of its loops may add. Each costs far more than its bytes.
+const MAX_REPEATED_WORDS: usize = 20_000;
+
+pub struct Budget {
+    bytes: usize,
+    repeated_words: usize,
+}
 
 impl Budget {
     /// With `extra` bytes, so that a short command can afford long values and many rounds.
     pub fn for_text(text: &str, extra: usize) -> Self {
-        Self(text.len() * GROWTH + extra)
+        Self { bytes: (text.len() * GROWTH).min(MAX_BYTES) + extra, repeated_words: MAX_REPEATED_WORDS }
     }
 
     pub fn is_spent(&self) -> bool {
-        self.0 == 0
+        self.bytes == 0
+    }
+
+    /// Pays for another round of a command with so many words, if it can.
+    pub fn repeat(&mut self, words: usize) -> bool {
+        self.repeated_words = self.repeated_words.saturating_sub(words);
+        self.repeated_words > 0
     }
 
     pub fn spend(&mut self, bytes: usize) {
-        self.0 = self.0.saturating_sub(bytes);
+        self.bytes = self.bytes.saturating_sub(bytes);
     }
 
     pub fn copy(&mut self, text: &str) -> String {
@@ -83,7 +102,10 @@ pub fn started_by(call: &Call, budget: &mut Budget) -> Vec<Call> {
     let mut calls = Vec::new();
     for script in scripts(call) {
         budget.spend(script.len());
-        calls.extend(script::calls(&script, call.environment.clone(), budget));
+        let mut environment = call.environment.clone();
+        // Such a program may hand its command to a server, as tmux does.
+        environment.has_left_path |= matches!(programs::kind(call.program()), ProgramKind::Other);
+        calls.extend(script::calls(&script, environment, budget));
     }
     calls
 }
@@ -127,7 +149,13 @@ fn inner_call(outer: &Call, words: &[String], budget: &mut Budget) -> Call {
         }
     }
     match outer.program() {
-        "env" => values_of(options, "-u").for_each(|name| inner.environment.set(name, "")),
+        "env" => {
+            values_of(options, "-u").for_each(|name| inner.environment.set(name, ""));
+            inner.environment.has_left_path |= has_any(options, &["-i", "-", "-u", "-P"]);
+        }
+        "sudo" => inner.environment.has_left_path = true,
+        // The stand-in is `xcrun` itself, wherever the tool that it starts is.
+        "xcrun" => inner.is_through_xcrun = Some(outer.words[0] == "xcrun"),
         "simbroker" => enter_run(&mut inner, options),
         "xargs" => return with_input_as_arguments(inner, options, outer.input.as_deref(), budget),
         _ => {}
@@ -141,6 +169,12 @@ fn enter_run(command: &mut Call, options: &[String]) {
     let by_need = needs.filter_map(|part| part.strip_prefix("device=").or(part.strip_prefix("name=")));
     let named = values_of(options, "--device").chain(values_of(options, "--name")).chain(by_need);
     command.environment.claimed = Some(named.take(16).map(str::to_owned).collect());
+
+    let classes = Vec::from_iter(values_of(options, "--class").chain(values_of(options, "--need")));
+    let is_vague = options.iter().any(|it| it.starts_with("--device") || it.starts_with("--claim"));
+    command.environment.is_in_aimed_job =
+        classes.iter().any(|it| it.starts_with("ios")) || (classes.is_empty() && !is_vague);
+    command.environment.has_left_path |= has_any(options, &["--no-aim"]);
 
     let may_be_android = |word: &String| {
         word.contains("android") || ["--device", "--claim", UNKNOWN].iter().any(|it| word.contains(it))

@@ -160,7 +160,7 @@ impl ScriptReader<'_> {
         let Some(name) = word.assigned_name() else { return };
         let mut values = Vec::new();
         self.rounds = 1;
-        while values.len() < self.rounds {
+        while values.is_empty() || (values.len() < self.rounds && self.budget.repeat(word.0.len())) {
             let assignment = self.expand(word, values.len(), 0);
             values.push(assignment.split_once('=').map_or(UNKNOWN, |(_, value)| value).to_owned());
         }
@@ -177,12 +177,14 @@ impl ScriptReader<'_> {
     fn start(&mut self, assignments: &[Word], words: &[Word], input: Option<Printed>, file: Option<&Word>) {
         self.rounds = 1;
         let mut round = 0;
-        while round < self.rounds && !self.budget.is_spent() {
+        let size = assignments.iter().chain(words).map(|word| word.0.len()).sum();
+        while !self.budget.is_spent() && (round == 0 || (round < self.rounds && self.budget.repeat(size))) {
             let mut call = Call {
                 words: self.fields(words, round, false),
                 input: input.as_ref().and_then(Printed::text).map(|text| self.budget.copy(&text)),
                 output_file: file.map(|file| self.expand(file, round, 0)),
                 environment: self.variables.environment(round),
+                is_through_xcrun: None,
             };
             for word in assignments {
                 if let Some((name, value)) = self.expand(word, round, 0).split_once('=') {
@@ -190,7 +192,7 @@ impl ScriptReader<'_> {
                 }
             }
             call.environment.variables.iter().for_each(|(_, value)| self.budget.spend(value.len() / 16));
-            self.last_output = Printed::of(&call, input.clone());
+            self.last_output = Printed::of(&call, input.as_ref());
             self.follow_files(&call);
             if sets_variables(&call) {
                 self.variables.forget_all();
@@ -327,7 +329,9 @@ impl Variables {
         let mut environment = self.inherited.clone();
         let inherited = self.inherited.variables.iter().map(|(name, _)| &**name);
         // The agent's shell may have exported the serial already, so an assignment is enough.
-        for name in inherited.chain(self.exported.iter().map(String::as_str)).chain(["ANDROID_SERIAL"]) {
+        for name in
+            inherited.chain(self.exported.iter().map(String::as_str)).chain(["ANDROID_SERIAL", "PATH"])
+        {
             if self.values.contains_key(name) {
                 environment.set(name, &self.get(name, round).unwrap_or_default());
             }
@@ -337,8 +341,14 @@ impl Variables {
 
     /// After an `eval` or a `source`, any variable may have any value.
     fn forget_all(&mut self) {
-        let claimed = self.inherited.claimed.take();
-        *self = Self::new(Environment { variables: Vec::new(), has_unknown_variables: true, claimed });
+        let has_left_path = self.inherited.has_left_path || self.values.contains_key(crate::aim::SWITCH);
+        let inherited = std::mem::take(&mut self.inherited);
+        *self = Self::new(Environment {
+            variables: Vec::new(),
+            has_unknown_variables: true,
+            has_left_path,
+            ..inherited
+        });
     }
 
     fn enter_block(&mut self) {
@@ -356,27 +366,22 @@ impl Variables {
 
 // What a command prints, where its text shows that.
 //
-// Agents often pick a device or a process from a listing, as in `kill $(pgrep Simulator)` or
-// `adb devices | cut -f1 | xargs …`. The output of such a pipeline is known well enough to judge by.
-
-/// They pick lines or fields, so what comes out of a listing is still some of its entries.
-const FILTERS: &str = "awk cut egrep grep head jq rg sed sort tail tr uniq xargs";
+// Agents often pick a device or a process from a listing, as in `adb devices | cut -f1 | xargs …`. Whichever
+// programs do the picking, what comes out may be anybody's: a simulator counts as `booted`.
 
 #[derive(Clone)]
 pub enum Printed {
     Text(String),
     /// Some of the running processes: those that match the pattern, if there is one.
     Processes(Option<String>),
-    /// Some of the simulators: `booted` ones, or those with a name.
-    Simulators(Option<String>),
+    Simulators,
     Emulators,
     Claims,
 }
 
 impl Printed {
-    pub fn of(call: &Call, input: Option<Self>) -> Option<Self> {
+    pub fn of(call: &Call, input: Option<&Self>) -> Option<Self> {
         let arguments = call.arguments();
-        let says_booted = || arguments.iter().any(|word| word.to_lowercase().contains("booted"));
         match (call.program(), input) {
             ("echo", _) => Some(Self::Text(split_options(arguments, &[]).1.join(" "))),
             ("printf", _) => {
@@ -384,8 +389,8 @@ impl Printed {
                 let text = if values.is_empty() { format.replace("\\n", "\n") } else { values.join("\n") };
                 Some(Self::Text(text))
             }
-            ("cat", input) if arguments.is_empty() => input,
-            ("tee", input) => input,
+            ("cat", input) if arguments.is_empty() => input.cloned(),
+            ("tee", input) => input.cloned(),
             // The program is all that its name is needed for.
             ("which", _) => arguments.last().cloned().map(Self::Text),
             ("command" | "xcrun", _) if has_any(arguments.get(..1)?, &["-v", "-f", "--find"]) => {
@@ -402,42 +407,18 @@ impl Printed {
                 let device = arguments.iter().skip_while(|word| *word != "get_app_container").nth(1)?;
                 Some(Self::Text(format!("~/Library/Developer/CoreSimulator/Devices/{device}/data")))
             }
-            ("xcrun" | "simctl", _) if has_any(arguments, &["list"]) => {
-                Some(Self::Simulators(says_booted().then(|| "booted".to_owned())))
-            }
+            ("xcrun" | "simctl", _) if has_any(arguments, &["list"]) => Some(Self::Simulators),
             (_, None | Some(Self::Text(_))) => None,
-            (filter, Some(Self::Simulators(None)))
-                if is_in(FILTERS, filter) && says_booted() && !is_inverted(arguments) =>
-            {
-                let booted = Self::Simulators(Some("booted".to_owned()));
-                booted.narrowed(selection(filter, arguments).unwrap_or("booted"))
-            }
-            ("grep" | "egrep" | "rg", Some(listing)) if is_inverted(arguments) => match listing {
-                // It may leave out just the devices or the claims that are somebody else's.
-                Self::Simulators(None) | Self::Claims => None,
-                listing => Some(listing),
-            },
-            (filter, Some(listing)) if is_in(FILTERS, filter) => match selection(filter, arguments) {
-                Some(pattern) => listing.narrowed(pattern),
-                None => Some(listing),
-            },
-            _ => None,
-        }
-    }
-
-    /// The entries that match `pattern`, or `None` if there is no telling which those are.
-    fn narrowed(self, pattern: &str) -> Option<Self> {
-        let is_plain = !pattern.is_empty() && !pattern.contains(['[', '{', '*', '|']);
-        match self {
             // `[S]imulator` is how grep is kept from finding itself.
-            Self::Processes(None) => Some(Self::Processes(Some(pattern.replace(['[', ']'], "")))),
-            Self::Processes(_) | Self::Emulators => Some(self),
-            // A pattern for hexadecimal digits only cuts the id out of each line.
-            _ if pattern.contains("0-9") || pattern.eq_ignore_ascii_case("booted") => Some(self),
-            Self::Simulators(_) if is_plain => {
-                Some(Self::Simulators(Some(pattern.trim_matches([' ', '(', '\\', '^']).to_owned())))
+            ("grep" | "egrep" | "rg" | "awk", Some(Self::Processes(None)))
+                if !has_any(arguments, &["-v"]) =>
+            {
+                let pattern = operands(arguments)
+                    .next()
+                    .map(|it| it.split('/').nth(1).filter(|_| it.starts_with('/')).unwrap_or(it));
+                Some(Self::Processes(pattern.map(|pattern| pattern.replace(['[', ']'], ""))))
             }
-            _ => None,
+            (_, listing) => listing.cloned(),
         }
     }
 
@@ -446,32 +427,9 @@ impl Printed {
         match self {
             Self::Text(text) => Some(text.trim_end_matches('\n').to_owned()),
             Self::Processes(pattern) => pattern.as_ref().map(|pattern| format!("{PIDS_OF}{pattern}")),
-            Self::Simulators(name) => Some(name.as_deref().unwrap_or("all").to_owned()),
+            Self::Simulators => Some("booted".to_owned()),
             Self::Claims => Some(SOME_CLAIM.to_owned()),
             Self::Emulators => Some(SOME_EMULATOR.to_owned()),
         }
-    }
-}
-
-fn is_inverted(arguments: &[String]) -> bool {
-    has_any(arguments, &["-v", "-vE", "-Ev", "-vi", "-iv"])
-}
-
-/// The pattern by which a filter picks entries, if it does. It is empty where it can't be made out.
-fn selection<'a>(filter: &str, arguments: &'a [String]) -> Option<&'a str> {
-    let between = |text: &'a str, mark: char| text.split(mark).nth(1).unwrap_or_default();
-    match filter {
-        "grep" | "egrep" | "rg" => split_options(arguments, &["-m"]).1.first().map(String::as_str),
-        "awk" => Some(between(arguments.iter().find(|word| word.contains(['/', '~']))?, '/')),
-        "sed" if has_any(arguments, &["-n", "-nE", "-En"]) => Some(between(arguments.last()?, '/')),
-        "jq" => {
-            let (_, condition) = arguments.iter().find_map(|word| word.split_once("select"))?;
-            match condition.split_once(".name") {
-                Some((_, rest)) => Some(between(rest, '"')),
-                None if condition.contains("Booted") => Some("booted"),
-                None => Some(""),
-            }
-        }
-        _ => None,
     }
 }

@@ -110,7 +110,7 @@ pub fn change_files(call: &Call) -> Vec<DeviceAction> {
             let one_device = owner_of(to).filter(|target| !matches!(target, Target::All(_)));
             Vec::from_iter(one_device.map(|target| DeviceEffect::Drive.on(target)))
         }
-        _ => paths.into_iter().filter_map(owner_of).map(|target| STOP.on(target)).collect(),
+        _ => paths.into_iter().filter_map(owner_of).map(|target| DeviceEffect::Wipe.on(target)).collect(),
     }
 }
 

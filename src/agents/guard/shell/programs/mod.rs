@@ -48,6 +48,7 @@ pub fn kind(program: &str) -> ProgramKind {
         "adb" => tools::adb,
         "emulator" => tools::emulator,
         "avdmanager" => tools::avdmanager,
+        "android" => tools::android,
         "gradle" | "gradlew" => tools::gradle,
         "killall" | "pkill" | "kill" => machine::kill,
         "launchctl" => machine::launchctl,
@@ -100,7 +101,9 @@ pub fn launched_by(call: &Call) -> Option<&[String]> {
     let is_tool = |word: &String| match program_name(word) {
         "xcrun" | "sh" | "bash" | "zsh" | "playwright" => true,
         // These are ordinary words too, as in `mytool shutdown`.
-        "emulator" | "kill" | "shutdown" | "reboot" | "halt" | "rm" | "cp" | "mv" | "trash" => false,
+        "android" | "emulator" | "kill" | "shutdown" | "reboot" | "halt" | "rm" | "cp" | "mv" | "trash" => {
+            false
+        }
         name => !word.contains(' ') && matches!(kind(name), ProgramKind::Tool(_)),
     };
     let at = arguments.iter().take(8).position(is_tool)?;
@@ -118,7 +121,9 @@ const STOPPING_VERBS: &[&str] = &["delete", "erase", "shutdown", "--erase", "--s
 pub fn unknown_program(call: &Call) -> Vec<DeviceAction> {
     let arguments = call.arguments();
     let only_opens = call.program() == "open" && !has_any(arguments, &["--args"]);
-    if only_opens || only_reads(arguments) || only_handles_text(call) {
+    // Source code is not read. One that is given a listing only picks from it.
+    let is_filter = is_interpreter(call.program()) && call.input.as_deref() == Some("booted");
+    if only_opens || only_reads(arguments) || is_filter {
         return Vec::new();
     }
     given(call, arguments)
@@ -234,33 +239,12 @@ pub fn destination(specifier: &str) -> Option<Target> {
 
 /// Source code starts other programs only if it has one of these.
 const STARTS_PROGRAMS: [&str; 5] = ["subprocess", "system(", "popen", "exec", "spawn"];
-/// Libraries for text and files, which reach no device.
-const PLAIN_LIBRARIES: &str = "collections csv fs json os path pathlib plistlib pprint re sys yaml";
-
 pub fn is_interpreter(program: &str) -> bool {
     program.starts_with("python") || is_in("node ruby perl", program)
 }
 
 pub fn starts_programs(source: &str) -> bool {
     STARTS_PROGRAMS.iter().any(|word| source.contains(word))
-}
-
-/// Whether the call runs source code that only works on text, such as a filter for `simctl list --json`.
-fn only_handles_text(call: &Call) -> bool {
-    let source = ["-c", "-e"].into_iter().find_map(|option| values_of(call.arguments(), option).next());
-    let Some(source) = source.filter(|_| is_interpreter(call.program())) else { return false };
-    !starts_programs(source)
-        && source.split([';', '\n']).flat_map(libraries).all(|it| is_in(PLAIN_LIBRARIES, it))
-}
-
-/// The libraries that one statement loads.
-fn libraries(statement: &str) -> Vec<&str> {
-    let words = |text| str::split(text, |c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
-    match statement.trim_start().split_once(' ') {
-        Some(("import", names)) => words(names).collect(),
-        Some(("from" | "use", rest)) => words(rest).take(1).collect(),
-        _ => statement.split("require").skip(1).filter_map(|rest| words(rest).next()).collect(),
-    }
 }
 
 // simbroker's own commands. Asking for a device is always fine, since the asker waits its turn.

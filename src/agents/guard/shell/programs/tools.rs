@@ -37,9 +37,10 @@ pub fn simctl(call: &Call) -> Vec<DeviceAction> {
         _ if has_any(options, &["--set"]) => return Vec::new(),
         // The simulators of a runtime go down with it.
         "runtime" if has_any(rest, &["delete"]) && !has_any(rest, &["-n", "--dry-run"]) => {
-            return vec![DeviceEffect::Stop.on(Target::All(Devices::Simulators))];
+            return vec![DeviceEffect::Wipe.on(Target::All(Devices::Simulators))];
         }
-        "shutdown" | "erase" | "delete" | "reboot" => (DeviceEffect::Stop, operands.len()),
+        "shutdown" | "reboot" => (DeviceEffect::Stop, operands.len()),
+        "erase" | "delete" => (DeviceEffect::Wipe, operands.len()),
         "pair" | "pbsync" => (DeviceEffect::Drive, operands.len()),
         "io" | "location" if has_any(after_device, &["enumerate", "list"]) => return Vec::new(),
         "spawn" if only_reads(after_device) => return Vec::new(),
@@ -55,7 +56,7 @@ pub fn simctl(call: &Call) -> Vec<DeviceAction> {
         "booted" => Target::Booted,
         id_or_name => Target::Simulator(id_or_name.to_owned()),
     };
-    operands.iter().take(devices).map(|word| effect.on(target(word))).collect()
+    operands.iter().take(devices).map(|word| effect.on(target(word)).by_path()).collect()
 }
 
 /// Only tests run on a device. A build just reads its destination's platform and architecture.
@@ -74,8 +75,10 @@ pub fn xcodebuild(call: &Call) -> Vec<DeviceAction> {
         destinations.iter().any(is_vague)
     };
     let unaimed = Target::Unaimed(Devices::Simulators, "add `-destination id=UDID`");
-    let targets = destinations.into_iter().filter_map(destination).chain(is_unaimed.then_some(unaimed));
-    targets.map(|target| DeviceEffect::Drive.on(target)).collect()
+    let targets = destinations.iter().copied().filter_map(destination).chain(is_unaimed.then_some(unaimed));
+    let actions = targets.map(|target| DeviceEffect::Drive.on(target));
+    // A stand-in adds no destination.
+    actions.map(|action| if destinations.is_empty() { action } else { action.by_path() }).collect()
 }
 
 /// Whether an argument that is only known at run time could be an option, and not an option's value.
@@ -151,7 +154,28 @@ pub fn emulator(call: &Call) -> Vec<DeviceAction> {
 /// `create` replaces an AVD of the same name. Its `--device` is a model, and no device.
 pub fn avdmanager(call: &Call) -> Vec<DeviceAction> {
     let names = values_of(call.arguments(), "-n").chain(values_of(call.arguments(), "--name"));
-    names.map(|name| DeviceEffect::Stop.on(Target::Device(name.to_owned()))).collect()
+    names.map(|name| DeviceEffect::Wipe.on(Target::Device(name.to_owned()))).collect()
+}
+
+/// Google's `android`. With no device it takes the only one that is connected, whoever holds that.
+pub fn android(call: &Call) -> Vec<DeviceAction> {
+    let words = Vec::from_iter(operands(call.arguments()));
+    let (effect, name, how_to_aim) = match words[..] {
+        ["emulator", verb @ ("start" | "stop" | "remove" | "delete"), ..] => {
+            let effect = match verb {
+                "start" => DeviceEffect::Drive,
+                "stop" => DeviceEffect::Stop,
+                _ => DeviceEffect::Wipe,
+            };
+            (effect, words.get(2).copied(), "name it, as in `android emulator stop SERIAL`")
+        }
+        ["run" | "install" | "layout", ..] | ["screen", "capture", ..] => {
+            let how_to_aim = "add `--device=SERIAL`, or use `adb -s SERIAL` where that is not taken";
+            (DeviceEffect::Drive, values_of(call.arguments(), "--device").next(), how_to_aim)
+        }
+        _ => return Vec::new(),
+    };
+    vec![effect.on(serial_target(name.map(str::to_owned), how_to_aim))]
 }
 
 /// The tasks that use a device use every connected one, unless `ANDROID_SERIAL` names some.
@@ -263,30 +287,43 @@ pub fn only_reads(command: &[String]) -> bool {
     }
 }
 
-/// A tool, the subcommands with which it uses a device, and how to tell it which.
-const TOOLS: [(&str, &str, &str); 15] = [
-    ("agent-device", "boot open", "add `--udid UDID` or `--serial SERIAL`"),
-    ("cap", "run", "add `--target ID`"),
-    ("cordova", "run emulate", "add `--target=ID`"),
-    ("detox", "test", "run it under `simbroker run`, with SIMBROKER_UDID in its configuration"),
-    ("expo", "run:ios run:android --ios --android", "use `expo run:ios` or `run:android` with `--device ID`"),
+/// A tool, the subcommands with which it uses a device, and how to tell it which simulator and which emulator.
+const TOOLS: [(&str, &str, &str, &str); 15] = [
+    ("agent-device", "boot open", "add `--udid UDID`", "add `--serial SERIAL`"),
+    ("cap", "run", "add `--target UDID`", "add `--target SERIAL`"),
+    ("cordova", "run emulate", "add `--target=UDID`", "add `--target=SERIAL`"),
     (
-        "fastlane",
-        "scan run_tests snapshot capture_screenshots screengrab reset_simulator_contents",
-        "add `--device NAME`",
+        "detox",
+        "test",
+        "run it under `simbroker run`, with `device: {id: process.env.SIMBROKER_UDID}` in its configuration",
+        "run it under `simbroker run --class android`, with `device: {adbName: process.env.ANDROID_SERIAL}` in its configuration",
     ),
-    ("flutter", "run install drive attach screenshot", "add `-d ID`"),
-    ("idb", "install uninstall launch terminate open screenshot record ui xctest", "add `--udid UDID`"),
-    ("ionic", "run emulate", "add `--target ID`"),
-    ("maestro", "test record studio hierarchy", "add `--device ID`"),
-    ("nativescript", "run debug deploy test", "add `--device ID`"),
-    ("ns", "run debug deploy test", "add `--device ID`"),
-    ("patrol", "test develop", "add `-d ID`"),
-    ("react-native", "run-ios run-android", "add `--udid UDID` for iOS, or `--device SERIAL` for Android"),
-    ("scrcpy", "", "add `-s SERIAL`"),
+    (
+        "expo",
+        "run:ios run:android --ios --android",
+        "use `expo run:ios --device UDID`",
+        "use `expo run:android --device AVD_NAME`, since it ignores ANDROID_SERIAL",
+    ),
+    ("fastlane", "scan run_tests screengrab", "add `--device NAME`", "add `--specific_device SERIAL`"),
+    ("flutter", "run install drive attach screenshot", "add `-d UDID`", "add `-d SERIAL`"),
+    ("idb", "install uninstall launch terminate open screenshot record ui xctest", "add `--udid UDID`", ""),
+    ("ionic", "run emulate", "add `--target UDID`", "add `--target SERIAL`"),
+    ("maestro", "test record studio hierarchy", "add `--device UDID`", "add `--device SERIAL`"),
+    ("nativescript", "run debug deploy test", "add `--device UDID`", "add `--device SERIAL`"),
+    ("ns", "run debug deploy test", "add `--device UDID`", "add `--device SERIAL`"),
+    ("patrol", "test develop", "add `-d UDID`", "add `-d SERIAL`"),
+    (
+        "react-native",
+        "run-ios run-android",
+        "add `--udid UDID`",
+        "add `--device SERIAL`, since it ignores ANDROID_SERIAL",
+    ),
+    ("scrcpy", "", "", "add `-s SERIAL`"),
 ];
+/// They find their simulators through the `xcrun` on the PATH.
+const USE_PATH: &str = "expo fastlane flutter maestro react-native npm yarn pnpm bun";
 /// With one of these, a tool only describes or prepares what its subcommand would do.
-const ASIDES: &[&str] = &["--list", "--list-devices", "--version", "-h", "action", "help", "init"];
+const ASIDES: &[&str] = &["--list", "--list-devices", "--version", "-h", "action", "help", "init", "update"];
 /// They take the device from a file of the project, which can read the variables that `run` sets.
 const CONFIGURED: &str = "detox fastlane";
 
@@ -296,7 +333,8 @@ pub fn is_known(program: &str) -> bool {
 
 pub fn framework(call: &Call) -> Vec<DeviceAction> {
     let mut actions = unknown_program(call);
-    let Some((tool, verbs, how_to_aim)) = TOOLS.iter().find(|(name, ..)| *name == call.program()) else {
+    let Some((tool, verbs, for_ios, for_android)) = TOOLS.iter().find(|(name, ..)| *name == call.program())
+    else {
         return actions;
     };
     let arguments = call.arguments();
@@ -310,7 +348,7 @@ pub fn framework(call: &Call) -> Vec<DeviceAction> {
         || (*tool == "flutter" && runs_integration_test(arguments));
     let is_configured = is_in(CONFIGURED, tool) && call.environment.claimed.is_some();
     if uses_device && !is_configured && !is_aimed(call) {
-        actions.extend(unaimed(call, how_to_aim));
+        actions.extend(unaimed(call, for_ios, for_android));
     }
     if uses_device && *tool == "flutter" {
         let ids = values_of(arguments, "-d").chain(values_of(arguments, "--device-id"));
@@ -319,7 +357,34 @@ pub fn framework(call: &Call) -> Vec<DeviceAction> {
             start => DeviceEffect::Drive.on(Target::Prefix(start.to_owned())),
         }));
     }
+    let mut actions = with_route(call, actions);
+    actions.extend(takes_all_down(call).map(|effect| effect.on(Target::All(Devices::Simulators))));
     actions
+}
+
+fn with_route(call: &Call, actions: Vec<DeviceAction>) -> Vec<DeviceAction> {
+    if is_in(USE_PATH, call.program()) {
+        actions.into_iter().map(DeviceAction::by_path).collect()
+    } else {
+        actions
+    }
+}
+
+/// Some of fastlane's actions quit Simulator or reset every simulator, whichever one they are given.
+fn takes_all_down(call: &Call) -> Option<DeviceEffect> {
+    let arguments = Some(call.arguments()).filter(|_| call.program() == "fastlane")?;
+    let is_on = |option: &str| {
+        let after_colon = arguments.iter().filter_map(|word| word.strip_prefix(option)?.strip_prefix(':'));
+        let (flag, variable) =
+            (format!("--{option}"), call.environment.get(&format!("SCAN_{}", option.to_uppercase())));
+        let mut values = values_of(arguments, &flag).chain(after_colon).chain(variable.as_deref());
+        values.any(|value| !is_in("false no 0", value)) || arguments.last() == Some(&flag)
+    };
+    if has_any(arguments, &["reset_simulator_contents", "reset_simulators"]) {
+        return Some(DeviceEffect::Wipe);
+    }
+    let is_snapshot = has_any(arguments, &["snapshot", "capture_screenshots", "capture_ios_screenshots"]);
+    (is_snapshot || is_on("force_quit_simulator")).then_some(DeviceEffect::Stop)
 }
 
 /// `npm run ios` and `yarn android`, which the templates of React Native and Expo define.
@@ -327,7 +392,11 @@ pub fn package_script(call: &Call) -> Vec<DeviceAction> {
     let script = operands(call.arguments()).find(|word| *word != "run");
     let starts_app = is_in("npm yarn pnpm bun", call.program()) && matches!(script, Some("ios" | "android"));
     if starts_app && !is_aimed(call) {
-        return Vec::from_iter(unaimed(call, "pass the device on, as in `npm run ios -- --udid UDID`"));
+        let for_ios = "pass it on, as in `npm run ios -- --udid UDID`";
+        return with_route(
+            call,
+            unaimed(call, for_ios, "pass it on, as in `npm run android -- --device SERIAL`"),
+        );
     }
     Vec::new()
 }
@@ -353,22 +422,22 @@ fn is_aimed(call: &Call) -> bool {
         || variables.any(|(name, _)| &**name != "ANDROID_SERIAL" && takes_device(name))
 }
 
-fn unaimed(call: &Call, how_to_aim: &'static str) -> Option<DeviceAction> {
+fn unaimed(call: &Call, for_ios: &'static str, for_android: &'static str) -> Vec<DeviceAction> {
     let says = |platform: &str| {
         let mut parts = call.arguments().iter().flat_map(|word| word.split(['-', ':', '.', '=']));
         parts.any(|part| part == platform)
     };
     let devices = match call.program() {
-        _ if says("macos") || says("browser") || says("web") => return None,
+        _ if says("macos") || says("browser") || says("web") => return Vec::new(),
         "scrcpy" => Devices::Emulators,
         _ if says("android") || says("screengrab") => Devices::Emulators,
         "idb" | "fastlane" => Devices::Simulators,
         _ if says("ios") => Devices::Simulators,
         _ => Devices::Both,
     };
-    let target = match call.environment.get("ANDROID_SERIAL") {
-        Some(serial) if devices == Devices::Emulators => Target::Device(serial),
-        _ => Target::Unaimed(devices, how_to_aim),
-    };
-    Some(DeviceEffect::Drive.on(target))
+    // The others look at every emulator, whatever the variable says.
+    let serial = call.environment.get("ANDROID_SERIAL").filter(|_| call.program() == "scrcpy");
+    let simulator = (devices != Devices::Emulators).then_some(Target::Unaimed(Devices::Simulators, for_ios));
+    let emulator = (devices != Devices::Simulators).then(|| serial_target(serial, for_android));
+    simulator.into_iter().chain(emulator).map(|target| DeviceEffect::Drive.on(target)).collect()
 }
