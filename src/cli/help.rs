@@ -7,7 +7,7 @@ use clap::{Arg, ArgAction, Command};
 use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Context;
 use super::output::{BOLD, Page};
@@ -114,7 +114,10 @@ fn built(command: clap::Command) -> clap::Command {
 }
 
 pub fn version(context: &Context) -> Result<()> {
-    let version = env!("CARGO_PKG_VERSION");
-    let data = json!({ "version": version, "sqlite": sqlite_version() });
-    context.out.show(&data, |_| Page::of(format!("simbroker {version}")))
+    context.out.show(&versions(), |_| Page::of(concat!("simbroker ", env!("CARGO_PKG_VERSION"))))
+}
+
+pub fn versions() -> Value {
+    let commit = Some(env!("SIMBROKER_COMMIT")).filter(|commit| !commit.is_empty());
+    json!({ "version": env!("CARGO_PKG_VERSION"), "commit": commit, "sqlite": sqlite_version() })
 }

@@ -12,6 +12,7 @@ mod release;
 mod run;
 #[cfg(feature = "sandbox")]
 mod sandbox;
+mod self_test;
 mod setup;
 mod stand_in;
 mod stats;
@@ -186,7 +187,7 @@ fn dispatch(command: Command, context: &Context) -> Result<ExitCode> {
         Command::Enable(args) => pool::enable(&args, context),
         Command::Pause(args) => pool::pause(args, context),
         Command::Resume(args) => pool::resume(&args, context),
-        Command::Doctor(_) => setup::doctor(context),
+        Command::Doctor(args) => setup::doctor(&args, context),
         Command::Mcp => crate::mcp::serve(),
         Command::Setup(args) => setup::setup(args, context),
         Command::Completions(args) => help::completions(&args, help::for_people(Cli::command()), context),

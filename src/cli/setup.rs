@@ -5,11 +5,11 @@ use std::io::IsTerminal;
 
 use clap::ValueEnum;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::Context;
 use super::output::{BAD, BOLD, GOOD, Page, WARNING, eprint};
 use super::terminal::{Terminal, confirm};
+use super::{Context, self_test};
 use crate::agents::setup::{Change, SetupScope, Wiring};
 use crate::agents::{Client, setup};
 use crate::aim::StandIns;
@@ -162,10 +162,32 @@ fn preview(report: &SetupReport) -> Page {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Each problem comes with its fix. It exits 1 if there is any.")]
-pub struct DoctorArgs {}
+#[command(after_help = "\
+Each problem comes with its fix. It exits 1 if there is any.
 
-pub fn doctor(context: &Context) -> Result<()> {
+The self-test has a state folder of its own. Its JSON has no path, user name or
+secret, so it can go into a bug report.
+
+Examples:
+  simbroker doctor
+  simbroker doctor --self-test --with-device --json")]
+pub struct DoctorArgs {
+    /// Try each thing that simbroker assumes about the system, in place of the usual checks
+    #[arg(long)]
+    self_test: bool,
+    /// Also make, boot, stop and delete a simulator and an emulator, which takes minutes
+    #[arg(long, requires = "self_test")]
+    with_device: bool,
+}
+
+pub fn doctor(args: &DoctorArgs, context: &Context) -> Result<()> {
+    if args.self_test {
+        let (mut checkup, versions) = self_test::run(args.with_device, &context.interrupt)?;
+        if context.out.json {
+            self_test::redact(&mut checkup);
+        }
+        return conclude(&checkup, Some(versions), context);
+    }
     let mut checkup = Checkup::default();
     match Home::locate() {
         Ok(home) => {
@@ -179,10 +201,16 @@ pub fn doctor(context: &Context) -> Result<()> {
         }
         Err(error) => checkup.failure("state", error),
     }
+    conclude(&checkup, None, context)
+}
+
+fn conclude(checkup: &Checkup, versions: Option<Value>, context: &Context) -> Result<()> {
     let problems = checkup.problems();
-    context
-        .out
-        .show(&json!({ "ok": problems == 0, "findings": checkup.findings }), |_| describe(&checkup))?;
+    let mut report = json!({ "ok": problems == 0, "findings": checkup.findings });
+    if let Some(versions) = versions {
+        report["versions"] = versions;
+    }
+    context.out.show(&report, |_| describe(checkup))?;
     if problems == 0 {
         return Ok(());
     }

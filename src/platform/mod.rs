@@ -12,6 +12,7 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::android::AndroidSdk;
 use crate::error::{Code, Error};
 use crate::home::Home;
 use crate::host;

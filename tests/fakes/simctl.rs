@@ -41,6 +41,7 @@ pub fn run(world: &World, arguments: &[&str]) {
         ["list", ..] => list_as_text(world),
         // It stands for any verb that drives a device.
         ["openurl", device, _] => world.log(format!("drove {}", pick(world, device).udid)),
+        ["getenv", device, "SIMULATOR_UDID"] => println!("{}", pick(world, device).udid),
         ["boot", udid] => {
             world.step("boot");
             boot(world, udid);

@@ -33,6 +33,7 @@ mod real_world;
 mod run;
 #[cfg(feature = "sandbox")]
 mod sandbox;
+mod self_test;
 mod setup;
 mod simulators;
 mod ssh;

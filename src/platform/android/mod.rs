@@ -16,7 +16,7 @@ use tracing::debug;
 
 use self::adb::{Adb, Attached, DEVICES_LIMIT, Hung, QUICK_LIMIT, Readiness, at_once};
 use self::running::{RunningEmulators, port_of, process_of};
-use self::sdk::AndroidSdk;
+pub use self::sdk::AndroidSdk;
 use super::{ChoreContext, Listing, NotInstalled, Platform, decode, encode};
 use crate::error::Code;
 use crate::home::Home;

@@ -67,6 +67,17 @@ impl Ios {
         Ok(catalog)
     }
 
+    /// How many simulators simctl lists, and why their files can't be trusted, if they can't.
+    pub fn compare_with_files(&self, cancel: &dyn CancelCheck) -> Result<(usize, Option<String>)> {
+        let before = self.files.snapshot();
+        let catalog = self.ask_simctl(before.as_ref(), CATALOG_LIMIT, cancel)?;
+        let doubt = match before.zip(self.files.snapshot()) {
+            Some((before, after)) => Trust::establish(&catalog, &before, &after).err(),
+            None => Some("they can't be read".to_owned()),
+        };
+        Ok((catalog.devices.len(), doubt))
+    }
+
     fn ask_simctl(
         &self,
         files: Option<&DeviceFiles>,
