@@ -22,7 +22,6 @@ jobs:
     container: ${{ matrix.container }}
     env:
       MACOSX_DEPLOYMENT_TARGET: "13.0"
-      NAME: simbroker-${{ matrix.target }}
       TARGET: ${{ matrix.target }}
     steps:
       - uses: actions/checkout@v5
@@ -30,24 +29,18 @@ jobs:
           persist-credentials: false
       - name: Build
         run: |
+          # In a container the checkout has another owner, and git would not tell the build its commit.
+          git config --global --add safe.directory "$PWD"
           rustup toolchain install stable --profile minimal
           cargo +stable build --release --locked --target "$TARGET"
-          mkdir -p "$NAME/completions"
-          cp "target/$TARGET/release/simbroker" README.md CHANGELOG.md LICENSE "$NAME"
       - name: Check that the tag is the version
         if: github.ref_type == 'tag'
-        run: test "$("$NAME/simbroker" version)" = "simbroker ${GITHUB_REF_NAME#v}"
-      - name: Pack with the man pages and completions
-        run: |
-          "$NAME/simbroker" man "$NAME/man/man1"
-          "$NAME/simbroker" completions bash > "$NAME/completions/simbroker.bash"
-          "$NAME/simbroker" completions zsh > "$NAME/completions/_simbroker"
-          "$NAME/simbroker" completions fish > "$NAME/completions/simbroker.fish"
-          tar -czf "$NAME.tar.gz" "$NAME"
+        run: test "$("target/$TARGET/release/simbroker" version)" = "simbroker ${GITHUB_REF_NAME#v}"
+      - run: .ci/pack "target/$TARGET/release/simbroker" "$TARGET" archives
       - uses: actions/upload-artifact@v4
         with:
-          name: ${{ env.NAME }}
-          path: ${{ env.NAME }}.tar.gz
+          name: simbroker-${{ matrix.target }}
+          path: archives
           if-no-files-found: error
 
   publish:
@@ -64,6 +57,4 @@ jobs:
         env:
           GH_REPO: ${{ github.repository }}
           GH_TOKEN: ${{ github.token }}
-        run: |
-          sha256sum simbroker-*.tar.gz > SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes simbroker-*.tar.gz SHA256SUMS
+        run: gh release create "$GITHUB_REF_NAME" --verify-tag --generate-notes simbroker-*.tar.gz simbroker-*.sha256

@@ -41,5 +41,6 @@ mod state_folder;
 mod stats;
 mod take;
 mod torture;
+mod uninstall;
 mod watch;
 mod workspaces;
