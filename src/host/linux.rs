@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::fs::File;
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -102,9 +102,10 @@ pub fn is_from_terminal(signal: &libc::siginfo_t) -> bool {
     signal.si_code == libc::SI_KERNEL
 }
 
-/// False where the system shows only some of the processes in this pid namespace.
+/// False where a look at them is refused. A `/proc` that only leaves out other users' processes shows enough.
 pub fn sees_other_processes() -> bool {
-    inspect(1).is_some()
+    *PROC_IS_OURS
+        && !File::open("/proc/1/stat").is_err_and(|cause| cause.kind() == ErrorKind::PermissionDenied)
 }
 
 pub fn all_pids() -> Vec<i32> {

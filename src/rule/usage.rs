@@ -119,7 +119,13 @@ impl<'a> Search<'a> {
             Some(it.parent) == *agent_pid
                 || it.invocation.variables().any(|(_, value)| value == agent.session)
         };
-        self.query.in_command_since.is_some_and(|since| began_since(program, since))
+        // Such a shell between the client and the program may be that of a background task.
+        let is_hidden_shell = |it: &&Program| {
+            ["sh", "bash", "zsh"].contains(&it.invocation.name()) && it.invocation.environment.is_empty()
+        };
+        let shells = || self.ancestry(program).skip(1).take_while(is_hidden_shell);
+        let is_new = |since| began_since(program, since) && shells().all(|it| began_since(it, since));
+        self.query.in_command_since.is_some_and(is_new)
             && is_agents(program)
             && !self.is_simbroker(program)
             && !self.is_orphan(program)

@@ -9,6 +9,7 @@ mod world;
 mod xcode;
 
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
 use world::World;
@@ -42,6 +43,14 @@ fn main() {
         ("emulator", rest) => android::emulator(&world, rest),
         ("job", [label, millis, devices @ ..]) => {
             job(&world, label, millis.parse().expect("milliseconds"), devices)
+        }
+        // These two do what a shell could. But macOS hides a shell's environment.
+        ("parent", [program, rest @ ..]) => {
+            std::process::exit(Command::new(program).args(rest).status().unwrap().code().unwrap_or(1))
+        }
+        ("hop", []) => {
+            std::thread::sleep(Duration::from_millis(10));
+            drop((!world.has_ended()).then(|| Command::new("hop").spawn()));
         }
         ("tool", [label, manner, devices @ ..]) => user_tool::run(&world, label, manner, devices),
         _ => fail(64, &format!("the fake does not know {arguments:?}")),

@@ -4,6 +4,8 @@ mod support;
 
 mod aiming;
 mod android;
+#[cfg(target_os = "linux")]
+mod as_macos;
 mod ci_guide;
 mod claims;
 mod clients;

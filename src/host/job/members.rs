@@ -276,9 +276,10 @@ fn warn(live: &[Member], warned: &mut Vec<Process>) {
 }
 
 /// Ends the job with SIGTERM, and SIGKILL after 5 s. Tells whether all of it is gone, which it can't
-/// from inside a pid namespace that the job is outside of.
+/// from inside a pid namespace or a sandbox that the job is outside of.
 pub fn end_job(job: Job, device_ids: Vec<String>, meanwhile: &dyn Fn()) -> bool {
-    if liveness(job.runner) == Liveness::OuterNamespace {
+    let is_hidden = !os::sees_other_processes() && os::inspect(job.runner.pid).is_none();
+    if is_hidden || liveness(job.runner) == Liveness::OuterNamespace {
         return false;
     }
     let witness = find_witness(job);

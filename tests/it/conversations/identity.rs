@@ -29,9 +29,10 @@ fn a_shell_claim_takes_its_conversation_from_the_environment() {
 #[test]
 fn a_client_that_another_started_claims_for_itself() {
     let mac = mac_with_phones(2, 600);
+    mac.install("bin/parent");
     let [claude, codex] = ["CLAUDE_CODE_SESSION_ID=a", "CODEX_SESSION_ID=b"];
     for (outer, inner, client) in [(claude, codex, "codex"), (codex, claude, "claude")] {
-        let script = format!("{outer} sh -c '{inner} simbroker claim --class phone --json; true'");
+        let script = format!("{outer} parent sh -c '{inner} simbroker claim --class phone --json; true'");
         assert_eq!(mac.sh(&script).json()["agent"]["client"], client);
     }
 }

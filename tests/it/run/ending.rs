@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 
 use super::scene::*;
-use crate::support::{Mac, Running, assert_has, is_alive, is_stopped, signal, until};
+use crate::support::{Mac, Running, assert_has, is_alive, is_like_macos, is_stopped, signal, until};
 
 const TOOL: &str = "tool inner 100 p1";
 
@@ -14,7 +14,8 @@ fn shapes() -> Vec<String> {
         "TOOL | cat",
         "sh -c 'TOOL; echo inner'; echo outer",
         "( TOOL & ); exec cat",
-        "/usr/bin/env -i HOME=$HOME PATH=$PATH TOOL; echo done",
+        // Where `run` adopts no orphans, one that has no token is known only if `run` has happened to see it.
+        if is_like_macos() { "TOOL & wait" } else { "/usr/bin/env -i HOME=$HOME PATH=$PATH TOOL; echo done" },
         // In a process group of its own.
         "bash -mc 'TOOL & wait'; echo done",
         // In a session of its own, as under a pty, and detached.
@@ -192,12 +193,13 @@ fn a_script_may_start_programs_to_tidy_up_but_none_outlives_it() {
 #[test]
 fn a_job_that_keeps_forking_is_ended() {
     let mac = mac_with_tool(1);
-    // Each shell starts the next and exits. All hold the pipe that `cat` reads, and none outlives the folder.
-    std::fs::write(mac.home.join("hop"), "trap '' TERM; : >hopping; sleep 0.01; sh hop &").unwrap();
+    // Each `hop` starts the next and exits. All hold the pipe that `cat` reads, and none outlives the folder.
+    mac.install("bin/hop");
+    std::fs::write(mac.home.join("hop"), "trap '' TERM; exec hop").unwrap();
     let script =
         "{ simbroker run --class phone -- sh -c 'echo $PPID >runner; sh hop; exec sleep 600'; } | cat";
     let shell = Running::start(mac.program("/bin/sh").args(["-c", script]));
-    until("it is under way", || mac.home.join("hopping").exists());
+    until("it is under way", || mac.logged("call hop").len() > 1);
     signal(
         std::fs::read_to_string(mac.home.join("runner")).unwrap().trim().parse().unwrap(),
         Signal::SIGTERM,

@@ -6,7 +6,7 @@ mod hang_up;
 mod namespace;
 mod no_id;
 mod own_claim;
-mod scene;
+pub mod scene;
 mod signals;
 mod sparing;
 mod words;

@@ -22,7 +22,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub use self::client::Client;
-pub use self::process::{Ran, Running, is_alive, is_stopped, signal};
+pub use self::process::{Ran, Running, is_alive, is_like_macos, is_stopped, signal};
 pub use self::screen::Screen;
 use self::world::World;
 
@@ -153,6 +153,7 @@ impl Mac {
     pub fn program(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
         command.env_clear().env("HOME", &self.home).env("PATH", format!("{}/bin:/bin", self.home.display()));
+        command.envs(std::env::var_os("SIMBROKER_TEST_PRELOAD").map(|library| ("LD_PRELOAD", library)));
         command.current_dir(&self.home).stdin(Stdio::null());
         command
     }

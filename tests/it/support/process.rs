@@ -128,6 +128,11 @@ pub fn signal(pid: u32, with: Signal) {
     let _ = kill(Pid::from_raw(pid as i32), with);
 }
 
+/// Whether processes are shown as on a Mac, which `.ci/as-macos` imitates.
+pub fn is_like_macos() -> bool {
+    cfg!(target_os = "macos") || std::env::var_os("SIMBROKER_TEST_PRELOAD").is_some()
+}
+
 /// A zombie is not.
 pub fn is_alive(pid: u32) -> bool {
     state(pid).is_some_and(|state| state != b'Z')
