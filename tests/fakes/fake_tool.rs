@@ -44,13 +44,9 @@ fn main() {
         ("job", [label, millis, devices @ ..]) => {
             job(&world, label, millis.parse().expect("milliseconds"), devices)
         }
-        // These two do what a shell could. But macOS hides a shell's environment.
+        // A shell could do this, but macOS hides a shell's environment.
         ("parent", [program, rest @ ..]) => {
             std::process::exit(Command::new(program).args(rest).status().unwrap().code().unwrap_or(1))
-        }
-        ("hop", []) => {
-            std::thread::sleep(Duration::from_millis(10));
-            drop((!world.has_ended()).then(|| Command::new("hop").spawn()));
         }
         ("tool", [label, manner, devices @ ..]) => user_tool::run(&world, label, manner, devices),
         _ => fail(64, &format!("the fake does not know {arguments:?}")),

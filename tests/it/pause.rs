@@ -121,8 +121,9 @@ fn wait_returns_when_the_last_holder_has_gone() {
 #[test]
 fn wait_ends_what_a_killed_job_has_left_running() {
     let mac = Mac::with_phones(1);
-    let run = mac.spawn("run --class phone -- sh -c 'sleep 600 & echo $$ $!; wait'");
-    until("the job has started", || run.stdout().ends_with('\n'));
+    // It is not `sleep`, whose environment macOS would hide.
+    let run = mac.spawn("run --class phone -- sh -c 'job left 600000 & echo $$ $!; wait'");
+    until("the job has started", || run.stdout().ends_with('\n') && !mac.logged("call job left").is_empty());
     let pids: Vec<u32> = run.stdout().split_whitespace().map(|pid| pid.parse().unwrap()).collect();
     run.kill();
     signal(pids[0], Signal::SIGKILL);

@@ -177,6 +177,10 @@ impl RunningJob {
     fn pass_on_signals(&mut self) -> bool {
         let arrivals = self.relay.gather();
         let is_in_group = |pid| getpgid(Some(pid)) == Ok(getpgrp());
+        // The signal may end the command, and with it the proof that its youngest children are the job's.
+        if !self.adopts_orphans && !arrivals.to_run.is_empty() {
+            self.members.scan();
+        }
         for &signal in &arrivals.to_run {
             self.was_signalled |= signal != Signal::SIGWINCH;
             let has_had_it = arrivals.to_group.contains(&signal) && is_in_group(self.command);

@@ -191,15 +191,15 @@ fn a_script_may_start_programs_to_tidy_up_but_none_outlives_it() {
 }
 
 #[test]
+#[ignore = "needs Linux, where `run` adopts orphans"]
 fn a_job_that_keeps_forking_is_ended() {
     let mac = mac_with_tool(1);
-    // Each `hop` starts the next and exits. All hold the pipe that `cat` reads, and none outlives the folder.
-    mac.install("bin/hop");
-    std::fs::write(mac.home.join("hop"), "trap '' TERM; exec hop").unwrap();
+    // Each shell starts the next and exits. All hold the pipe that `cat` reads, and none outlives the folder.
+    std::fs::write(mac.home.join("hop"), "trap '' TERM; : >hopping; sleep 0.01; sh hop &").unwrap();
     let script =
         "{ simbroker run --class phone -- sh -c 'echo $PPID >runner; sh hop; exec sleep 600'; } | cat";
     let shell = Running::start(mac.program("/bin/sh").args(["-c", script]));
-    until("it is under way", || mac.logged("call hop").len() > 1);
+    until("it is under way", || mac.home.join("hopping").exists());
     signal(
         std::fs::read_to_string(mac.home.join("runner")).unwrap().trim().parse().unwrap(),
         Signal::SIGTERM,
