@@ -27,9 +27,9 @@ fn a_device_is_found_wherever_the_shell_would_run_the_tool() {
     Agent::on(&mac).assert_denied(&[
         "/usr/bin/xcrun --sdk iphonesimulator simctl launch --console-pty Taken com.example.app",
         "xcrun simctl spawn --arch arm64 'Taken' defaults write a b c",
-        "simbroker run -- xcrun simctl shutdown all",
+        "simbroker run --no-aim -- xcrun simctl shutdown all",
         "simbroker run --device Spare -- xcrun simctl erase all",
-        "timeout 60 simbroker run -- sh -c 'xcrun simctl boot Taken'",
+        "timeout 60 simbroker run --no-aim -- sh -c 'xcrun simctl boot Taken'",
         "SIM=Taken; for n in 1 2; do xcrun simctl launch $SIM app; done",
         "for sim in Spare Taken; do xcrun simctl erase $sim; done",
         "xcrun simctl shutdown 2>/dev/null Taken",

@@ -234,6 +234,7 @@ fn taking_the_whole_machine_down_is_denied() {
             "rm -rf ~/Library/Developer/CoreSimulator",
             "flutter run -d all",
             "sudo shutdown -r now",
+            "xcrun simctl list -j | jq -r '.devices[][] | select(.isAvailable | not) | .udid' | xargs xcrun simctl delete",
         ],
         &[
             "killall node Xcode Dock",
@@ -254,7 +255,6 @@ fn taking_the_whole_machine_down_is_denied() {
             "launchctl list | grep CoreSimulator",
             "rm -rf ~/Library/Developer/CoreSimulator/Caches ~/Library/Developer/Xcode/DerivedData",
             "xcrun simctl shutdown MINE",
-            "xcrun simctl list -j | jq -r '.devices[][] | select(.isAvailable | not) | .udid' | xargs xcrun simctl delete",
         ],
     );
 }
@@ -311,6 +311,9 @@ fn shell_forms_are_looked_into() {
             "echo $((1 << 3))\nkillall Simulator",
             "killall Simulator\necho 'unclosed",
             "xcrun simctl boot THEIRS\r\n",
+            "id=$(xcrun simctl list -j | jq -r '.devices[][] | select(.name == \"iPhone 16\") | .udid'); xcrun simctl boot $id",
+            "id=$(xcrun simctl list | awk -F'[()]' '/iPhone 15 Pro/ {print $2}'); xcrun simctl boot $id",
+            "id=$(xcrun simctl list | grep \"$NAME\" | grep -oE '[0-9A-F-]{36}'); xcrun simctl boot $id",
         ],
         &[
             "bash <<EOF\nxcrun simctl boot MINE\nEOF",
@@ -323,9 +326,6 @@ fn shell_forms_are_looked_into() {
             "[[ $a == x || $sim == THEIRS ]] && echo theirs",
             "case $sim in THEIRS) echo theirs ;; Pixel_8 | R5CT10) echo too ;; esac",
             "UDID=THEIRS",
-            "id=$(xcrun simctl list -j | jq -r '.devices[][] | select(.name == \"iPhone 16\") | .udid'); xcrun simctl boot $id",
-            "id=$(xcrun simctl list | awk -F'[()]' '/iPhone 15 Pro/ {print $2}'); xcrun simctl boot $id",
-            "id=$(xcrun simctl list | grep \"$NAME\" | grep -oE '[0-9A-F-]{36}'); xcrun simctl boot $id",
             "echo \"${UDID:-THEIRS}\"",
             "adb -s MY_SERIAL shell <<EOF\ninput tap 1 2\nEOF",
         ],
@@ -345,6 +345,7 @@ fn reading_and_mentioning_pass() {
             "adb -s THEIR_SERIAL shell settings put global animator_duration_scale 0",
             "xcrun simctl spawn THEIRS log erase --all",
             "xcrun simctl io THEIRS screenshot shot.png",
+            "node -e \"console.log('iPhone 15')\"",
         ],
         &[
             "adb -s THEIR_SERIAL emu avd name",
@@ -378,7 +379,6 @@ fn reading_and_mentioning_pass() {
             "adb -s THEIR_SERIAL shell ip addr",
             "adb -s THEIR_SERIAL shell timeout 5 logcat",
             "xcrun simctl list -j | python3 -c \"import json, sys; print('THEIRS' in json.load(sys.stdin))\"",
-            "node -e \"console.log('iPhone 15')\"",
             "zgrep THEIRS build.log.gz",
             "flutter run --help",
             "echo 'iPhone 15' THEIRS >> devices.txt",
@@ -427,6 +427,7 @@ fn another_holders_claim_is_not_ended_or_used() {
             "simbroker run --claim=THEIR_CLAIM -- make test",
             "SIMBROKER_USE_CLAIM=THEIR_CLAIM simbroker run -- make test",
             "export SIMBROKER_USE_CLAIM=THEIR_CLAIM; make test",
+            "simbroker release $(simbroker list --json | jq -r '.claims[] | select(.label == \"mine\") | .claim_id')",
         ],
         &[
             "simbroker release MY_CLAIM",
@@ -434,7 +435,6 @@ fn another_holders_claim_is_not_ended_or_used() {
             "simbroker revoke MINE --reason 'iPhone 15'",
             "simbroker run --claim MY_CLAIM -- make test",
             "simbroker check THEIR_CLAIM",
-            "simbroker release $(simbroker list --json | jq -r '.claims[] | select(.label == \"mine\") | .claim_id')",
             "simbroker claim --device THEIRS --wait 10m",
             "simbroker run --device 'iPhone 15' -- ./ui-tests {udid}",
             "simbroker history --device THEIRS",

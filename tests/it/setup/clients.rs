@@ -57,6 +57,7 @@ fn the_user_scope_touches_no_project_and_a_second_run_changes_nothing() {
     ~/.codex/hooks.json
     ~/.codex/AGENTS.md
     ~/.cursor/mcp.json
+    ~/.cursor/hooks.json
     ~/.gemini/settings.json
     ~/.gemini/GEMINI.md
     ~/.copilot/mcp-config.json
@@ -85,7 +86,7 @@ fn each_client_gets_its_own_form_of_server_and_hooks() {
         ["SessionStart", "BeforeAgent", "BeforeTool", "AfterTool", "AfterAgent", "SessionEnd"]
     );
     assert_eq!(gemini["hooks"]["BeforeTool"][0]["hooks"][0]["timeout"], 5000);
-    assert_has(&project.read("GEMINI.md"), &["same_device", "run --claim", "workspace"]);
+    assert_has(&project.read("GEMINI.md"), &["same_device", "simbroker run --", "Always install"]);
     assert_eq!(
         project.json("opencode.json")["mcp"]["simbroker"],
         json!({ "type": "local", "command": ["simbroker", "mcp"] })
@@ -107,7 +108,8 @@ fn the_clients_own_variables_move_their_files() {
     }
     let mut unmoved = changed_by(&mut setup);
     unmoved.retain(|file| !file.contains("/moved/"));
-    assert_eq!(unmoved, [project.0.home.join(".cursor/mcp.json").to_str().unwrap()]);
+    let cursors = [".cursor/mcp.json", ".cursor/hooks.json"];
+    assert_eq!(unmoved, cursors.map(|file| project.0.home.join(file).display().to_string()));
 }
 
 #[test]
@@ -116,7 +118,12 @@ fn claude_registers_a_users_server_itself_and_its_large_state_file_is_no_obstacl
     project.write("../.claude.json", json!({ "history": "x".repeat(3 << 20) }).to_string());
     project.install("claude", "printf '%s|' \"$@\" >claude.args");
     project.set_up("--user");
-    assert_eq!(project.read("claude.args"), "mcp|add|simbroker|--scope|user|--|simbroker|mcp|");
+    // A client that is started from the Dock has no PATH to find it on.
+    let program = project.0.home.join("bin/simbroker");
+    assert_eq!(
+        project.read("claude.args"),
+        format!("mcp|add|simbroker|--scope|user|--|{}|mcp|", program.display())
+    );
 }
 
 #[test]
@@ -151,7 +158,8 @@ fn the_first_releases_settings_are_upgraded_and_the_users_choices_stay() {
     assert_eq!(project.read(SETTINGS).matches("./lint").count(), 1);
     let hooks = &project.json(".codex/hooks.json")["hooks"];
     for event in ["PreToolUse", "Stop"] {
-        assert_eq!(hooks[event], json!([{ "hooks": [hook("/opt/simbroker guard")] }]));
+        let quietly = hook("/opt/simbroker guard 2>/dev/null || cat >/dev/null 2>&1 || true");
+        assert_eq!(hooks[event], json!([{ "hooks": [quietly] }]));
     }
     assert_has(&project.read(CODEX_CONFIG), &[r#"["MINE", "ANDROID_HOME","#, "= 900", "\"approve\""]);
     assert_eq!(project.set_up(""), [""; 0]);

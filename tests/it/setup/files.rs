@@ -6,7 +6,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use serde_json::json;
 
 use super::project::{CODEX_CONFIG, EVERY_CLIENT, Project, SETTINGS, changed_by};
-use crate::support::{Client, Running, Screen, assert_has};
+use crate::support::{Client, Running, SIMBROKER, Screen, assert_has};
 
 #[test]
 fn a_fresh_project_gets_a_server_that_works_and_a_second_run_changes_nothing() {
@@ -21,7 +21,8 @@ fn a_fresh_project_gets_a_server_that_works_and_a_second_run_changes_nothing() {
             codex.to_str().unwrap(),
             ".codex/hooks.json",
             "AGENTS.md",
-            ".cursor/mcp.json"
+            ".cursor/mcp.json",
+            ".cursor/hooks.json"
         ]
     );
     assert_eq!(project.set_up(EVERY_CLIENT), [""; 0]);
@@ -120,36 +121,45 @@ fn a_claude_md_that_imports_agents_md_is_left_as_it_is() {
 }
 
 #[test]
-fn another_state_folder_is_pinned_and_an_entry_keeps_its_command() {
+fn another_state_folder_is_pinned_only_in_the_users_own_files() {
     let project = Project::new();
-    project.install("claude", "exit 1");
-    project.write(".mcp.json", r#"{"mcpServers": {"simbroker": {"command": "/opt/simbroker"}}}"#);
+    project.write(
+        "../.claude.json",
+        json!({ "mcpServers": { "simbroker": { "command": SIMBROKER } } }).to_string(),
+    );
     project.write(CODEX_CONFIG, "mcp_servers = { docs = { url = 'x' } }\n");
-    for folder in ["/state/old", "/state/it's \"new\" \\ here"] {
+    let users_files = ["../.claude.json", "../.cursor/mcp.json", "../.claude/settings.json", CODEX_CONFIG];
+    for folder in ["old", "it's \"new\" \\ here"].map(|name| project.0.home.join(name)) {
         let mut setup = project.command(&format!("--json --yes {EVERY_CLIENT}"));
-        changed_by(setup.env("SIMBROKER_HOME", folder));
+        changed_by(setup.env("SIMBROKER_HOME", &folder));
+        for committed in [".mcp.json", ".cursor/mcp.json", SETTINGS] {
+            assert!(!project.read(committed).contains("SIMBROKER_HOME"), "{committed}");
+        }
+        changed_by(setup.arg("--user"));
         assert_eq!(changed_by(&mut setup), [""; 0]);
 
         let pin = json!({ "SIMBROKER_HOME": folder });
-        let server = &project.json(".mcp.json")["mcpServers"]["simbroker"];
-        assert_eq!(server, &json!({ "command": "/opt/simbroker", "env": pin }));
-        assert_eq!(project.json(SETTINGS)["env"], pin);
+        let server = &project.json(users_files[0])["mcpServers"]["simbroker"];
+        assert_eq!(server, &json!({ "command": SIMBROKER, "env": pin }));
+        assert_eq!(project.json(users_files[2])["env"], pin);
         let codex: toml_edit::DocumentMut = project.read(CODEX_CONFIG).parse().unwrap();
-        assert_eq!(codex["mcp_servers"]["simbroker"]["env"]["SIMBROKER_HOME"].as_str(), Some(folder));
+        assert_eq!(codex["mcp_servers"]["simbroker"]["env"]["SIMBROKER_HOME"].as_str(), folder.to_str());
         assert_eq!(codex["mcp_servers"]["docs"]["url"].as_str(), Some("x"));
     }
 
-    let mut unpinning = project.command(&format!("--json --yes {EVERY_CLIENT}"));
+    let mut unpinning = project.command(&format!("--json --yes --user {EVERY_CLIENT}"));
     assert_eq!(changed_by(&mut unpinning).len(), 4);
-    for file in [".mcp.json", ".cursor/mcp.json", SETTINGS, CODEX_CONFIG] {
+    for file in users_files {
         assert!(!project.read(file).contains("SIMBROKER_HOME"), "{file}");
     }
 
     let remote = r#"{"mcpServers": {"simbroker": {"command": "ssh"}}}"#;
     project.write(".mcp.json", remote);
-    let ran =
-        Running::start(project.command("--yes --client claude").env("SIMBROKER_HOME", "/state")).finish();
-    assert_has(&ran.stderr, &["don't commit"]);
+    Running::start(
+        project.command("--yes --client claude").env("SIMBROKER_HOME", project.0.home.join("state")),
+    )
+    .finish()
+    .ok();
     assert_eq!(project.read(".mcp.json"), remote);
 }
 
@@ -159,9 +169,12 @@ fn an_installed_client_registers_the_server_itself() {
     for client in ["claude", "codex"] {
         project.install(client, &format!("printf '%s|' \"$@\" >{client}.args"));
     }
-    changed_by(project.command("--json --yes").env("SIMBROKER_HOME", "/my state"));
-    let rest = "--env|SIMBROKER_HOME=/my state|--|simbroker|mcp|";
-    assert_eq!(project.read("claude.args"), format!("mcp|add|simbroker|--scope|project|{rest}"));
+    let state = project.0.home.join("my state");
+    changed_by(project.command("--json --yes").env("SIMBROKER_HOME", &state));
+    assert_eq!(project.read("claude.args"), "mcp|add|simbroker|--scope|project|--|simbroker|mcp|");
+    // Codex has its servers in the user's own file, whatever the scope.
+    let program = project.0.home.join("bin/simbroker");
+    let rest = format!("--env|SIMBROKER_HOME={}|--|{}|mcp|", state.display(), program.display());
     assert_eq!(project.read("codex.args"), format!("mcp|add|simbroker|{rest}"));
     assert!(!project.path(".mcp.json").exists() && !project.path(".cursor").exists());
 
@@ -205,7 +218,7 @@ fn nothing_is_changed_without_a_yes() {
     assert_has(&preview, &[".cursor/mcp.json:", "+       \"command\": \"simbroker\"", "AGENTS.md:"]);
 
     let mut screen = Screen::start(project.command("--client cursor"));
-    screen.line_with(&["Change 2 files? [y/N]"]);
+    screen.line_with(&["Change 3 files? [y/N]"]);
     screen.press("\n");
     assert_eq!((screen.exit_status(), project.entries()), (Some(0), 0));
 }

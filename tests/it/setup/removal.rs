@@ -5,7 +5,8 @@ use super::project::{CODEX_CONFIG, Project, SETTINGS};
 use crate::support::assert_has;
 
 fn files_in_home(project: &Project) -> String {
-    project.0.sh("PATH=/usr/bin:/bin; find . -type f | sort").ok()
+    // The stand-ins are part of the state folder. `run` uses them too.
+    project.0.sh("PATH=/usr/bin:/bin; find . -type f ! -path '*/simbroker-stand-ins/*' | sort").ok()
 }
 
 #[test]
@@ -58,7 +59,10 @@ fn what_another_client_or_the_user_scope_needs_stays() {
     project.set_up("--user --client codex");
     assert_eq!(project.set_up("--remove --client copilot"), [""; 0]);
     assert_eq!(project.set_up("--remove --client codex"), [".codex/hooks.json"]);
-    assert_eq!(project.set_up("--remove --client cursor"), [".cursor/mcp.json", "AGENTS.md"]);
+    assert_eq!(
+        project.set_up("--remove --client cursor"),
+        [".cursor/mcp.json", ".cursor/hooks.json", "AGENTS.md"]
+    );
     assert_eq!(project.set_up("--user --client codex"), [""; 0]);
     assert_eq!(project.set_up("--client claude"), [""; 0]);
 }
