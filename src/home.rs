@@ -28,11 +28,14 @@ const OTHERS: u32 = 0o077;
 const STICKY: u32 = 0o1000;
 
 #[derive(Clone, Debug)]
-pub struct Home(PathBuf);
+pub struct Home {
+ folder: PathBuf,
+ may_create: bool,
+}
 
 impl Home {
     pub fn at(folder: impl Into<PathBuf>) -> Self {
-        Self(folder.into())
+        Self { folder: folder.into(), may_create: true }
     }
 
     /// The folder that `SIMBROKER_HOME` names, or else the account's. It may not exist yet.
@@ -41,7 +44,7 @@ impl Home {
         let is_only_link = |folder: &Path| linked_folder(folder).is_some() && Self::at(folder).is_default();
         let folder =
             Self::named_folder().filter(|named| !is_only_link(named)).map_or_else(account_folder, Ok)?;
-        std::path::absolute(&folder).map(Self).map_err(|cause| failure("find", &folder, &cause))
+        std::path::absolute(&folder).map(Self::at).map_err(|cause| failure("find", &folder, &cause))
     }
 
     pub fn named_folder() -> Option<PathBuf> {
@@ -69,55 +72,64 @@ impl Home {
     /// Whether a caller with a bare environment comes here too.
     pub fn is_default(&self) -> bool {
         Self::default_folder().is_some_and(|default| {
-            default == self.0
-                || is_same_file(&default, &self.0)
+            default == self.folder
+                || is_same_file(&default, &self.folder)
                 || is_same_file(&default.join(DATABASE), &self.database())
         })
     }
 
+    /// For work in the background, which must not bring back a folder that a person has deleted.
+    pub fn only_if_present(self) -> Self {
+        Self { may_create: false, ..self }
+    }
+
     pub fn create(&self) -> Result<()> {
-        if !self.0.is_dir() {
+        if self.may_create && !self.folder.is_dir() {
             // An account that has no state yet keeps it in the XDG folder, if there is one.
             if let Some(xdg) = xdg_folder().filter(|_| Self::named_folder().is_none() && self.is_default()) {
                 create_private(&xdg)?;
-                link(&self.0, &xdg);
+                link(&self.folder, &xdg);
             }
             // A link whose target was deleted stands in the way of a folder of that name.
-            create_private(&link_target(&self.0).unwrap_or_else(|| self.0.clone()))?;
+            create_private(&link_target(&self.folder).unwrap_or_else(|| self.folder.clone()))?;
         }
-        make_private(&self.0);
+        make_private(&self.folder);
         Ok(())
     }
 
     /// Whether other accounts have any access to the folder.
     pub fn is_exposed(&self) -> bool {
-        self.0.metadata().is_ok_and(|folder| folder.mode() & OTHERS != 0)
+        self.folder.metadata().is_ok_and(|folder| folder.mode() & OTHERS != 0)
     }
 
     pub fn folder(&self) -> &Path {
-        &self.0
+        &self.folder
     }
 
     pub fn config(&self) -> PathBuf {
-        self.0.join(CONFIG)
+        self.folder.join(CONFIG)
     }
 
     pub fn database(&self) -> PathBuf {
-        self.0.join(DATABASE)
+        self.folder.join(DATABASE)
     }
 
     /// Where the waiters' named pipes are.
     pub fn wake_pipes(&self) -> PathBuf {
-        self.0.join("waiters")
+        self.folder.join("waiters")
     }
 
     /// A file that is there while an agent's conversation has to do with claims.
     pub fn conversation_marker(&self, session: &str) -> PathBuf {
-        self.0.join("conversations").join(session.replace(|c: char| !c.is_ascii_alphanumeric(), "-"))
+        self.folder.join("conversations").join(session.replace(|c: char| !c.is_ascii_alphanumeric(), "-"))
+    }
+
+    pub fn emulator_logs(&self) -> PathBuf {
+        self.folder.join("logs")
     }
 
     pub fn emulator_log(&self, avd: &DeviceId) -> PathBuf {
-        self.0.join("logs").join(format!("{avd}.log"))
+        self.emulator_logs().join(format!("{avd}.log"))
     }
 
     /// Takes the lock called `name`, which lasts as long as the file is open. Gives `None` if
@@ -128,7 +140,7 @@ impl Home {
         limit: Duration,
         between_tries: impl Fn() -> Result<()>,
     ) -> Result<Option<File>> {
-        let path = self.0.join(format!("{name}.lock"));
+        let path = self.folder.join(format!("{name}.lock"));
         let failed = |cause| failure("lock", &path, &cause);
         let file = File::options().create(true).append(true).open(&path).map_err(failed)?;
         let began = Instant::now();

@@ -70,7 +70,7 @@ impl Deref for Rig {
 impl Rig {
     /// With no state and no config yet. The simulators are a person's, which only older releases lend by default.
     pub fn fresh(binary: &Path, simulators: usize) -> Self {
-        let mut mac = Mac::unconfigured();
+        let mut mac = Mac::as_sold();
         mac.use_binary(binary.to_owned());
         let add = |number| mac.add_simulator(&format!("iPhone {number}"), "iOS-18-2");
         let udids = (1..=simulators).map(add).collect();

@@ -34,7 +34,7 @@ impl Broker {
         let deadline = Rc::new(Deadline::new(reporter.clone(), Some(interrupt.clone())));
         Self {
             machine: Box::new(ThisMachine { wake_pipes: home.wake_pipes() }),
-            platforms: Box::new(Installed(home.clone())),
+            platforms: Box::new(Installed { home: home.clone(), has_caller: true }),
             store: store.with_deadline(deadline.clone()),
             warned: RefCell::default(),
             home,
@@ -42,6 +42,11 @@ impl Broker {
             deadline,
             interrupt,
         }
+    }
+
+    /// For `gc`, which works for nobody in particular.
+    pub fn without_caller(self) -> Self {
+        Self { platforms: Box::new(Installed { home: self.home.clone(), has_caller: false }), ..self }
     }
 
     pub fn home(&self) -> &Home {
@@ -114,13 +119,16 @@ impl Broker {
             Err(error) if error.fault == Some(Fault::ConfigBeingSaved) => (self.store.lock()?, Err(error)),
             locked => locked?,
         };
-        let (value, to_wake) = begun.commit(|db| {
+        let (value, to_wake, needs_gc) = begun.commit(|db| {
             let txn = Transaction::begin(db, &*self.machine, &config);
             txn.count_marks_as_heartbeats(&self.home)?;
-            Ok((change(&txn)?, txn.waiters_to_wake()?))
+            Ok((change(&txn)?, txn.waiters_to_wake()?, txn.needs_gc.get()))
         })?;
         for waiter in &to_wake {
             self.machine.wake(waiter);
+        }
+        if needs_gc {
+            self.ensure_sleeping_gc();
         }
         self.warn_of_unknown_keys(&config);
         Ok(value)

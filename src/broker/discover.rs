@@ -1,5 +1,6 @@
 //! Keeping the table of devices true, at the least cost: from files if they suffice, else from the tool.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use tracing::debug;
@@ -66,12 +67,27 @@ impl Broker {
     /// A closed class can still have running devices, and those take memory.
     pub(super) fn refresh_without_tool(&self, class: &Class) -> Result<()> {
         debug!("{class} is closed, so its files are read and its tool is not asked");
+        self.record_files_if(class, |_, _| true)
+    }
+
+    /// Writes only if the files show that a device has started or stopped.
+    pub(super) fn note_running_without_tool(&self, class: &Class) -> Result<()> {
+        self.record_files_if(class, |listing, known| {
+            let running = listing.devices.iter().filter(|it| it.status.boot.is_some()).map(|it| &it.id);
+            let known = known.iter().filter(|it| it.is_running() && !it.has_vanished).map(|it| &it.id);
+            BTreeSet::from_iter(running) != BTreeSet::from_iter(known)
+        })
+    }
+
+    fn record_files_if(&self, class: &Class, is_news: impl Fn(&Listing, &[Device]) -> bool) -> Result<()> {
         let began = self.machine.now();
         let (platform, known) = self.store.read(|db| Ok((self.platform(db, class)?, db.devices(class)?)))?;
-        let Some(listing) = platform.list_without_tool(&known) else { return Ok(()) };
+        let Some(listing) = platform.list_without_tool(&known).filter(|it| is_news(it, &known)) else {
+            return Ok(());
+        };
         self.sweep_and(|txn, _| {
             txn.record_listing(class, listing, &began, None)?;
-            // The tool has not confirmed this listing, so it must be asked once the class is open again.
+            // The tool has not confirmed this listing, so it must be asked before the class is next used.
             txn.db.distrust_listing(class)
         })
     }

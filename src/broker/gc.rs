@@ -15,6 +15,7 @@ use crate::model::{
     Chore, ChoreKind, Claim, ClaimId, Class, Creator, Device, DeviceId, EndReason, Label, Megabytes, Need,
     Timestamp,
 };
+use crate::platform::EmulatorLog;
 use crate::rule;
 use crate::store::Tx;
 use crate::workspace;
@@ -78,6 +79,11 @@ impl Broker {
         }
         self.transact(|txn| txn.owe_deletions(&made, &tried).and_then(|()| txn.owe_idle_stops(&tried)))?;
         reports.append(&mut self.finish_chores(None, |_| true)?);
+        EmulatorLog::trim_all(&self.home.emulator_logs());
+        // What has just failed is not worth a process of its own.
+        if self.next_gc(Duration::ZERO)?.is_some_and(|wait| !wait.is_zero()) {
+            self.ensure_sleeping_gc();
+        }
         WakePipe::clear_abandoned(&self.home.wake_pipes());
 
         let pruned = config.history.map_or(Ok(0), |kept| self.prune(kept))?;

@@ -188,7 +188,7 @@ impl Broker {
         for (class, capacity) in capacities {
             config.set_capacity(class.clone(), *capacity);
         }
-        let mut figures = replay(record, &config, &devices);
+        let mut figures = replay(record, &config, &devices, self.machine.memory().ram);
         for stats in classes.iter_mut().filter(|it| capacities.iter().any(|(class, _)| *class == it.class)) {
             stats.what_if = figures.remove(&stats.class);
         }

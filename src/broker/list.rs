@@ -28,12 +28,13 @@ impl Broker {
         }
         let is_shown = |class: &Class| only.is_none_or(|only| only == class);
         let gone = workspace::gone_among(self.store.read(|db| db.workspaces_with_devices())?);
+        let test_clones = ios::running_test_clones();
         let fully = || {
             for class in config.classes().iter().filter(|class| is_shown(class)) {
                 self.refresh_to_show(&config, class, limit)?;
             }
             self.sweep_and(|txn, swept| {
-                txn.tidy_up().and_then(|()| txn.overview(swept.live, is_shown, &gone))
+                txn.tidy_up().and_then(|()| txn.overview(swept.live, is_shown, &gone, test_clones.len()))
             })
         };
         let by_reading = || {
@@ -41,12 +42,12 @@ impl Broker {
             self.look_only(|txn| {
                 let mut live = txn.live_claims()?;
                 live.retain(|claim| !lapsed.contains(&claim.id));
-                txn.overview(live, is_shown, &gone)
+                txn.overview(live, is_shown, &gone, test_clones.len())
             })
         };
         let mut overview = self.answer(fully, by_reading)?;
         if is_shown(&Class::IOS) {
-            overview.test_clones = ios::running_test_clones();
+            overview.test_clones = test_clones;
         }
         Ok(overview)
     }
@@ -80,6 +81,7 @@ impl Transaction<'_> {
         live: Vec<Claim>,
         is_shown: impl Fn(&Class) -> bool,
         gone_workspaces: &[WorkspaceId],
+        test_clones: usize,
     ) -> Result<Overview> {
         let config = self.config()?;
         // A claim outlives its class's place in the config.
@@ -90,7 +92,8 @@ impl Transaction<'_> {
             }
         }
         let facts = self.facts(live, &Vec::from_iter(classes.iter().cloned().map(Need::any)))?;
-        let snapshot = Snapshot { gone_workspaces, ..facts.snapshot() };
+        let snapshot = Snapshot { gone_workspaces, test_clones, ..facts.snapshot() };
+        self.note_upkeep(&snapshot);
         let mut waiters = self.db.waiters()?;
         waiters.retain(|waiter| waiter.is_attentive(self.now.awake) && !self.is_gone(waiter.process));
         // What is free is what a request could get now, and that would go ahead of low-priority waiters.
@@ -105,7 +108,7 @@ impl Transaction<'_> {
             devices.extend(of_class.into_iter().map(|device| DeviceView::of(device, &snapshot)));
         }
         let claims = facts.claims.iter().filter(|claim| is_shown(&claim.class));
-        let memory = config.memory.budget.map(|budget| MemoryView {
+        let memory = snapshot.budget().map(|budget| MemoryView {
             budget_gb: budget.as_gb(),
             used_gb: Load::present(&snapshot).memory().as_gb(),
         });

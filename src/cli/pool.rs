@@ -5,10 +5,13 @@ use std::io::IsTerminal;
 
 use super::Context;
 use super::output::{Page, eprint};
+use super::terminal::Terminal;
 use super::terminal::confirm;
-use crate::broker::{Collected, Paused, Provisioned, Prune};
+use crate::broker::{Broker, Collected, Paused, Provisioned, Prune, collect_when_due};
 use crate::error::{Code, Result};
+use crate::home::Home;
 use crate::model::{Class, DeviceId, Label, counted, listed};
+use crate::store::Store;
 
 #[derive(clap::Args)]
 #[command(after_help = "Off a terminal it prints nothing when it did nothing, so cron sends no mail.
@@ -20,10 +23,19 @@ pub struct GcArgs {
     /// Say what would be done, and do nothing
     #[arg(long)]
     dry_run: bool,
+    /// Sleep until something is due, as the `gc` does that other commands start
+    #[arg(long, hide = true, conflicts_with = "dry_run")]
+    when_due: bool,
 }
 
 pub fn gc(args: &GcArgs, context: &Context) -> Result<()> {
-    let broker = context.interruptible_broker()?;
+    let home = Home::locate()?;
+    if args.when_due {
+        return collect_when_due(&home.only_if_present());
+    }
+    let store = Store::open(&home)?;
+    let broker = Broker::new(home, store, Terminal::default(), context.interrupt.clone()).without_caller();
+    context.interrupt.cancel_on_signals();
     let collected = if args.dry_run { broker.rehearse_gc()? } else { broker.gc()? };
     context.out.show(&collected, |collected| describe_collected(collected, args.dry_run))
 }

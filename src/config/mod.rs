@@ -14,8 +14,8 @@ pub use self::file::ProjectDefaults;
 #[cfg(test)]
 pub use self::parse::parse;
 use crate::model::{
-    Class, ClassKind, Creator, Device, DeviceId, Hardware, Megabytes, NameGlob, OsRange, Ttl, UsedBy,
-    Version, same_name,
+    Class, ClassKind, Creator, Device, DeviceId, Hardware, MachineMemory, Megabytes, NameGlob, OsRange, Ttl,
+    UsedBy, Version, same_name,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,9 +45,30 @@ pub struct Config {
 /// One budget for simulators and emulators together, and what each one costs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Memory {
-    pub budget: Option<Megabytes>,
+    pub budget: Budget,
     pub ios: Megabytes,
     pub android: Megabytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Budget {
+    /// A share of the RAM. It gives way to a caller that is alone on the machine.
+    Default,
+    Off,
+    Set(Megabytes),
+}
+
+impl Budget {
+    /// The rest is for the system and the builds.
+    const SHARE_OF_RAM: f64 = 0.6;
+
+    pub fn on(self, machine: MachineMemory) -> Option<Megabytes> {
+        match self {
+            Self::Default => machine.ram.map(|ram| Megabytes::from_gb(ram.as_gb() * Self::SHARE_OF_RAM)),
+            Self::Off => None,
+            Self::Set(budget) => Some(budget),
+        }
+    }
 }
 
 impl Memory {
@@ -71,7 +92,7 @@ pub struct Provision {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            capacity: BTreeMap::from([(Class::IOS, 3), (Class::ANDROID, 1)]),
+            capacity: BTreeMap::new(),
             max_devices: BTreeMap::from([(Class::IOS, 12), (Class::ANDROID, 6)]),
             models: BTreeMap::new(),
             globs: BTreeMap::new(),
@@ -83,7 +104,11 @@ impl Default for Config {
             emulator_arguments: Vec::new(),
             max_hold: None,
             max_idle: Some(Duration::from_mins(10)),
-            memory: Memory { budget: None, ios: Megabytes::from_gb(3.0), android: Megabytes::from_gb(5.0) },
+            memory: Memory {
+                budget: Budget::Default,
+                ios: Megabytes::from_gb(3.0),
+                android: Megabytes::from_gb(5.0),
+            },
             idle_shutdown: Some(Duration::from_mins(15)),
             keep_devices: Duration::from_hours(1),
             history: None,
@@ -122,10 +147,15 @@ impl Config {
     }
 
     pub fn capacity(&self, class: &Class) -> usize {
-        self.capacity
-            .get(class)
-            .copied()
-            .unwrap_or_else(|| self.declared.get(class).map_or(0, DeclaredIds::count))
+        self.capacity.get(class).copied().unwrap_or_else(|| match class.kind() {
+            ClassKind::Simulator => 3,
+            ClassKind::Emulator => 1,
+            ClassKind::Declared => self.declared.get(class).map_or(0, DeclaredIds::count),
+        })
+    }
+
+    pub fn sets_capacity(&self, class: &Class) -> bool {
+        self.capacity.contains_key(class)
     }
 
     /// How many devices of the class may have been made on demand.

@@ -7,7 +7,7 @@ use jsonc_parser::ast::{ObjectProp, Value};
 use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions};
 
-use super::{Config, DeclaredIds, Provision};
+use super::{Budget, Config, DeclaredIds, Provision};
 use crate::model::{Class, DeviceId, Keep, Megabytes, NameGlob, OsRange, Request, Ttl, folded_name, shorten};
 
 const KEYS: &[&str] = &[
@@ -176,17 +176,21 @@ impl ConfigReader<'_> {
     }
 
     fn memory(&mut self, value: &Value) -> Parsed<()> {
-        // To ignore `budget` or `budget_mb` would be to run with no budget at all.
+        // To ignore `budget` or `budget_mb` would be to run with another budget than was meant.
         let is_slip = |name: &str| name.starts_with("budget") && name != "budget_gb";
         if let Some(field) = self.fields(value)?.into_iter().find(|field| is_slip(field.name.as_str())) {
             let cause = format!("unknown key \"{}\"; did you mean \"budget_gb\"?", field.name.as_str());
             return Err(self.at(field, &cause));
         }
         for (key, value) in self.known_fields(value, "key", MEMORY_KEYS)? {
+            if key == "budget_gb" && number(value) == Some(0.0) {
+                self.config.memory.budget = Budget::Off;
+                continue;
+            }
             let amount = number(value).filter(|gigabytes| (0.001..=1e6).contains(gigabytes));
             let amount = amount.ok_or_else(|| self.expected(value, "a number of gigabytes, above 0"))?;
             match key {
-                "budget_gb" => self.config.memory.budget = Some(Megabytes::from_gb(amount)),
+                "budget_gb" => self.config.memory.budget = Budget::Set(Megabytes::from_gb(amount)),
                 "ios" => self.config.memory.ios = Megabytes::from_gb(amount),
                 _ => self.config.memory.android = Megabytes::from_gb(amount),
             }

@@ -107,6 +107,11 @@ pub fn sees_other_processes() -> bool {
     inspect(1).is_some()
 }
 
+/// Linux has no such level.
+pub fn is_memory_critical() -> bool {
+    false
+}
+
 pub fn all_pids() -> Vec<i32> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()

@@ -7,16 +7,21 @@ use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::system::wall_clock;
-use super::tool::detach;
+use super::system::{total_memory, try_port, wall_clock};
+use super::tool::{detach, drop_callers_variables};
 use super::{job, os, process, wake};
-use crate::model::{Awake, BootId, Job, JobToken, Liveness, Now, Process, ProcessTable, Program, WaiterId};
+use crate::model::{
+    Awake, BootId, Job, JobToken, Liveness, MachineMemory, Megabytes, Now, Process, ProcessTable, Program,
+    WaiterId,
+};
 
 pub trait Machine: ProcessTable {
     fn now(&self) -> Now;
     fn me(&self) -> Process;
     /// The process, its parent, and so on up.
     fn ancestry(&self, process: Process) -> Vec<Process>;
+    /// False in an agent's sandbox.
+    fn sees_other_processes(&self) -> bool;
     /// The process table, or `None` if this process is kept from seeing it.
     fn programs(&self) -> Option<Vec<Program>>;
     fn is_part_of(&self, job: Job) -> bool;
@@ -25,8 +30,10 @@ pub trait Machine: ProcessTable {
     /// Ends the job of a `run` on the device with these ids, and calls `meanwhile` often while it waits. Tells
     /// whether all of it is gone.
     fn end_job(&self, job: Job, device_ids: Vec<String>, meanwhile: &dyn Fn()) -> bool;
+    fn memory(&self) -> MachineMemory;
+    fn has_listener(&self, port: u16) -> bool;
     /// Starts a `simbroker gc` that outlives this process, on the state in `home`.
-    fn start_gc(&self, home: &Path) -> io::Result<()>;
+    fn start_gc(&self, home: &Path, options: &[&str]) -> io::Result<()>;
     fn wake(&self, waiter: &WaiterId);
 }
 
@@ -59,8 +66,12 @@ impl Machine for ThisMachine {
         process::ancestry(process)
     }
 
+    fn sees_other_processes(&self) -> bool {
+        os::sees_other_processes()
+    }
+
     fn programs(&self) -> Option<Vec<Program>> {
-        os::sees_other_processes().then(process::programs)
+        self.sees_other_processes().then(process::programs)
     }
 
     fn is_part_of(&self, job: Job) -> bool {
@@ -76,11 +87,23 @@ impl Machine for ThisMachine {
         job::end_job(job, device_ids, meanwhile)
     }
 
-    fn start_gc(&self, home: &Path) -> io::Result<()> {
+    fn memory(&self) -> MachineMemory {
+        static RAM: LazyLock<Option<Megabytes>> = LazyLock::new(total_memory);
+        MachineMemory { ram: *RAM, is_critical: os::is_memory_critical() }
+    }
+
+    fn has_listener(&self, port: u16) -> bool {
+        try_port(port).is_err_and(|cause| cause.kind() == io::ErrorKind::AddrInUse)
+    }
+
+    fn start_gc(&self, home: &Path, options: &[&str]) -> io::Result<()> {
         let program = std::env::current_exe().ok().filter(|program| program.exists());
         let mut gc = Command::new(program.unwrap_or_else(|| os::PROGRAM_AFTER_UPGRADE.into()));
-        gc.arg0("simbroker")
+        drop_callers_variables(&mut gc)
+            .arg0("simbroker")
             .arg("gc")
+            .args(options)
+            .current_dir("/")
             .env("SIMBROKER_HOME", home)
             .stdout(Stdio::null())
             .stderr(Stdio::null());

@@ -35,6 +35,18 @@ pub fn boot_id() -> Option<String> {
     (status == 0 && !id.is_empty()).then(|| id.to_owned())
 }
 
+/// A busy Mac works well at "warning", so only the highest level counts. An agent's sandbox can't read it.
+pub fn is_memory_critical() -> bool {
+    const CRITICAL: u32 = 4;
+    let (mut level, mut length) = (0_u32, size_of::<u32>());
+    let name = c"kern.memorystatus_vm_pressure_level";
+    // SAFETY: the buffer is as long as `length` says, and no new value is passed.
+    let status = unsafe {
+        libc::sysctlbyname(name.as_ptr(), (&raw mut level).cast(), &mut length, ptr::null_mut(), 0)
+    };
+    status == 0 && level == CRITICAL
+}
+
 /// Gives nothing for another user's process, or from a sandbox for one outside it.
 pub fn inspect(pid: i32) -> Option<ProcessEntry> {
     const FIND_ZOMBIES: u64 = 1;

@@ -29,7 +29,7 @@ pub use self::system::{
     mount_point, *,
 };
 pub use self::tool::{
-    CancelCheck, STAND_IN_FOLDER, Tool, ToolOutput, detach, find_on_path, is_shortage, path_candidates,
-    spawn_gated,
+    CancelCheck, STAND_IN_FOLDER, Tool, ToolOutput, detach, drop_callers_variables, find_on_path,
+    is_shortage, path_candidates, spawn_gated,
 };
 pub use self::wake::WakePipe;

@@ -1,11 +1,12 @@
 //! Plain facts about this machine and this process: the clock, names, memory, files and disks.
 
 use std::fs::File;
+use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
-use std::{fmt, fs};
+use std::{fmt, fs, io};
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
@@ -70,6 +71,22 @@ pub fn total_memory() -> Option<Megabytes> {
     let (pages, page_bytes) = unsafe { (sysconf(_SC_PHYS_PAGES), sysconf(_SC_PAGESIZE)) };
     // A Mac that is sold with 16 GB has 16 GiB.
     (pages > 0).then(|| Megabytes::from_gb(pages as f64 * page_bytes as f64 / f64::from(1 << 30)))
+}
+
+/// Fails as a server would that wanted the port. macOS lets one listen on the loopback address beside another on
+/// all addresses, and the reverse, so each is tried.
+pub fn try_port(port: u16) -> io::Result<()> {
+    for address in [Ipv4Addr::LOCALHOST, Ipv4Addr::UNSPECIFIED] {
+        TcpListener::bind((address, port))?;
+    }
+    for address in [Ipv6Addr::LOCALHOST, Ipv6Addr::UNSPECIFIED] {
+        match TcpListener::bind((address, port)) {
+            Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => return Err(cause),
+            // The machine may have no IPv6.
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 pub fn is_writable(path: &Path) -> bool {

@@ -69,6 +69,12 @@ impl Tool {
         self
     }
 
+    /// For a tool that may leave a server behind.
+    pub fn without_callers_variables(mut self) -> Self {
+        drop_callers_variables(&mut self.command);
+        self
+    }
+
     #[cfg(feature = "sandbox")]
     pub fn in_folder(mut self, folder: &Path) -> Self {
         self.command.current_dir(folder);
@@ -224,6 +230,20 @@ pub fn detach(command: &mut Command) -> &mut Command {
     };
     // SAFETY: both calls are async-signal-safe, and neither allocates.
     unsafe { command.stdin(Stdio::null()).pre_exec(prepare) }
+}
+
+/// For a program that outlives its caller. It must not keep a CI job's secrets, nor the variable by which
+/// the runner finds and kills what a job has left behind.
+pub fn drop_callers_variables(command: &mut Command) -> &mut Command {
+    const NAMES: &str = "HOME PATH USER LOGNAME TMPDIR LANG TZ DEVELOPER_DIR JAVA_HOME DISPLAY WAYLAND_DISPLAY \
+        XAUTHORITY LD_LIBRARY_PATH http_proxy TEST_TMPDIR USER_HOME ANDROID_HOME ANDROID_SDK_ROOT ANDROID_SDK_HOME \
+        ANDROID_AVD_HOME ANDROID_USER_HOME ANDROID_PREFS_ROOT ANDROID_TMP";
+    // Not all of `ANDROID_`, under which jobs keep the passwords of their signing keys.
+    const PREFIXES: [&str; 7] = ["LC_", "XDG_", "QT_", "QEMU_", "ADB_", "ANDROID_ADB_", "ANDROID_EMU"];
+    let is_needed = |name: &str| {
+        NAMES.split(' ').any(|it| it == name) || PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+    };
+    command.env_clear().envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_needed)))
 }
 
 /// Whether this process, or the whole machine, has run out of descriptors, processes or memory.

@@ -95,6 +95,11 @@ impl Device {
         self.ownership.is_ours()
     }
 
+    /// Its number, if it is one of a declared class called `port`.
+    pub fn port_number(&self) -> Option<u16> {
+        self.id.as_str().parse().ok().filter(|_| self.class.as_str() == "port")
+    }
+
     pub fn is_started_outside(&self) -> bool {
         self.is_running() && !self.is_ours()
     }

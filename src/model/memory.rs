@@ -51,3 +51,11 @@ impl fmt::Display for Megabytes {
         write!(f, "{} GB", self.as_gb())
     }
 }
+
+/// What the machine says of its memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MachineMemory {
+    pub ram: Option<Megabytes>,
+    /// Whether the system reports critical pressure. A level that can't be read is not critical.
+    pub is_critical: bool,
+}

@@ -31,7 +31,7 @@ pub use self::history::{Event, EventKind, PastHold, PastPause, PastRequest};
 pub use self::ids::{
     BootId, ChoreToken, ClaimId, Class, ClassKind, DeviceId, FileStamp, Label, WaiterId, Workspace,
 };
-pub use self::memory::Megabytes;
+pub use self::memory::{MachineMemory, Megabytes};
 pub use self::ownership::{ClaimPeriod, Owner, Ownership, PeriodStart};
 pub use self::process::{Job, JobToken, Liveness, PidSpace, Process, ProcessTable};
 pub use self::program::{Invocation, Program};

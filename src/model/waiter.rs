@@ -146,11 +146,13 @@ impl Pause {
     /// Nor need a `run --claim`, which takes no device.
     pub fn holds_back<'c>(
         &self,
-        needs: &[Need],
+        waiter: &Waiter,
         caller: &Caller,
         live: impl IntoIterator<Item = &'c Claim>,
     ) -> bool {
-        needs.iter().any(|need| need.claim.is_none() && self.covers(&need.class))
+        // Whoever is doing the maintenance must be able to try a device before it ends the pause.
+        !waiter.is_take
+            && waiter.needs.iter().any(|need| need.claim.is_none() && self.covers(&need.class))
             && !live.into_iter().any(|claim| self.began_after(claim) && caller.owns(claim))
     }
 }

@@ -12,6 +12,7 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use self::android::EmulatorLog;
 use crate::error::{Code, Error};
 use crate::home::Home;
 use crate::host;
@@ -22,13 +23,18 @@ use crate::model::{
 };
 
 /// The platforms of this machine.
-pub struct Installed(pub Home);
+pub struct Installed {
+    pub home: Home,
+    /// `gc` has none: cron, launchd or an earlier command started it, so its environment says nothing of the tools.
+    pub has_caller: bool,
+}
 
 impl Platforms for Installed {
     fn of(&self, class: &Class, declared: &[DeviceId], cache: Option<ListingCache>) -> Box<dyn Platform> {
         match class.kind() {
-            ClassKind::Simulator => Box::new(ios::Ios::new(cache)),
-            ClassKind::Emulator => Box::new(android::Android::new(self.0.clone(), cache)),
+            ClassKind::Simulator if self.has_caller => Box::new(ios::Ios::new(cache)),
+            ClassKind::Simulator => Box::new(ios::Ios::new(cache).or_last_xcode()),
+            ClassKind::Emulator => Box::new(android::Android::new(self.home.clone(), cache)),
             ClassKind::Declared => Box::new(Declared::new(declared, cache)),
         }
     }
@@ -69,7 +75,7 @@ pub trait Platform {
 
     fn status(&self, device: &Device, cancel: &dyn CancelCheck) -> Result<Status>;
 
-    /// Boots the device unless it is running, and returns when it is usable.
+    /// Boots the device, or checks it if it is running, and returns when it is usable.
     fn boot(&self, device: &Device, chore: &dyn ChoreContext) -> Result<Status>;
 
     /// Returns when the device has been seen down.
@@ -138,6 +144,21 @@ pub trait ChoreContext: CancelCheck {
 pub trait Platforms {
     fn of(&self, class: &Class, declared: &[DeviceId], cache: Option<ListingCache>) -> Box<dyn Platform>;
 }
+
+/// How long a running device gets to answer. Sound ones have taken 19 s on an overloaded Mac.
+const HEALTH_LIMIT: Duration = Duration::from_secs(30);
+
+/// A device is running, and has failed its check. A restart may mend it.
+#[derive(Debug)]
+pub struct Unresponsive(String);
+
+impl fmt::Display for Unresponsive {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "it is running, but {}", self.0)
+    }
+}
+
+impl std::error::Error for Unresponsive {}
 
 // Failures that are no device's fault. The broker finds them by downcasting a platform's error.
 

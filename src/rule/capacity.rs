@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::snapshot::{Activity, Snapshot};
-use crate::config::Config;
+use crate::config::{Budget, Config};
 use crate::model::{Chore, ClaimId, Class, Device, Megabytes, Pause};
 
 /// What some devices take up together.
@@ -12,6 +12,7 @@ pub struct Load<'a> {
     config: &'a Config,
     slots: BTreeMap<&'a Class, usize>,
     memory: Megabytes,
+    budget: Option<Megabytes>,
 }
 
 /// What a request is short of.
@@ -33,7 +34,12 @@ pub enum Shortage {
 impl<'a> Load<'a> {
     /// The live claims alone.
     pub fn of_claims(snapshot: &Snapshot<'a>) -> Self {
-        let mut load = Self { config: snapshot.config, slots: BTreeMap::new(), memory: Megabytes::ZERO };
+        let mut load = Self {
+            config: snapshot.config,
+            slots: BTreeMap::new(),
+            memory: Megabytes::ZERO,
+            budget: snapshot.budget(),
+        };
         for claim in &snapshot.claims {
             if claim.takes_slot {
                 load.add(&claim.class);
@@ -44,10 +50,15 @@ impl<'a> Load<'a> {
         load
     }
 
+    fn of_claims_and_clones(snapshot: &Snapshot<'a>) -> Self {
+        let load = Self::of_claims(snapshot);
+        Self { memory: load.memory + snapshot.config.memory.ios.times(snapshot.test_clones), ..load }
+    }
+
     /// What no housekeeping can free: the claims, the devices with stalled chores, and the memory of
     /// the running devices that we can't stop.
     pub fn lasting(snapshot: &Snapshot<'a>) -> Self {
-        let mut load = Self::of_claims(snapshot);
+        let mut load = Self::of_claims_and_clones(snapshot);
         for chore in snapshot.housekeeping().filter(|chore| chore.is_stalled()) {
             load.add(&chore.class);
         }
@@ -59,7 +70,7 @@ impl<'a> Load<'a> {
 
     /// Everything that is held or running now.
     pub fn present(snapshot: &Snapshot<'a>) -> Self {
-        let mut load = Self::of_claims(snapshot);
+        let mut load = Self::of_claims_and_clones(snapshot);
         for device in snapshot.devices {
             if device.is_running() && snapshot.activity(device) != Activity::Held {
                 load.add(&device.class);
@@ -104,17 +115,19 @@ impl<'a> Load<'a> {
     }
 
     pub fn is_over_budget(&self) -> bool {
-        self.config.memory.budget.is_some_and(|budget| self.memory > budget)
+        self.budget.is_some_and(|budget| self.memory > budget)
     }
 
-    /// What there would be too little of, if one device were added for each of `classes`.
+    /// What there would be too little of, if one device were added for each of `classes`. The default budget is
+    /// left out, since it never refuses a caller that is alone.
     pub fn shortage_with(&self, classes: impl Iterator<Item = &'a Class> + Clone) -> Option<Shortage> {
         let mut load = self.clone();
         classes.clone().for_each(|class| load.add(class));
         if let Some(class) = classes.clone().find(|class| load.is_over_capacity(class)) {
             return Some(Shortage::Slots(class.clone()));
         }
-        (load.is_over_budget() && classes.into_iter().any(Class::can_boot)).then_some(Shortage::Memory)
+        let is_over_budget = self.config.memory.budget != Budget::Default && load.is_over_budget();
+        (is_over_budget && classes.into_iter().any(Class::can_boot)).then_some(Shortage::Memory)
     }
 }
 
@@ -136,8 +149,9 @@ pub enum Room<'a> {
 
 /// What must stop or finish before a request takes the `offered` devices.
 ///
-/// Running devices count here, and not only claims. In a class with a device to boot, the held
-/// devices and our idle ones must together fit the capacity, and all that runs must fit the budget.
+/// Running devices count here, and not only claims. All that runs must fit the budget. In a class with a device
+/// to boot, the held devices and our idle ones must together fit the capacity too, unless the config sets none
+/// and the budget can decide alone.
 pub fn room_for<'a>(
     snapshot: &Snapshot<'a>,
     offered: &[&'a Device],
@@ -165,14 +179,17 @@ pub fn room_for<'a>(
         }
     }
 
-    // Longest idle first, but one that an earlier waiter is about to take goes last.
+    // Longest idle first, but one that a waiter wants goes last, and last of all one that it is about to take.
     idle.sort_by_key(|device| {
-        (reserved_ahead.iter().any(|reserved| reserved.id == device.id), device.idle_since)
+        let is_awaited = device.workspace().is_some_and(|id| snapshot.awaited_workspaces.contains(&id.name));
+        (reserved_ahead.iter().any(|reserved| reserved.id == device.id), is_awaited, device.idle_since)
     });
+    let caps_idle = |class: &Class| snapshot.config.sets_capacity(class) || snapshot.budget().is_none();
     let mut to_stop = Vec::new();
     // Slots come first, since a stop that frees a slot frees memory too.
     idle.retain(|&device| {
-        let must_stop = boots_in(&device.class) && load.is_over_capacity(&device.class);
+        let must_stop =
+            boots_in(&device.class) && caps_idle(&device.class) && load.is_over_capacity(&device.class);
         if must_stop {
             load.remove(&device.class);
             to_stop.push(device);
@@ -180,7 +197,7 @@ pub fn room_for<'a>(
         !must_stop
     });
     for device in idle {
-        if boots_any && load.is_over_budget() {
+        if boots_any && (load.is_over_budget() || snapshot.memory.is_critical) {
             load.remove(&device.class);
             to_stop.push(device);
         }

@@ -1,14 +1,13 @@
-//! When a claim ends, by itself or because a request needs its device. What its end leaves to be done, and
-//! which devices `gc` stops.
+//! When a claim ends, by itself or because a request needs its device. What its end leaves to be done.
 
 use std::time::Duration;
 
 use super::queue::Queue;
-use super::snapshot::{Activity, Snapshot};
+use super::snapshot::Snapshot;
 use super::usage::Users;
-use crate::config::{Config, Exclusion};
+use crate::config::Config;
 use crate::model::{
-    Awake, Borrower, Chore, ChoreKind, Claim, Device, EndReason, Holder, Job, Kept, LiveClaim, Liveness, Now,
+    Awake, Borrower, Chore, ChoreKind, Claim, EndReason, Holder, Job, Kept, LiveClaim, Liveness, Now,
     PidSpace, Process, ProcessTable, Run, Timestamp, Waiter,
 };
 
@@ -156,23 +155,6 @@ impl ClaimEnd<'_> {
     fn is_gone(&self, process: Process) -> bool {
         self.processes.liveness(process) == Liveness::Gone
     }
-}
-
-/// The devices of ours that have been idle for too long, or that would not stop the last time.
-pub fn due_for_stopping<'a>(snapshot: &Snapshot<'a>) -> Vec<&'a Device> {
-    let is_overdue = |device: &Device| {
-        let was_used_within =
-            |limit| device.idle_since.is_some_and(|since| snapshot.now.awake.is_within(limit, since));
-        // Nobody can claim an outdated simulator again, and `provision --prune` needs it stopped.
-        let is_outdated = snapshot.config.exclusion(device) == Some(Exclusion::Outdated);
-        is_outdated || snapshot.config.idle_shutdown.is_some_and(|limit| !was_used_within(limit))
-    };
-    let is_due = |device: &&Device| match snapshot.activity(device) {
-        Activity::WontStop => true,
-        Activity::Idle => is_overdue(device),
-        _ => false,
-    };
-    snapshot.devices.iter().filter(|device| !device.has_vanished).filter(is_due).collect()
 }
 
 /// The idle claim to end next for `waiter`: the longest idle first, and no more than it needs.

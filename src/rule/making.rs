@@ -90,34 +90,16 @@ fn first_to_go<'a>(snapshot: &Snapshot<'a>, offer: &Offer<'a>, need: &Need) -> O
             && !need.undeletable.contains(&device.id)
     };
     made_devices(snapshot, &need.class).filter(may_go).min_by_key(|device| {
-        let is_workspace_gone = device.workspace().is_some() && snapshot.workspace_of(device).is_none();
         // Otherwise a Mac on which nothing boots would swap every workspace's device for a dead one.
         let has_never_worked = device.trouble.is_some() && device.record.recipient.is_none();
-        (!(is_workspace_gone || has_lost_runtime(device)), !has_never_worked, device.used_at())
+        (
+            !(snapshot.has_lost_workspace(device) || has_lost_runtime(device)),
+            !has_never_worked,
+            device.used_at(),
+        )
     })
 }
 
-fn has_lost_runtime(device: &Device) -> bool {
+pub(super) fn has_lost_runtime(device: &Device) -> bool {
     device.has_vanished || device.is_broken()
-}
-
-/// The devices that `gc` deletes. `is_short_of_disk` tells of the disk that a device is on.
-pub fn due_for_deletion<'a>(
-    snapshot: &Snapshot<'a>,
-    is_short_of_disk: impl Fn(&Device) -> bool,
-) -> Vec<&'a Device> {
-    let is_due = |device: &&Device| {
-        let Some(made) = device.record.made() else { return false };
-        // A job may go on using its device after its folder has been removed.
-        let unwanted_since =
-            made.workspace_gone_since.map(|gone| device.used_at().map_or(gone, |used| used.max(gone)));
-        let has_been_kept =
-            unwanted_since.is_some_and(|it| snapshot.now.wall.since(it) >= snapshot.config.keep_devices);
-        let is_unused =
-            matches!(snapshot.activity(device), Activity::Off | Activity::Idle | Activity::WontStop);
-        is_unused
-            && (has_been_kept
-                || ((unwanted_since.is_some() || has_lost_runtime(device)) && is_short_of_disk(device)))
-    };
-    snapshot.devices.iter().filter(is_due).collect()
 }

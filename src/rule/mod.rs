@@ -6,7 +6,8 @@
 //!    with their slots and their memory, even if that is not all that it needs. A later request may
 //!    move it to another device that suits it, but never leaves it with fewer.
 //! 2. A request is granted when it can reserve a device for every one of its needs, and those fit:
-//!    each class within its capacity, and the machine within its memory budget.
+//!    each class within its capacity, and the machine within its memory budget. The default budget does not
+//!    bind a caller that is the only holder. Under critical memory pressure, nothing boots beside a held device.
 //! 3. A request *passes* an earlier waiter that can't be served until one of the request's own claims
 //!    ends, whatever other claims do. Neither could move otherwise. A claim that was itself granted by
 //!    passing that waiter gives no such right, so nobody starves.
@@ -17,7 +18,7 @@
 //!    it waits, or is refused as busy. One that could not be granted on an empty machine is refused for good. A `take` is ahead of all
 //!    others, and ends only the claim on its device, once nothing else is in its way.
 //! 6. While one of its classes is paused, a request reserves nothing and ends nothing: it waits, or is
-//!    busy. The exception is a holder whose live claim is from before the pause.
+//!    busy. The exceptions are a `take`, and a holder whose live claim is from before the pause.
 //! 7. In a class with no fixed pool there is always a device still to be made, which a request gets if
 //!    none that was made for its workspace fits. It makes that one before it is granted, and at
 //!    `max_devices` deletes another first.
@@ -48,7 +49,8 @@
 //! | `capacity` | Whether devices fit, and step 4 |
 //! | `ending` | When a claim is over, by step 5 or by itself, and what that leaves to do |
 //! | `usage` | Which programs are using a claim, and so put its end off |
-//! | `making` | Step 7, and which made devices `gc` deletes |
+//! | `making` | Step 7 |
+//! | `upkeep` | What `gc` stops and deletes, and when |
 //! | `replay` | What the rule would have made of the history, for `stats` |
 
 mod capacity;
@@ -60,6 +62,7 @@ mod order;
 mod queue;
 mod replay;
 mod snapshot;
+mod upkeep;
 mod usage;
 
 #[cfg(test)]
@@ -69,12 +72,10 @@ pub use capacity::{Load, Shortage};
 pub use decide::{
     Ask, Decision, Grant, Manner, Never, Obstacles, could_ever_meet, decide, withheld_for_good,
 };
-pub use ending::{
-    ClaimEnd, DRIVER_LIMIT, due, due_for_stopping, goes_by_use, is_borrowing, keep, next_reclaim,
-};
-pub use making::due_for_deletion;
+pub use ending::{ClaimEnd, DRIVER_LIMIT, due, goes_by_use, is_borrowing, keep, next_reclaim};
 pub use order::Withheld;
 pub use queue::{Deadlock, Queue, deadlock_of};
 pub use replay::{Demand, Record, WhatIf, replay};
 pub use snapshot::{Activity, Snapshot};
+pub use upkeep::{due_for_deletion, due_for_stopping, next_gc};
 pub use usage::{UseQuery, Users, users};

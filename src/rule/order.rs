@@ -39,6 +39,7 @@ struct Drawbacks {
     is_started_outside: bool,
     has_failed: bool,
     is_stopping: bool,
+    is_listened_on: bool,
 }
 
 /// What one request would take.
@@ -50,6 +51,8 @@ pub struct Wants {
     pub scope: Scope,
     /// Whether to take only devices that are running, which need no more memory.
     pub only_running: bool,
+    /// Whether every simulator and emulator that is held is the caller's own.
+    pub is_only_holder: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -130,6 +133,7 @@ impl<'a> Candidate<'a> {
                 has_failed: device.trouble.is_some() || device.is_broken(),
                 is_stopping: snapshot.chore_on(&device.id).is_some()
                     || device.status.state == State::ShuttingDown,
+                is_listened_on: snapshot.listened_on.contains(&device.id),
             },
             model_position: config.preference(device),
             declared_position: config.declared_position(device),
@@ -155,6 +159,7 @@ impl Wants {
             is_take: false,
             scope: Scope::Sound,
             only_running: false,
+            is_only_holder: false,
         }
     }
 

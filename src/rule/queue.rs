@@ -6,6 +6,7 @@ use super::capacity::Load;
 use super::matching::{Matching, Party};
 use super::order::{Candidate, Scope, Wants, Withheld};
 use super::snapshot::Snapshot;
+use crate::config::Budget;
 use crate::model::{Claim, Class, Device, Need, Relation, Waiter, WaiterId};
 
 /// The waiters seated so far, in order.
@@ -78,14 +79,21 @@ impl<'s, 'a> Queue<'s, 'a> {
 
     fn seat(&mut self, waiter: Waiter) {
         if waiter.borrows().is_none() && self.snapshot.pause_against(&waiter).is_none() {
-            let party = self.seat_wants(Wants::of(&waiter));
+            let party = self.seat_waiter(&waiter);
             self.seated.push((Rc::new(waiter), party));
         }
     }
 
+    fn seat_waiter(&mut self, waiter: &Waiter) -> Party {
+        let mut wants = Wants::of(waiter);
+        wants.is_only_holder =
+            self.snapshot.claims.iter().all(|claim| !claim.class.can_boot() || waiter.caller.owns(claim));
+        self.seat_wants(wants)
+    }
+
     fn seat_wants(&mut self, wants: Wants) -> Party {
         let wants = self.widened(wants);
-        if self.snapshot.config.memory.budget.is_none() {
+        if !self.snapshot.limits_memory() {
             return self.matching.seat(wants);
         }
         let mut running_only = self.matching.clone();
@@ -123,11 +131,19 @@ impl<'s, 'a> Queue<'s, 'a> {
         let takes_memory = |device: &&Device| device.class.can_boot();
         let own: Vec<_> = matching.reserved(party).into_iter().flatten().filter(takes_memory).collect();
         let ahead: Vec<_> = matching.reserved_ahead_of(party).filter(takes_memory).collect();
+        let is_alone = ahead.is_empty() && !self.snapshot.claims.iter().any(|claim| claim.class.can_boot());
+        if self.snapshot.memory.is_critical && !is_alone && own.iter().any(|device| !device.is_running()) {
+            return true;
+        }
+        // So a script on a small Mac can still have two devices.
+        let is_exempt = self.snapshot.config.memory.budget == Budget::Default
+            && ahead.is_empty()
+            && matching.wants(party).is_only_holder;
         let mut load = self.lasting.clone();
         for device in own.iter().chain(&ahead) {
             load.add_device(self.snapshot, device);
         }
-        if !load.is_over_budget() {
+        if is_exempt || !load.is_over_budget() {
             return false;
         }
         // A `take` of a held device reserves nothing, and would never find room if newcomers kept using it up.
@@ -143,7 +159,6 @@ impl<'s, 'a> Queue<'s, 'a> {
         let needs_no_room =
             own.iter().all(|device| device.is_running() && !(device.is_ours() && is_room_wanted));
         // Otherwise a person's own simulators could shut everybody else out for good.
-        let is_alone = ahead.is_empty() && !self.snapshot.claims.iter().any(|claim| claim.class.can_boot());
         let fits_alone =
             Load::of_claims(self.snapshot).shortage_with(own.iter().map(|device| &device.class)).is_none();
         let keeps_machine_busy = || !own.is_empty() && self.is_empty_machine_due(matching, party);
@@ -180,7 +195,7 @@ impl<'s, 'a> Queue<'s, 'a> {
             return None;
         }
         let mut queue = self.clone();
-        let party = queue.seat_wants(Wants::of(waiter));
+        let party = queue.seat_waiter(waiter);
         let devices = queue.grant(&queue.matching, party)?;
         Some(Offer {
             devices,
@@ -241,7 +256,7 @@ impl<'s, 'a> Queue<'s, 'a> {
     /// The claims that stand between `waiter` and a grant, oldest first, and whether it lacks memory.
     pub fn in_the_way_of(&self, waiter: &Waiter) -> (Vec<&'a Claim>, bool) {
         let mut queue = self.clone();
-        let party = queue.seat_wants(Wants::of(waiter));
+        let party = queue.seat_waiter(waiter);
         let claims = self.snapshot.claims.iter().copied().filter(|claim| queue.blocks(party, claim));
         (claims.collect(), queue.lacks_memory(&queue.matching, party))
     }
@@ -314,7 +329,7 @@ impl<'s, 'a> Queue<'s, 'a> {
             return 0;
         }
         let (wants, open) = (self.plain_wants(class), self.open(class));
-        if !class.can_boot() || self.snapshot.config.memory.budget.is_none() {
+        if !class.can_boot() || !self.snapshot.limits_memory() {
             return open;
         }
         let mut queue = self.clone();
@@ -393,8 +408,9 @@ pub fn deadlock_of<'a>(queue: &Queue<'_, 'a>, waiter: &Waiter) -> Option<Deadloc
     if !waiter.holds {
         return None;
     }
-    // A pause ends, so nobody waits for ever on account of one.
-    let snapshot = Snapshot { pauses: &[], ..queue.snapshot.clone() };
+    // A pause ends, and so do memory pressure and parallel tests. Nobody waits for ever on their account.
+    let mut snapshot = Snapshot { pauses: &[], test_clones: 0, ..queue.snapshot.clone() };
+    snapshot.memory.is_critical = false;
     // Whoever has started a `run --claim` may release the claim after it, so no deadlock is certain before then.
     let holders = || [waiter].into_iter().chain(queue.snapshot.waiting_holders);
     let snapshot =

@@ -17,9 +17,9 @@ use super::queue::Queue;
 use super::snapshot::Snapshot;
 use crate::config::Config;
 use crate::model::{
-    Awake, Claim, ClaimId, Class, Device, DeviceId, Holder, Label, ListedDevice, Need, Now, PastPause,
-    PastRequest, Pause, PidSpace, Process, Recipient, Request, Status, Timestamp, Ttl, Waiter, Workspace,
-    WorkspaceId, millis,
+    Awake, Claim, ClaimId, Class, Device, DeviceId, Holder, Label, ListedDevice, MachineMemory, Megabytes,
+    Need, Now, PastPause, PastRequest, Pause, PidSpace, Process, Recipient, Request, Status, Timestamp, Ttl,
+    Waiter, Workspace, WorkspaceId, millis,
 };
 
 /// A longer gap before a grant was no hand-over: something that is not on record ended the wait.
@@ -240,24 +240,19 @@ struct Place {
 }
 
 /// Gives the figures of every class, had the record's requests met `config` and these devices.
-pub fn replay(record: &Record, config: &Config, devices: &[Device]) -> BTreeMap<Class, WhatIf> {
+pub fn replay(
+    record: &Record,
+    config: &Config,
+    devices: &[Device],
+    ram: Option<Megabytes>,
+) -> BTreeMap<Class, WhatIf> {
     let mut config = config.clone();
     let mut pool = pool(&mut config, devices);
     pool.retain(|device| record.requests.iter().any(|request| request.asks_for(&device.class)));
     let now = Now { wall: record.period.end, awake: Awake(0), boot: None };
     let classes = config.classes();
-    let empty = Snapshot {
-        now: &now,
-        config: &config,
-        claims: Vec::new(),
-        chores: &[],
-        pauses: &[],
-        devices: &pool,
-        awaited_classes: &classes,
-        waiting_holders: &[],
-        gone_workspaces: &[],
-        out_of_sight: &[],
-    };
+    let memory = MachineMemory { ram, is_critical: false };
+    let empty = Snapshot { awaited_classes: &classes, ..Snapshot::idle(&now, &config, &pool, memory) };
     let script = Script::of(record, &empty);
     let mut replay = Replay::new(record, &script, empty);
     replay.run();

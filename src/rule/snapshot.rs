@@ -2,8 +2,8 @@
 
 use crate::config::Config;
 use crate::model::{
-    Chore, ChoreKind, Claim, ClaimId, Class, Device, DeviceId, Now, Pause, State, Trouble, Waiter,
-    WorkspaceId,
+    Chore, ChoreKind, Claim, ClaimId, Class, Device, DeviceId, MachineMemory, Megabytes, Now, Pause, State,
+    Trouble, Waiter, Workspace, WorkspaceId,
 };
 
 #[derive(Clone)]
@@ -25,6 +25,13 @@ pub struct Snapshot<'a> {
     pub gone_workspaces: &'a [WorkspaceId],
     /// The claims whose users the caller can't see, and which it therefore never takes for idle.
     pub out_of_sight: &'a [ClaimId],
+    /// The workspaces that somebody in the queue is working in.
+    pub awaited_workspaces: &'a [Workspace],
+    /// The ports on which something is listening.
+    pub listened_on: &'a [DeviceId],
+    pub memory: MachineMemory,
+    /// How many of xcodebuild's clones for parallel tests are running. Each takes a simulator's memory.
+    pub test_clones: usize,
 }
 
 /// What a device is doing, as far as slots and memory go.
@@ -45,6 +52,35 @@ pub enum Activity {
 }
 
 impl<'a> Snapshot<'a> {
+    /// With nothing held, under way or awaited.
+    pub fn idle(now: &'a Now, config: &'a Config, devices: &'a [Device], memory: MachineMemory) -> Self {
+        Self {
+            now,
+            config,
+            claims: Vec::new(),
+            chores: &[],
+            pauses: &[],
+            devices,
+            awaited_classes: &[],
+            waiting_holders: &[],
+            gone_workspaces: &[],
+            out_of_sight: &[],
+            awaited_workspaces: &[],
+            listened_on: &[],
+            memory,
+            test_clones: 0,
+        }
+    }
+
+    pub fn budget(&self) -> Option<Megabytes> {
+        self.config.memory.budget.on(self.memory)
+    }
+
+    /// Whether memory can keep a request waiting.
+    pub fn limits_memory(&self) -> bool {
+        self.budget().is_some() || self.memory.is_critical
+    }
+
     /// The same, as if the claims that do not `last` had ended.
     pub fn with_claims(&self, last: impl Fn(&Claim) -> bool) -> Self {
         let mut snapshot = self.clone();
@@ -85,7 +121,7 @@ impl<'a> Snapshot<'a> {
     /// The pause that `waiter` must wait out.
     pub fn pause_against(&self, waiter: &Waiter) -> Option<&'a Pause> {
         let live = || self.claims.iter().copied();
-        self.pauses.iter().find(|pause| pause.holds_back(&waiter.needs, &waiter.caller, live()))
+        self.pauses.iter().find(|pause| pause.holds_back(waiter, &waiter.caller, live()))
     }
 
     /// Whether the class is paused for everybody, since no holder from before the pause is left.
@@ -97,6 +133,10 @@ impl<'a> Snapshot<'a> {
     /// The workspace that the device belongs to.
     pub fn workspace_of<'d>(&self, device: &'d Device) -> Option<&'d WorkspaceId> {
         device.workspace().filter(|workspace| !self.gone_workspaces.contains(workspace))
+    }
+
+    pub fn has_lost_workspace(&self, device: &Device) -> bool {
+        device.workspace().is_some() && self.workspace_of(device).is_none()
     }
 
     pub fn activity(&self, device: &Device) -> Activity {

@@ -105,6 +105,10 @@ impl Tx<'_> {
         Ok(self.rows(sql, [], |row| Ok(row.get::<_, Json<Vec<Need>>>("needs")?.0))?.concat())
     }
 
+    pub fn awaited_workspaces(&self) -> Result<Vec<Workspace>> {
+        self.rows("SELECT DISTINCT workspace FROM waiters WHERE workspace NOT NULL", [], |row| row.get(0))
+    }
+
     /// Among the attentive waiters that want a device. A `run --claim` is in nobody's way but that of its own lane.
     pub fn count_ahead_of(&self, waiter: &Waiter, now: Awake) -> Result<usize> {
         let sql = format!(

@@ -74,6 +74,10 @@ pub fn emulator(world: &World, arguments: &[&str]) {
         world.disturb("erased", avd);
     }
     world.log(format!("booted {avd}"));
+    if world.has_quirk("logs-much") {
+        (0..100_000).for_each(|_| println!("{LOG_LINE}"));
+        world.log(format!("logged {avd}"));
+    }
 
     while !world.file(&format!("kill-{pid}")).exists() && !world.has_ended() {
         let booted = world.file(&format!("boot-completed-{pid}"));
@@ -82,13 +86,14 @@ pub fn emulator(world: &World, arguments: &[&str]) {
         }
         std::thread::sleep(Duration::from_millis(10));
     }
+    println!("INFO    | Saving snapshot");
     world.step("snapshot");
     let _ = (fs::remove_file(lock), fs::remove_file(discovery));
     world.log(format!("stopped {avd}"));
 }
 
 pub fn adb(world: &World, arguments: &[&str]) {
-    if std::env::var_os("FAKE_SANDBOX").is_some() {
+    if std::env::var_os("ADB_FAKE_SANDBOX").is_some() {
         fail(
             1,
             "could not install *smartsocket* listener: Operation not permitted\nadb: cannot connect to daemon",

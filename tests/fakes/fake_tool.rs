@@ -24,6 +24,9 @@ fn main() {
     }
     let world = World::at(std::env::var_os("HOME").expect("HOME is set"));
     world.log(format!("call {name} {}", arguments[1..].join(" ")));
+    if std::env::var_os("GITHUB_TOKEN").is_some() {
+        world.log(format!("token {name} {}", arguments[1..].join(" ")));
+    }
     if std::fs::metadata("/dev/fd/9").is_ok() {
         world.log(format!("inherited {name}"));
     }

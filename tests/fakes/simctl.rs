@@ -14,10 +14,15 @@ simctl[1:1] CoreSimulatorService connection became invalid.  Simulator services 
 Unable to locate device set";
 
 pub fn run(world: &World, arguments: &[&str]) {
-    // A test sets this variable for a caller that is in an agent's sandbox.
-    if std::env::var_os("FAKE_SANDBOX").is_some() {
+    // A test sets this variable for a caller that is in an agent's sandbox. With that prefix it reaches adb and `gc` too.
+    if std::env::var_os("ADB_FAKE_SANDBOX").is_some() {
         fail(1, CUT_OFF);
     }
+    world.log(format!(
+        "xcode {} {}",
+        arguments[0],
+        std::env::var("DEVELOPER_DIR").unwrap_or("selected".into())
+    ));
     if world.has_quirk("needs-developer-dir") {
         match std::env::var("DEVELOPER_DIR") {
             Ok(folder) => world.log(format!("developer-dir {folder}")),
@@ -26,6 +31,7 @@ pub fn run(world: &World, arguments: &[&str]) {
             }
         }
     }
+    world.spend(|costs| costs.call);
     finish_abandoned_shutdowns(world);
     match arguments {
         ["list", "-j"] => {
@@ -68,6 +74,18 @@ pub fn run(world: &World, arguments: &[&str]) {
                 "[2026-01-01 00:00:01 +0000] Status=4294967295, isTerminal=YES, Elapsed=00:02.\n\tFinished\n"
             );
         }
+        ["spawn", udid, "launchctl", "list"] => {
+            world.step("launchctl");
+            if find(world, udid).state != BOOTED {
+                fail(149, "Process spawn via launchd failed because device is not booted.");
+            }
+            while world.has_quirk(&format!("hung-{udid}")) {
+                std::thread::sleep(std::time::Duration::from_millis(50));
+            }
+            let is_dead = ["never-springboard", &format!("dead-{udid}")].iter().any(|it| world.has_quirk(it));
+            let pid = if is_dead || world.is_held("migration") { "-" } else { "4711" };
+            println!("PID\tStatus\tLabel\n93\t0\tcom.apple.backboardd\n{pid}\t0\tcom.apple.SpringBoard");
+        }
         ["shutdown", udid] => shut_down(world, udid),
         ["erase", udid] => {
             world.step("erase");
@@ -80,6 +98,7 @@ pub fn run(world: &World, arguments: &[&str]) {
         }
         ["create", name, device_type, runtime] => {
             world.step("create");
+            world.spend(|costs| costs.making);
             let runtime = runtime.trim_start_matches(RUNTIME_PREFIX);
             if !types(runtime).iter().any(|known| known["identifier"] == *device_type) {
                 fail(147, "Incompatible device");
@@ -131,7 +150,12 @@ fn boot(world: &World, udid: &str) {
         eprintln!("An error was encountered processing the command (domain=NSPOSIXErrorDomain, code=2):");
         fail(2, "Unable to boot device because we cannot determine the runtime bundle.");
     }
+    let is_first = find(world, udid).last_booted_at.is_none();
     change(world, udid, "boot device", SHUTDOWN, BOOTED, || world.log(format!("booted {udid}")));
+    for ailment in ["hung", "dead"] {
+        let _ = std::fs::remove_file(world.file(&format!("{ailment}-{udid}")));
+    }
+    world.spend(|costs| if is_first { costs.first_boot } else { costs.later_boot });
 }
 
 fn shut_down(world: &World, udid: &str) {

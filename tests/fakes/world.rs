@@ -82,6 +82,15 @@ pub struct Chaos {
     pub hang_for: Duration,
 }
 
+/// How long simctl takes, where a benchmark wants it to take any time.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Costs {
+    pub call: Duration,
+    pub making: Duration,
+    pub first_boot: Duration,
+    pub later_boot: Duration,
+}
+
 impl World {
     pub fn at(home: impl Into<PathBuf>) -> Self {
         let world = Self { home: home.into() };
@@ -130,6 +139,14 @@ impl World {
 
     pub fn set_chaos(&self, chaos: &Chaos) {
         replace(&self.file("chaos"), &serde_json::to_vec(chaos).unwrap());
+    }
+
+    pub fn set_costs(&self, costs: Costs) {
+        replace(&self.file("costs"), &serde_json::to_vec(&costs).unwrap());
+    }
+
+    pub fn spend(&self, cost: impl FnOnce(Costs) -> Duration) {
+        std::thread::sleep(self.read("costs").map(cost).unwrap_or_default());
     }
 
     /// Turns on a named way in which the real tools sometimes behave.

@@ -22,7 +22,7 @@ fn only_avds_are_devices() {
     let mac = Mac::with_avds(&["Pixel_8"]);
     for (file, content) in [
         ("Old.ini", "# moved\ntarget = android-28\n"),
-        ("Next.ini", "target=android-Baklava"),
+        ("Next.ini", "target=android-Unheard"),
         ("INFO | x.ini", ""),
         ("._Old.ini", ""),
     ] {

@@ -248,7 +248,7 @@ fn list_shows_holders_and_time_left() {
 
 #[test]
 fn the_demo_runs_anywhere_reaches_no_real_tool_and_leaves_nothing() {
-    let with_tools = Mac::unconfigured();
+    let with_tools = Mac::as_sold();
     with_tools.install_sdk("sdk");
     for tool in ["bin/xcode-select", "bin/adb", "bin/emulator"] {
         with_tools.install(tool);

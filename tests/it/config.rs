@@ -101,7 +101,7 @@ fn a_bad_file_stops_claim_with_the_place_and_the_cause() {
         (huge.as_bytes(), "limit of 1 MiB"),
         (deep.as_bytes(), "nesting"),
     ] {
-        mac.config(file);
+        std::fs::write(mac.state().join("config.json"), file).unwrap();
         assert_has(&mac.refused("claim", "config"), &["config.json", cause]);
     }
     mac.sh("cd .simbroker; rm config.json; ln -s dotfiles/gone.json config.json").ok();

@@ -40,5 +40,6 @@ mod state_folder;
 mod stats;
 mod take;
 mod torture;
+mod upkeep;
 mod watch;
 mod workspaces;

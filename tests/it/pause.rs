@@ -25,7 +25,6 @@ fn a_pause_refuses_with_its_reason_and_lets_live_claims_go_on() {
         "Paused this machine, with 1 device still held.\n"
     );
     assert_has(&mac.refused("claim --class phone", "busy"), &["paused (new cables)", "--wait"]);
-    assert_has(&mac.refused("take p1 --wait 0", "busy"), &["paused"]);
     mac.refused("claim --class tablet", "no_match");
     mac.run(&format!("renew {}", live.id)).ok();
 

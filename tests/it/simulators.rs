@@ -37,18 +37,31 @@ fn boot_returns_when_the_device_is_usable_and_not_when_it_says_booted() {
 }
 
 #[test]
-fn a_running_simulator_is_waited_for_and_not_told_to_boot() {
+fn a_running_simulator_is_checked_and_not_told_to_boot() {
     let (mac, udids) = Mac::with_iphones(1);
     warm_up(&mac, &udids[0]);
     mac.reply("boot", 1, "", "it was told to boot");
     warm_up(&mac, &udids[0]);
-    assert_eq!(mac.logged("usable").len(), 2);
+    assert_eq!(mac.logged("call xcrun simctl spawn").len(), 1);
+}
+
+#[test]
+fn a_running_simulator_that_is_still_migrating_is_waited_for() {
+    let (mac, udids) = Mac::with_iphones(1);
+    simctl(&mac, "boot", &udids[0]);
+    mac.hold("migration");
+    let claim = mac.spawn("claim --boot --device 'iPhone 1'");
+    mac.await_held("migration");
+    mac.mend("migration");
+    claim.finish().ok();
+    assert_eq!((mac.logged("usable"), mac.logged("stopping").len()), (udids, 0));
 }
 
 #[test]
 fn already_booted_is_no_error_from_boot_or_from_bootstatus() {
     let (mac, udids) = Mac::with_iphones(1);
     mac.set_quirk("bootstatus-149-once");
+    mac.reply("launchctl", 1, "", "not yet");
     simctl(&mac, "boot", &udids[0]);
     mac.release(&mac.claim("--boot --device 'iPhone 1'"));
     assert_eq!(mac.logged("usable"), udids);

@@ -20,7 +20,7 @@ pub fn refresh(holdings: &mut Holdings, actions: &[DeviceAction], home: &Home) {
     let now = host::wall_clock();
     let stops = actions.iter().any(|action| action.effect.stops());
     if stops || actions.iter().any(|action| matches!(&action.target, Target::Device(id) if is_serial(id))) {
-        let android = Installed(home.clone()).of(&Class::ANDROID, &[], None);
+        let android = Installed { home: home.clone(), has_caller: true }.of(&Class::ANDROID, &[], None);
         for device in holdings.devices.iter_mut().filter(|device| device.class == Class::ANDROID) {
             if let Some(status) = android.status_from_files(device) {
                 device.observe(status, now);

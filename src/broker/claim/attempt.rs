@@ -16,7 +16,7 @@ use crate::model::{
     Waiter, brief,
 };
 use crate::rule;
-use crate::rule::{Ask, Decision, Manner, Never, Obstacles, Shortage, Snapshot};
+use crate::rule::{Activity, Ask, Decision, Manner, Never, Obstacles, Shortage, Snapshot};
 
 /// The history keeps this many of the claims that were in a waiter's way.
 const MAX_OBSTACLES: usize = 16;
@@ -67,6 +67,8 @@ struct Attempt<'a> {
     log: Vec<String>,
     /// The device of an implicit claim that it has just ended, in order to have it.
     succeeds_to: Option<DeviceId>,
+    /// The ports that it was offered, and on which something is listening.
+    listened_on: Vec<DeviceId>,
 }
 
 /// With a `refusal` from its observation, the request only leaves the queue.
@@ -84,6 +86,7 @@ pub fn attempt(
         next: applicant.standing.clone(),
         log: Vec::new(),
         succeeds_to: None,
+        listened_on: Vec::new(),
     };
     let (action, other_chores) = match refusal {
         Some(refusal) => (attempt.refuse(refusal)?, Vec::new()),
@@ -126,7 +129,15 @@ impl Attempt<'_> {
         waiter.holds = waiter.borrows().is_none() && facts.claims.iter().any(is_own_and_wanted);
 
         let (gone_workspaces, out_of_sight) = (&applicant.seen.gone_workspaces, &self.swept.out_of_sight);
-        let snapshot = Snapshot { gone_workspaces, out_of_sight, ..facts.snapshot() };
+        let (listened_on, test_clones) = (&self.listened_on.clone(), applicant.seen.test_clones);
+        let snapshot =
+            Snapshot { gone_workspaces, out_of_sight, listened_on, test_clones, ..facts.snapshot() };
+        // This reads the whole queue, and matters only where there is a choice of which device to stop.
+        let has_choice =
+            snapshot.devices.iter().filter(|it| snapshot.activity(it) == Activity::Idle).count() > 1;
+        let awaited_workspaces = &if has_choice { txn.db.awaited_workspaces()? } else { Vec::new() };
+        let snapshot = Snapshot { awaited_workspaces, ..snapshot };
+        txn.note_upkeep(&snapshot);
         let is_paused = snapshot.pause_against(waiter).is_some();
         if std::mem::replace(&mut self.next.is_paused, is_paused) && !is_paused {
             return Ok(Some(Action::LookAgain));
@@ -155,6 +166,15 @@ impl Attempt<'_> {
             |claim: &Claim, reason, note: String| txn.end(claim.clone(), reason, Some(note)).map(|_| None);
         let action = match decision {
             Decision::Grant(offer) => {
+                // Only the ports that are offered are tried, since a range can have thousands.
+                let has_new_listener = |device: &&&Device| {
+                    !self.listened_on.contains(&device.id)
+                        && device.port_number().is_some_and(|port| txn.machine.has_listener(port))
+                };
+                if let Some(port) = offer.devices.iter().find(has_new_listener) {
+                    self.listened_on.push(port.id.clone());
+                    return Ok(None);
+                }
                 Action::Prepare(grant(txn, snapshot, applicant, &mut self.next, &offer)?)
             }
             Decision::Lend(claim) => Action::Prepare(lend(txn, &mut self.next, claim)?),

@@ -76,6 +76,10 @@ pub fn grant(
             matches!(claim.holder, Holder::Run(_)) || (claim.agent.is_some() && !claim.is_implicit);
         warnings.extend(second_device(snapshot, waiter, need, device).filter(|_| may_not_know));
         warnings.extend(whose_device(standing, need, device));
+        if snapshot.listened_on.contains(&device.id) {
+            warnings
+                .push(format!("something is listening on port {} already, and no other is free", device.id));
+        }
         let recipient =
             Recipient { workspace: waiter.workspace.clone(), need: need.to_string(), is_as_left: true };
         let mut is_new_to_workspace = false;
@@ -265,7 +269,7 @@ fn overcrowding(snapshot: &Snapshot, granted: &[&Device]) -> Option<String> {
     for device in &cold {
         load.add(&device.class);
     }
-    let (excess, outside) = match snapshot.config.memory.budget {
+    let (excess, outside) = match snapshot.budget() {
         Some(budget) if load.is_over_budget() && !cold.is_empty() => (
             format!("devices now take {} of memory, past the budget of {budget}", load.memory()),
             listed(outside),

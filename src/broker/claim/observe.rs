@@ -6,9 +6,10 @@ use std::time::Duration;
 use super::{Applicant, refusal};
 use crate::broker::base::Broker;
 use crate::broker::discover::{Freshness, LIMIT_WITH_CACHE, ListingLimit};
-use crate::config::Config;
+use crate::config::{Budget, Config};
 use crate::error::{Error, Result};
 use crate::model::{Class, WorkspaceId};
+use crate::platform::ios;
 use crate::workspace;
 
 #[derive(Default)]
@@ -21,6 +22,7 @@ pub struct Observation {
     pub stale_classes: Vec<Class>,
     pub gone_workspaces: Vec<WorkspaceId>,
     pub second_opinion: SecondOpinion,
+    pub test_clones: usize,
 }
 
 /// Files and caches can't show everything, such as a runtime that has been added. So before a request is told
@@ -63,7 +65,7 @@ impl Broker {
         let (pauses, claims) = self.store.read(|db| Ok((db.pauses()?, db.claims(&now)?)))?;
         let caller = applicant.caller_among(&claims, &*self.machine);
         Ok(needs.iter().all(|need| config.has_class(&need.class))
-            && pauses.iter().any(|pause| pause.holds_back(needs, &caller, &claims)))
+            && pauses.iter().any(|pause| pause.holds_back(applicant.waiter(), &caller, &claims)))
     }
 
     fn look_at_classes(&self, applicant: &mut Applicant) -> Result<Option<Error>> {
@@ -90,18 +92,24 @@ impl Broker {
         }
         applicant.seen.stale_classes = stale_classes;
         self.choose_models(config, applicant)?;
-        if config.memory.budget.is_some() && classes.iter().any(Class::can_boot) {
+        if config.memory.budget != Budget::Off && classes.iter().any(Class::can_boot) {
             self.look_at_memory(config, &classes, applicant);
         }
         Ok(None)
     }
 
     /// What runs in the other class takes memory too. Its tools' faults are not this request's.
-    fn look_at_memory(&self, config: &Config, own: &BTreeSet<Class>, applicant: &Applicant) {
+    fn look_at_memory(&self, config: &Config, own: &BTreeSet<Class>, applicant: &mut Applicant) {
+        applicant.seen.test_clones = ios::running_test_clones().len();
         for other in Class::BOOTABLE.iter().filter(|class| !own.contains(class)) {
-            if let Err(error) =
-                self.refresh(config, other, ListingLimit::Short, &self.keeping_place(applicant))
-            {
+            // With no config, a claim of a simulator must not start adb's server, nor the reverse.
+            let looked = match config.memory.budget {
+                Budget::Default => self.note_running_without_tool(other),
+                _ => {
+                    self.refresh(config, other, ListingLimit::Short, &self.keeping_place(applicant)).map(drop)
+                }
+            };
+            if let Err(error) = looked {
                 tracing::debug!("the memory of {other} devices is counted from their last listing: {error}");
             }
         }

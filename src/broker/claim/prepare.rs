@@ -17,7 +17,7 @@ use crate::error::{Code, Error, Result};
 use crate::model::{
     Chore, ChoreKind, Claim, Device, EndReason, EventKind, Request, Status, Traces, UsedBy, Waiter, millis,
 };
-use crate::platform::Platform;
+use crate::platform::{Platform, Unresponsive};
 use crate::reporter::Progress;
 
 /// How many devices a request tries before it gives up.
@@ -165,7 +165,7 @@ impl Broker {
         work.headless = request.headless;
         let result = match kind {
             ChoreKind::Erase => self.erase(&device, &*platform, &work),
-            _ => platform.boot(&device, &work),
+            _ => self.boot(&device, &*platform, &work),
         };
 
         let (cause, is_devices_fault) = match result.map_err(Failure::of) {
@@ -210,6 +210,22 @@ impl Broker {
         // A chore that was taken over has most likely lost its claim.
         recorded.or_else(|_| self.peek(&claim.id))?;
         Ok(Some(Failed { claim: claim.clone(), error, is_devices_fault }))
+    }
+
+    /// A device of ours that is running but dead is restarted once.
+    fn boot(&self, device: &Device, platform: &dyn Platform, work: &ActiveChore) -> anyhow::Result<Status> {
+        let cause = match platform.boot(device, work) {
+            Err(cause) if cause.is::<Unresponsive>() => cause,
+            outcome => return outcome,
+        };
+        let Some(device) = work.record_status(platform.status(device, work)?)?.filter(Device::is_ours) else {
+            return Err(cause);
+        };
+        self.warn(&format!("restarting {device}: {cause}"));
+        self.stop(&device, platform, work)?;
+        let status = platform.boot(&Device { status: Status::DOWN, ..device.clone() }, work)?;
+        // It is running now, so this checks it.
+        platform.boot(&Device { status, ..device }, work)
     }
 
     fn erase(&self, device: &Device, platform: &dyn Platform, work: &ActiveChore) -> anyhow::Result<Status> {

@@ -36,8 +36,7 @@ pub fn never(snapshot: &Snapshot, never: &Never, waiter: &Waiter) -> Error {
                 ))
         }
         Never::TooLittle(Shortage::Memory) => {
-            let (cost, budget) =
-                (cost_of(snapshot.config, needs), snapshot.config.memory.budget.unwrap_or_default());
+            let (cost, budget) = (cost_of(snapshot.config, needs), snapshot.budget().unwrap_or_default());
             Code::NoMatch
                 .because(format!("the request needs {cost} of memory, and the whole budget is {budget}"))
                 .hint("ask for fewer devices, or see \"memory\" in config.json")
@@ -239,8 +238,11 @@ fn shortage(snapshot: &Snapshot, shortage: &Shortage, needs: &[Need]) -> String 
                 reached
             }
         }
+        Shortage::Memory if snapshot.memory.is_critical => {
+            "too little memory: the system reports critical memory pressure".to_owned()
+        }
         Shortage::Memory => {
-            let (used, budget) = (Load::present(snapshot).memory(), config.memory.budget.unwrap_or_default());
+            let (used, budget) = (Load::present(snapshot).memory(), snapshot.budget().unwrap_or_default());
             format!(
                 "too little memory: {used} of {budget} is in use, and this needs {}",
                 cost_of(config, needs)

@@ -127,7 +127,7 @@ impl Broker {
             return Ok(None);
         };
         self.deadline.with_lock_wait(LockWait::Background, || self.write_heartbeat(applicant))?;
-        let pause = pauses.iter().find(|pause| pause.holds_back(&waiter.needs, &caller, &claims));
+        let pause = pauses.iter().find(|pause| pause.holds_back(&waiter, &caller, &claims));
         applicant.standing.is_paused = pause.is_some();
         Ok(Some(WaitPlan::following(previous.process, applicant, &claims, pause, &now)))
     }

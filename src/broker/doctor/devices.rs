@@ -102,7 +102,10 @@ impl Checkup {
             Ok(Ok(())) => return,
             Err(error) => return self.failure(class.as_str(), error),
             Ok(Err(Shortage::Memory)) => {
-                let (cost, budget) = (config.memory.cost(class), config.memory.budget.unwrap_or_default());
+                let (cost, budget) = (
+                    config.memory.cost(class),
+                    config.memory.budget.on(broker.machine.memory()).unwrap_or_default(),
+                );
                 let why = format!("one costs {cost} of memory, and the whole budget is {budget}");
                 (why, "raise \"budget_gb\" or lower the cost, under \"memory\" in config.json")
             }

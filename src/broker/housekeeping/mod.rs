@@ -83,7 +83,7 @@ impl Broker {
 
     /// For chores that this process has no time for, or that are not in its way.
     pub(in crate::broker) fn leave_chores_to_gc(&self) {
-        if let Err(cause) = self.machine.start_gc(self.home.folder()) {
+        if let Err(cause) = self.machine.start_gc(self.home.folder(), &[]) {
             self.warn(&format!("can't start `simbroker gc` ({cause}); the next claim or gc will tidy up"));
         }
     }

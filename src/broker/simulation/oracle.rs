@@ -226,7 +226,7 @@ impl Simulation {
     }
 
     fn fits_budget<'c>(&self, classes: impl IntoIterator<Item = &'c Class>) -> bool {
-        self.config.memory.budget.is_none_or(|budget| self.cost(classes) <= budget)
+        self.config.memory.budget.on(Default::default()).is_none_or(|budget| self.cost(classes) <= budget)
     }
 
     /// Whether the wants can surely be met, with no device of a stranger's stopped.
@@ -383,7 +383,11 @@ impl Simulation {
     fn check_budget(&self, granted: &[Claim], before: &[Claim]) {
         let (config, world) = (&self.config, self.world.borrow());
         // The devices of a closed class are not listed.
-        let Some(budget) = config.memory.budget.filter(|_| config.capacity(&Class::IOS) > 0) else { return };
+        let Some(budget) =
+            config.memory.budget.on(Default::default()).filter(|_| config.capacity(&Class::IOS) > 0)
+        else {
+            return;
+        };
         let is_in = |claims: &[Claim], id: &DeviceId| claims.iter().any(|claim| claim.device == *id);
         if world.devices.iter().all(|device| device.running.is_some() || !is_in(granted, &device.id)) {
             return;

@@ -10,8 +10,8 @@ use super::world::{Crash, Effect, FakeDevice, FakeTool, MODELS, MakingFault, Sha
 use crate::host::{CancelCheck, Machine};
 use crate::model::{
     Class, DataStamps, Device, DeviceId, DeviceModel, Hardware, Job, ListedDevice, ListingCache, Liveness,
-    ModelChoice, ModelQuery, Now, Os, Process, ProcessTable, Program, State, Status, Traces, Version,
-    WaiterId,
+    MachineMemory, ModelChoice, ModelQuery, Now, Os, Process, ProcessTable, Program, State, Status, Traces,
+    Version, WaiterId,
 };
 use crate::platform::{ChoreContext, Listing, Platform, Platforms};
 
@@ -131,8 +131,21 @@ impl Machine for View {
         !world.resists_signals
     }
 
+    fn sees_other_processes(&self) -> bool {
+        true
+    }
+
+    /// With no RAM to go by, there is a budget only where the settings have one.
+    fn memory(&self) -> MachineMemory {
+        MachineMemory::default()
+    }
+
+    fn has_listener(&self, _: u16) -> bool {
+        false
+    }
+
     /// That `gc` may be slow, or be killed. The steps have one of their own.
-    fn start_gc(&self, _: &Path) -> io::Result<()> {
+    fn start_gc(&self, _: &Path, _: &[&str]) -> io::Result<()> {
         Ok(())
     }
 

@@ -21,6 +21,13 @@ impl Transaction<'_> {
         change(&mut device);
         if device != before {
             self.db.save_device(&device, Some(&before))?;
+            // It has just been booted, or its claim has just ended.
+            if device.is_running()
+                && device.is_ours()
+                && self.config().is_ok_and(|it| it.idle_shutdown.is_some())
+            {
+                self.needs_gc.set(true);
+            }
         }
         Ok(Some(device))
     }

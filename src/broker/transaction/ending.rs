@@ -8,10 +8,10 @@ use super::Transaction;
 use crate::broker::usage::{Doubtful, Sightings};
 use crate::error::{Code, Result};
 use crate::model::{
-    Chore, ChoreKind, ChoreState, Claim, ClaimId, EndReason, Ending, EventKind, LiveClaim, Run, Timestamp,
-    brief, millis,
+    Chore, ChoreKind, ChoreState, Claim, ClaimId, DeviceId, EndReason, Ending, EventKind, LiveClaim, Run,
+    Timestamp, brief, millis,
 };
-use crate::rule::{ClaimEnd, due, goes_by_use, is_borrowing};
+use crate::rule::{ClaimEnd, Queue, due, goes_by_use, is_borrowing};
 use crate::store::Tx;
 
 /// How long a process that is booting a device gets to notice that its claim has ended. It looks every second.
@@ -140,9 +140,28 @@ impl Transaction<'_> {
                 device.ownership.disown();
             }
         })?;
-        end.owes(config).iter().try_for_each(|chore| self.db.insert_chore(chore))?;
+        for chore in end.owes(config) {
+            if !(chore.kind == ChoreKind::Stop
+                && reason == EndReason::Released
+                && self.is_awaited(&claim.device)?)
+            {
+                self.db.insert_chore(&chore)?;
+            }
+        }
         claim.ending = Some(ending);
         Ok(claim)
+    }
+
+    /// Whether a waiter only has to come and take this very device. To stop it would waste a boot.
+    fn is_awaited(&self, device: &DeviceId) -> Result<bool> {
+        if !self.db.has_waiters()? {
+            return Ok(false);
+        }
+        let facts = self.facts(self.live_claims()?, &[])?;
+        let snapshot = facts.snapshot();
+        self.read_queue(None, |waiters| {
+            Queue::of(&snapshot, waiters).served().flat_map(|(_, devices)| devices).any(|it| it.id == *device)
+        })
     }
 
     /// Gives whoever is booting or erasing the device a moment to stop. Returns those chores.

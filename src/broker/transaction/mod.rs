@@ -7,6 +7,7 @@ mod queue;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 pub use self::ending::{Swept, live_claim};
 pub use self::queue::{LeaveReason, request_detail};
@@ -14,10 +15,10 @@ use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::host::Machine;
 use crate::model::{
-    Chore, ChoreKind, ChoreState, ChoreToken, Claim, Class, Device, Event, Liveness, Need, Now, Pause,
-    Process, Supply, Waiter, WaiterId,
+    Chore, ChoreKind, ChoreState, ChoreToken, Claim, Class, Device, Event, Liveness, MachineMemory, Need,
+    Now, Pause, Process, Supply, Waiter, WaiterId,
 };
-use crate::rule::Snapshot;
+use crate::rule::{self, Snapshot};
 use crate::store::Tx;
 
 pub struct Transaction<'a> {
@@ -28,6 +29,8 @@ pub struct Transaction<'a> {
     /// A release must work while the config is broken, so its error is kept for whoever needs it.
     config: &'a Result<Arc<Config>>,
     pub(super) has_changed: Cell<bool>,
+    /// Whether something will fall due later, for which a sleeping `gc` must be there.
+    pub needs_gc: Cell<bool>,
     /// The waiters that left the queue. The next waiter with the same needs takes over their watch.
     pub(super) leavers: RefCell<Vec<Waiter>>,
     /// Waiters to wake whether or not they can move.
@@ -44,6 +47,7 @@ impl<'a> Transaction<'a> {
             now: machine.now(),
             config,
             has_changed: Cell::new(false),
+            needs_gc: Cell::new(false),
             leavers: RefCell::default(),
             to_wake: RefCell::default(),
             awake_waiter: RefCell::default(),
@@ -63,6 +67,10 @@ impl<'a> Transaction<'a> {
         self.has_changed.set(true);
     }
 
+    pub fn note_upkeep(&self, snapshot: &Snapshot) {
+        self.needs_gc.set(self.needs_gc.get() || rule::next_gc(snapshot, Duration::ZERO).is_some());
+    }
+
     pub fn is_gone(&self, process: Process) -> bool {
         self.machine.liveness(process) == Liveness::Gone
     }
@@ -72,6 +80,7 @@ impl<'a> Transaction<'a> {
 pub struct Facts<'a> {
     now: &'a Now,
     config: &'a Config,
+    memory: MachineMemory,
     pub claims: Vec<Claim>,
     pub chores: Vec<Chore>,
     pauses: Vec<Pause>,
@@ -101,7 +110,8 @@ impl Transaction<'_> {
         let awaited_classes: BTreeSet<_> = awaited.iter().map(|need| need.class.clone()).collect();
         let mut classes: BTreeSet<_> =
             needs.iter().map(|need| need.class.clone()).chain(awaited_classes.clone()).collect();
-        if config.memory.budget.is_some() && classes.iter().any(Class::can_boot) {
+        let memory = self.machine.memory();
+        if config.memory.budget.on(memory).is_some() && classes.iter().any(Class::can_boot) {
             classes.extend(Class::BOOTABLE);
         }
         let mut devices = Vec::new();
@@ -123,6 +133,7 @@ impl Transaction<'_> {
         Ok(Facts {
             now: &self.now,
             config,
+            memory,
             claims,
             chores,
             pauses: self.db.pauses()?,
@@ -137,16 +148,12 @@ impl Transaction<'_> {
 impl Facts<'_> {
     pub fn snapshot(&self) -> Snapshot<'_> {
         Snapshot {
-            now: self.now,
-            config: self.config,
             claims: self.claims.iter().collect(),
             chores: &self.chores,
             pauses: &self.pauses,
-            devices: &self.devices,
             awaited_classes: &self.awaited_classes,
             waiting_holders: &self.waiting_holders,
-            gone_workspaces: &[],
-            out_of_sight: &[],
+            ..Snapshot::idle(self.now, self.config, &self.devices, self.memory)
         }
     }
 }

@@ -206,11 +206,10 @@ impl Who {
             aimed.iter().flat_map(|aimed| &aimed.uses).filter(|_| action.purpose != Purpose::Build)
         {
             let (claim, model) = (claims[*at], model.as_ref().filter(|_| !claims[*at].is_implicit));
-            match broker.note_use(claim, user, model.map(String::as_str)) {
+            // An error passes, since from a sandbox the database can only be read.
+            if let Ok(false) = broker.note_use(claim, user, model.map(String::as_str)) {
                 // Another command of the job was first, or the claim has just ended.
-                Ok(false) => return self.try_to_aim(action, words),
-                // From a sandbox, the database can only be read.
-                Ok(true) | Err(_) => {}
+                return self.try_to_aim(action, words);
             }
         }
         Ok(aimed)

@@ -54,7 +54,7 @@ impl Adb {
     }
 
     pub fn emulators(&self, limit: Duration, cancel: &dyn CancelCheck) -> Result<Vec<Attached>> {
-        let output = Tool::new(&self.0, &["devices"]).run(limit, cancel)?;
+        let output = self.command(&["devices"]).run(limit, cancel)?;
         if !output.status.success() && output.stderr.contains("Operation not permitted") {
             bail!(CutOff::new(
                 output.failure_with_line("Operation not permitted"),
@@ -109,7 +109,12 @@ impl Adb {
     }
 
     fn to(&self, port: Port, arguments: &[&str]) -> Tool {
-        Tool::new(&self.0, &[&["-s", &port.serial()], arguments].concat())
+        self.command(&[&["-s", &port.serial()], arguments].concat())
+    }
+
+    /// Any command may start the adb server.
+    fn command(&self, arguments: &[&str]) -> Tool {
+        Tool::new(&self.0, arguments).without_callers_variables()
     }
 }
 

@@ -111,8 +111,20 @@ impl Avd {
 
 /// From `android-35`, `system-images/android-36.1/google_apis/` or an add-on's `Google Inc.:Google APIs:23`.
 fn api_level(target: &str) -> Option<Version> {
-    let of_platform =
-        target.split(['/', '\\']).find_map(|part| Version::leading(part.strip_prefix("android-")?));
+    // A preview's image has the release's code name in place of its level.
+    const CODE_NAMES: [(&str, &str); 6] = [
+        ("Sv2", "32"),
+        ("Tiramisu", "33"),
+        ("UpsideDownCake", "34"),
+        ("VanillaIceCream", "35"),
+        ("Baklava", "36"),
+        ("CinnamonBun", "37"),
+    ];
+    let level = |platform: &str| {
+        let named = CODE_NAMES.iter().find(|(name, _)| platform.starts_with(name));
+        Version::leading(named.map_or(platform, |(_, level)| level))
+    };
+    let of_platform = target.split(['/', '\\']).find_map(|part| level(part.strip_prefix("android-")?));
     of_platform.or_else(|| target.rsplit_once(':')?.1.parse().ok())
 }
 

@@ -3,7 +3,6 @@
 
 use std::fs::File;
 use std::io::{ErrorKind, Read, Seek, SeekFrom};
-use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -18,7 +17,7 @@ use crate::home::create_private;
 use crate::host;
 use crate::host::{CancelCheck, Tool, detach, is_shortage, spawn_gated};
 use crate::model::{Boot, ChoreKind, DeviceId, Keep, Liveness, Port, brief, shorten};
-use crate::platform::{ChoreContext, CutOff};
+use crate::platform::{ChoreContext, CutOff, HEALTH_LIMIT, Unresponsive};
 use crate::wording::ERASE;
 
 const CRASH_REPORT_MODE: &str = "-crash-report-mode";
@@ -34,16 +33,19 @@ pub fn launch(
     let options = options(sdk, wipe, chore)?;
     let port = choose_port(sdk, chore)?;
     log.parent().map(create_private).transpose()?;
-    let output = File::create(log).with_context(|| format!("can't write {}", log.display()))?;
+    // Appended to, so that `gc` can empty it while the emulator runs.
+    let output = File::create(log)
+        .and_then(|_| File::options().append(true).open(log))
+        .with_context(|| format!("can't write {}", log.display()))?;
 
     let mut command = Command::new(sdk.emulator());
     command.args(["-avd", avd.as_str(), "-port", &port.0.to_string()]).args(options);
     // So that it finds the AVD that simbroker found, whatever the caller's environment.
-    command
+    host::drop_callers_variables(&mut command)
         .env("ANDROID_HOME", &sdk.root)
         .env("ANDROID_SDK_ROOT", &sdk.root)
         .env("ANDROID_AVD_HOME", sdk.home_of(avd));
-    debug!(log = %log.display(), "launching {command:?}");
+    debug!(log = %log.display(), "launching {:?} {:?}", sdk.emulator(), Vec::from_iter(command.get_args()));
     detach(&mut command).current_dir("/").stdout(output.try_clone()?).stderr(output);
 
     let began = Instant::now();
@@ -100,7 +102,7 @@ fn choose_port(sdk: &AndroidSdk, chore: &dyn ChoreContext) -> Result<Port> {
 }
 
 fn can_bind(port: u16) -> Result<bool> {
-    match TcpListener::bind((Ipv4Addr::LOCALHOST, port)) {
+    match host::try_port(port) {
         Err(cause) if cause.kind() == ErrorKind::PermissionDenied => {
             bail!(CutOff::new(format!("can't listen on port {port}: {cause}"), "keeps loopback ports closed"))
         }
@@ -139,6 +141,7 @@ pub fn await_usable(
     adb: &Adb,
     mut boot: Boot,
     log: Option<&Path>,
+    had_booted: bool,
     find_port: impl Fn() -> Result<Option<Port>>,
     cancel: &dyn CancelCheck,
 ) -> Result<Boot> {
@@ -169,6 +172,8 @@ pub fn await_usable(
             bail!("it has not finished booting after {limit}: {cause}{}", said.unwrap_or_default());
         } else if since.elapsed() >= limit {
             bail!("it is stuck: {cause}");
+        } else if had_booted && limit > HEALTH_LIMIT && began.elapsed() >= HEALTH_LIMIT {
+            bail!(Unresponsive(cause));
         }
         std::thread::sleep(POLL);
     }
@@ -216,7 +221,9 @@ fn obstacle(
 const TAIL_BYTES: u64 = 256 << 10;
 const MAX_QUOTED_CHARS: usize = 500;
 /// After one of these the emulator will not boot, though it may not exit either.
-const HOPELESS: [&str; 3] = ["Showing crashdialog to get consent", "FATAL ", "PANIC:"];
+const HOPELESS: [&str; 4] = ["Showing crashdialog to get consent", "FATAL ", "Fatal:", "PANIC:"];
+/// A log that is longer than this is cut down to its last part.
+const MAX_LOG_BYTES: u64 = 4 << 20;
 
 pub struct Log<'a> {
     path: &'a Path,
@@ -233,6 +240,15 @@ impl<'a> Log<'a> {
         Self { path, text: String::from_utf8_lossy(&bytes).into_owned() }
     }
 
+    /// Cuts down the logs in `folder` that have grown too long.
+    pub fn trim_all(folder: &Path) {
+        for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+            if entry.metadata().is_ok_and(|file| file.len() > MAX_LOG_BYTES) {
+                let _ = std::fs::write(entry.path(), Log::read(&entry.path()).text);
+            }
+        }
+    }
+
     /// The line after which there is no use in waiting.
     fn hopeless_line(&self) -> Option<String> {
         let is_hopeless = |line: &&str| {
@@ -247,8 +263,11 @@ impl<'a> Log<'a> {
     fn decisive_lines(&self) -> String {
         self.hopeless_line().unwrap_or_else(|| {
             let is_error = |line: &&str| line.contains("ERROR") || line.starts_with("unknown option");
-            let errors: Vec<_> = self.lines().filter(is_error).collect();
-            let lines = if errors.is_empty() { self.lines().collect() } else { errors };
+            // The crash handler tells only of its own troubles, as in `[71:72:20260101,101010.5:ERROR:file.cc:9]`.
+            let is_crash_handlers = |line: &&str| line.starts_with('[') && line.contains(":ERROR");
+            let own = || self.lines().filter(|line| !is_crash_handlers(line));
+            let errors: Vec<_> = own().filter(is_error).collect();
+            let lines = if errors.is_empty() { own().collect() } else { errors };
             self.quote(&lines[lines.len().saturating_sub(3)..])
         })
     }

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use tracing::debug;
 
 use self::adb::{Adb, Attached, DEVICES_LIMIT, Hung, QUICK_LIMIT, Readiness, at_once};
+pub use self::boot::Log as EmulatorLog;
 use self::running::{RunningEmulators, port_of, process_of};
 use self::sdk::AndroidSdk;
 use super::{ChoreContext, Listing, NotInstalled, Platform, decode, encode};
@@ -176,8 +177,9 @@ impl Android {
             // Android may have restarted since it was last seen booted, so adb is asked all the same.
             Some(boot) => (boot, None),
         };
+        let had_booted = log.is_none() && device.status.state == State::Booted;
         let find_port = || Ok(port_of(&self.locate(device, chore)?));
-        let boot = boot::await_usable(&Adb::of(sdk), boot, log, find_port, chore)?;
+        let boot = boot::await_usable(&Adb::of(sdk), boot, log, had_booted, find_port, chore)?;
         Ok(Status { state: State::Booted, boot: Some(boot) })
     }
 }
@@ -217,6 +219,14 @@ impl Platform for Android {
         }
         debug!(count = devices.len(), "listed the AVDs from their files");
         self.listing(devices, self.hung.clone()).ok()
+    }
+
+    fn list_without_tool(&self, known: &[Device]) -> Option<Listing> {
+        self.listing(
+            self.read_files(known).ok().filter(|_| !known.iter().any(left_no_files))?,
+            self.hung.clone(),
+        )
+        .ok()
     }
 
     fn list_with_tool(&self, known: &[Device], limit: Duration, cancel: &dyn CancelCheck) -> Result<Listing> {

@@ -20,6 +20,7 @@ use tracing::debug;
 pub use self::catalog::Catalog;
 use self::files::{DeviceFiles, DeviceSet, Trust};
 pub use self::files::{booted_on_disk, is_up_on_disk, running_test_clones};
+use self::simctl::Health;
 pub use self::simctl::Simctl;
 use super::{ChoreContext, Listing, Platform, decode, encode};
 use crate::host::{CancelCheck, wall_clock};
@@ -35,10 +36,13 @@ const CATALOG_LIMIT: Duration = Duration::from_secs(45);
 pub struct Ios {
     files: DeviceSet,
     remembered: SimulatorCache,
+    /// With none, the selected Xcode is used.
+    developer_dir: Option<PathBuf>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 struct SimulatorCache {
+    /// For work that has no caller.
     developer_dir: Option<PathBuf>,
     /// The fingerprint of the runtimes and device types that simctl last listed.
     catalog: Option<u64>,
@@ -48,11 +52,20 @@ struct SimulatorCache {
 
 impl Ios {
     pub fn new(cache: Option<ListingCache>) -> Self {
-        Self { files: DeviceSet::default_set(), remembered: decode(cache).unwrap_or_default() }
+        Self {
+            files: DeviceSet::default_set(),
+            remembered: decode(cache).unwrap_or_default(),
+            developer_dir: simctl::developer_dir(None),
+        }
+    }
+
+    /// Falls back on the Xcode that callers last named, since the selected one may have no simctl.
+    pub fn or_last_xcode(self) -> Self {
+        Self { developer_dir: self.last_xcode(), ..self }
     }
 
     fn simctl(&self) -> Result<Simctl> {
-        Simctl::of_xcode(self.developer_dir())
+        Simctl::of_xcode(self.developer_dir.clone())
     }
 
     /// Asks simctl for everything that it knows.
@@ -89,12 +102,13 @@ impl Ios {
         Ok(catalog)
     }
 
-    fn developer_dir(&self) -> Option<PathBuf> {
+    fn last_xcode(&self) -> Option<PathBuf> {
         simctl::developer_dir(self.remembered.developer_dir.clone())
     }
 
-    fn listing(&self, devices: Vec<ListedDevice>, trust: Option<Trust>, catalog: Option<u64>) -> Listing {
-        let remembered = SimulatorCache { developer_dir: self.developer_dir(), catalog, trust };
+    fn listing(&self, devices: Vec<ListedDevice>, trust: Option<Trust>) -> Listing {
+        let catalog = self.remembered.catalog;
+        let remembered = SimulatorCache { developer_dir: self.last_xcode(), catalog, trust };
         Listing { devices, cache: encode(&remembered) }
     }
 
@@ -143,7 +157,7 @@ impl Platform for Ios {
         let last = self.remembered.trust.as_ref().and_then(|trust| trust.fingerprint);
         last.is_some()
             && last == self.files.fingerprint()
-            && self.developer_dir() == self.remembered.developer_dir
+            && self.last_xcode() == self.remembered.developer_dir
     }
 
     fn list_from_files(&self, known: &[Device]) -> Option<Listing> {
@@ -157,7 +171,7 @@ impl Platform for Ios {
             devices.inspect_err(|doubt| debug!("the simulators' files don't suffice: {doubt}")).ok()?;
         debug!(count = devices.len(), "listed the simulators from their files");
         trust.fingerprint = files.fingerprint;
-        Some(self.listing(devices, Some(trust), self.remembered.catalog))
+        Some(self.listing(devices, Some(trust)))
     }
 
     fn list_without_tool(&self, known: &[Device]) -> Option<Listing> {
@@ -171,7 +185,7 @@ impl Platform for Ios {
             let last_used = plist.last_used().or(before.last_used);
             devices.push(ListedDevice { name: plist.name, status, last_used, ..before });
         }
-        Some(self.listing(devices, None, self.remembered.catalog))
+        Some(self.listing(devices, None))
     }
 
     fn list_with_tool(&self, known: &[Device], limit: Duration, cancel: &dyn CancelCheck) -> Result<Listing> {
@@ -199,7 +213,13 @@ impl Platform for Ios {
             Ok(_) => debug!("the simulators' files agree with simctl, and are trusted from now on"),
             Err(doubt) => debug!("the simulators' files are not trusted: {doubt}"),
         }
-        Ok(self.listing(catalog.devices, trust.ok(), Some(fingerprint)))
+        // This Xcode has just worked, so no earlier one need be remembered.
+        let cache = SimulatorCache {
+            developer_dir: self.developer_dir.clone(),
+            catalog: Some(fingerprint),
+            trust: trust.ok(),
+        };
+        Ok(Listing { devices: catalog.devices, cache: encode(&cache) })
     }
 
     fn status_from_files(&self, device: &Device) -> Option<Status> {
@@ -217,8 +237,12 @@ impl Platform for Ios {
         let is_booted = self.status_from_files(device).is_some_and(|status| status.state == State::Booted);
         if !is_booted && simctl.boot(&device.id, deadline, chore)? {
             chore.record_launch(None)?;
+            simctl.await_usable(&device.id, deadline, chore)?;
+        } else if !is_booted || simctl.health(device, chore)? != Health::Sound {
+            // It may still be starting up, which can take minutes.
+            simctl.await_usable(&device.id, deadline, chore)?;
+            simctl.await_springboard(device, chore)?;
         }
-        simctl.await_usable(&device.id, deadline, chore)?;
         let status = self.status_after_boot(&device.id, chore)?;
         match status.state {
             State::Booted | State::Booting => Ok(Status { state: State::Booted, ..status }),
@@ -254,8 +278,9 @@ impl Platform for Ios {
     }
 
     fn catalog_version(&self) -> Option<String> {
-        let xcode =
-            simctl::xcode_stamp(self.developer_dir()).map(|stamp| stamp.to_string()).unwrap_or_default();
+        let xcode = simctl::xcode_stamp(self.developer_dir.clone())
+            .map(|stamp| stamp.to_string())
+            .unwrap_or_default();
         Some(format!("{} {xcode}", self.remembered.catalog?))
     }
 

@@ -9,11 +9,21 @@ use anyhow::{Context, Result, bail};
 use super::files::has_simulators_on_disk;
 use crate::error::Code;
 use crate::host::{CancelCheck, Tool, ToolOutput, content_stamp, env_path, find_on_path};
-use crate::model::{ChoreKind, DeviceId, DeviceModel, FileStamp, Os, Version};
-use crate::platform::{ChoreContext, CutOff, NotInstalled};
+use crate::model::{ChoreKind, Device, DeviceId, DeviceModel, FileStamp, Os, Version, brief};
+use crate::platform::{ChoreContext, CutOff, HEALTH_LIMIT, NotInstalled, Unresponsive};
 use crate::wording::CLASS;
 
 const SDK_LIMIT: Duration = Duration::from_secs(30);
+/// SpringBoard can come up a little after `bootstatus` has returned.
+const SPRINGBOARD_LIMIT: Duration = Duration::from_secs(5);
+
+#[derive(PartialEq)]
+pub enum Health {
+    Sound,
+    NoSpringBoard,
+    /// The question failed, which is no sign of a bad device.
+    Unknown,
+}
 
 pub struct Simctl {
     xcrun: PathBuf,
@@ -125,6 +135,34 @@ impl Simctl {
         }
     }
 
+    /// Fails if a running simulator does not answer.
+    pub(super) fn health(&self, device: &Device, cancel: &dyn CancelCheck) -> Result<Health> {
+        let began = Instant::now();
+        // With a path, it would be the Mac's own launchctl.
+        let output =
+            self.command(&["spawn", device.id.as_str(), "launchctl", "list"]).run(HEALTH_LIMIT, cancel);
+        if output.is_err() && began.elapsed() >= HEALTH_LIMIT {
+            cancel.check()?;
+            bail!(Unresponsive(format!("did not answer within {}", brief(HEALTH_LIMIT))));
+        }
+        let Ok(services) = reached_service(output?)?.checked() else { return Ok(Health::Unknown) };
+        let is_springboard = |line: &str| matches!(line.split_whitespace().collect::<Vec<_>>()[..], [pid, _, "com.apple.SpringBoard"] if pid != "-");
+        // Watches, TVs and headsets have home screens of other names.
+        let is_sound = device.os != Some(Os::Ios) || services.lines().any(is_springboard);
+        Ok(if is_sound { Health::Sound } else { Health::NoSpringBoard })
+    }
+
+    pub(super) fn await_springboard(&self, device: &Device, cancel: &dyn CancelCheck) -> Result<()> {
+        let began = Instant::now();
+        while self.health(device, cancel)? == Health::NoSpringBoard {
+            if began.elapsed() >= SPRINGBOARD_LIMIT {
+                bail!(Unresponsive("has no SpringBoard".to_owned()));
+            }
+            (0..10).try_for_each(|_| cancel.pause())?;
+        }
+        Ok(())
+    }
+
     /// Tells whether the device was running.
     pub(super) fn shut_down(
         &self,
@@ -196,7 +234,7 @@ pub const HINT: &str = "install Xcode (the Command Line Tools alone have no simc
     sudo xcode-select -s /Applications/Xcode.app";
 const SELECT_LIMIT: Duration = Duration::from_secs(5);
 
-/// The `DEVELOPER_DIR` to remember: the caller's own, or else the last one seen. cron and launchd have none.
+/// This process's own `DEVELOPER_DIR`, or else the remembered one, if simctl could be there.
 pub fn developer_dir(remembered: Option<PathBuf>) -> Option<PathBuf> {
     let named = env_path("DEVELOPER_DIR").and_then(|folder| std::path::absolute(folder).ok());
     named.into_iter().chain(remembered).find(|folder| folder.is_dir() && !is_command_line_tools(folder))

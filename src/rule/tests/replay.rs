@@ -53,7 +53,7 @@ fn what_if(record: &Record, capacity: usize) -> WhatIf {
     let mut config = Config::default();
     config.lend_all(Class::IOS);
     config.set_capacity(Class::IOS, capacity);
-    replay(record, &config, &devices).remove(&Class::IOS).unwrap()
+    replay(record, &config, &devices, None).remove(&Class::IOS).unwrap()
 }
 
 fn totals<const N: usize>(record: &Record, capacities: [usize; N]) -> [u64; N] {

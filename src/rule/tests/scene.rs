@@ -20,6 +20,9 @@
 //! | `gone:5` | was made for a workspace that has been gone for 5 minutes |
 //! | `paused`, `late` | is in a class that is paused, or was granted during that pause |
 //!
+//! Before the devices and a `;` may stand the machine: `ram:16` in GB, `critical` memory pressure, and `clones:2` of
+//! xcodebuild's. With no RAM there is no default budget.
+//!
 //! A request is a name and its needs, with any of `in:web`, `erase`, `now` (it won't wait), `take`, `low`
 //! and `queued` (it has been told to wait before). Where devices are made, it resolves to the model `p`, to the
 //! one in `model:t`, or to `model:none`. With `unmakeable`, making one has failed.
@@ -29,11 +32,11 @@ use std::time::Duration;
 use crate::config::{self, Config};
 use crate::model::{
     Agent, Awake, Boot, Chore, ChoreKind, ChoreState, Claim, ClaimId, Class, Creator, Device, DeviceId,
-    DeviceModel, Form, Hardware, Holder, Label, ListedDevice, Made, Now, Os, Owner, Pause, PidSpace,
-    Priority, Process, Recipient, Request, SetAside, State, Status, Supply, Timestamp, Trouble, Ttl, UsedBy,
-    Waiter, Workspace, WorkspaceId, listed,
+    DeviceModel, Form, Hardware, Holder, Label, ListedDevice, MachineMemory, Made, Megabytes, Now, Os, Owner,
+    Pause, PidSpace, Priority, Process, Recipient, Request, SetAside, State, Status, Supply, Timestamp,
+    Trouble, Ttl, UsedBy, Waiter, Workspace, WorkspaceId, listed,
 };
-use crate::rule::{Ask, Snapshot, decide, due_for_deletion};
+use crate::rule::{Ask, Snapshot, decide, due_for_deletion, due_for_stopping, next_gc};
 
 pub const NOW: Now = Now { wall: Timestamp(1_800_000_000_000), awake: Awake(86_400_000_000), boot: None };
 
@@ -51,6 +54,8 @@ pub struct Scene {
     pub claims: Vec<Claim>,
     chores: Vec<Chore>,
     pauses: Vec<Pause>,
+    memory: MachineMemory,
+    test_clones: usize,
 }
 
 /// Checks rows of: the devices, the earlier waiters, the request, and the whole decision. The reason
@@ -99,8 +104,18 @@ impl Scene {
         if pool == ScenePool::Lent {
             Class::BOOTABLE.into_iter().for_each(|class| config.lend_all(class));
         }
-        let mut scene =
-            Self { config, devices: Vec::new(), claims: Vec::new(), chores: Vec::new(), pauses: Vec::new() };
+        let (machine, devices) = devices.split_once(';').unwrap_or(("", devices));
+        let machine: Vec<_> = machine.split_whitespace().collect();
+        let ram = value(&machine, "ram").map(|ram| Megabytes::from_gb(ram.parse().unwrap()));
+        let mut scene = Self {
+            config,
+            devices: Vec::new(),
+            claims: Vec::new(),
+            chores: Vec::new(),
+            pauses: Vec::new(),
+            memory: MachineMemory { ram, is_critical: machine.contains(&"critical") },
+            test_clones: value(&machine, "clones").map_or(0, |count| count.parse().unwrap()),
+        };
         let mut late = Vec::new();
         for description in devices.split_terminator(',') {
             let words: Vec<_> = description.split_whitespace().collect();
@@ -156,16 +171,14 @@ impl Scene {
     ) -> Snapshot<'a> {
         static CLASSES: [Class; 2] = Class::BOOTABLE;
         Snapshot {
-            now: &NOW,
-            config: &self.config,
             claims: self.claims.iter().collect(),
             chores: &self.chores,
-            devices: &self.devices,
             awaited_classes: &CLASSES,
             waiting_holders,
             gone_workspaces,
-            out_of_sight: &[],
             pauses: &self.pauses,
+            test_clones: self.test_clones,
+            ..Snapshot::idle(&NOW, &self.config, &self.devices, self.memory)
         }
     }
 
@@ -176,12 +189,22 @@ impl Scene {
         )
     }
 
+    /// What `gc` would stop, and in how many minutes it is next needed if it has just run.
+    pub fn upkeep(&self) -> (String, Option<u64>) {
+        let gone = [workspace("deleted")];
+        let snapshot = self.snapshot(&[], &gone);
+        let next = next_gc(&snapshot, Duration::ZERO).map(|wait| wait.as_secs() / 60);
+        (listed(due_for_stopping(&snapshot).iter().map(|device| &device.id)), next)
+    }
+
     pub fn decide(&self, others: &[&str], request: &str) -> String {
         let mut waiters: Vec<_> =
             others.iter().chain([&request]).zip(0..).map(|(text, at)| self.waiter(text, at)).collect();
         let holders: Vec<_> = waiters.iter().filter(|waiter| waiter.holds).cloned().collect();
         let gone = [workspace("deleted")];
-        let snapshot = self.snapshot(&holders, &gone);
+        let awaited_workspaces =
+            &Vec::from_iter(waiters.iter().filter_map(|it| Some(it.workspace.clone()?.name)));
+        let snapshot = Snapshot { awaited_workspaces, ..self.snapshot(&holders, &gone) };
         let waiter = waiters.pop().unwrap();
         let may_wait = !request.split_whitespace().any(|word| word == "now");
         let ask =

@@ -158,7 +158,7 @@ fn under_a_run_the_jobs_simulator_serves_its_own_worktree() {
 #[test]
 fn from_a_sandbox_it_fails_with_a_hint() {
     let (mac, ..) = crowded_mac();
-    let ran = Agent::in_app(&mac).shell(&format!("FAKE_SANDBOX=1 {OPEN} booted x"));
+    let ran = Agent::in_app(&mac).shell(&format!("ADB_FAKE_SANDBOX=1 {OPEN} booted x"));
     assert_has(&ran.stderr, &["sandbox", "MCP server"]);
     assert_eq!((ran.status, driven(&mac)), (148, vec![]));
 }

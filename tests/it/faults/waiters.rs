@@ -236,14 +236,14 @@ fn a_capacity_that_is_lowered_during_the_wait_for_the_lock_holds() {
 fn a_waiter_sees_an_edit_that_keeps_the_configs_size_and_time() {
     let mac = Mac::unconfigured();
     let (path, written) = (mac.state().join("config.json"), Instant::now());
-    mac.config(r#"{"capacity": 1}"#);
+    mac.config(r#"{"capacity": 1, "memory": {"budget_gb": 0}}"#);
     mac.claim("");
     // Only an older file is known by its `stat`.
     keep_up(written, 3);
     let waiter = mac.enqueue("claim --wait=forever");
     let modified = path.metadata().unwrap().modified().unwrap();
     let file = File::options().write(true).open(&path).unwrap();
-    file.write_all_at(br#"{"capacity": 2}"#, 0).and_then(|()| file.set_modified(modified)).unwrap();
+    file.write_all_at(br#"{"capacity": 2"#, 0).and_then(|()| file.set_modified(modified)).unwrap();
     waiter.finish().ok();
 }
 

@@ -202,7 +202,7 @@ fn it_needs_no_lock_no_tool_and_no_sound_config() {
 
 #[test]
 fn it_creates_nothing_and_is_silent_on_a_damaged_database() {
-    let mac = Mac::unconfigured();
+    let mac = Mac::as_sold();
     let agent = Agent::on(&mac);
     agent.assert_passed(&[BOOT_TAKEN]);
     assert!(!mac.state().exists());
@@ -215,7 +215,7 @@ fn it_creates_nothing_and_is_silent_on_a_damaged_database() {
 
 #[test]
 fn a_command_that_drives_nothing_opens_no_state() {
-    let mac = Mac::unconfigured();
+    let mac = Mac::as_sold();
     fs::create_dir(mac.state()).unwrap();
     // Opening a pipe that has no writer would never return.
     for file in ["simbroker.db", "config.json"] {

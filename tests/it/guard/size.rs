@@ -25,7 +25,7 @@ fn a_huge_command_is_read_to_its_end() {
         format!("cat <<EOF\n{}\nEOF\n{BOOT_TAKEN}", times("word $x ")),
         format!("bash <<'EOF'\n{}{BOOT_TAKEN}\nEOF", times("echo line\n")),
         format!("{}{BOOT_TAKEN}", times("cat <<EOF\nx\nEOF\n")),
-        format!("for a in {}; do {} done; {BOOT_TAKEN}", "v ".repeat(32), "t $a $a;".repeat(120_000)),
+        format!("for a in {}; do {} done; {BOOT_TAKEN}", "v ".repeat(32), times("t $a $a;")),
         nested("( ", " )"),
         nested("echo \"$(", ")\""),
         nested("if a; then ", "; fi"),

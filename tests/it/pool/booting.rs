@@ -122,7 +122,7 @@ fn the_log_has_each_tool_and_says_whether_the_files_are_trusted() {
         format!("`xcrun simctl bootstatus {} -b` ended (exit status: 60): launchd failed", udids[0]);
     assert_has(
         &log.stderr,
-        &[&failure, " ms=", "are trusted", "launching", "\"-avd\" \"Pixel\"", "`adb devices` ended"],
+        &[&failure, " ms=", "are trusted", "launching", "\"-avd\", \"Pixel\"", "`adb devices` ended"],
     );
     assert!(!log.stderr.contains("grpc.token"));
 

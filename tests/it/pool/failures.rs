@@ -203,10 +203,10 @@ fn a_caller_in_a_sandbox_is_told_so_and_marks_no_device() {
     let (mac, udids) = ranked_iphones(3);
     udids.iter().for_each(|udid| warm_up(&mac, udid));
     for _ in 0..3 {
-        let ran = mac.sh("FAKE_SANDBOX=1 simbroker claim --boot --json");
+        let ran = mac.sh("ADB_FAKE_SANDBOX=1 simbroker claim --boot --json");
         assert_has(&ran.error("device"), &["connection became invalid", "sandbox", "MCP server"]);
     }
-    assert_eq!(calls(&mac, "simctl bootstatus "), 6, "it tried no second device");
+    assert_eq!(calls(&mac, "simctl spawn "), 3, "it tried no second device");
     assert_eq!(column(&mac.json("devices")["devices"], "trouble"), ["null"; 3]);
     assert_eq!(mac.run("gc").ok(), "");
     assert!(!mac.run("doctor").ok().contains("set aside"));
@@ -218,7 +218,7 @@ fn a_stop_that_a_sandbox_prevents_is_left_for_a_process_outside() {
     let (mac, udids) = Mac::with_iphones(1);
     warm_up(&mac, &udids[0]);
     mac.config(EAGER);
-    assert_has(&mac.sh("FAKE_SANDBOX=1 simbroker gc").stderr, &["sandbox"]);
+    assert_has(&mac.sh("ADB_FAKE_SANDBOX=1 simbroker gc").stderr, &["sandbox"]);
     assert_eq!((mac.is_booted(&udids[0]), mac.device(&udids[0])["trouble"].is_null()), (true, true));
     assert_eq!(mac.run("gc").ok(), "Stopped iPhone 1\n");
 }
@@ -227,7 +227,7 @@ fn a_stop_that_a_sandbox_prevents_is_left_for_a_process_outside() {
 fn a_sandbox_that_keeps_adb_from_its_server_marks_no_avd() {
     let mac = Mac::with_avds(&["A", "B"]);
     mac.json("devices");
-    let ran = mac.sh("FAKE_SANDBOX=1 simbroker claim --class android --boot --json");
+    let ran = mac.sh("ADB_FAKE_SANDBOX=1 simbroker claim --class android --boot --json");
     assert_has(&ran.error("device"), &["Operation not permitted", "sandbox"]);
     assert_eq!(column(&mac.json("devices")["devices"], "trouble"), ["null"; 2]);
 }
@@ -237,8 +237,8 @@ fn a_sandbox_that_keeps_adb_from_its_server_marks_no_avd() {
 fn an_emulator_that_may_not_be_signalled_is_left_for_a_process_that_may() {
     let mac = Mac::with_avds(&["Pixel"]);
     let claim = mac.claim("--class android --boot");
-    let ran =
-        Running::start(mac.unprivileged(&format!("release {}", claim.id)).env("FAKE_SANDBOX", "1")).finish();
+    let ran = Running::start(mac.unprivileged(&format!("release {}", claim.id)).env("ADB_FAKE_SANDBOX", "1"))
+        .finish();
     assert_has(&ran.stderr, &["can't signal the emulator", "sandbox"]);
     assert_eq!((ran.status, mac.consoles().len(), mac.device("Pixel")["trouble"].is_null()), (0, 1, true));
     mac.run("gc").ok();

@@ -24,9 +24,9 @@ fn used(mac: &Mac) -> f64 {
 }
 
 #[test]
-fn with_no_budget_there_is_none() {
+fn a_budget_of_zero_turns_it_off() {
     let (mac, _) = Mac::with_iphones(3);
-    mac.config(r#"{"memory": {"ios": 500}}"#);
+    mac.config(r#"{"memory": {"ios": 500, "budget_gb": 0}}"#);
     (0..3).for_each(|_| drop(mac.claim("")));
     assert_eq!(mac.json("list").get("memory"), Some(&json!(null)));
 }
@@ -163,8 +163,8 @@ fn doctor_shows_the_ram_and_suggests_a_budget_where_the_capacities_could_exceed_
     mac.config(r#"{"memory": {"ios": 0.1}}"#);
     let report = mac.run("doctor").ok();
     assert!(report.contains("GB of RAM") && !report.contains("budget_gb"), "{report}");
-    mac.config(r#"{"memory": {"ios": 100000}}"#);
-    assert_has(&mac.run("doctor").ok(), &["300000 GB", "\"budget_gb\": "]);
+    mac.config(r#"{"memory": {"ios": 100000, "budget_gb": 0}}"#);
+    assert_has(&mac.run("doctor").ok(), &["300000 GB", "remove \"budget_gb\""]);
     mac.config(r#"{"memory": {"ios": 0.1, "budget_gb": 1}}"#);
     assert_has(&mac.run("doctor").ok(), &["GB of RAM", "budget of 1 GB"]);
 }

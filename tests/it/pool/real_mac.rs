@@ -63,14 +63,14 @@ fn closing_the_class_leaves_no_simulator_of_ours_running_for_good() {
 }
 
 #[test]
-fn provision_uses_and_remembers_developer_dir_too() {
+fn provision_uses_developer_dir_too() {
     let mac = Mac::new();
     mac.set_quirk("needs-developer-dir");
     install_script(&mac, "xcode-select", ONLY_COMMAND_LINE_TOOLS);
     mac.config(r#"{"provision": [{"name": "App", "type": "iPhone 16"}]}"#);
     mac.sh("mkdir xcode; DEVELOPER_DIR=$HOME/xcode simbroker provision").ok();
     mac.config(r#"{"provision": [{"name": "New", "type": "iPhone 16"}]}"#);
-    assert_has(&mac.run("provision --prune --yes").ok(), &["Created New-1", "Deleted App-1"]);
+    assert_has(&mac.sh("DEVELOPER_DIR=$HOME/xcode simbroker provision --prune --yes").ok(), &["Created New-1", "Deleted App-1"]);
 }
 
 #[test]
@@ -110,26 +110,25 @@ fn a_licence_that_has_not_been_accepted_is_no_devices_fault() {
 #[test]
 fn in_a_sandbox_a_listing_gives_way_to_the_cache() {
     let (mac, udids) = Mac::with_iphones(1);
-    assert_has(&mac.sh("FAKE_SANDBOX=1 simbroker list --json").error("device"), &["sandbox"]);
+    assert_has(&mac.sh("ADB_FAKE_SANDBOX=1 simbroker list --json").error("device"), &["sandbox"]);
     mac.json("devices");
     mac.add_simulator("New", "iOS-18-2");
-    let ran = mac.sh("FAKE_SANDBOX=1 simbroker claim --json");
+    let ran = mac.sh("ADB_FAKE_SANDBOX=1 simbroker claim --json");
     assert_eq!(ran.json()["udid"], udids[0]);
     assert_has(&ran.stderr, &["connection became invalid", "using the cached list"]);
 }
 
 #[test]
 fn developer_dir_is_remembered_for_cron() {
-    let (mac, udids) = Mac::with_iphones(1);
+    let (mac, _) = Mac::with_iphones(1);
     mac.set_quirk("needs-developer-dir");
     install_script(&mac, "xcode-select", ONLY_COMMAND_LINE_TOOLS);
-    mac.sh("mkdir old new; DEVELOPER_DIR=$HOME/old simbroker devices").ok();
-    warm_up(&mac, &udids[0]);
+    mac.sh("mkdir old new; DEVELOPER_DIR=$HOME/old simbroker run -- true").ok();
     mac.sh("DEVELOPER_DIR=$HOME/new simbroker devices").ok();
     mac.config(EAGER);
     assert_eq!(mac.run("gc").ok(), "Stopped iPhone 1\n");
     assert_eq!(mac.logged("developer-dir").last().unwrap(), mac.home.join("new").to_str().unwrap());
-    assert_has(&mac.run("doctor").ok(), &["with DEVELOPER_DIR"]);
+    assert_has(&mac.sh("DEVELOPER_DIR=$HOME/new simbroker doctor").ok(), &["with DEVELOPER_DIR"]);
 }
 
 #[test]

@@ -11,7 +11,7 @@ pub mod world;
 
 use std::fs;
 use std::ops::Deref;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -35,6 +35,9 @@ pub struct Mac {
     binary: PathBuf,
     /// Whether its config lends every device of a class for which it sets no pool.
     lends: bool,
+    /// The lock of the sleeping `gc`, which keeps one from starting. While it is here, the config also turns the
+    /// default memory budget off, so that no test depends on this machine's RAM.
+    no_upkeep: Option<fs::File>,
 }
 
 impl Deref for Mac {
@@ -55,14 +58,39 @@ impl Mac {
             folder,
             binary: SIMBROKER.into(),
             lends: false,
+            no_upkeep: None,
         };
         mac.link(SIMBROKER, &mac.home.join("bin/simbroker"));
         mac.install("bin/job");
         mac
     }
 
-    /// With Xcode, no simulators and no config, so that devices are made on demand.
+    /// With Xcode, no simulators and no pool, so that devices are made on demand.
     pub fn unconfigured() -> Self {
+        Self::as_sold().without_upkeep()
+    }
+
+    fn without_upkeep(mut self) -> Self {
+        fs::create_dir_all(self.state()).unwrap();
+        fs::set_permissions(self.state(), fs::Permissions::from_mode(0o700)).unwrap();
+        self.no_upkeep = self.no_upkeep.take().or_else(|| self.take_gc_lock());
+        self.config("{}");
+        self
+    }
+
+    /// Lets commands start a sleeping `gc`. It exits when the test's folder is deleted.
+    pub fn allow_sleeping_gc(&self) {
+        self.no_upkeep.iter().for_each(|lock| lock.unlock().unwrap());
+    }
+
+    /// There is none to be had while a `gc` is sleeping.
+    pub fn take_gc_lock(&self) -> Option<fs::File> {
+        let lock = fs::File::create(self.state().join("gc.lock")).unwrap();
+        lock.try_lock().is_ok().then_some(lock)
+    }
+
+    /// With Xcode, and no state or config at all. Its memory budget is that of the machine that runs the test.
+    pub fn as_sold() -> Self {
         let mac = Self::bare();
         mac.install("bin/xcrun");
         mac.install("bin/xcodebuild");
@@ -77,8 +105,7 @@ impl Mac {
     /// Gives it a fixed pool of all its devices, in this config and in any later one that sets no pool.
     pub fn lending(mut self) -> Self {
         self.lends = true;
-        self.config("{}");
-        self
+        self.without_upkeep()
     }
 
     /// With simulators called `iPhone 1`, `iPhone 2` and so on. Gives their UDIDs too.
@@ -133,10 +160,32 @@ impl Mac {
 
     pub fn config(&self, text: impl AsRef<[u8]>) {
         fs::create_dir_all(self.state()).unwrap();
-        let lending = self.lends.then(|| with_everything_lent(text.as_ref())).flatten();
+        let completed = self.completed(text.as_ref());
         world::replace(
             &self.state().join("config.json"),
-            lending.as_ref().map_or(text.as_ref(), String::as_bytes),
+            completed.as_ref().map_or(text.as_ref(), String::as_bytes),
+        );
+    }
+
+    /// The config with what this Mac adds to each. Gives nothing for one that is not plain JSON.
+    fn completed(&self, config: &[u8]) -> Option<String> {
+        let given: serde_json::Map<String, Value> = serde_json::from_slice(config).ok()?;
+        let mut config = given.clone();
+        if self.lends && !config.contains_key("provision") {
+            config.entry("models").or_insert(serde_json::json!({ "ios": ["*"], "android": ["*"] }));
+        }
+        if self.no_upkeep.is_some() {
+            config.entry("memory").or_insert(serde_json::json!({ "budget_gb": 0 }));
+        }
+        serde_json::to_string(&config).ok().filter(|_| config != given)
+    }
+
+    /// Writes a config under which the default budget has room for this many simulators, whatever the RAM.
+    pub fn give_memory_for(&self, simulators: usize) {
+        self.config(r#"{"memory": {}}"#);
+        let budget = self.json("list")["memory"]["budget_gb"].as_f64().unwrap();
+        self.config(
+            serde_json::json!({ "memory": { "ios": budget / (simulators as f64 + 0.5) } }).to_string(),
         );
     }
 
@@ -317,16 +366,6 @@ impl Mac {
         );
         assert_eq!(self.sql("PRAGMA integrity_check"), ["ok"]);
     }
-}
-
-/// Gives nothing for a config that sets its own pool, or that is not plain JSON.
-fn with_everything_lent(config: &[u8]) -> Option<String> {
-    let mut config: serde_json::Map<String, Value> = serde_json::from_slice(config).ok()?;
-    if config.contains_key("models") || config.contains_key("provision") {
-        return None;
-    }
-    config.insert("models".to_owned(), serde_json::json!({ "ios": ["*"], "android": ["*"] }));
-    serde_json::to_string(&config).ok()
 }
 
 #[derive(Clone, Debug)]
