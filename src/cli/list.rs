@@ -25,16 +25,13 @@ pub fn list(args: &ListArgs, context: &Context) -> Result<()> {
     context.out.show(&broker.overview(args.class.as_ref(), ListingLimit::Short)?, describe)
 }
 
+/// Who holds what and who waits come first, since those are what people look for.
 fn describe(overview: &Overview) -> Page {
     let mut page = Page::default();
-    for summary @ ClassView { class, held, can_make, .. } in &overview.classes {
-        let devices: Vec<_> = overview.devices.iter().filter(|device| device.class == *class).collect();
-        if devices.is_empty() && *held == 0 && !can_make {
-            continue;
-        }
+    for summary in overview.classes.iter().filter(|summary| summary.held > 0) {
         page.gap();
-        page.tagged(BOLD, &format!("{class}:"), class_summary(summary));
-        let claims = overview.claims.iter().filter(|claim| claim.class == *class);
+        page.tagged(BOLD, &format!("{}:", summary.class), class_summary(summary));
+        let claims = overview.claims.iter().filter(|claim| claim.class == summary.class);
         page.table(
             ["DEVICE", "HOLDER", "AGENT", "HELD", "IDLE", "ENDS", "CLAIM"],
             claims.clone().map(claim_row),
@@ -44,21 +41,14 @@ fn describe(overview: &Overview) -> Page {
                 page.line(format!("{} {loss}, and its claim goes on", claim.device));
             }
         }
-
-        let unheld = || devices.iter().filter(|device| device.claim_id.is_none());
-        let is_plain = |device: &DeviceView| device.in_pool && remarks(device).is_empty();
-        let mut available: Vec<_> = unheld().filter(|device| is_plain(device)).collect();
-        available.sort_by_key(|device| device.state != State::Booted);
-        if !available.is_empty() {
-            let name = |device: &&&DeviceView| match device.state {
-                State::Booted => format!("{} (running)", device.name),
-                _ => device.name.clone(),
-            };
-            page.line(format!("Not held: {}", listed(available.iter().map(name))));
-        }
-        for device in devices.iter().filter(|device| !remarks(device).is_empty()) {
-            page.line(format!("{}: {}", device.name, remarks(device)));
-        }
+    }
+    if !overview.waiters.is_empty() {
+        page.gap();
+        page.tagged(BOLD, "queue:", format!("{} waiting", overview.waiters.len()));
+        page.table(["#", "WAITER", "NEEDS", "FOR", "PRIORITY"], overview.waiters.iter().map(waiter_row));
+    }
+    for summary in &overview.classes {
+        describe_the_rest(&mut page, summary, overview);
     }
     if page.0.is_empty() {
         page.line("There are no devices. `simbroker doctor` says what is missing.");
@@ -75,12 +65,44 @@ fn describe(overview: &Overview) -> Page {
         page.gap();
         page.tagged(BOLD, "xcodebuild clones running:", listed(&overview.test_clones));
     }
-    if !overview.waiters.is_empty() {
-        page.gap();
-        page.tagged(BOLD, "queue:", format!("{} waiting", overview.waiters.len()));
-        page.table(["#", "WAITER", "NEEDS", "FOR", "PRIORITY"], overview.waiters.iter().map(waiter_row));
-    }
     page
+}
+
+/// A class's free devices, and those about which there is something to say.
+fn describe_the_rest(page: &mut Page, summary: &ClassView, overview: &Overview) {
+    let devices: Vec<_> = overview.devices.iter().filter(|device| device.class == summary.class).collect();
+    let (remarkable, mut available): (Vec<&DeviceView>, Vec<_>) =
+        devices.iter().partition(|device| !remarks(device).is_empty());
+    available.retain(|device| device.in_pool && device.claim_id.is_none());
+    available.sort_by_key(|device| device.state != State::Booted);
+
+    let name = |device: &&DeviceView| match device.state {
+        State::Booted => format!("{} (running)", device.name),
+        _ => device.name.clone(),
+    };
+    let with_remarks = |device: &DeviceView| format!("{}: {}", device.name, remarks(device));
+    let (persons, others): (Vec<_>, Vec<_>) = remarkable.into_iter().partition(|it| is_persons_and_off(it));
+    let mut lines = Vec::new();
+    lines
+        .extend((!available.is_empty()).then(|| format!("Not held: {}", listed(available.iter().map(name)))));
+    lines.extend(others.into_iter().map(with_remarks));
+    lines.extend((!persons.is_empty()).then(|| listed(persons.into_iter().map(with_remarks))));
+
+    let heading = match summary.held {
+        0 if summary.can_make || !devices.is_empty() => class_summary(summary),
+        _ if lines.is_empty() => return,
+        _ => "the rest".to_owned(),
+    };
+    page.gap();
+    page.tagged(BOLD, &format!("{}:", summary.class), heading);
+    for line in lines {
+        page.line(line);
+    }
+}
+
+/// A Mac has dozens of these, so `list` and `watch` give them one line at most.
+pub fn is_persons_and_off(device: &DeviceView) -> bool {
+    device.origin == DeviceOrigin::Personal && device.state == State::Shutdown && device.claim_id.is_none()
 }
 
 pub fn class_summary(ClassView { capacity, held, free, pause_reason, why_full, .. }: &ClassView) -> String {

@@ -3,17 +3,18 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::support::{Mac, assert_has};
+use crate::aiming::{crowded_mac, driven, made_for};
+use crate::support::{Mac, assert_has, is_alive};
 use crate::workspaces::scene::{visit, worktree};
 
 /// The pages whose examples need only the usual make-believe Mac.
 const PAGES: &[&str] = &[
     "README.md",
     "docs/scripts.md",
-    "docs/pool.md",
+    "docs/aiming.md",
     "docs/configuration.md",
-    "docs/guard.md",
-    "docs/sql.md",
+    "docs/how-it-works.md",
+    "docs/output.md",
     "docs/troubleshooting.md",
     "docs/ci.md",
 ];
@@ -22,18 +23,24 @@ fn path(page: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(page)
 }
 
+/// The section of docs/scripts.md whose examples build on each other. `run::guide` runs them in order.
+pub const WORKTREES: &str = "## Work in several worktrees";
+
+/// The part of docs/scripts.md from this heading to the next.
+pub fn section(heading: &str) -> &'static str {
+    let (_, rest) = include_str!("../../docs/scripts.md").split_once(&format!("\n{heading}\n")).unwrap();
+    rest.split("\n#").next().unwrap()
+}
+
+pub fn blocks<'a>(text: &'a str, language: &str) -> Vec<&'a str> {
+    let fenced = text.split("```").skip(1).step_by(2);
+    fenced.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
+}
+
 fn examples(language: &str) -> Vec<String> {
-    let opening = format!("{language}\n");
-    let in_page = |page| {
-        let text = fs::read_to_string(path(page)).unwrap();
-        text.split("```")
-            .skip(1)
-            .step_by(2)
-            .filter_map(|block| block.strip_prefix(&opening))
-            .map(String::from)
-            .collect::<Vec<_>>()
-    };
-    let examples: Vec<_> = PAGES.iter().copied().flat_map(in_page).collect();
+    let text: String = PAGES.iter().map(|page| fs::read_to_string(path(page)).unwrap()).collect();
+    let text = text.replace(section(WORKTREES), "");
+    let examples: Vec<_> = blocks(&text, language).into_iter().map(String::from).collect();
     assert!(!examples.is_empty(), "no {language} examples");
     examples
 }
@@ -51,7 +58,7 @@ fn developers_mac() -> Mac {
     let stand_in = "#!/bin/sh\nfor word; do case $word in ''|null|*{udid*|*{serial*) exit 9; esac; done\necho \"ran $*\"\n";
     fs::write(mac.home.join("stand-in"), stand_in).unwrap();
     fs::remove_file(mac.home.join("bin/xcodebuild")).unwrap();
-    let tools = "ui-tests gradlew bin/xcodebuild bin/maestro bin/npx bin/adb bin/launchctl";
+    let tools = "ui-tests gradlew bin/xcodebuild bin/maestro bin/npx bin/adb bin/make bin/fastlane";
     mac.sh(&format!("for tool in {tools}; do cp stand-in $tool; chmod +x $tool; done; mkdir -p .cargo/bin; cp -P bin/simbroker .cargo/bin")).ok();
     for tool in ["jq", "sqlite3", "id", "xargs"] {
         mac.sh(&format!("ln -s /usr/bin/{tool} bin/")).ok();
@@ -71,6 +78,61 @@ fn the_shell_examples_run() {
         let ran = developers_mac().sh(&format!("set -e\n{script}"));
         assert_eq!(ran.status, 0, "{script}\n{ran:#?}");
     }
+}
+
+/// Puts a shell script on the PATH, in place of a tool that a recipe calls.
+fn fake(mac: &Mac, tool: &str, script: &str) {
+    fs::write(mac.home.join("bin").join(tool), format!("#!/bin/sh -e\n{script}\n")).unwrap();
+    mac.sh(&format!("chmod +x bin/{tool}")).ok();
+}
+
+#[test]
+fn the_matrix_tests_each_model_and_os_on_a_simulator_of_its_own() {
+    let (mac, ..) = crowded_mac();
+    let tested_by = |recipe: &str| -> Vec<String> {
+        mac.sh(&format!("cd app\n{recipe}")).ok();
+        let kind = |device: serde_json::Value| format!("{} {}", device["model"], device["version"]);
+        driven(&mac).iter().map(|udid| kind(mac.device(udid)).replace('"', "")).collect()
+    };
+    let [in_turn, together] = blocks(section("### An xcodebuild matrix"), "sh").try_into().unwrap();
+    assert_eq!(
+        tested_by(in_turn),
+        ["iPhone 16 18.2", "iPhone 16 26.0", "iPad (A16) 18.2", "iPad (A16) 26.0"]
+    );
+    assert_eq!(tested_by(together), ["iPhone 16 26.0", "iPad (A16) 26.0"]);
+    assert_eq!(made_for(&mac, "app").len(), 4);
+}
+
+#[test]
+fn react_native_gets_its_own_simulator_and_port_and_metro_ends_with_the_job() {
+    let (mac, ..) = crowded_mac();
+    let recipe = section("### React Native and Expo");
+    mac.config(blocks(recipe, "jsonc")[0]);
+    let taken = mac.claim("--class port").udid;
+    let npx = r#"case $2 in
+        start) echo "$$ $4" >"$HOME/metro"; exec sleep 600 ;;
+        run-ios) until [ -s "$HOME/metro" ]; do sleep 0.02; done; xcrun simctl openurl booted x; echo "$4" ;;
+    esac"#;
+    fake(&mac, "npx", npx);
+    fake(&mac, "maestro", "xcrun simctl openurl booted x");
+    let port = mac.sh(&format!("cd app\n{}", blocks(recipe, "sh")[0])).ok();
+    let metro = fs::read_to_string(mac.home.join("metro")).unwrap();
+    let (pid, metros_port) = metro.split_once(' ').unwrap();
+    assert!(port == metros_port && port.starts_with("80") && port.trim() != taken, "{port} {metro}");
+    assert_eq!(driven(&mac), [made_for(&mac, "app"), made_for(&mac, "app")].concat());
+    assert!(!is_alive(pid.parse().unwrap()));
+}
+
+#[test]
+fn fastlane_finds_the_jobs_simulator_by_its_models_name() {
+    let (mac, ..) = crowded_mac();
+    // As scan does, it takes the first device of that name from the listing. Here the person has one too.
+    let scan = r#"udid=$(xcrun simctl list devices | grep "$5 (" | head -n 1 | cut -d'(' -f2 | cut -c-36)
+        xcodebuild test -destination "platform=iOS Simulator,id=$udid""#;
+    fake(&mac, "fastlane", scan);
+    mac.sh(&format!("cd app\n{}", blocks(section("### fastlane"), "sh")[0])).ok();
+    let [own] = made_for(&mac, "app").try_into().unwrap();
+    assert_eq!(driven(&mac), [own]);
 }
 
 #[test]

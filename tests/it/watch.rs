@@ -158,6 +158,33 @@ fn held_devices_and_waiters_come_before_any_that_are_free() {
 }
 
 #[test]
+fn shut_down_simulators_that_are_lent_and_unused_share_a_line() {
+    let (mac, udids) = Mac::with_iphones(25);
+    mac.release(&mac.claim(&format!("--device {}", udids[0])));
+    let mut screen = watch(&mac);
+    screen.line_with(&["○ 24 shut down: iPhone"]);
+    screen.line_with(&["○ iPhone", "▄"]);
+    assert_eq!(screen.text().matches('○').count(), 2);
+}
+
+#[test]
+fn a_persons_shut_down_simulators_get_one_line_at_most() {
+    let mac = Mac::unconfigured();
+    let udids = ["Mine 1", "Mine 2", "Mine 3"].map(|name| mac.add_simulator(name, "iOS-26-0"));
+    let mut screen = watch(&mac);
+    screen.line_with(&["ios", "0 of 3 held"]);
+    assert!(!(screen.text() + &mac.run("list").ok()).contains("Mine"));
+
+    for udid in &udids[..2] {
+        mac.run(&format!("disable {udid} --reason broken")).ok();
+    }
+    screen.line_with(&["2 shut down", "Mine 1", "Mine 2"]);
+    for shown in [screen.text(), mac.run("list").ok()] {
+        assert_eq!(shown.lines().filter(|line| line.contains("Mine")).count(), 1, "{shown}");
+    }
+}
+
+#[test]
 fn the_queue_stays_in_sight_however_many_devices_are_held() {
     let mac = Mac::with_phones(30);
     mac.run(&format!("claim{}", " --need phone".repeat(30))).ok();

@@ -143,7 +143,7 @@ impl Plan {
     fn finish(mut self) -> Result<Vec<Change>> {
         if !self.faults.is_empty() {
             return Err(Code::Config.because(self.faults.join("; ")).hint(
-                "nothing was changed. Mend the file and run setup again, or follow docs/clients.md by hand",
+                "nothing was changed. Mend the file and run setup again, or follow docs/agents.md by hand",
             ));
         }
         self.changes.retain(|change| change.edited != change.file.text());

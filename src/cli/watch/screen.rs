@@ -12,9 +12,10 @@ use ratatui::widgets::{Cell, Paragraph, Row, Table, Wrap};
 
 use super::{SPAN, Update};
 use crate::broker::{ClaimView, ClassView, DeviceView, WaiterView};
-use crate::cli::list::class_summary;
+use crate::cli::list::{class_summary, is_persons_and_off};
 use crate::cli::output::{Cut, cell};
-use crate::model::{DeviceId, Keep, Label, Priority, State, Timestamp, brief, printable, shorten};
+use crate::config::DeviceOrigin;
+use crate::model::{DeviceId, Keep, Label, Priority, State, Timestamp, brief, listed, printable, shorten};
 
 /// After this long a warning that was not repeated goes, and a snapshot counts as old.
 const FRESH: Duration = Duration::from_secs(5);
@@ -128,14 +129,14 @@ impl Grid {
         let Update { overview, history, .. } = snapshot;
         let was_used = |id: &DeviceId| history.claims.iter().any(|claim| claim.udid == *id);
         let mut rows = Vec::new();
-        for summary @ ClassView { class, held, .. } in &overview.classes {
+        for summary @ ClassView { class, held, can_make, .. } in &overview.classes {
             let devices = overview.devices.iter().filter(|device| device.class == *class);
             let mut unheld: Vec<_> = devices.filter(|device| device.claim_id.is_none()).collect();
             unheld.retain(|device| {
                 device.in_pool || device.disabled.is_some() || is_running(device) || was_used(&device.id)
             });
             unheld.sort_by_key(|device| (!is_running(device), !was_used(&device.id)));
-            if unheld.is_empty() {
+            if unheld.is_empty() && (*held > 0 || !can_make) {
                 continue;
             }
             rows.push(if *held == 0 {
@@ -143,7 +144,26 @@ impl Grid {
             } else {
                 heading(class.as_str(), "not held".to_owned())
             });
-            rows.extend(unheld.into_iter().map(|device| self.unheld(device, snapshot)));
+            // Lent devices are the person's too, and those that nobody has used have nothing to show.
+            let is_unused = |device: &DeviceView| {
+                device.origin == DeviceOrigin::Lent
+                    && device.state == State::Shutdown
+                    && device.disabled.is_none()
+                    && device.housekeeping.is_none()
+                    && !was_used(&device.id)
+            };
+            let (folded, shown): (Vec<_>, Vec<_>) =
+                unheld.into_iter().partition(|device| is_persons_and_off(device) || is_unused(device));
+            rows.extend(shown.into_iter().map(|device| self.unheld(device, snapshot)));
+            match folded[..] {
+                [] => {}
+                [device] => rows.push(self.unheld(device, snapshot)),
+                _ => {
+                    let names = listed(folded.iter().map(|device| &device.name));
+                    let line = printable(&format!("○ {} shut down: {names}", folded.len()));
+                    rows.push(Row::new([Cell::new(line).column_span(4)]).dim());
+                }
+            }
         }
         rows
     }

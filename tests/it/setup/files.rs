@@ -40,11 +40,11 @@ fn a_fresh_project_gets_a_server_that_works_and_a_second_run_changes_nothing() {
 }
 
 #[test]
-fn the_manual_shows_exactly_what_setup_writes() {
+fn the_manual_shows_the_server_and_the_rules_that_setup_writes() {
     let project = Project::new();
     project.set_up(EVERY_CLIENT);
-    for file in [".mcp.json", SETTINGS, "CLAUDE.md", CODEX_CONFIG] {
-        assert_has(include_str!("../../../docs/clients.md"), &[&project.read(file)]);
+    for file in [".mcp.json", "CLAUDE.md"] {
+        assert_has(include_str!("../../../docs/agents.md"), &[&project.read(file)]);
     }
 }
 

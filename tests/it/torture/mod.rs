@@ -1,7 +1,7 @@
 //! Real CLI and MCP processes under SIGKILL and SIGSTOP, with device tools that fail and hang, on a
 //! machine whose database and config are tampered with.
 //!
-//! A run is made of parts, each on a make-believe Mac of its own. docs/reliability.md lists the settings.
+//! A run is made of parts, each on a make-believe Mac of its own. docs/contributing.md lists the settings.
 
 mod caller;
 mod cancel;
