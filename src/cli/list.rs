@@ -91,7 +91,7 @@ fn describe_the_rest(page: &mut Page, summary: &ClassView, overview: &Overview) 
     let heading = match summary.held {
         0 if summary.can_make || !devices.is_empty() => class_summary(summary),
         _ if lines.is_empty() => return,
-        _ => "the rest".to_owned(),
+        _ => "other devices".to_owned(),
     };
     page.gap();
     page.tagged(BOLD, &format!("{}:", summary.class), heading);
