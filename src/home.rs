@@ -29,8 +29,8 @@ const STICKY: u32 = 0o1000;
 
 #[derive(Clone, Debug)]
 pub struct Home {
- folder: PathBuf,
- may_create: bool,
+    folder: PathBuf,
+    may_create: bool,
 }
 
 impl Home {

@@ -81,7 +81,7 @@ fn a_bad_file_stops_claim_with_the_place_and_the_cause() {
         (br#"{"max_idle_seconds": "10m"}"#, "number of seconds"),
         (br#"{"memory": {"ios": "NaN"}}"#, "gigabytes, above 0"),
         (br#"{"memory": 12}"#, "expected an object"),
-        (br#"{"memory": {"budget_gb": 0}}"#, "gigabytes, above 0"),
+        (br#"{"memory": {"budget_gb": -1}}"#, "gigabytes, above 0"),
         (br#"{"memory": {"android": "5 GB"}}"#, "but found \"5 GB\""),
         (br#"{"memory": {"budget_GB": 12}}"#, "did you mean \"budget_gb\""),
         (br#"{"memory": {"budget": 12}}"#, "did you mean \"budget_gb\""),

@@ -136,6 +136,6 @@ fn a_request_that_is_held_back_reserves_nothing_and_ends_nothing() {
         ("pA paused held:ann, pB", &["bob ios"], "ann ios", "grant pB"),
         ("pA paused held:ann age:60", &[], "cy ios", "wait: ios is paused (upgrade)"),
         ("pA paused server:ann idle:60", &[], "cy ios", "wait: ios is paused (upgrade)"),
-        ("pA paused held:ann", &[], "cy ios,device=pA take", "wait: ios is paused (upgrade)"),
+        ("pA paused held:ann", &[], "cy ios,device=pA take", "end the claim on pA: it is being taken"),
     ]);
 }

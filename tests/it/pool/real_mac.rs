@@ -70,7 +70,10 @@ fn provision_uses_developer_dir_too() {
     mac.config(r#"{"provision": [{"name": "App", "type": "iPhone 16"}]}"#);
     mac.sh("mkdir xcode; DEVELOPER_DIR=$HOME/xcode simbroker provision").ok();
     mac.config(r#"{"provision": [{"name": "New", "type": "iPhone 16"}]}"#);
-    assert_has(&mac.sh("DEVELOPER_DIR=$HOME/xcode simbroker provision --prune --yes").ok(), &["Created New-1", "Deleted App-1"]);
+    assert_has(
+        &mac.sh("DEVELOPER_DIR=$HOME/xcode simbroker provision --prune --yes").ok(),
+        &["Created New-1", "Deleted App-1"],
+    );
 }
 
 #[test]
