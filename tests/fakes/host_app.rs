@@ -66,7 +66,13 @@ fn launch(world: &World, udid: &str, arguments: &[&str]) -> u32 {
     let life = life_lock(world, udid);
     life.lock().unwrap();
     let mut app = Command::new(std::env::current_exe().unwrap());
-    app.arg0("sdkrunhost").arg(udid).args(arguments).stdin(life).stdout(Stdio::null()).stderr(Stdio::null());
+    // As any app does, it runs from the simulator's own folder.
+    app.arg0(world.data_folder(udid).join("sdkrunhost"))
+        .arg(udid)
+        .args(arguments)
+        .stdin(life)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     app.process_group(0).spawn().map(|app| app.id()).unwrap()
 }
 

@@ -101,7 +101,7 @@ fn nor_does_one_that_is_killed_before_it_knows_its_host_apps_pid() {
     mac.mend("launch");
     until("the host app is launched all the same", || !mac.host_apps(&udids[1]).is_empty());
 
-    mac.claim(&format!("--device {}", udids[1]));
+    mac.claim(&format!("--device {} --wait 1m", udids[1]));
     let _second = Sandbox::start(mac.sandbox_command("ios --json").env("SDKRUN_IOS_UDID", &udids[0]));
     assert!(!is_alive(mac.host_apps(&udids[1])[0]));
     assert_eq!(mac.logged("call xcrun simctl terminate"), [""; 0], "the device is somebody else's");
