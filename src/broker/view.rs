@@ -8,8 +8,8 @@ use serde::Serialize;
 use crate::config::DeviceOrigin;
 use crate::error::Result;
 use crate::model::{
-    Agent, Claim, ClaimId, Class, Device, DeviceId, Holder, Label, Need, Now, Os, Priority, State, Timestamp,
-    Trouble, Version, Waiter, Workspace,
+    Agent, ChoreKind, Claim, ClaimId, Class, Device, DeviceId, Holder, Label, Need, Now, Os, Priority, State,
+    Timestamp, Trouble, Version, Waiter, Workspace,
 };
 use crate::rule::Snapshot;
 use crate::store::Tx;
@@ -164,7 +164,8 @@ pub struct DeviceView {
     #[schemars(with = "Option<String>")]
     pub trouble: Option<Trouble>,
     /// boot, erase, stop, evict or delete, while that is under way or owed.
-    pub housekeeping: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub housekeeping: Option<ChoreKind>,
     /// The workspace that it was made for. Otherwise, the one that had it last and gets it back first.
     pub workspace: Option<Workspace>,
     /// When it last ran or was last claimed.
@@ -191,7 +192,7 @@ impl DeviceView {
             started_outside: device.is_started_outside(),
             disabled: device.disabled.clone(),
             trouble: device.trouble,
-            housekeeping: snapshot.chore_on(&device.id).map(|chore| chore.kind.to_string()),
+            housekeeping: snapshot.chore_on(&device.id).map(|chore| chore.kind),
             workspace: snapshot.workspace_of(device).or(made_for).map(|id| id.name.clone()),
             last_used_at: device.used_at(),
             set_aside_until: set_aside.map(|set_aside| set_aside.until),

@@ -98,9 +98,12 @@ pub fn describe(verb: &str, claim: &ClaimView) -> Page {
     if let Some(loss) = claim.device_lost {
         page.line(format!("  trouble   the device {loss}"));
     }
-    page.line(match claim.pid {
-        Some(pid) => format!("  ends      on release, or when process {pid} exits"),
-        None => format!("  ends      on release, or in {} unless renewed", brief(claim.left)),
+    page.line(match (&claim.kept_by, claim.pid) {
+        (Some(keeper), _) => {
+            format!("  ends      on release, or when {} (pid {}) exits", keeper.program, keeper.pid)
+        }
+        (None, Some(pid)) => format!("  ends      on release, or when process {pid} exits"),
+        (None, None) => format!("  ends      on release, or in {} unless renewed", brief(claim.left)),
     });
     page
 }
@@ -216,7 +219,7 @@ pub fn claim_id(given: Option<ClaimId>) -> Result<ClaimId> {
     given.or_else(inherited).ok_or_else(|| {
         Code::Usage
             .because(format!("no claim id was given, and {CLAIM_ID} is not set"))
-            .hint("pass the id that claim printed; `simbroker list` shows them all")
+            .hint("pass the claim's id; `simbroker list` shows them all")
     })
 }
 

@@ -8,7 +8,7 @@ use crate::broker::{ClaimView, ClassView, DeviceView, ListingLimit, Overview, Wa
 use crate::config::DeviceOrigin;
 use crate::error::Result;
 use crate::host;
-use crate::model::{Class, Priority, State, Timestamp, Trouble, brief, listed};
+use crate::model::{ChoreKind, Class, Priority, State, Timestamp, Trouble, brief, listed};
 use crate::workspace::branch_of;
 
 #[derive(clap::Args)]
@@ -215,7 +215,7 @@ fn remarks(device: &DeviceView) -> String {
         device
             .set_aside_until
             .map(|until| format!("set aside for {}", brief(until.since(host::wall_clock())))),
-        device.housekeeping.as_ref().map(|task| format!("{task} under way")),
+        device.housekeeping.map(ChoreKind::in_words).map(str::to_owned),
     ];
     remarks.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

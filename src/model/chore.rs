@@ -11,8 +11,9 @@ use super::process::{Job, Process};
 use super::record::{Blueprint, Creator, DeviceModel};
 use super::time::Awake;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, serde::Serialize)]
 #[strum(serialize_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
 pub enum ChoreKind {
     Boot,
     Erase,
@@ -26,6 +27,18 @@ pub enum ChoreKind {
 }
 
 impl ChoreKind {
+    /// What a person is told of a device that has such a chore.
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Boot => "booting",
+            Self::Erase => "being erased",
+            Self::Stop => "stopping",
+            Self::Evict => "its last job is being ended",
+            Self::Make => "being made",
+            Self::Delete => "being deleted",
+        }
+    }
+
     /// How long the device gets to do it.
     pub const fn limit(self) -> Duration {
         match self {

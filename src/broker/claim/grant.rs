@@ -224,11 +224,16 @@ fn different_device(
     // A workspace that uses several devices, side by side or by name, expects to get each of them.
     let uses_several =
         need.has_conditions() || holder.is_some_and(|holder| holder.workspace == claim.workspace);
-    let last_made =
-        snapshot.devices.iter().find(|device| device.id == last_id).and_then(|it| it.record.made());
+    let last = snapshot.devices.iter().find(|device| device.id == last_id);
+    let last_made = last.and_then(|it| it.record.made());
     let was_for_earlier_worktree = last_made.is_some_and(|made| made.workspace != recipient.workspace);
     let was_chosen = need.names_a_device() && last_made.is_some();
-    if (claim.same_device && uses_several) || was_for_earlier_worktree || was_chosen {
+    // Each model and OS has a device of its own, as whoever asks for a matrix knows. An agent's script may not.
+    let is_for_other_need = |last: &Recipient| last.need != recipient.need;
+    let asks_for_another = !claim.is_implicit
+        && last_made.is_some()
+        && last.is_some_and(|it| it.record.recipient.as_ref().is_some_and(is_for_other_need));
+    if asks_for_another || (claim.same_device && uses_several) || was_for_earlier_worktree || was_chosen {
         return None;
     }
     let held =

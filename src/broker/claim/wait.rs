@@ -288,7 +288,9 @@ fn news(
         nobody if nobody.is_empty() => format!("waiting at position {position}"),
         obstacles => format!("waiting at position {position}: {obstacles}"),
     };
-    if standing.is_paused {
+    // An agent keeps its device until it has been idle for long enough, of which past claims say nothing.
+    let is_agents = |claim: &Claim| claim.idle_from().is_some() && is_wanted(claim, applicant);
+    if standing.is_paused || claims.iter().any(is_agents) {
         return Progress::of(news);
     }
     let ages = claims.iter().filter(|claim| is_wanted(claim, applicant)).map(|claim| claim.age(now));

@@ -188,7 +188,7 @@ impl Grid {
 
     fn unheld(&self, device: &DeviceView, snapshot: &Update) -> Row<'static> {
         let status = match &device.housekeeping {
-            Some(task) => format!("{task} under way"),
+            Some(task) => task.in_words().to_owned(),
             None if device.disabled.is_some() => "disabled".to_owned(),
             None if device.started_outside => "started outside".to_owned(),
             None if !device.in_pool => "not in the pool".to_owned(),

@@ -293,3 +293,12 @@ fn a_wipe_by_hand_is_noticed_although_the_first_holder_died() {
     mac.sh(&format!("simbroker gc && xcrun simctl erase {udid}")).ok();
     assert_eq!(visit(&mac, "a", "").json["same_device"], false);
 }
+
+#[test]
+fn a_matrix_of_models_is_not_warned_that_each_has_a_device_of_its_own() {
+    let mac = Mac::unconfigured();
+    for options in ["", "--name 'iPad*'", "--os 18", ""] {
+        let ran = mac.run(&format!("run --workspace app {options} -- true"));
+        assert!(ran.status == 0 && !ran.stderr.contains("warning"), "{ran:?}");
+    }
+}
