@@ -44,5 +44,6 @@ mod stats;
 mod take;
 mod torture;
 mod uninstall;
+mod upkeep;
 mod watch;
 mod workspaces;

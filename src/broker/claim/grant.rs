@@ -76,6 +76,10 @@ pub fn grant(
             matches!(claim.holder, Holder::Run(_)) || (claim.agent.is_some() && !claim.is_implicit);
         warnings.extend(second_device(snapshot, waiter, need, device).filter(|_| may_not_know));
         warnings.extend(whose_device(standing, need, device));
+        if snapshot.listened_on.contains(&device.id) {
+            warnings
+                .push(format!("something is listening on port {} already, and no other is free", device.id));
+        }
         let recipient =
             Recipient { workspace: waiter.workspace.clone(), need: need.to_string(), is_as_left: true };
         let mut is_new_to_workspace = false;
@@ -220,11 +224,16 @@ fn different_device(
     // A workspace that uses several devices, side by side or by name, expects to get each of them.
     let uses_several =
         need.has_conditions() || holder.is_some_and(|holder| holder.workspace == claim.workspace);
-    let last_made =
-        snapshot.devices.iter().find(|device| device.id == last_id).and_then(|it| it.record.made());
+    let last = snapshot.devices.iter().find(|device| device.id == last_id);
+    let last_made = last.and_then(|it| it.record.made());
     let was_for_earlier_worktree = last_made.is_some_and(|made| made.workspace != recipient.workspace);
     let was_chosen = need.names_a_device() && last_made.is_some();
-    if (claim.same_device && uses_several) || was_for_earlier_worktree || was_chosen {
+    // Each model and OS has a device of its own, as whoever asks for a matrix knows. An agent's script may not.
+    let is_for_other_need = |last: &Recipient| last.need != recipient.need;
+    let asks_for_another = !claim.is_implicit
+        && last_made.is_some()
+        && last.is_some_and(|it| it.record.recipient.as_ref().is_some_and(is_for_other_need));
+    if asks_for_another || (claim.same_device && uses_several) || was_for_earlier_worktree || was_chosen {
         return None;
     }
     let held =
@@ -265,7 +274,7 @@ fn overcrowding(snapshot: &Snapshot, granted: &[&Device]) -> Option<String> {
     for device in &cold {
         load.add(&device.class);
     }
-    let (excess, outside) = match snapshot.config.memory.budget {
+    let (excess, outside) = match snapshot.budget() {
         Some(budget) if load.is_over_budget() && !cold.is_empty() => (
             format!("devices now take {} of memory, past the budget of {budget}", load.memory()),
             listed(outside),

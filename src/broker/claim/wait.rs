@@ -127,7 +127,7 @@ impl Broker {
             return Ok(None);
         };
         self.deadline.with_lock_wait(LockWait::Background, || self.write_heartbeat(applicant))?;
-        let pause = pauses.iter().find(|pause| pause.holds_back(&waiter.needs, &caller, &claims));
+        let pause = pauses.iter().find(|pause| pause.holds_back(&waiter, &caller, &claims));
         applicant.standing.is_paused = pause.is_some();
         Ok(Some(WaitPlan::following(previous.process, applicant, &claims, pause, &now)))
     }
@@ -288,7 +288,9 @@ fn news(
         nobody if nobody.is_empty() => format!("waiting at position {position}"),
         obstacles => format!("waiting at position {position}: {obstacles}"),
     };
-    if standing.is_paused {
+    // An agent keeps its device until it has been idle for long enough, of which past claims say nothing.
+    let is_agents = |claim: &Claim| claim.idle_from().is_some() && is_wanted(claim, applicant);
+    if standing.is_paused || claims.iter().any(is_agents) {
         return Progress::of(news);
     }
     let ages = claims.iter().filter(|claim| is_wanted(claim, applicant)).map(|claim| claim.age(now));
