@@ -42,6 +42,6 @@ pub use self::list::{Holding, Holdings};
 pub use self::pause::Paused;
 pub use self::provision::{Provisioned, Prune};
 pub use self::release::Released;
-pub use self::sleeping_gc::collect_when_due;
+pub use self::sleeping_gc::{LOCK as SLEEPING_GC_LOCK, collect_when_due};
 pub use self::view::{ClaimView, ClassView, DeviceView, Overview, WaiterView};
 pub use crate::reporter::{Progress, Reporter, Silent};

@@ -18,7 +18,7 @@ use crate::rule::{self, Snapshot};
 use crate::store::Store;
 use crate::workspace;
 
-const LOCK: &str = "gc";
+pub const LOCK: &str = "gc";
 /// Claims, the config and the memory pressure all change while it sleeps, so it looks this often.
 const TICK: Duration = Duration::from_secs(2);
 /// A command that only tests the lock has it for less than this.

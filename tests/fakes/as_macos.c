@@ -10,6 +10,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -119,4 +120,11 @@ int flock(int file, int operation) {
 
 int utimensat(int folder, const char *path, const struct timespec times[2], int flags) {
     return has_fault("no-access-time") ? 0 : syscall(SYS_utimensat, folder, path, times, flags);
+}
+
+// Any port that is asked for seems to be free.
+int bind(int socket, __CONST_SOCKADDR_ARG address, socklen_t length) {
+    const struct sockaddr_in *wanted = address.__sockaddr_in__;
+    if (!has_fault("no-bind") || wanted->sin_port == 0) return syscall(SYS_bind, socket, wanted, length);
+    return 0;
 }

@@ -73,6 +73,7 @@ fn the_self_test_finds_each_fault_of_the_system() {
         ("no-environments", "processes: a child's environment can't be read"),
         ("no-exit-notice", "waking: a waiter is not woken by a holder's exit"),
         ("no-access-time", "waking: a pipe keeps no access time"),
+        ("no-bind", "ports: a port that is in use on 127.0.0.1 looks free"),
         ("no-flock", "locks: a folder can be locked twice"),
     ] {
         assert_has(&findings_with(fault), &[&format!("problem {problem}")]);

@@ -110,8 +110,8 @@ fn react_native_gets_its_own_simulator_and_port_and_metro_ends_with_the_job() {
     mac.config(blocks(recipe, "jsonc")[0]);
     let taken = mac.claim("--class port").udid;
     let npx = r#"case $2 in
-        start) echo "$$ $4" >"$HOME/metro"; exec sleep 600 ;;
-        run-ios) until [ -s "$HOME/metro" ]; do sleep 0.02; done; xcrun simctl openurl booted x; echo "$4" ;;
+        start) echo "$$ $4" >"$HOME/metro"; exec job metro 600000 ;;
+        run-ios) until grep -q 'call job metro' ~/.fake/journal; do sleep 0.02; done; xcrun simctl openurl booted x; echo "$4" ;;
     esac"#;
     fake(&mac, "npx", npx);
     fake(&mac, "maestro", "xcrun simctl openurl booted x");

@@ -70,7 +70,7 @@ fn assert_nothing_is_left(mac: &Mac, persons: &str) {
     assert_eq!((mac.simulators().len(), mac.is_booted(persons), mac.consoles().len()), (1, true, 0));
     assert_eq!(fs::read_dir(mac.avd_home()).unwrap().count(), 2);
     assert_eq!(fs::read_dir(mac.home.join("tmp")).unwrap().count(), 0);
-    assert!(!mac.state().exists());
+    assert!(!mac.state().join("simbroker.db").exists());
 }
 
 #[test]
@@ -81,7 +81,7 @@ fn it_passes_here_and_touches_no_device_and_no_state() {
     let calls = mac.logged("call").len();
     // As inside a job, whose claim it must leave alone.
     let found = findings(command(&mac, "").env("SIMBROKER_USE_CLAIM", "0123456789abcdef"));
-    let subjects = ["clock", "processes", "drivers", "jobs", "waking", "locks", "shells", "simctl"];
+    let subjects = ["clock", "processes", "drivers", "jobs", "waking", "locks", "ports", "shells", "simctl"];
     subjects.iter().for_each(|subject| assert_has(&found, &[&format!("ok {subject}: ")]));
     assert_has(&found, &["it lists 1 simulator", "Xcode 26.0", "emulator 36.1.9"]);
     assert_eq!(mac.logged("call")[calls..], ["xcrun simctl list -j"]);

@@ -10,6 +10,7 @@ fn uninstalling_leaves_only_what_was_there_before() {
     let steps = page.rsplit_once("```sh\n").unwrap().1.split_once("```").unwrap().0;
     for environment in ["", "export XDG_STATE_HOME=$HOME/xdg"] {
         let mac = Mac::unconfigured();
+        std::fs::remove_dir_all(mac.state()).unwrap();
         mac.install_sdk("Library/Android/sdk");
         mac.add_avd("Pixel", 35);
         let persons = mac.add_simulator("Mine", "iOS-18-2");

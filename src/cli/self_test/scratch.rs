@@ -1,7 +1,7 @@
 //! A state folder of the self-test's own, and the programs that it runs on it.
 
 use std::ffi::OsStr;
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -13,6 +13,7 @@ use tempfile::{NamedTempFile, TempDir};
 
 use super::{LIMIT, on_one_line};
 use crate::aim::CHAINED;
+use crate::broker::SLEEPING_GC_LOCK;
 use crate::error::Code;
 use crate::home::Home;
 use crate::host::{self, Interrupt, Signal};
@@ -23,6 +24,8 @@ pub struct Scratch {
     pub interrupt: Interrupt,
     pub program: PathBuf,
     folder: TempDir,
+    /// While it is held, no sleeping `gc` starts, which could write in the folder as that is being removed.
+    _gc_lock: Option<File>,
 }
 
 impl Scratch {
@@ -31,7 +34,8 @@ impl Scratch {
         let home = Home::at(folder.path().join("state"));
         home.create()?;
         fs::write(home.config(), config.to_string())?;
-        Ok(Self { home, interrupt: interrupt.clone(), program: std::env::current_exe()?, folder })
+        let _gc_lock = home.lock(SLEEPING_GC_LOCK, Duration::ZERO, || Ok(()))?;
+        Ok(Self { home, interrupt: interrupt.clone(), program: std::env::current_exe()?, folder, _gc_lock })
     }
 
     pub fn folder(&self) -> &Path {

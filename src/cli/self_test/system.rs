@@ -1,6 +1,7 @@
-//! The checks of what `host` and `store` rely on: clocks, processes, pipes, locks and shells.
+//! The checks of what `host` and `store` rely on: clocks, processes, pipes, locks, ports and shells.
 
 use std::io::Write;
+use std::net::{Ipv4Addr, TcpListener};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -27,13 +28,14 @@ pub fn check(checkup: &mut Checkup, interrupt: &Interrupt) {
     let sqlite3_fix = "only your own queries need it; they take SQLite 3.39 or later";
     let shells_fix =
         "keep ZDOTDIR and BASH_ENV as they are in your login files, or start no login shell in a job";
-    let checks: [(&str, Check, _); 8] = [
+    let checks: [(&str, Check, _); 9] = [
         ("clock", clock, (Verdict::Problem, &*outside)),
         ("processes", processes, (Verdict::Problem, &outside)),
         ("drivers", drivers, (Verdict::Problem, &outside)),
         ("jobs", jobs, (Verdict::Problem, &outside)),
         ("waking", waking, (Verdict::Problem, &local)),
         ("locks", locks, (Verdict::Problem, &local)),
+        ("ports", ports, (Verdict::Problem, &outside)),
         ("sqlite3", sqlite3, (Verdict::Warning, sqlite3_fix)),
         ("shells", shells, (Verdict::Problem, shells_fix)),
     ];
@@ -168,6 +170,16 @@ fn locks(scratch: &Scratch) -> Result<String> {
     drop(lock);
     scratch.finish(writer, LIMIT)?;
     Ok("a folder can be locked, and a second writer waits its turn".to_owned())
+}
+
+fn ports(scratch: &Scratch) -> Result<String> {
+    for address in [Ipv4Addr::LOCALHOST, Ipv4Addr::UNSPECIFIED] {
+        let listener =
+            TcpListener::bind((address, 0)).with_context(|| format!("can't listen on {address}"))?;
+        let is_seen = machine(scratch).has_listener(listener.local_addr()?.port());
+        ensure!(is_seen, "a port that is in use on {address} looks free");
+    }
+    Ok("a port that is in use is seen to be, on the loopback address and on all addresses".to_owned())
 }
 
 fn sqlite3(scratch: &Scratch) -> Result<String> {

@@ -209,7 +209,9 @@ fn revoke_ends_the_command_before_the_device_is_granted_again() {
 #[test]
 fn revoke_ends_the_commands_children_too() {
     let mac = Mac::with_phones(1);
-    let (_run, child) = start(&mac, "sleep 600 & echo $!; wait");
+    let (_run, child) = start(&mac, "job child 600000 & echo $!; wait");
+    // Until then it is a shell, whose environment macOS hides.
+    until("the child runs", || !mac.logged("call job child").is_empty());
     mac.json("revoke p1");
     assert!(!is_alive(child));
 }
