@@ -27,7 +27,10 @@ pub fn xcdevice(world: &World) {
     let mut devices = vec![
         json!({ "simulator": false, "identifier": MAC, "name": "My Mac", "available": true, "platform": "com.apple.platform.macosx" }),
     ];
-    devices.extend(world.simulators().into_iter().map(|simulator| {
+    // In the order of simctl's listing, so that a test knows which one a tool would pick.
+    let mut simulators = world.simulators();
+    simulators.sort_by(|one, other| one.runtime.cmp(&other.runtime));
+    devices.extend(simulators.into_iter().map(|simulator| {
         json!({ "simulator": true, "identifier": simulator.udid, "name": simulator.name, "available": true, "platform": "com.apple.platform.iphonesimulator" })
     }));
     println!("{:#}", json!(devices));

@@ -23,6 +23,7 @@ mod holders;
 mod made;
 mod manual;
 mod mcp;
+mod mobile_clis;
 #[cfg(target_os = "linux")]
 mod nomad;
 mod output;

@@ -98,6 +98,7 @@ impl Client {
         match self {
             Self::Claude => vec![
                 "--allowedTools=Bash(xcrun *),Bash(job *),Bash(make *),Bash(xcodebuild *),mcp__phone",
+                "--allowedTools=Bash(simbroker run *),Bash(bash -lc *),Bash(zsh -lc *)",
                 "-p",
             ],
             // A user trusts the hooks once, in the terminal.

@@ -1,18 +1,18 @@
-//! Runs a test in namespaces of its own: a network with only loopback, and processes that all end with it.
+//! Runs a test in namespaces of its own: a network with only loopback, its own mounts, and processes that
+//! all end with it.
 
 use std::env;
 use std::process::Command;
 
-/// The folder with the clients' programs.
-pub const CLIENTS: &str = "SIMBROKER_TEST_CLIENTS";
 const IS_INSIDE: &str = "SIMBROKER_TEST_ISOLATED";
 
-/// Starts this same test again under `unshare`, where it then runs `test`.
-pub fn run(test: impl FnOnce()) {
+/// Starts this same test again under `unshare`, where it then runs `test`. Of the environment it keeps only
+/// `variable`, which says where the real programs are installed.
+pub fn run(variable: &str, test: impl FnOnce()) {
     if env::var_os(IS_INSIDE).is_some() {
         return test();
     }
-    let clients = env::var_os(CLIENTS).expect("run these tests with .ci/clients");
+    let folder = env::var_os(variable).expect("run these tests with their script in .ci");
     let name = std::thread::current().name().unwrap().to_owned();
     let mut unshare = Command::new("unshare");
     unshare.args(["--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]);
@@ -23,7 +23,7 @@ pub fn run(test: impl FnOnce()) {
         .env_clear()
         .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
         .env(IS_INSIDE, "1")
-        .env(CLIENTS, clients);
+        .env(variable, folder);
 
     let output = unshare.output().expect("unshare, from util-linux");
     let printed = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);

@@ -3,12 +3,19 @@
 //! Each test plays the model: it answers the client's request with a tool call, and gets the tool's result
 //! with the next request. The clients have no account and no network.
 
+mod aiming;
 mod client;
-mod isolation;
+pub mod isolation;
 mod model;
 mod scenes;
 mod stage;
 mod wire;
+
+use self::aiming::*;
+use self::scenes::*;
+
+/// The variable that names the folder with the clients' programs.
+const CLIENTS: &str = "SIMBROKER_TEST_CLIENTS";
 
 /// One test for each scene, with this client.
 macro_rules! scenes {
@@ -17,7 +24,7 @@ macro_rules! scenes {
             #[test]
             #[ignore = "needs the real clients, which .ci/clients installs"]
             fn $scene() {
-                super::isolation::run(|| super::scenes::$scene(super::client::Client::$client));
+                super::isolation::run(super::CLIENTS, || super::$scene(super::client::Client::$client));
             }
         )*}
     };
@@ -34,7 +41,9 @@ scenes!(claude, Claude:
     a_background_server_and_an_open_question_yield,
     a_long_command_keeps_the_device,
     isolated_subagents_each_have_their_own_workspace,
-    entering_a_worktree_changes_the_workspace
+    entering_a_worktree_changes_the_workspace,
+    the_users_allow_and_deny_rules_still_hold,
+    on_a_capacity_of_one_it_never_waits_behind_itself
 );
 scenes!(codex, Codex:
     the_workspace_is_the_conversations_and_not_the_servers,
@@ -44,7 +53,9 @@ scenes!(codex, Codex:
     a_subagent_shares_with_its_parent_and_not_its_sibling,
     a_resumed_conversation_still_owns_its_claim,
     an_idle_agent_yields_and_is_told,
-    clearing_the_conversation_ends_its_claim
+    clearing_the_conversation_ends_its_claim,
+    the_users_allow_and_deny_rules_still_hold,
+    on_a_capacity_of_one_it_never_waits_behind_itself
 );
 scenes!(gemini, Gemini:
     setup_lets_it_claim_and_turns_the_guard_on,
@@ -57,3 +68,17 @@ scenes!(copilot, Copilot:
     another_servers_call_is_denied
 );
 scenes!(opencode, Opencode: setup_lets_it_claim);
+
+mod together {
+    #[test]
+    #[ignore = "needs the real clients, which .ci/clients installs"]
+    fn in_bash_each_worktree_gets_its_own_simulator() {
+        super::isolation::run(super::CLIENTS, || super::each_worktree_gets_its_own_simulator("bash"));
+    }
+
+    #[test]
+    #[ignore = "needs the real clients, which .ci/clients installs"]
+    fn in_zsh_each_worktree_gets_its_own_simulator() {
+        super::isolation::run(super::CLIENTS, || super::each_worktree_gets_its_own_simulator("zsh"));
+    }
+}

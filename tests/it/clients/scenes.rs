@@ -10,6 +10,8 @@ use super::stage::{Conversation, Stage, finish};
 use crate::support::{Claim, Mac, Running, assert_has};
 
 const DENIED: &str = "somebody else holds";
+/// Words from the rules that `setup` writes, which the server's instructions lack.
+pub const RULES: &str = "simbroker gives each worktree its own";
 
 #[track_caller]
 fn assert_denied(conversation: &mut Conversation, on: &Claim) {
@@ -21,7 +23,7 @@ pub fn setup_lets_it_claim(client: Client) {
     for options in ["", "--user"] {
         let stage = Stage::new(client, options);
         let mut agent = stage.start(&client.headless(), "main");
-        assert_has(&agent.request.as_ref().unwrap().whole_text(), &["Claim a device before you boot it"]);
+        assert_has(&agent.request.as_ref().unwrap().whole_text(), &[RULES]);
         let claim = agent.claim();
         agent.launch(&claim).unwrap();
         assert!(stage.listed(&claim).is_object(), "the claim did not outlast the call that made it");
@@ -44,7 +46,7 @@ pub fn user_setup_reaches_a_subfolder(client: Client) {
 
 fn claim_and_be_guarded(stage: &Stage) {
     let mut agent = stage.start(&stage.client.headless(), "main");
-    assert_has(&agent.request.as_ref().unwrap().whole_text(), &["Claim a device before you boot it"]);
+    assert_has(&agent.request.as_ref().unwrap().whole_text(), &[RULES]);
     let claim = agent.claim();
     agent.launch(&claim).unwrap();
     let by_shell = agent.claim_in_shell();
@@ -211,7 +213,7 @@ pub fn clearing_the_conversation_ends_its_claim(client: Client) {
 }
 
 /// With the default pool, and a commit from which worktrees can be made.
-fn stage_for_worktrees(client: Client) -> Stage {
+pub fn stage_for_worktrees(client: Client) -> Stage {
     let stage = Stage::on(Mac::unconfigured(), client, "--user");
     stage
         .mac

@@ -3,13 +3,14 @@
 use std::cell::RefCell;
 use std::path::PathBuf;
 use std::process::Command;
+use std::rc::Rc;
 use std::time::Duration;
 use std::{env, fs};
 
 use serde_json::{Value, json};
 
+use super::CLIENTS;
 use super::client::Client;
-use super::isolation::CLIENTS;
 use super::model::{Model, Request};
 use crate::support::{Claim, Mac, Running, Screen, until_within};
 
@@ -17,7 +18,7 @@ use crate::support::{Claim, Mac, Running, Screen, until_within};
 const PATIENCE: Duration = Duration::from_secs(180);
 
 pub struct Stage {
-    pub mac: Mac,
+    pub mac: Rc<Mac>,
     pub client: Client,
     /// A nightly job's claim. Two more slots are free.
     pub taken: Claim,
@@ -36,12 +37,25 @@ impl Stage {
     }
 
     pub fn on(mac: Mac, client: Client, setup_options: &str) -> Self {
-        let (folder, model) = (mac.home.join("app"), Model::start());
         mac.sh("git init -q app").ok();
-        // A login shell starts from the system's PATH.
-        fs::write(mac.home.join(".profile"), "PATH=$HOME/bin:$PATH\n").unwrap();
-        let variables = client.sign_in(&mac.home, &folder, &model.url);
-        let taken = mac.claim("--boot --label nightly");
+        // A Mac's login shell moves the folder with Apple's tools to the front, as this does with the fakes.
+        for profile in [".profile", ".zprofile"] {
+            fs::write(mac.home.join(profile), "PATH=$HOME/bin:$PATH\n").unwrap();
+        }
+        let (folder, taken) = (mac.home.join("app"), mac.claim("--boot --label nightly"));
+        Self::set_up(Rc::new(mac), taken, client, folder, setup_options)
+    }
+
+    /// Another client on the same Mac, in a new worktree of the project, after `setup --user`.
+    pub fn beside(&self, client: Client, worktree: &str) -> Self {
+        self.mac.sh(&format!("git -C app worktree add -q ../{worktree}")).ok();
+        Self::set_up(Rc::clone(&self.mac), self.taken.clone(), client, self.mac.home.join(worktree), "--user")
+    }
+
+    fn set_up(mac: Rc<Mac>, taken: Claim, client: Client, folder: PathBuf, setup_options: &str) -> Self {
+        let model = Model::start();
+        let mut variables = client.sign_in(&mac.home, &folder, &model.url);
+        variables.push(("SHELL", "/bin/bash".to_owned()));
         let (headless, terminal) = Default::default();
         let stage = Self { mac, client, taken, folder, model, variables, headless, terminal };
         let mut setup = stage.program("simbroker");
@@ -50,14 +64,21 @@ impl Stage {
         stage
     }
 
+    /// Claude Code goes by `SHELL`, and Codex by the account's entry, which changes only in this test's namespace.
+    pub fn use_shell(&mut self, name: &str) {
+        let shell = format!("/bin/{name}");
+        let accounts = format!("root:x:0:0::{}:{shell}\n", self.mac.home.display());
+        if self.client == Client::Codex {
+            fs::write(self.mac.home.join("passwd"), accounts).unwrap();
+            self.mac.sh("mount --bind passwd /etc/passwd").ok();
+        }
+        self.variables.push(("SHELL", shell));
+    }
+
     pub fn program(&self, name: &str) -> Command {
         let path = format!("{}/bin:{}:/usr/bin:/bin", self.mac.home.display(), env::var(CLIENTS).unwrap());
         let mut command = self.mac.program(name);
-        command
-            .env("PATH", path)
-            .env("SHELL", "/bin/bash")
-            .envs(self.variables.clone())
-            .current_dir(&self.folder);
+        command.env("PATH", path).envs(self.variables.clone()).current_dir(&self.folder);
         command
     }
 
@@ -174,6 +195,10 @@ impl Conversation<'_> {
             self.request.is_some()
         });
         self.news()
+    }
+
+    pub fn client(&self) -> Client {
+        self.stage.client
     }
 
     pub fn news(&self) -> String {
