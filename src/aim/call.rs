@@ -151,15 +151,29 @@ fn destination(specifier: &str) -> Option<Wish> {
         let mut pairs = specifier.split(',').filter_map(|pair| pair.split_once('='));
         pairs.find(|(key, _)| key.trim().eq_ignore_ascii_case(wanted)).map(|(_, value)| value.trim())
     };
+    let platform = match value("platform") {
+        Some(platform) => Some(simulated_os(platform)?),
+        None => None,
+    };
     if let Some(id) = value("id") {
         return Some(Wish::Id(id.to_owned()));
     }
-    let platform = match value("platform") {
-        Some(platform) => Some(platform.strip_suffix(" Simulator")?.parse().ok()?),
-        None => value("name").filter(|_| value("generic/platform").is_none()).map(|_| None)?,
-    };
-    let os = value("OS").filter(|os| *os != "latest").map(str::parse).transpose().ok()?;
+    if platform.is_none() && (value("name").is_none() || value("generic/platform").is_some()) {
+        return None;
+    }
+    let os = value("OS").filter(|os| !os.eq_ignore_ascii_case("latest")).map(str::parse).transpose().ok()?;
     Some(Wish::Like { name: value("name").map(str::to_owned), platform, os })
+}
+
+/// A platform goes by the name of its SDK too.
+fn simulated_os(platform: &str) -> Option<Os> {
+    match platform.to_lowercase().strip_suffix("simulator")?.trim_end() {
+        "ios" | "iphone" => Some(Os::Ios),
+        "watchos" | "watch" => Some(Os::Watch),
+        "tvos" | "appletv" => Some(Os::Tv),
+        "visionos" | "xros" | "xr" => Some(Os::Vision),
+        _ => None,
+    }
 }
 
 /// The specifier with `id` in place of its name and OS.

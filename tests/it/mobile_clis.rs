@@ -1,4 +1,5 @@
-//! The real React Native and Expo CLIs, under `run`. `.ci/mobile-clis` installs them and runs these tests.
+//! The real React Native and Expo CLIs, under `run` and in an agent's shell. `.ci/mobile-clis` installs them and
+//! runs these tests.
 //!
 //! Each takes the first booted simulator that it is shown. They have no network, and Apple's tools are fakes.
 
@@ -89,45 +90,62 @@ impl Project {
         Self { mac, modules, others }
     }
 
-    /// Runs a command of `simbroker run`'s in the app. Gives all that Apple's tools were asked meanwhile.
+    /// Runs a script in the app. Gives all that Apple's tools were asked meanwhile.
     #[track_caller]
-    fn run(&self, arguments: &str) -> Vec<String> {
+    fn run(&self, script: &str) -> Vec<String> {
         let (home, modules) = (self.mac.home.display(), self.modules.display());
         let before = self.mac.logged("asked").len();
-        let mut run = self.mac.command(&format!("run {arguments}"));
-        run.current_dir(self.mac.home.join("app"))
+        let mut shell = self.mac.program("/bin/bash");
+        shell
+            .args(["-ec", script])
+            .current_dir(self.mac.home.join("app"))
             .env("PATH", format!("{home}/tools:{home}/bin:{modules}/.bin:/usr/bin:/bin"))
             .env("NODE_OPTIONS", format!("--require={home}/as_macos.cjs"))
             .env("NODE_PATH", format!("{home}/app/node_modules"))
             .envs(
                 ["CI", "EXPO_NO_TELEMETRY", "EXPO_OFFLINE", "EXPO_UNSTABLE_HEADLESS"].map(|name| (name, "1")),
             );
-        let mut running = Running::start(&mut run);
+        let mut running = Running::start(&mut shell);
         until_within(Duration::from_secs(300), "the CLI exits", || running.has_exited());
         let asked = self.mac.logged("asked").split_off(before);
         let ran = running.finish();
-        assert_eq!(ran.status, 0, "{arguments}\n{}{}{asked:#?}", ran.stdout, ran.stderr);
+        assert_eq!(ran.status, 0, "{script}\n{}{}{asked:#?}", ran.stdout, ran.stderr);
         asked
+    }
+
+    #[track_caller]
+    fn assert_touches_only_its_own(&self, script: &str) {
+        let asked = self.run(script);
+        let [own] = made_for(&self.mac, "app").try_into().unwrap();
+        for step in ["-destination id=", "simctl install ", "simctl launch "] {
+            assert!(asked.iter().any(|call| call.contains(&format!("{step}{own}"))), "{step}: {asked:#?}");
+        }
+        let names_another = |call: &String| self.others.iter().any(|udid| call.contains(udid));
+        assert!(!asked.iter().any(names_another), "{script}: {asked:#?}");
     }
 }
 
 fn touches_only_its_own_simulator(cli: &str, naming: &str) {
     let project = Project::new();
-    for command in [cli.to_owned(), format!("{cli} {naming} 'iPhone 16'")] {
-        let asked = project.run(&format!("-- {command}"));
-        let [own] = made_for(&project.mac, "app").try_into().unwrap();
-        for step in ["-destination id=", "simctl install ", "simctl launch "] {
-            assert!(asked.iter().any(|call| call.contains(&format!("{step}{own}"))), "{step}: {asked:#?}");
-        }
-        let names_another = |call: &String| project.others.iter().any(|udid| call.contains(udid));
-        assert!(!asked.iter().any(names_another), "{command}: {asked:#?}");
-    }
+    project.assert_touches_only_its_own(&format!("simbroker run -- {cli}"));
+    project.assert_touches_only_its_own(&format!("simbroker run -- {cli} {naming} 'iPhone 16'"));
 
     // Left to itself, it takes somebody else's.
-    let asked = project.run(&format!("--no-aim -- {cli}"));
+    let asked = project.run(&format!("simbroker run --no-aim -- {cli}"));
     let is_on_another =
         |call: &String| project.others.iter().any(|udid| call.contains(&format!("install {udid}")));
     assert!(asked.iter().any(is_on_another), "{asked:#?}");
+
+    // In an agent's shell it is shown a simulator that is shut down, and claims that by booting it.
+    let project = Project::new();
+    let event = r#"{"hook_event_name": "SessionStart", "session_id": "a"}"#;
+    project.assert_touches_only_its_own(&format!(
+        "echo '{event}' | CLAUDE_ENV_FILE=$HOME/env simbroker guard; . $HOME/env
+         CLAUDE_CODE_SESSION_ID=a CLAUDE_PID={} {cli}",
+        std::process::id()
+    ));
+    let held = project.mac.sql("SELECT udid FROM active_claims WHERE workspace LIKE '%/app'");
+    assert_eq!(held, made_for(&project.mac, "app"));
 }
 
 #[test]

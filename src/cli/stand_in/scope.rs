@@ -198,8 +198,11 @@ impl Who {
                 (agent.session.as_str(), claims)
             }
         };
-        let (claims, own): (Vec<_>, Vec<_>) =
+        let (claims, mut own): (Vec<_>, Vec<_>) =
             claims.into_iter().filter_map(|it| Some((it, simulator(it, user, &holdings)?))).unzip();
+        if own.is_empty() && action.purpose == Purpose::Build {
+            own = self.unclaimed_for(action, &holdings);
+        }
         let aimed =
             aim::aim(action, words, &own, &holdings.devices, &|id| self.why_off_limits(id, &holdings));
         for (at, model) in
@@ -214,6 +217,16 @@ impl Who {
             }
         }
         Ok(aimed)
+    }
+
+    /// A build claims nothing. But a listing has shown the workspace's simulator under its model's name, which the
+    /// real tool may not know.
+    fn unclaimed_for<'a>(&self, action: &Action, holdings: &'a Holdings) -> Vec<Simulator<'a>> {
+        let made = holdings.devices.iter().filter(|it| it.class == Class::IOS && it.record.made().is_some());
+        made.filter(|device| self.is_free_for_me(device, holdings))
+            .map(|device| Simulator { device, is_up: false, stands_for: None })
+            .filter(|it| action.wishes.iter().any(|(_, wish)| it.is_exactly(wish)))
+            .collect()
     }
 
     fn take_turn(&self, agent: &Agent) -> Result<Option<std::fs::File>> {

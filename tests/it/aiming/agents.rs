@@ -58,6 +58,9 @@ fn a_listing_or_a_build_claims_nothing_and_the_first_action_does() {
     assert_has(&listing.ok(), &[&format!("iPhone 16 ({}) (Shutdown)", own[0])]);
     assert!(listing.stderr.is_empty() && !listing.stdout.contains(&others.udid));
     agent.shell(&format!("xcodebuild build -destination 'name=iPhone 15'; {OPEN} {persons} x")).ok();
+    agent.shell("xcodebuild build -destination 'name=iPhone 16'").ok();
+    let builds = mac.logged("call xcodebuild build -destination");
+    assert_eq!(builds, ["name=iPhone 15".to_owned(), format!("id={}", own[0])]);
     assert_eq!((agent.held(), driven(&mac)), (vec![], vec![persons]));
 
     assert_has(&agent.shell(&format!("xcrun simctl boot {}", own[0])).stderr, &["booting"]);

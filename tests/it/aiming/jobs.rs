@@ -25,6 +25,8 @@ fn every_way_to_name_a_simulator_means_the_jobs_own() {
         format!("xcrun simctl boot $SIMBROKER_UDID; {OPEN} $SIMBROKER_UDID x"),
         format!("{OPEN} $(xcrun simctl list | grep iPhone | cut -d'(' -f2 | cut -c-36) x"),
         format!("{TEST} 'platform=iOS Simulator,name=iPhone 15,OS=latest'"),
+        format!("{TEST} 'platform=iphonesimulator,name=iPhone 16'"),
+        format!("{TEST} 'platform=iOS simulator,name=iPhone 16,OS=Latest'"),
         format!("xcrun {TEST} 'platform=iOS Simulator,OS=26.0'"),
         format!("cd ../other; bash -lc 'PATH=$HOME/bin:$PATH bash -c \"{OPEN} booted x\"'"),
     ];

@@ -28,6 +28,7 @@ fn other_calls_pass_with_their_arguments_input_and_status_and_need_no_state() {
         ("xcrun simctl --set testing shutdown all", "[simctl][--set][testing][shutdown][all]"),
         ("xcrun simctl delete unavailable", "[simctl][delete][unavailable]"),
         ("xcodebuild test -destination generic/platform=iOS", "[test][-destination][generic/platform=iOS]"),
+        ("xcodebuild test -destination platform=iOS,id=1", "[test][-destination][platform=iOS,id=1]"),
         (
             "xcodebuild test -destination platform=iOS,name=iPhone",
             "[test][-destination][platform=iOS,name=iPhone]",

@@ -96,7 +96,7 @@ pub fn each_worktree_gets_its_own_simulator(shell: &str) {
 /// The rules name `booted`, so they would stop matching if the command were rewritten.
 pub fn the_users_allow_and_deny_rules_still_hold(client: Client) {
     let stage = stage_for_worktrees(client);
-    let (arguments, refusal) = if client == Client::Claude {
+    let (arguments, if_denied, if_unlisted) = if client == Client::Claude {
         let file = stage.mac.home.join(".claude/settings.json");
         let mut settings: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
         settings["permissions"]["allow"]
@@ -105,7 +105,7 @@ pub fn the_users_allow_and_deny_rules_still_hold(client: Client) {
             .push(format!("Bash({OPEN} booted *)").into());
         settings["permissions"]["deny"] = json!([format!("Bash({OPEN} booted app://reset)")]);
         fs::write(file, settings.to_string()).unwrap();
-        (vec!["--permission-mode=default", "-p"], "denied")
+        (vec!["--permission-mode=default", "-p"], "denied", "requires approval")
     } else {
         let words = "'xcrun', 'simctl', 'openurl', 'booted'";
         let rules = format!(
@@ -115,13 +115,13 @@ pub fn the_users_allow_and_deny_rules_still_hold(client: Client) {
         fs::create_dir(stage.mac.home.join(".codex/rules")).unwrap();
         fs::write(stage.mac.home.join(".codex/rules/default.rules"), rules).unwrap();
         // Only a command that a rule allows gets out of the sandbox.
-        ([client.headless(), vec!["--sandbox=read-only"]].concat(), "forbid")
+        ([client.headless(), vec!["--sandbox=read-only"]].concat(), "forbid", "In an agent's sandbox")
     };
     let mut agent = stage.start(&arguments, "main");
 
-    assert_has(&agent.shell(&format!("{OPEN} booted app://reset")), &[refusal]);
-    let unlisted = agent.shell(TEST);
-    assert!(driven(&stage.mac).is_empty() && made_for(&stage.mac, "app").is_empty(), "{unlisted}");
+    assert_has(&agent.shell(&format!("{OPEN} booted app://reset")), &[if_denied]);
+    assert_has(&agent.shell(TEST), &[if_unlisted]);
+    assert!(driven(&stage.mac).is_empty() && made_for(&stage.mac, "app").is_empty());
     let allowed = agent.shell(&format!("{OPEN} booted app://home"));
     assert_eq!(driven(&stage.mac), [only(made_for(&stage.mac, "app"))], "{allowed}");
     finish(&stage, agent);

@@ -55,7 +55,9 @@ impl Stage {
     fn set_up(mac: Rc<Mac>, taken: Claim, client: Client, folder: PathBuf, setup_options: &str) -> Self {
         let model = Model::start();
         let mut variables = client.sign_in(&mac.home, &folder, &model.url);
-        variables.push(("SHELL", "/bin/bash".to_owned()));
+        // As from a terminal. A first-level bash in Codex's Linux sandbox takes itself for a remote shell, and skips
+        // BASH_ENV.
+        variables.extend([("SHELL", "/bin/bash".to_owned()), ("SHLVL", "1".to_owned())]);
         let (headless, terminal) = Default::default();
         let stage = Self { mac, client, taken, folder, model, variables, headless, terminal };
         let mut setup = stage.program("simbroker");
