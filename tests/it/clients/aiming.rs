@@ -145,3 +145,30 @@ pub fn on_a_capacity_of_one_it_never_waits_behind_itself(client: Client) {
     assert_eq!(stage.mac.sql("SELECT count(*) FROM event_log WHERE kind = 'queued'"), ["0"]);
     finish(&stage, agent);
 }
+
+/// The shell's variables are the same for parent and subagent, so only the folder tells them apart.
+pub fn an_isolated_subagents_booted_is_its_own(client: Client) {
+    let stage = stage_for_worktrees(client);
+    let open = |agent: &mut Conversation, before: &str| {
+        let result = agent.shell(&format!("{before}{OPEN} booted app://home"));
+        driven(&stage.mac).pop().unwrap_or_else(|| panic!("{result}"))
+    };
+    let elsewhere = stage.mac.home.join("notes");
+    fs::create_dir(&elsewhere).unwrap();
+    let adding = format!("--add-dir={}", elsewhere.display());
+    let mut parent = stage.start(&[client.headless(), vec![&adding]].concat(), "parent");
+    let parents = open(&mut parent, "");
+    let (tool, mut input) = client.subagent("ROLE:helper");
+    input["isolation"] = "worktree".into();
+    parent.send((tool, input));
+
+    let mut helper = stage.conversation("helper");
+    let helpers = open(&mut helper, "");
+    assert_has(stage.mac.device(&helpers)["workspace"].as_str().unwrap(), &[".claude/worktrees/"]);
+    helper.end_turn();
+    parent.listen();
+    // Outside any worktree, the hook says where the command began.
+    let outside = open(&mut parent, &format!("cd {} && ", elsewhere.display()));
+    assert_eq!([outside, only(made_for(&stage.mac, "app"))], [parents.as_str(); 2]);
+    finish(&stage, parent);
+}

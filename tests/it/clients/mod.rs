@@ -42,6 +42,7 @@ scenes!(claude, Claude:
     a_long_command_keeps_the_device,
     isolated_subagents_each_have_their_own_workspace,
     entering_a_worktree_changes_the_workspace,
+    an_isolated_subagents_booted_is_its_own,
     the_users_allow_and_deny_rules_still_hold,
     on_a_capacity_of_one_it_never_waits_behind_itself
 );
