@@ -74,8 +74,8 @@ fn prepare_stand_ins(event: &HookEvent, used: &ToolUse, aims: bool) -> Option<()
             && stand_ins.install().is_ok()
             && std::fs::write(file, stand_ins.as_script()).is_ok();
         note(Topic::Aimed).save(is_aimed.then_some(""));
-    } else if stand_ins.are_installed() {
-        // Codex has them from its settings. After an upgrade they are out of date.
+    } else if stand_ins.are_installed() || setup::is_codex_aimed(&home) {
+        // Codex has them from its settings. They may be out of date, or have gone with the state folder.
         stand_ins.install().ok()?;
     }
     Some(())
@@ -85,7 +85,7 @@ fn has_stand_ins(event: &HookEvent) -> bool {
     let Ok(home) = Home::locate() else { return false };
     match event.client() {
         Client::Claude => Note::of(&home, event.session(), &Topic::Aimed).load().is_some(),
-        Client::Codex => setup::is_codex_aimed(&home),
+        Client::Codex => StandIns::of(&home).are_installed() && setup::is_codex_aimed(&home),
         _ => false,
     }
 }

@@ -81,7 +81,7 @@ impl Broker {
         reports.append(&mut self.finish_chores(None, |_| true)?);
         EmulatorLog::trim_all(&self.home.emulator_logs());
         // What has just failed is not worth a process of its own.
-        if self.next_gc(Duration::ZERO)?.is_some_and(|wait| !wait.is_zero()) {
+        if self.gc_due_in(Duration::ZERO)?.iter().any(|wait| !wait.is_zero()) {
             self.ensure_sleeping_gc();
         }
         WakePipe::clear_abandoned(&self.home.wake_pipes());

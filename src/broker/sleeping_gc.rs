@@ -23,8 +23,8 @@ const LOCK: &str = "gc";
 const TICK: Duration = Duration::from_secs(2);
 /// A command that only tests the lock has it for less than this.
 const LOCK_WAIT: Duration = Duration::from_millis(200);
-/// The pauses between tries at what stays due, such as a device that won't stop. After the last it leaves that
-/// to the next command, whose environment may reach the tools better.
+/// The pauses between tries at what stays due, such as a device that won't stop. After the last, that waits
+/// until something else is due, or for the next command.
 const PAUSES: [u64; 5] = [1, 4, 16, 64, 256];
 
 impl Broker {
@@ -41,11 +41,11 @@ impl Broker {
         }
     }
 
-    pub(super) fn next_gc(&self, since_last: Duration) -> Result<Option<Duration>> {
+    pub(super) fn gc_due_in(&self, since_last: Duration) -> Result<Vec<Duration>> {
         let gone_workspaces = &workspace::gone_among(self.store.read(|db| db.workspaces_with_devices())?);
         self.look_only(|txn| {
             let facts = txn.facts(txn.live_claims()?, &Class::BOOTABLE.map(Need::any))?;
-            Ok(rule::next_gc(&Snapshot { gone_workspaces, ..facts.snapshot() }, since_last))
+            Ok(rule::gc_due_in(&Snapshot { gone_workspaces, ..facts.snapshot() }, since_last))
         })
     }
 }
@@ -58,22 +58,27 @@ pub fn collect_when_due(home: &Home) -> Result<()> {
         Store::open(home)
             .map(|store| Broker::new(home.clone(), store, Silent, interrupt.clone()).without_caller())
     };
-    let (mut last, mut failures) = (Instant::now(), 0);
+    let (mut last, mut failures, mut left_undone) = (Instant::now(), 0, 0);
     while let Some(lock) = home.lock(LOCK, LOCK_WAIT, || Ok(()))? {
+        // Otherwise each of many short claims would start a process, which found nothing to do.
+        std::thread::sleep(TICK);
         while is_in_place(&lock, home) {
-            let pause = Duration::from_secs(if failures == 0 { 0 } else { PAUSES[failures - 1] });
             // A locked database or a broken config counts as a failure of what may be due.
-            let Some(wait) = broker()?.next_gc(last.elapsed()).unwrap_or(Some(Duration::ZERO)) else { break };
-            if !wait.is_zero() {
+            let waits = broker()?.gc_due_in(last.elapsed()).unwrap_or(vec![Duration::ZERO]);
+            let (due, later): (Vec<_>, Vec<_>) = waits.into_iter().partition(Duration::is_zero);
+            if due.len() != std::mem::replace(&mut left_undone, due.len()) {
                 failures = 0;
-                std::thread::sleep(wait.min(TICK));
-            } else if last.elapsed() < pause {
-                std::thread::sleep(pause.saturating_sub(last.elapsed()).min(TICK));
-            } else if failures == PAUSES.len() {
-                return Ok(());
-            } else {
-                let _ = broker()?.gc();
-                (last, failures) = (Instant::now(), failures + 1);
+            }
+            let next_try = PAUSES.get(failures).filter(|_| !due.is_empty());
+            let next_try = next_try.map(|&pause| Duration::from_secs(pause).saturating_sub(last.elapsed()));
+            match later.into_iter().chain(next_try).min() {
+                None if due.is_empty() => break,
+                None => return Ok(()),
+                Some(Duration::ZERO) => {
+                    let _ = broker()?.gc();
+                    (last, failures) = (Instant::now(), failures + 1);
+                }
+                Some(wait) => std::thread::sleep(wait.min(TICK)),
             }
         }
         if !is_in_place(&lock, home) {
@@ -81,7 +86,7 @@ pub fn collect_when_due(home: &Home) -> Result<()> {
         }
         // A command that has just left work found the lock taken, and started nobody. So let go, and then look again.
         drop(lock);
-        if broker()?.next_gc(last.elapsed())?.is_none() {
+        if broker()?.gc_due_in(last.elapsed())?.is_empty() {
             break;
         }
     }

@@ -172,6 +172,12 @@ impl DueClaims {
 }
 
 impl Broker {
+    pub(super) fn may_have_driver(&self, claim: &Claim) -> Result<bool> {
+        let mut seen = Sightings::default();
+        seen.look(&[self.store.read(|db| Doubtful::load(claim, db))?], &*self.machine, &self.home);
+        Ok(seen.of(claim).and_then(|seen| seen.users.as_ref()).is_none_or(|users| users.driver.is_some()))
+    }
+
     /// The claims that a sweep would end now. It ends none, so it needs no lock.
     pub(super) fn lapsed_claims(&self) -> Result<Vec<ClaimId>> {
         let due = self.look_only(|txn| DueClaims::among(&txn.unended_claims()?, txn.db, txn.machine))?;

@@ -130,8 +130,7 @@ impl Conversation {
                     is_claiming: call.is_claiming,
                     folder: call.folder.clone(),
                     began: now,
-                    // A request may be waiting for the very claim that it would keep.
-                    is_foreground: call.is_shell && !call.is_background && !call.is_claiming,
+                    is_foreground: call.is_shell && !call.is_background,
                 });
             }
             (Moment::AfterTool, Some(ended)) => {

@@ -77,5 +77,5 @@ pub use order::Withheld;
 pub use queue::{Deadlock, Queue, deadlock_of};
 pub use replay::{Demand, Record, WhatIf, replay};
 pub use snapshot::{Activity, Snapshot};
-pub use upkeep::{due_for_deletion, due_for_stopping, next_gc};
+pub use upkeep::{due_for_deletion, due_for_stopping, gc_due_in};
 pub use usage::{UseQuery, Users, users};

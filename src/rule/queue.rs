@@ -7,7 +7,7 @@ use super::matching::{Matching, Party};
 use super::order::{Candidate, Scope, Wants, Withheld};
 use super::snapshot::Snapshot;
 use crate::config::Budget;
-use crate::model::{Claim, Class, Device, Need, Relation, Waiter, WaiterId};
+use crate::model::{Claim, Class, Device, Holder, Need, Relation, Waiter, WaiterId};
 
 /// The waiters seated so far, in order.
 #[derive(Clone)]
@@ -86,8 +86,17 @@ impl<'s, 'a> Queue<'s, 'a> {
 
     fn seat_waiter(&mut self, waiter: &Waiter) -> Party {
         let mut wants = Wants::of(waiter);
+        // Nothing ties a plain claim to the script that made it, so here it goes by where it was made.
+        let is_from_here = |claim: &Claim| match &waiter.workspace {
+            Some(id) => claim.workspace.as_ref() == Some(&id.name),
+            None => claim.label == waiter.label,
+        };
+        let is_own = |claim: &Claim| {
+            waiter.caller.owns(claim)
+                || (claim.holder == Holder::Anonymous && claim.agent.is_none() && is_from_here(claim))
+        };
         wants.is_only_holder =
-            self.snapshot.claims.iter().all(|claim| !claim.class.can_boot() || waiter.caller.owns(claim));
+            self.snapshot.claims.iter().all(|claim| !claim.class.can_boot() || is_own(claim));
         self.seat_wants(wants)
     }
 

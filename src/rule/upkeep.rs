@@ -18,10 +18,16 @@ pub fn due_for_stopping<'a>(snapshot: &Snapshot<'a>) -> Vec<&'a Device> {
 fn stop_in(snapshot: &Snapshot, device: &Device) -> Option<Duration> {
     // Nobody can claim an outdated simulator again, and `provision --prune` needs it stopped.
     let is_outdated = || snapshot.config.exclusion(device) == Some(Exclusion::Outdated);
+    // It was left running for a waiter, which has gone.
+    let is_left_over = device.class.stops_on_release()
+        && !snapshot.config.keep_emulator
+        && !snapshot.awaited_classes.contains(&device.class);
     match snapshot.activity(device) {
         _ if device.has_vanished => None,
         Activity::WontStop => Some(Duration::ZERO),
-        Activity::Idle if snapshot.memory.is_critical || is_outdated() => Some(Duration::ZERO),
+        Activity::Idle if snapshot.memory.is_critical || is_left_over || is_outdated() => {
+            Some(Duration::ZERO)
+        }
         Activity::Idle => {
             let since = device.idle_since.filter(|&since| since <= snapshot.now.awake);
             let idle = since.map_or(Duration::MAX, |since| snapshot.now.awake.since(since));
@@ -57,20 +63,21 @@ fn deletion_in(snapshot: &Snapshot, device: &Device) -> Option<Duration> {
     Some(snapshot.config.keep_devices.saturating_sub(snapshot.now.wall.since(unwanted_since)))
 }
 
-/// How long until `gc` is next needed, if it ever will be with no new request.
-pub fn next_gc(snapshot: &Snapshot, since_last: Duration) -> Option<Duration> {
+/// How long until each thing for which `gc` will be needed, even with no new request.
+pub fn gc_due_in(snapshot: &Snapshot, since_last: Duration) -> Vec<Duration> {
     let idle_shutdown = snapshot.config.idle_shutdown;
     let next_look = idle_shutdown.unwrap_or(LOOK_EVERY).min(LOOK_EVERY).saturating_sub(since_last);
     let next_for = |device: &Device| {
         let stop = stop_in(snapshot, device);
         let is_abandoned = snapshot.has_lost_workspace(device) && may_delete(snapshot, device);
         let deletion = is_abandoned.then(|| deletion_in(snapshot, device).unwrap_or_default());
-        // A holder can die unnoticed, and an emulator's log grows.
-        let needs_looks = device.is_running()
-            && device.is_ours()
-            && !device.has_vanished
-            && (device.class.kind() == ClassKind::Emulator || (stop.is_none() && idle_shutdown.is_some()));
-        [stop, deletion, needs_looks.then_some(next_look)]
+        let chore = snapshot.chore_on(&device.id).filter(|chore| chore.can_start(snapshot.chores));
+        // A holder or a worker can die unnoticed, perhaps after booting the device. And an emulator's log grows.
+        let is_busy = snapshot.claim_on(&device.id).is_some() || snapshot.chore_on(&device.id).is_some();
+        let is_logging =
+            device.class.kind() == ClassKind::Emulator && device.is_ours() && !device.has_vanished;
+        let needs_looks = is_logging || (is_busy && !device.is_started_outside() && idle_shutdown.is_some());
+        [stop, deletion, chore.map(|_| Duration::ZERO), needs_looks.then_some(next_look)]
     };
-    snapshot.devices.iter().flat_map(next_for).flatten().min()
+    snapshot.devices.iter().filter(|device| device.class.can_boot()).flat_map(next_for).flatten().collect()
 }

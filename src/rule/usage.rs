@@ -124,6 +124,17 @@ impl<'a> Search<'a> {
             && !self.is_simbroker(program)
             && !self.is_orphan(program)
             && !self.ancestry(program).skip(1).any(is_agents)
+            && !self.is_asking(program)
+    }
+
+    /// Whether it has started a request, which may be waiting for the very claim that it would keep.
+    fn is_asking(&self, command: &Program) -> bool {
+        let is_request = |it: &&Program| matches!(it.invocation.simbroker_command(), Some("claim" | "run"));
+        self.programs
+            .iter()
+            .filter(is_request)
+            .flat_map(|it| self.ancestry(it))
+            .any(|it| it.process == command.process)
     }
 
     fn is_simbroker(&self, program: &Program) -> bool {

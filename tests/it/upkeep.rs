@@ -56,7 +56,7 @@ fn the_default_budget_counts_a_persons_emulator_and_starts_no_adb() {
     let _emulator =
         Running::start(mac.program("Library/Android/sdk/emulator/emulator").args(["-avd", "Pixel"]));
     until("it runs", || !mac.logged("booted Pixel").is_empty());
-    mac.claim("");
+    mac.claim("--label first");
     assert_has(&mac.refused("claim", "busy"), &["too little memory"]);
     assert_eq!(mac.logged("call adb"), [""; 0]);
 }
@@ -79,7 +79,8 @@ fn the_device_of_a_holder_that_dies_unnoticed_is_stopped_too() {
     mac.allow_sleeping_gc();
     mac.config(r#"{"idle_shutdown_seconds": 1}"#);
     let holder = mac.holder();
-    let claim = mac.claim(&format!("--boot --pid {}", holder.pid()));
+    let claim = mac.claim(&format!("--pid {}", holder.pid()));
+    mac.sh(&format!("xcrun simctl boot {}", claim.udid)).ok();
     drop(holder);
     until("it has stopped", || !mac.is_booted(&claim.udid));
     until("the gc has exited", || !has_sleeping_gc(&mac));
@@ -105,7 +106,7 @@ fn the_sleeping_gc_deletes_the_device_of_a_removed_worktree() {
     let udid = mac.sh("cd app && simbroker run -- echo {udid}").ok();
     fs::remove_dir_all(mac.home.join("app")).unwrap();
     mac.allow_sleeping_gc();
-    mac.claim("");
+    mac.release(&mac.claim(""));
     until("it has been deleted", || mac.simulator(udid.trim()).is_none());
     until("the gc has exited", || !has_sleeping_gc(&mac));
 }
@@ -182,6 +183,40 @@ fn a_persons_dead_simulator_is_not_restarted() {
     mac.set_quirk("never-springboard");
     assert_has(&mac.refused(&format!("claim --boot --device {}", udids[0]), "device"), &["no SpringBoard"]);
     assert_eq!(mac.logged("stopping"), [""; 0]);
+}
+
+#[test]
+fn a_run_on_a_claim_restarts_its_simulator_only_while_nothing_drives_it() {
+    let (mac, udids) = Mac::with_iphones(1);
+    let run = format!("run --claim {} -- true", mac.claim("--boot").id);
+    let test = Running::start(mac.program("bin/job").args(["test", "600000", &udids[0]]));
+    until("the test is running", || !mac.logged("use ").is_empty());
+    mac.set_quirk(&format!("dead-{}", udids[0]));
+    assert_eq!((mac.run(&run).status, mac.logged("stopping").len()), (125, 0));
+    drop(test);
+    mac.run(&run).ok();
+    assert_eq!(mac.logged("stopping"), udids);
+}
+
+#[test]
+fn a_simulator_that_its_owner_takes_and_boots_by_hand_is_never_stopped() {
+    let mac = Mac::unconfigured();
+    let udid = mac.add_simulator("Mine", "iOS-18-2");
+    let taken = Claim::from(&mac.json("take Mine"));
+    mac.sh(&format!("xcrun simctl boot {udid}")).ok();
+    mac.release(&taken);
+    mac.config(r#"{"idle_shutdown_seconds": 0.001}"#);
+    mac.run("gc").ok();
+    assert_eq!((mac.is_booted(&udid), &mac.device(&udid)["started_outside"]), (true, &json!(true)));
+}
+
+#[test]
+fn a_script_on_a_small_mac_can_have_two_plain_claims() {
+    let mac = Mac::unconfigured();
+    mac.give_memory_for(1);
+    mac.claim("--workspace app --label first");
+    mac.refused("claim --workspace other", "busy");
+    mac.claim("--workspace app --label second");
 }
 
 #[test]

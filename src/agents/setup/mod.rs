@@ -70,7 +70,7 @@ pub fn is_codex_aimed(home: &Home) -> bool {
     let (settings, stand_ins) =
         (user_folder(Client::Codex).map(|it| it.join("config.toml")), StandIns::of(home));
     let settings = settings.ok().and_then(|path| TextFile::read(&path).ok());
-    stand_ins.are_installed() && settings.is_some_and(|file| codex::is_aimed(file.text(), &stand_ins))
+    settings.is_some_and(|file| codex::is_aimed(file.text(), &stand_ins))
 }
 
 /// Clients share some parts, such as the rules in AGENTS.md, and Codex has one server for both scopes.

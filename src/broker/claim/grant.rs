@@ -104,11 +104,16 @@ pub fn grant(
         if is_erased(need) || !device.record.is_as_left_by(recipient.workspace.as_ref()) {
             claimed.record.note_disturbed();
         }
-        txn.db.save_device(&claimed, Some(device))?;
         let is_on_record = claimed.record.recipient.as_ref() == Some(&recipient)
             && claimed.record.stamps.while_down.is_none();
         let is_ours = device.record.creator.is_some() || snapshot.config.is_provisioned(device);
         let becomes_personal = waiter.is_take && device.class.can_boot() && !is_ours;
+        // If the person who takes their own device boots it by hand, that boot is theirs.
+        if becomes_personal && !applicant.request.boot && !device.is_ours() {
+            claimed.ownership.end_claim(None);
+        }
+        txn.db.save_device(&claimed, Some(device))?;
+        txn.expect_idle(&device.class);
         receipts.push(Receipt { recipient, is_on_record, is_new_to_workspace, becomes_personal });
         views.push(ClaimView::of(&claim, Some(&claimed), &txn.now));
         claims.push(claim);

@@ -165,7 +165,7 @@ impl Broker {
         work.headless = request.headless;
         let result = match kind {
             ChoreKind::Erase => self.erase(&device, &*platform, &work),
-            _ => self.boot(&device, &*platform, &work),
+            _ => self.boot(claim, &device, &*platform, &work),
         };
 
         let (cause, is_devices_fault) = match result.map_err(Failure::of) {
@@ -212,12 +212,21 @@ impl Broker {
         Ok(Some(Failed { claim: claim.clone(), error, is_devices_fault }))
     }
 
-    /// A device of ours that is running but dead is restarted once.
-    fn boot(&self, device: &Device, platform: &dyn Platform, work: &ActiveChore) -> anyhow::Result<Status> {
+    /// A device of ours that is running but dead is restarted once, unless its holder is driving it all the same.
+    fn boot(
+        &self,
+        claim: &Claim,
+        device: &Device,
+        platform: &dyn Platform,
+        work: &ActiveChore,
+    ) -> anyhow::Result<Status> {
         let cause = match platform.boot(device, work) {
             Err(cause) if cause.is::<Unresponsive>() => cause,
             outcome => return outcome,
         };
+        if claim.borrower.is_some() && self.may_have_driver(claim)? {
+            return Err(cause);
+        }
         let Some(device) = work.record_status(platform.status(device, work)?)?.filter(Device::is_ours) else {
             return Err(cause);
         };

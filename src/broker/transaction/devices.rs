@@ -21,12 +21,9 @@ impl Transaction<'_> {
         change(&mut device);
         if device != before {
             self.db.save_device(&device, Some(&before))?;
-            // It has just been booted, or its claim has just ended.
-            if device.is_running()
-                && device.is_ours()
-                && self.config().is_ok_and(|it| it.idle_shutdown.is_some())
-            {
-                self.needs_gc.set(true);
+            // It may just have been booted, or its claim may just have ended.
+            if device.is_ours() {
+                self.expect_idle(class);
             }
         }
         Ok(Some(device))

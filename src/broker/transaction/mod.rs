@@ -30,7 +30,7 @@ pub struct Transaction<'a> {
     config: &'a Result<Arc<Config>>,
     pub(super) has_changed: Cell<bool>,
     /// Whether something will fall due later, for which a sleeping `gc` must be there.
-    pub needs_gc: Cell<bool>,
+    pub(super) needs_gc: Cell<bool>,
     /// The waiters that left the queue. The next waiter with the same needs takes over their watch.
     pub(super) leavers: RefCell<Vec<Waiter>>,
     /// Waiters to wake whether or not they can move.
@@ -67,8 +67,14 @@ impl<'a> Transaction<'a> {
         self.has_changed.set(true);
     }
 
+    /// Notes that a device of the class is running for us, or soon may be.
+    pub fn expect_idle(&self, class: &Class) {
+        let stops_idle = class.can_boot() && self.config().is_ok_and(|config| config.idle_shutdown.is_some());
+        self.needs_gc.set(self.needs_gc.get() || stops_idle || class.stops_on_release());
+    }
+
     pub fn note_upkeep(&self, snapshot: &Snapshot) {
-        self.needs_gc.set(self.needs_gc.get() || rule::next_gc(snapshot, Duration::ZERO).is_some());
+        self.needs_gc.set(self.needs_gc.get() || !rule::gc_due_in(snapshot, Duration::ZERO).is_empty());
     }
 
     pub fn is_gone(&self, process: Process) -> bool {

@@ -110,7 +110,9 @@ fn idle_devices_run_on_past_the_default_capacity_while_there_is_memory() {
 fn gc_is_needed_when_the_next_thing_is_due() {
     let never_idle = r#"{"idle_shutdown_seconds": 0}"#;
     for (config, devices, stops, minutes) in [
-        ("{}", "pA, pB outside, pC held:ann", "", None),
+        ("{}", "pA, pB outside, pC outside held:ann", "", None),
+        ("{}", "pA held:ann", "", Some(15)),
+        ("{}", "e stopping", "", Some(0)),
         ("{}", "pA warm used:5, pB warm used:11", "", Some(4)),
         ("{}", "pA warm used:5, pB warm used:15", "pB", Some(0)),
         ("{}", "critical; pA warm used:1, pB warm held:ann, pC outside", "pA", Some(0)),
@@ -119,7 +121,9 @@ fn gc_is_needed_when_the_next_thing_is_due() {
         ("{}", "pA made in:deleted used:90 gone:20", "", Some(40)),
         ("{}", "pA made in:deleted outside, pB in:deleted", "", None),
         (never_idle, "pA warm used:99, pB warm held:ann", "", None),
-        (never_idle, "e warm used:99", "", Some(15)),
+        (never_idle, "e warm held:ann", "", Some(15)),
+        (never_idle, "e warm", "e", Some(0)),
+        (r#"{"android_keep_emulator_on_release": true}"#, "e warm used:5", "", Some(10)),
     ] {
         let upkeep = Scene::new(ScenePool::AsConfigured, config, devices).upkeep();
         assert_eq!(upkeep, (stops.to_owned(), minutes), "{devices}");

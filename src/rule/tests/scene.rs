@@ -36,7 +36,7 @@ use crate::model::{
     Pause, PidSpace, Priority, Process, Recipient, Request, SetAside, State, Status, Supply, Timestamp,
     Trouble, Ttl, UsedBy, Waiter, Workspace, WorkspaceId, listed,
 };
-use crate::rule::{Ask, Snapshot, decide, due_for_deletion, due_for_stopping, next_gc};
+use crate::rule::{Ask, Snapshot, decide, due_for_deletion, due_for_stopping, gc_due_in};
 
 pub const NOW: Now = Now { wall: Timestamp(1_800_000_000_000), awake: Awake(86_400_000_000), boot: None };
 
@@ -192,8 +192,8 @@ impl Scene {
     /// What `gc` would stop, and in how many minutes it is next needed if it has just run.
     pub fn upkeep(&self) -> (String, Option<u64>) {
         let gone = [workspace("deleted")];
-        let snapshot = self.snapshot(&[], &gone);
-        let next = next_gc(&snapshot, Duration::ZERO).map(|wait| wait.as_secs() / 60);
+        let snapshot = Snapshot { awaited_classes: &[], ..self.snapshot(&[], &gone) };
+        let next = gc_due_in(&snapshot, Duration::ZERO).iter().min().map(|wait| wait.as_secs() / 60);
         (listed(due_for_stopping(&snapshot).iter().map(|device| &device.id)), next)
     }
 

@@ -203,3 +203,12 @@ fn the_guard_leaves_to_the_stand_ins_only_what_they_will_see() {
     );
     assert!(agent.is_denied("/usr/bin/xcrun simctl erase all"));
 }
+
+#[test]
+fn codexs_hook_writes_the_stand_ins_again_when_the_state_folder_has_been_deleted() {
+    let mac = Mac::unconfigured();
+    mac.run("setup --user --yes --client codex").ok();
+    std::fs::remove_dir_all(mac.state()).unwrap();
+    mac.sh(r#"echo '{"hook_event_name": "SessionStart", "session_id": "a"}' | simbroker guard"#).ok();
+    assert!(mac.state().join("simbroker-stand-ins/xcrun").exists());
+}

@@ -132,6 +132,25 @@ fn a_foreground_command_keeps_the_claim_only_while_it_runs() {
 }
 
 #[test]
+fn a_command_that_claims_keeps_its_claims_except_while_it_waits_for_another() {
+    let mac = mac_with_phones(1, 600);
+    let chat = Chat::begin(&mac, &format!("session-{}", fastrand::u64(..)));
+    let claim = chat.claim("--class phone");
+    let script = "job make 600000; simbroker claim --class phone --wait=forever";
+    chat.before_command(script);
+    mac.hold("job");
+    let command = chat.start(script);
+    let make = mac.await_held("job");
+    pass_minutes(&mac, 80);
+    assert_has(&mac.refused("claim --class phone", "busy"), &["kept by"]);
+    crate::support::signal(make, nix::sys::signal::Signal::SIGKILL);
+    until("it waits", || command.stderr().contains("waiting") || !mac.end_reason(&claim).is_empty());
+    pass_minutes(&mac, 11);
+    command.finish().ok();
+    assert_eq!(mac.end_reason(&claim), "idle");
+}
+
+#[test]
 fn a_background_server_keeps_nothing_even_while_a_prompt_is_open() {
     let mac = mac_with_phones(1, 600);
     let chat = Chat::begin(&mac, &format!("session-{}", fastrand::u64(..)));
