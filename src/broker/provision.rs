@@ -30,15 +30,15 @@ pub enum Prune {
 /// What `provision` did, or in a dry run would do.
 #[derive(Default, Serialize)]
 pub struct Provisioned {
-    pub created: Vec<Simulator>,
-    pub existing: Vec<Simulator>,
-    pub deleted: Vec<Simulator>,
+    pub created: Vec<SimulatorView>,
+    pub existing: Vec<SimulatorView>,
+    pub deleted: Vec<SimulatorView>,
     /// Those that `--prune` would have deleted, if they had not been in use.
-    pub kept: Vec<Kept>,
+    pub kept: Vec<KeptSimulator>,
 }
 
 #[derive(Serialize)]
-pub struct Simulator {
+pub struct SimulatorView {
     pub name: String,
     /// None in a dry run, for one that would be made.
     pub udid: Option<DeviceId>,
@@ -46,9 +46,9 @@ pub struct Simulator {
 }
 
 #[derive(Serialize)]
-pub struct Kept {
+pub struct KeptSimulator {
     #[serde(flatten)]
-    pub simulator: Simulator,
+    pub simulator: SimulatorView,
     pub reason: InUse,
 }
 
@@ -89,9 +89,9 @@ impl Broker {
         for entry in &config.provision {
             for name in &entry.names {
                 match available.iter().find(|it| same_name(&it.name, name) && config.is_provisioned(it)) {
-                    Some(device) => {
-                        report.existing.push(Simulator { name: name.clone(), ..Simulator::of(device) })
-                    }
+                    Some(device) => report
+                        .existing
+                        .push(SimulatorView { name: name.clone(), ..SimulatorView::of(device) }),
                     None => missing.push((name, catalog.model_of_type(&entry.device_type, entry.os)?)),
                 }
             }
@@ -100,7 +100,7 @@ impl Broker {
             let runtime =
                 model.os.map(|os| os.at(model.version.map(|it| it.without_patch()))).unwrap_or_default();
             let udid = if dry_run { None } else { Some(self.create(name, model, &check)?) };
-            report.created.push(Simulator { name: name.clone(), udid, runtime });
+            report.created.push(SimulatorView { name: name.clone(), udid, runtime });
         }
 
         // The old ones go last, so that a failure to make the new ones loses nothing.
@@ -114,8 +114,10 @@ impl Broker {
                 self.prune_one(device, &check)?
             };
             match in_use {
-                Some(reason) => report.kept.push(Kept { simulator: Simulator::of(device), reason }),
-                None => report.deleted.push(Simulator::of(device)),
+                Some(reason) => {
+                    report.kept.push(KeptSimulator { simulator: SimulatorView::of(device), reason })
+                }
+                None => report.deleted.push(SimulatorView::of(device)),
             }
         }
         if !dry_run {
@@ -158,7 +160,7 @@ impl Broker {
             None => Ok(Some(InUse::Running)),
             Some(None) => Ok(None),
             Some(Some(cause)) => Err(Code::Device
-                .because(format!("can't delete {}: {cause}", Simulator::of(device)))
+                .because(format!("can't delete {}: {cause}", SimulatorView::of(device)))
                 .hint(TRY_AGAIN)),
         }
     }
@@ -218,14 +220,14 @@ impl Prune {
     }
 }
 
-impl Simulator {
+impl SimulatorView {
     fn of(device: &Device) -> Self {
         let runtime = device.runtime().unwrap_or_default();
         Self { name: device.name.clone(), udid: Some(device.id.clone()), runtime }
     }
 }
 
-impl fmt::Display for Simulator {
+impl fmt::Display for SimulatorView {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", self.name, self.runtime)
     }

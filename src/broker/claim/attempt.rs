@@ -25,7 +25,7 @@ const DEADLOCK_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Attempted {
     pub standing: Standing,
-    pub action: Action,
+    pub action: NextAction,
     /// The owed chores that are not in this request's way.
     pub other_chores: Vec<Chore>,
     /// The rule's decisions, for the log. They can't be written while the lock is held.
@@ -33,7 +33,7 @@ pub struct Attempted {
 }
 
 /// What the request does next, with no lock. The chores here are this process's by now.
-pub enum Action {
+pub enum NextAction {
     Prepare(Granted),
     Show(Option<Box<Device>>),
     Refuse(Error),
@@ -98,14 +98,14 @@ pub fn attempt(
 impl Attempt<'_> {
     /// Some decisions only change the facts, as by ending an idle claim. The rule is then asked again in the same
     /// transaction, so that no newcomer gets what was freed.
-    fn decide_until_settled(&mut self, mut live: Vec<Claim>) -> Result<(Action, Vec<Chore>)> {
+    fn decide_until_settled(&mut self, mut live: Vec<Claim>) -> Result<(NextAction, Vec<Chore>)> {
         let txn = self.txn;
         txn.act_for(&self.next.waiter);
         loop {
             let facts = txn.facts(live, &self.next.waiter.needs)?;
             if let Some(action) = self.decide(&facts)? {
                 let is_taken =
-                    |chore: &Chore| matches!(&action, Action::DoChore(it) if it.device == chore.device);
+                    |chore: &Chore| matches!(&action, NextAction::DoChore(it) if it.device == chore.device);
                 let others =
                     facts.chores.iter().filter(|chore| chore.can_start(&facts.chores) && !is_taken(chore));
                 let others = others.cloned().collect();
@@ -115,7 +115,7 @@ impl Attempt<'_> {
         }
     }
 
-    fn decide(&mut self, facts: &Facts) -> Result<Option<Action>> {
+    fn decide(&mut self, facts: &Facts) -> Result<Option<NextAction>> {
         let Self { txn, applicant, .. } = *self;
         if let Some(holder) = applicant.request.holder.process().filter(|&holder| txn.is_gone(holder)) {
             let gone =
@@ -140,7 +140,7 @@ impl Attempt<'_> {
         txn.note_upkeep(&snapshot);
         let is_paused = snapshot.pause_against(waiter).is_some();
         if std::mem::replace(&mut self.next.is_paused, is_paused) && !is_paused {
-            return Ok(Some(Action::LookAgain));
+            return Ok(Some(NextAction::LookAgain));
         }
         let may_wait = !applicant.time_left(txn.now.awake).is_zero();
         let manner = match &self.succeeds_to {
@@ -159,7 +159,12 @@ impl Attempt<'_> {
     }
 
     /// Gives no action if it has changed the facts.
-    fn apply(&mut self, decision: Decision, facts: &Facts, snapshot: &Snapshot) -> Result<Option<Action>> {
+    fn apply(
+        &mut self,
+        decision: Decision,
+        facts: &Facts,
+        snapshot: &Snapshot,
+    ) -> Result<Option<NextAction>> {
         let Self { txn, applicant, .. } = *self;
         let (now, name) = (txn.now.awake, || applicant.waiter().origin().name());
         let end =
@@ -175,26 +180,26 @@ impl Attempt<'_> {
                     self.listened_on.push(port.id.clone());
                     return Ok(None);
                 }
-                Action::Prepare(grant(txn, snapshot, applicant, &mut self.next, &offer)?)
+                NextAction::Prepare(grant(txn, snapshot, applicant, &mut self.next, &offer)?)
             }
-            Decision::Lend(claim) => Action::Prepare(lend(txn, &mut self.next, claim)?),
+            Decision::Lend(claim) => NextAction::Prepare(lend(txn, &mut self.next, claim)?),
             Decision::Stop(devices) => {
                 for device in devices {
                     txn.db.insert_chore(&Chore::owed(ChoreKind::Stop, &device.class, &device.id))?;
                 }
                 return Ok(None);
             }
-            Decision::DoChore(chore) => self.busy_with(Action::DoChore(txn.take_chore(chore)?))?,
+            Decision::DoChore(chore) => self.busy_with(NextAction::DoChore(txn.take_chore(chore)?))?,
             Decision::Make { need, name } => {
                 let Need { class, supply, .. } = &self.next.waiter.needs[need];
-                let Some(model) = supply.model().cloned() else { return Ok(Some(Action::LookAgain)) };
+                let Some(model) = supply.model().cloned() else { return Ok(Some(NextAction::LookAgain)) };
                 let made = Made { workspace: self.next.waiter.workspace.clone(), ..Made::default() };
                 let chore = txn.begin_chore(Chore::making(class, &name, model, Creator::OnDemand(made)))?;
-                self.busy_with(Action::Make { need, chore })?
+                self.busy_with(NextAction::Make { need, chore })?
             }
             Decision::Delete { need, device } => {
                 let chore = txn.begin_chore(Chore::owed(ChoreKind::Delete, &device.class, &device.id))?;
-                self.busy_with(Action::Delete { need, chore })?
+                self.busy_with(NextAction::Delete { need, chore })?
             }
             Decision::CannotMake { need } => {
                 let why = refusal::at_max_devices(snapshot, &self.next.waiter.needs[need].class);
@@ -203,12 +208,12 @@ impl Attempt<'_> {
             }
             Decision::Show(device) => {
                 self.next.step_out(txn)?;
-                Action::Show(device.cloned().map(Box::new))
+                NextAction::Show(device.cloned().map(Box::new))
             }
             Decision::EndIdle(claim) | Decision::EndImplicit { claim, .. }
                 if !self.swept.seen.contains(&claim.id) =>
             {
-                Action::CheckUse(Box::new(Doubtful::load(claim, txn.db)?))
+                NextAction::CheckUse(Box::new(Doubtful::load(claim, txn.db)?))
             }
             Decision::EndIdle(claim) => {
                 let idle = brief(now.since(claim.idle_from().unwrap_or(now)));
@@ -254,14 +259,14 @@ impl Attempt<'_> {
             Decision::Defer { .. } | Decision::AwaitChores(_) | Decision::Wait(_)
                 if applicant.pipe.is_none() =>
             {
-                Action::MakePipe
+                NextAction::MakePipe
             }
             Decision::Defer { until } => {
                 self.next.deferring_since.get_or_insert(now);
-                self.busy_with(Action::Sleep(WaitPlan::until(until.min(now + applicant.time_left(now)))))?
+                self.busy_with(NextAction::Sleep(WaitPlan::until(until.min(now + applicant.time_left(now)))))?
             }
             Decision::AwaitChores(chores) => {
-                self.busy_with(Action::Sleep(WaitPlan::for_chores(snapshot, &chores)))?
+                self.busy_with(NextAction::Sleep(WaitPlan::for_chores(snapshot, &chores)))?
             }
             Decision::Wait(obstacles) => self.wait(facts, snapshot, &obstacles)?,
         };
@@ -269,11 +274,11 @@ impl Attempt<'_> {
     }
 
     /// The request is in the queue meanwhile, which reserves what it has been offered.
-    fn busy_with(&mut self, action: Action) -> Result<Action> {
+    fn busy_with(&mut self, action: NextAction) -> Result<NextAction> {
         self.next.stay(self.txn, Waiter::HEARTBEAT).map(|()| action)
     }
 
-    fn wait(&mut self, facts: &Facts, snapshot: &Snapshot, obstacles: &Obstacles) -> Result<Action> {
+    fn wait(&mut self, facts: &Facts, snapshot: &Snapshot, obstacles: &Obstacles) -> Result<NextAction> {
         let Self { txn, applicant, .. } = *self;
         let now = txn.now.awake;
         self.next.deferring_since = None;
@@ -307,7 +312,7 @@ impl Attempt<'_> {
         self.next.stay(txn, applicant.heartbeat())?;
         let mut plan = WaitPlan::in_queue(txn, facts, snapshot, obstacles, applicant, &self.next)?;
         gives_up_at.into_iter().for_each(|time| plan.retry_by(time));
-        Ok(Action::Sleep(plan))
+        Ok(NextAction::Sleep(plan))
     }
 
     /// The history is about the demand for devices, to which a borrower adds nothing.
@@ -333,15 +338,15 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    fn refuse_for_good(&mut self, snapshot: &Snapshot, never: &Never) -> Result<Action> {
+    fn refuse_for_good(&mut self, snapshot: &Snapshot, never: &Never) -> Result<NextAction> {
         if let Some(failure) = self.next.all_failures() {
             self.next.leave(self.txn, LeaveReason::Failed)?;
-            return Ok(Action::Refuse(failure));
+            return Ok(NextAction::Refuse(failure));
         }
         let waiter = &self.next.waiter;
         let lacks_devices = matches!(never, Never::TooLittle(Shortage::Devices));
         if lacks_devices && self.applicant.seen.second_opinion == SecondOpinion::NotSought {
-            return Ok(Action::AskTools);
+            return Ok(NextAction::AskTools);
         }
         let has_no_model = |need: &Need| {
             need.supply == Supply::NoModel && rule::withheld_for_good(snapshot, waiter, need).is_empty()
@@ -355,7 +360,7 @@ impl Attempt<'_> {
         self.refuse(refusal.unwrap_or_else(|| refusal::never(snapshot, never, waiter)))
     }
 
-    fn refuse(&mut self, refusal: Error) -> Result<Action> {
+    fn refuse(&mut self, refusal: Error) -> Result<NextAction> {
         let why = if refusal.code == Code::Busy { LeaveReason::TimedOut } else { LeaveReason::Refused };
         self.next.leave(self.txn, why)?;
         let waiter = &self.next.waiter;
@@ -365,6 +370,6 @@ impl Attempt<'_> {
             detail["message"] = json!(refusal.message);
             self.txn.record(&EventKind::Refused.of_need(waiter.needs.first(), detail))?;
         }
-        Ok(Action::Refuse(refusal))
+        Ok(NextAction::Refuse(refusal))
     }
 }

@@ -16,7 +16,7 @@ mod wait;
 use std::cell::OnceCell;
 use std::time::Duration;
 
-use self::attempt::{Action, Attempted, attempt};
+use self::attempt::{Attempted, NextAction, attempt};
 pub use self::choice::{Choice, how_to_get_a_model};
 use self::grant::Granted;
 pub use self::lease::Lease;
@@ -100,20 +100,20 @@ impl Broker {
         applicant.standing.failures.iter().for_each(|failure| self.warn(&failure.message));
         self.leave_to_gc_once(other_chores, applicant);
         match action {
-            Action::Refuse(refusal) => return Err(refusal),
-            Action::Sleep(plan) => return Ok(Step::Sleep(plan)),
-            Action::Show(device) => return Ok(Step::Shown(device)),
-            Action::Prepare(granted) => applicant.granted = Some(granted),
-            Action::DoChore(chore) => drop(self.perform(chore, &self.keeping_place(applicant))?),
-            Action::Make { need, chore } => self.make_for(applicant, need, chore)?,
-            Action::Delete { need, chore } => self.delete_for(applicant, need, chore)?,
-            Action::CheckUse(claim) => {
+            NextAction::Refuse(refusal) => return Err(refusal),
+            NextAction::Sleep(plan) => return Ok(Step::Sleep(plan)),
+            NextAction::Show(device) => return Ok(Step::Shown(device)),
+            NextAction::Prepare(granted) => applicant.granted = Some(granted),
+            NextAction::DoChore(chore) => drop(self.perform(chore, &self.keeping_place(applicant))?),
+            NextAction::Make { need, chore } => self.make_for(applicant, need, chore)?,
+            NextAction::Delete { need, chore } => self.delete_for(applicant, need, chore)?,
+            NextAction::CheckUse(claim) => {
                 seen.look(&[*claim], &*self.machine, &self.home);
                 applicant.sightings = seen;
             }
-            Action::AskTools => self.distrust_listings(applicant)?,
-            Action::MakePipe => self.get_ready_to_queue(applicant)?,
-            Action::LookAgain => {}
+            NextAction::AskTools => self.distrust_listings(applicant)?,
+            NextAction::MakePipe => self.get_ready_to_queue(applicant)?,
+            NextAction::LookAgain => {}
         }
         Ok(Step::Again)
     }

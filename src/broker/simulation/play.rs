@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::state::{Simulation, TTL};
-use super::steps::{Arrival, Happening, PoolKind, Settings, Who, settings, steps};
+use super::steps::{Arrival, Happening, HeldBy, PoolKind, Settings, settings, steps};
 use super::world::{Crash, Starter};
 use crate::broker::base::Broker;
 use crate::broker::discover::ListingLimit;
@@ -195,8 +195,11 @@ impl Simulation {
 
     fn claim_before_release(&mut self, server: usize) {
         let phone: Need = "ios,name=phone*".parse().unwrap();
-        let one =
-            Arrival { needs: vec![phone.clone()], who: Who::Server(server), ..Arrival::plain(&Class::IOS) };
+        let one = Arrival {
+            needs: vec![phone.clone()],
+            who: HeldBy::Server(server),
+            ..Arrival::plain(&Class::IOS)
+        };
         let mut last = None;
         for round in 0..3 {
             self.mark_held();
@@ -219,7 +222,7 @@ impl Simulation {
     }
 
     fn ask_behind_waiter(&mut self, holder: usize, class: &Class) {
-        let own = Arrival { who: Who::Process(holder), ..Arrival::plain(&Class::IOS) };
+        let own = Arrival { who: HeldBy::Process(holder), ..Arrival::plain(&Class::IOS) };
         let needs = vec![Need::any(class.clone()); if *class == Class::IOS { 2 } else { 1 }];
         let waiter = Arrival { needs, waits: true, ..Arrival::plain(class) };
         for ask in [&own, &Arrival::plain(&Class::IOS), &waiter, &own] {

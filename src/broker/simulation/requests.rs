@@ -1,7 +1,7 @@
 //! Requests in the simulation: their arrival, their attempts, and the jobs of `run`.
 
 use super::state::{LiveRun, Requester, Simulation, TTL};
-use super::steps::{Arrival, Who};
+use super::steps::{Arrival, HeldBy};
 use super::world::FakeJob;
 use crate::broker::claim::{Applicant, Lease, Step};
 use crate::error::Code;
@@ -13,10 +13,10 @@ impl Simulation {
         let broker = self.broker();
         let request = Request {
             holder: match ask.who {
-                Who::Nobody => Holder::Anonymous,
-                Who::Process(index) => Holder::Process(self.holders[index]),
-                Who::Server(index) => Holder::Server(self.holders[index]),
-                Who::Run => Holder::Run(Run::Starting(broker.machine.me())),
+                HeldBy::Nobody => Holder::Anonymous,
+                HeldBy::Process(index) => Holder::Process(self.holders[index]),
+                HeldBy::Server(index) => Holder::Server(self.holders[index]),
+                HeldBy::Run => Holder::Run(Run::Starting(broker.machine.me())),
             },
             workspace: ask.workspace.map(|number| self.workspace(number)),
             wait: if ask.waits { Wait::FOREVER } else { Wait::NO },

@@ -59,7 +59,7 @@ pub enum Happening {
 #[derive(Clone, Debug)]
 pub struct Arrival {
     pub needs: Vec<Need>,
-    pub who: Who,
+    pub who: HeldBy,
     pub workspace: Option<usize>,
     pub is_take: bool,
     pub waits: bool,
@@ -69,7 +69,7 @@ pub struct Arrival {
 
 /// There are only a few processes and servers, so that some ask while they hold.
 #[derive(Clone, Copy, Debug)]
-pub enum Who {
+pub enum HeldBy {
     Nobody,
     Process(usize),
     Server(usize),
@@ -106,7 +106,7 @@ impl Arrival {
         let needs = vec![Need::any(class.clone())];
         Self {
             needs,
-            who: Who::Nobody,
+            who: HeldBy::Nobody,
             workspace: None,
             is_take: false,
             waits: false,
@@ -165,14 +165,14 @@ fn ask() -> impl Strategy<Value = Arrival> {
         select(vec![Priority::Normal, Priority::Normal, Priority::Normal, Priority::High, Priority::Low]);
     let flags = (prop::bool::weighted(0.7), prop::bool::weighted(0.6), prop::bool::weighted(0.15));
     let who = prop_oneof![
-        Just(Who::Nobody),
-        (0..HOLDERS).prop_map(Who::Process),
-        (0..HOLDERS).prop_map(Who::Server),
-        Just(Who::Run)
+        Just(HeldBy::Nobody),
+        (0..HOLDERS).prop_map(HeldBy::Process),
+        (0..HOLDERS).prop_map(HeldBy::Server),
+        Just(HeldBy::Run)
     ];
     (needs, who, prop::option::weighted(0.75, 0..WORKTREES), priority, flags).prop_map(
         |(needs, who, workspace, priority, (waits, boot, erase))| Arrival {
-            is_take: matches!(who, Who::Nobody) && matches!(&needs[..], [need] if need.device.is_some()),
+            is_take: matches!(who, HeldBy::Nobody) && matches!(&needs[..], [need] if need.device.is_some()),
             needs: needs.into_iter().map(|need| Need { erase, ..need }).collect(),
             who,
             workspace,

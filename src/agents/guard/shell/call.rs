@@ -19,7 +19,7 @@ pub const PIDS_OF: &str = "\u{e001}";
 pub const MAX_VARIABLES: usize = 16;
 
 #[derive(Default)]
-pub struct Call {
+pub struct ShellCall {
     /// The program and its arguments, with quotes removed.
     pub words: Vec<String>,
     /// What it reads on stdin, if the script shows that.
@@ -68,7 +68,7 @@ impl Environment {
     }
 }
 
-impl Call {
+impl ShellCall {
     /// Without its folder.
     pub fn program(&self) -> &str {
         self.words.first().map(|path| program_name(path)).unwrap_or_default()

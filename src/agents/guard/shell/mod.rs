@@ -10,7 +10,7 @@ mod programs;
 mod script;
 
 use self::call::{
-    Call, Environment, UNKNOWN, has_any, is_in, operands, program_name, split_options, values_of,
+    Environment, ShellCall, UNKNOWN, has_any, is_in, operands, program_name, split_options, values_of,
 };
 use self::parse::is_variable_name;
 use self::programs::ProgramKind;
@@ -27,8 +27,8 @@ pub struct Reading {
 }
 
 pub fn read(command: &str) -> Reading {
-    let mut budget = Budget::for_text(command, EXTRA_BUDGET);
-    let mut pending: Vec<Call> = script::calls(command, Environment::default(), &mut budget);
+    let mut budget = CopyBudget::for_text(command, EXTRA_BUDGET);
+    let mut pending: Vec<ShellCall> = script::calls(command, Environment::default(), &mut budget);
     pending.reverse();
     let mut reading = Reading::default();
     while let Some(call) = pending.pop() {
@@ -63,12 +63,12 @@ const MAX_BYTES: usize = 4 << 20;
 /// How many words the later rounds of its loops may add. Each costs far more than its bytes.
 const MAX_REPEATED_WORDS: usize = 20_000;
 
-pub struct Budget {
+pub struct CopyBudget {
     bytes: usize,
     repeated_words: usize,
 }
 
-impl Budget {
+impl CopyBudget {
     /// With `extra` bytes, so that a short command can afford long values and many rounds.
     pub fn for_text(text: &str, extra: usize) -> Self {
         Self { bytes: (text.len() * GROWTH).min(MAX_BYTES) + extra, repeated_words: MAX_REPEATED_WORDS }
@@ -95,7 +95,7 @@ impl Budget {
 }
 
 /// The calls that `call` would make in turn.
-pub fn started_by(call: &Call, budget: &mut Budget) -> Vec<Call> {
+pub fn started_by(call: &ShellCall, budget: &mut CopyBudget) -> Vec<ShellCall> {
     if let Some(words) = wrapped_command(call) {
         return vec![inner_call(call, words, budget)];
     }
@@ -111,7 +111,7 @@ pub fn started_by(call: &Call, budget: &mut Budget) -> Vec<Call> {
 }
 
 /// The words of the command that `call` starts, with any `NAME=value` before them.
-fn wrapped_command(call: &Call) -> Option<&[String]> {
+fn wrapped_command(call: &ShellCall) -> Option<&[String]> {
     let arguments = call.arguments();
     // `lookups` are the options with which it starts nothing.
     let after_options = |with_value: &[&str], lookups: &[&str]| {
@@ -139,9 +139,9 @@ fn wrapped_command(call: &Call) -> Option<&[String]> {
     }
 }
 
-fn inner_call(outer: &Call, words: &[String], budget: &mut Budget) -> Call {
+fn inner_call(outer: &ShellCall, words: &[String], budget: &mut CopyBudget) -> ShellCall {
     let options = &outer.words[..outer.words.len() - words.len()];
-    let mut inner = Call { environment: outer.environment.clone(), ..Call::default() };
+    let mut inner = ShellCall { environment: outer.environment.clone(), ..ShellCall::default() };
     for word in words {
         match word.split_once('=').filter(|(name, _)| inner.words.is_empty() && is_variable_name(name)) {
             Some((name, value)) => inner.environment.set(name, value),
@@ -160,11 +160,11 @@ fn inner_call(outer: &Call, words: &[String], budget: &mut Budget) -> Call {
         "xargs" => return with_input_as_arguments(inner, options, outer.input.as_deref(), budget),
         _ => {}
     }
-    Call { input: outer.input.as_ref().map(|input| budget.copy(input)), ..inner }
+    ShellCall { input: outer.input.as_ref().map(|input| budget.copy(input)), ..inner }
 }
 
 /// Gives the command of `simbroker run` what `run` would set.
-fn enter_run(command: &mut Call, options: &[String]) {
+fn enter_run(command: &mut ShellCall, options: &[String]) {
     let needs = values_of(options, "--need").flat_map(|need| need.split(','));
     let by_need = needs.filter_map(|part| part.strip_prefix("device=").or(part.strip_prefix("name=")));
     let named = values_of(options, "--device").chain(values_of(options, "--name")).chain(by_need);
@@ -186,11 +186,11 @@ fn enter_run(command: &mut Call, options: &[String]) {
 }
 
 fn with_input_as_arguments(
-    mut command: Call,
+    mut command: ShellCall,
     options: &[String],
     input: Option<&str>,
-    budget: &mut Budget,
-) -> Call {
+    budget: &mut CopyBudget,
+) -> ShellCall {
     let input = input.unwrap_or(UNKNOWN);
     let mark = options.iter().find_map(|option| option.strip_prefix("-I").filter(|mark| !mark.is_empty()));
     match mark.or(values_of(options, "-I").next()).filter(|mark| !mark.is_empty()) {
@@ -212,7 +212,7 @@ fn with_input_as_arguments(
 }
 
 /// The texts that `call` would run as shell commands.
-fn scripts(call: &Call) -> Vec<String> {
+fn scripts(call: &ShellCall) -> Vec<String> {
     let arguments = call.arguments();
     match programs::kind(call.program()) {
         _ if call.program() == "eval" => vec![arguments.join(" ")],
@@ -234,7 +234,7 @@ fn scripts(call: &Call) -> Vec<String> {
 }
 
 /// The commands inside the arguments of `tmux`, `watch` or `python -c`, or inside a program on stdin.
-fn quoted_commands(call: &Call) -> Vec<String> {
+fn quoted_commands(call: &ShellCall) -> Vec<String> {
     let mut commands = Vec::new();
     if programs::is_interpreter(call.program()) {
         for source in call.arguments().iter().chain(&call.input).filter(|it| programs::starts_programs(it)) {

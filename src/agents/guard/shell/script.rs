@@ -5,10 +5,10 @@
 
 use std::collections::HashMap;
 
-use super::Budget;
+use super::CopyBudget;
 use super::call::{
-    Call, Environment, MAX_VARIABLES, PIDS_OF, SOME_CLAIM, SOME_EMULATOR, UNKNOWN, has_any, is_in, operands,
-    split_options,
+    Environment, MAX_VARIABLES, PIDS_OF, SOME_CLAIM, SOME_EMULATOR, ShellCall, UNKNOWN, has_any, is_in,
+    operands, split_options,
 };
 use super::parse::{Input, Part, ShellStep, SimpleCommand, Word, is_variable_name, parse};
 
@@ -20,7 +20,7 @@ const NEXT_ELEMENT: &str = "\u{1f}";
 /// Files that set up a shell or a language, and say nothing of devices.
 const SETUP_FILES: [&str; 7] = [".zshrc", ".bashrc", "profile", "activate", "nvm.sh", "init.sh", "cargo/env"];
 
-pub fn calls(text: &str, environment: Environment, budget: &mut Budget) -> Vec<Call> {
+pub fn calls(text: &str, environment: Environment, budget: &mut CopyBudget) -> Vec<ShellCall> {
     let script = parse(text);
     let mut reader = ScriptReader {
         texts: &script.texts,
@@ -41,7 +41,7 @@ pub fn calls(text: &str, environment: Environment, budget: &mut Budget) -> Vec<C
 
 struct ScriptReader<'a> {
     texts: &'a [Word],
-    budget: &'a mut Budget,
+    budget: &'a mut CopyBudget,
     variables: Variables,
     /// Of the last command, for a pipe or a substitution to take.
     last_output: Option<Printed>,
@@ -52,7 +52,7 @@ struct ScriptReader<'a> {
     files: HashMap<String, String>,
     /// The most values of any variable in the command being read.
     rounds: usize,
-    calls: Vec<Call>,
+    calls: Vec<ShellCall>,
 }
 
 impl ScriptReader<'_> {
@@ -179,7 +179,7 @@ impl ScriptReader<'_> {
         let mut round = 0;
         let size = assignments.iter().chain(words).map(|word| word.0.len()).sum();
         while !self.budget.is_spent() && (round == 0 || (round < self.rounds && self.budget.repeat(size))) {
-            let mut call = Call {
+            let mut call = ShellCall {
                 words: self.fields(words, round, false),
                 input: input.as_ref().and_then(Printed::text).map(|text| self.budget.copy(&text)),
                 output_file: file.map(|file| self.expand(file, round, 0)),
@@ -203,12 +203,16 @@ impl ScriptReader<'_> {
     }
 
     /// Remembers what is written to a file. A call that runs such a file becomes a shell that reads it.
-    fn follow_files(&mut self, call: &Call) {
+    fn follow_files(&mut self, call: &ShellCall) {
         let is_shell = is_in("sh bash zsh source .", call.program());
         let path = if is_shell { operands(call.arguments()).next() } else { operands(&call.words).next() };
         if let Some(script) = path.and_then(|path| self.files.get(path.trim_start_matches("./"))) {
             let words = ["sh", "-c", &self.budget.copy(script)].map(String::from).into();
-            self.calls.push(Call { words, environment: call.environment.clone(), ..Call::default() });
+            self.calls.push(ShellCall {
+                words,
+                environment: call.environment.clone(),
+                ..ShellCall::default()
+            });
         }
         let teed = || operands(call.arguments()).next().filter(|_| call.program() == "tee");
         let written = call.output_file.as_deref().or_else(teed);
@@ -265,7 +269,7 @@ impl ScriptReader<'_> {
     }
 }
 
-fn sets_variables(call: &Call) -> bool {
+fn sets_variables(call: &ShellCall) -> bool {
     let is_setup = |path: &String| SETUP_FILES.iter().any(|name| path.ends_with(name));
     match call.program() {
         "eval" => true,
@@ -380,7 +384,7 @@ pub enum Printed {
 }
 
 impl Printed {
-    pub fn of(call: &Call, input: Option<&Self>) -> Option<Self> {
+    pub fn of(call: &ShellCall, input: Option<&Self>) -> Option<Self> {
         let arguments = call.arguments();
         match (call.program(), input) {
             ("echo", _) => Some(Self::Text(split_options(arguments, &[]).1.join(" "))),

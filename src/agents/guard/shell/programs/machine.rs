@@ -2,7 +2,7 @@
 
 use crate::agents::guard::action;
 use crate::agents::guard::action::{DeviceAction, DeviceEffect, Devices, Target};
-use crate::agents::guard::shell::call::{Call, PIDS_OF, has_any, is_in, operands, split_options};
+use crate::agents::guard::shell::call::{PIDS_OF, ShellCall, has_any, is_in, operands, split_options};
 
 /// The command lines of the processes that every device of a kind depends on, in lower case.
 const SHARED_PROCESSES: [(&str, Devices, DeviceEffect); 12] = [
@@ -23,7 +23,7 @@ const SIMULATORS: Devices = Devices::Simulators;
 const EMULATORS: Devices = Devices::Emulators;
 const STOP: DeviceEffect = DeviceEffect::Stop;
 
-pub fn kill(call: &Call) -> Vec<DeviceAction> {
+pub fn kill(call: &ShellCall) -> Vec<DeviceAction> {
     let (options, names) = split_options(call.arguments(), &["-u", "-U", "-P", "-g", "-t"]);
     if has_any(options, &["-0", "-l"]) {
         return Vec::new();
@@ -68,13 +68,13 @@ fn killed_by(pattern: &str, is_whole_name: bool) -> Vec<DeviceAction> {
     actions
 }
 
-pub fn launchctl(call: &Call) -> Vec<DeviceAction> {
+pub fn launchctl(call: &ShellCall) -> Vec<DeviceAction> {
     let stops = has_any(call.arguments(), &["bootout", "kickstart", "kill", "remove", "stop", "unload"]);
     let is_of_simulators = call.arguments().iter().any(|word| word.contains("CoreSimulator"));
     Vec::from_iter((stops && is_of_simulators).then(|| STOP.on(Target::All(SIMULATORS))))
 }
 
-pub fn osascript(call: &Call) -> Vec<DeviceAction> {
+pub fn osascript(call: &ShellCall) -> Vec<DeviceAction> {
     let script =
         Vec::from_iter(call.arguments().iter().chain(&call.input).map(|it| it.to_lowercase())).join("\n");
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| script.contains(phrase));
@@ -98,12 +98,12 @@ pub fn osascript(call: &Call) -> Vec<DeviceAction> {
     }
 }
 
-pub fn reboot(_: &Call) -> Vec<DeviceAction> {
+pub fn reboot(_: &ShellCall) -> Vec<DeviceAction> {
     vec![STOP.on(Target::All(Devices::Both))]
 }
 
 /// Removing or overwriting what is in a device's own folder.
-pub fn change_files(call: &Call) -> Vec<DeviceAction> {
+pub fn change_files(call: &ShellCall) -> Vec<DeviceAction> {
     let paths = Vec::from_iter(operands(call.arguments()));
     match (call.program(), paths.last()) {
         ("cp" | "rsync", Some(to)) => {
@@ -115,13 +115,13 @@ pub fn change_files(call: &Call) -> Vec<DeviceAction> {
 }
 
 /// Writing into a device's own folder with `>`, or with a program that otherwise only reads.
-pub fn write_files(call: &Call) -> Vec<DeviceAction> {
+pub fn write_files(call: &ShellCall) -> Vec<DeviceAction> {
     let changes_operands = changes_operands(call);
     let paths = operands(call.arguments()).filter(|_| changes_operands).chain(call.output_file.as_deref());
     paths.filter_map(owner_of).map(|target| DeviceEffect::Drive.on(target)).collect()
 }
 
-fn changes_operands(call: &Call) -> bool {
+fn changes_operands(call: &ShellCall) -> bool {
     let arguments = call.arguments();
     let begins_with_any = |verbs: &str| {
         let mut statements = arguments.iter().chain(&call.input).flat_map(|text| text.split([';', '\n']));

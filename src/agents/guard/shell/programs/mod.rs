@@ -8,7 +8,7 @@ mod machine;
 mod tools;
 
 use super::call::{
-    Call, SOME_CLAIM, SOME_EMULATOR, UNKNOWN, has_any, is_in, operands, program_name, split_options,
+    SOME_CLAIM, SOME_EMULATOR, ShellCall, UNKNOWN, has_any, is_in, operands, program_name, split_options,
     values_of,
 };
 use crate::agents::guard::action;
@@ -37,7 +37,7 @@ pub enum ProgramKind {
     Harmless,
     Wrapper,
     Shell,
-    Tool(fn(&Call) -> Vec<DeviceAction>),
+    Tool(fn(&ShellCall) -> Vec<DeviceAction>),
     Other,
 }
 
@@ -70,7 +70,7 @@ fn is_harmless(program: &str) -> bool {
 }
 
 /// What the call does itself, apart from any command that it starts.
-pub fn actions(call: &Call) -> Vec<DeviceAction> {
+pub fn actions(call: &ShellCall) -> Vec<DeviceAction> {
     if has_any(call.arguments(), &["--help"]) {
         return Vec::new();
     }
@@ -88,7 +88,7 @@ pub fn actions(call: &Call) -> Vec<DeviceAction> {
 
 /// The command that an unknown program is told to start, as in `bundle exec fastlane scan`, `fvm flutter run`
 /// or `retry 3 adb install app.apk`. It is recognised by the name of a known tool.
-pub fn launched_by(call: &Call) -> Option<&[String]> {
+pub fn launched_by(call: &ShellCall) -> Option<&[String]> {
     let arguments = call.arguments();
     match kind(call.program()) {
         ProgramKind::Other => {}
@@ -118,7 +118,7 @@ pub fn launched_by(call: &Call) -> Option<&[String]> {
 const READING_VERBS: &str = "describe devices doctor help info list log logs ls show status";
 const STOPPING_VERBS: &[&str] = &["delete", "erase", "shutdown", "--erase", "--shutdown"];
 
-pub fn unknown_program(call: &Call) -> Vec<DeviceAction> {
+pub fn unknown_program(call: &ShellCall) -> Vec<DeviceAction> {
     let arguments = call.arguments();
     let only_opens = call.program() == "open" && !has_any(arguments, &["--args"]);
     // Source code is not read. One that is given a listing only picks from it.
@@ -130,7 +130,7 @@ pub fn unknown_program(call: &Call) -> Vec<DeviceAction> {
 }
 
 /// `sh script.sh ARGUMENTS`, or `sh -c SCRIPT NAME ARGUMENTS`.
-fn script_actions(call: &Call) -> Vec<DeviceAction> {
+fn script_actions(call: &ShellCall) -> Vec<DeviceAction> {
     let (options, rest) = split_options(call.arguments(), &["-o", "-eo", "-euo", "-euxo"]);
     let is_inline = options.iter().any(|option| !option.starts_with("--") && option.contains('c'));
     match rest {
@@ -141,7 +141,7 @@ fn script_actions(call: &Call) -> Vec<DeviceAction> {
 }
 
 /// What a program does with the devices in these arguments and in its environment.
-pub fn given(call: &Call, arguments: &[String]) -> Vec<DeviceAction> {
+pub fn given(call: &ShellCall, arguments: &[String]) -> Vec<DeviceAction> {
     let effect = if has_any(arguments, STOPPING_VERBS) { DeviceEffect::Stop } else { DeviceEffect::Drive };
     let mut actions = Vec::from_iter(targets(arguments).into_iter().map(|target| effect.on(target)));
     for (name, value) in &call.environment.variables {
@@ -249,7 +249,7 @@ pub fn starts_programs(source: &str) -> bool {
 
 // simbroker's own commands. Asking for a device is always fine, since the asker waits its turn.
 
-pub fn simbroker(call: &Call) -> Vec<DeviceAction> {
+pub fn simbroker(call: &ShellCall) -> Vec<DeviceAction> {
     let own_arguments = call.arguments().split(|word| word == "--").next().unwrap_or_default();
     let mut operands = operands(own_arguments);
     let verb = operands.next();

@@ -3,10 +3,10 @@
 use super::{destination, targets, unknown_program};
 use crate::agents::guard::action::{DeviceAction, DeviceEffect, Devices, Target, is_id, takes_device};
 use crate::agents::guard::shell::call::{
-    Call, Environment, SOME_EMULATOR, UNKNOWN, has_any, is_in, operands, program_name, split_options,
+    Environment, SOME_EMULATOR, ShellCall, UNKNOWN, has_any, is_in, operands, program_name, split_options,
     values_of,
 };
-use crate::agents::guard::shell::{Budget, script};
+use crate::agents::guard::shell::{CopyBudget, script};
 
 /// simctl's verbs that change no existing device. Any other, such as one that a later Xcode adds, drives it.
 const SIMCTL_READING_VERBS: &str = "\
@@ -27,7 +27,7 @@ const XCODEBUILD_QUERIES: &[&str] = &[
     "-version",
 ];
 
-pub fn simctl(call: &Call) -> Vec<DeviceAction> {
+pub fn simctl(call: &ShellCall) -> Vec<DeviceAction> {
     let (options, command) = split_options(call.arguments(), &[]);
     let Some((verb, rest)) = command.split_first() else { return Vec::new() };
     let (_, operands) = split_options(rest, &["-a", "--arch", "--stdout", "--stderr"]);
@@ -60,7 +60,7 @@ pub fn simctl(call: &Call) -> Vec<DeviceAction> {
 }
 
 /// Only tests run on a device. A build just reads its destination's platform and architecture.
-pub fn xcodebuild(call: &Call) -> Vec<DeviceAction> {
+pub fn xcodebuild(call: &ShellCall) -> Vec<DeviceAction> {
     let arguments = call.arguments();
     let is_action = |at: usize| at == 0 || !is_in(NAMING_OPTIONS, &arguments[at - 1]);
     let is_test = |(at, word): (usize, &String)| is_in("test test-without-building", word) && is_action(at);
@@ -98,7 +98,7 @@ const BUILD_TYPES: &str = "\
     Alpha Benchmark Beta Canary Debug Dev Dogfood Internal Nightly Preview Prod Production QA Qa Release \
     Staging UAT Uat";
 
-pub fn adb(call: &Call) -> Vec<DeviceAction> {
+pub fn adb(call: &ShellCall) -> Vec<DeviceAction> {
     let (options, command) = split_options(call.arguments(), &["-s", "-t", "-H", "-P", "-L"]);
     let waits = command.iter().take_while(|word| word.starts_with("wait-for-")).count();
     let Some((verb, rest)) = command[waits..].split_first() else { return Vec::new() };
@@ -145,20 +145,20 @@ fn serial_target(serial: Option<String>, how_to_aim: &'static str) -> Target {
     }
 }
 
-pub fn emulator(call: &Call) -> Vec<DeviceAction> {
+pub fn emulator(call: &ShellCall) -> Vec<DeviceAction> {
     let short = || call.arguments().iter().find_map(|word| word.strip_prefix('@'));
     let name = values_of(call.arguments(), "-avd").next().or_else(short);
     Vec::from_iter(name.map(|name| DeviceEffect::Drive.on(Target::Device(name.to_owned()))))
 }
 
 /// `create` replaces an AVD of the same name. Its `--device` is a model, and no device.
-pub fn avdmanager(call: &Call) -> Vec<DeviceAction> {
+pub fn avdmanager(call: &ShellCall) -> Vec<DeviceAction> {
     let names = values_of(call.arguments(), "-n").chain(values_of(call.arguments(), "--name"));
     names.map(|name| DeviceEffect::Wipe.on(Target::Device(name.to_owned()))).collect()
 }
 
 /// Google's `android`. With no device it takes the only one that is connected, whoever holds that.
-pub fn android(call: &Call) -> Vec<DeviceAction> {
+pub fn android(call: &ShellCall) -> Vec<DeviceAction> {
     let words = Vec::from_iter(operands(call.arguments()));
     let (effect, name, how_to_aim) = match words[..] {
         ["emulator", verb @ ("start" | "stop" | "remove" | "delete"), ..] => {
@@ -179,7 +179,7 @@ pub fn android(call: &Call) -> Vec<DeviceAction> {
 }
 
 /// The tasks that use a device use every connected one, unless `ANDROID_SERIAL` names some.
-pub fn gradle(call: &Call) -> Vec<DeviceAction> {
+pub fn gradle(call: &ShellCall) -> Vec<DeviceAction> {
     let arguments = call.arguments();
     if has_any(arguments, &["-m", "--dry-run"]) {
         return Vec::new();
@@ -238,7 +238,7 @@ const DUMPSYS_CHANGES: &[&str] = &[
 
 /// Whether every command of a device's shell only reads. An empty text starts an interactive shell.
 fn script_only_reads(text: &str) -> bool {
-    let mut budget = Budget::for_text(text, 0);
+    let mut budget = CopyBudget::for_text(text, 0);
     let mut scripts = vec![text.to_owned()];
     while let Some(text) = scripts.pop() {
         budget.spend(text.len());
@@ -331,7 +331,7 @@ pub fn is_known(program: &str) -> bool {
     TOOLS.iter().any(|(name, ..)| *name == program)
 }
 
-pub fn framework(call: &Call) -> Vec<DeviceAction> {
+pub fn framework(call: &ShellCall) -> Vec<DeviceAction> {
     let mut actions = unknown_program(call);
     let Some((tool, verbs, for_ios, for_android)) = TOOLS.iter().find(|(name, ..)| *name == call.program())
     else {
@@ -362,7 +362,7 @@ pub fn framework(call: &Call) -> Vec<DeviceAction> {
     actions
 }
 
-fn with_route(call: &Call, actions: Vec<DeviceAction>) -> Vec<DeviceAction> {
+fn with_route(call: &ShellCall, actions: Vec<DeviceAction>) -> Vec<DeviceAction> {
     if is_in(USE_PATH, call.program()) {
         actions.into_iter().map(DeviceAction::by_path).collect()
     } else {
@@ -371,7 +371,7 @@ fn with_route(call: &Call, actions: Vec<DeviceAction>) -> Vec<DeviceAction> {
 }
 
 /// Some of fastlane's actions quit Simulator or reset every simulator, whichever one they are given.
-fn takes_all_down(call: &Call) -> Option<DeviceEffect> {
+fn takes_all_down(call: &ShellCall) -> Option<DeviceEffect> {
     let arguments = Some(call.arguments()).filter(|_| call.program() == "fastlane")?;
     let is_on = |option: &str| {
         let after_colon = arguments.iter().filter_map(|word| word.strip_prefix(option)?.strip_prefix(':'));
@@ -388,7 +388,7 @@ fn takes_all_down(call: &Call) -> Option<DeviceEffect> {
 }
 
 /// `npm run ios` and `yarn android`, which the templates of React Native and Expo define.
-pub fn package_script(call: &Call) -> Vec<DeviceAction> {
+pub fn package_script(call: &ShellCall) -> Vec<DeviceAction> {
     let script = operands(call.arguments()).find(|word| *word != "run");
     let starts_app = is_in("npm yarn pnpm bun", call.program()) && matches!(script, Some("ios" | "android"));
     if starts_app && !is_aimed(call) {
@@ -406,7 +406,7 @@ fn runs_integration_test(arguments: &[String]) -> bool {
 }
 
 /// Whether it is told a device, or may be by an argument that is only known at run time.
-fn is_aimed(call: &Call) -> bool {
+fn is_aimed(call: &ShellCall) -> bool {
     let aims = |word: &String| {
         let key = word.split(['=', ':']).next().unwrap_or(word);
         let is_key = word.starts_with('-') || key != word;
@@ -422,7 +422,7 @@ fn is_aimed(call: &Call) -> bool {
         || variables.any(|(name, _)| &**name != "ANDROID_SERIAL" && takes_device(name))
 }
 
-fn unaimed(call: &Call, for_ios: &'static str, for_android: &'static str) -> Vec<DeviceAction> {
+fn unaimed(call: &ShellCall, for_ios: &'static str, for_android: &'static str) -> Vec<DeviceAction> {
     let says = |platform: &str| {
         let mut parts = call.arguments().iter().flat_map(|word| word.split(['-', ':', '.', '=']));
         parts.any(|part| part == platform)
