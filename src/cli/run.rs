@@ -285,7 +285,7 @@ fn running_on(claims: &[ClaimView]) -> String {
 
 /// The command's status stands, whatever happens here: with the command gone, its claims end anyway.
 fn give_back(lease: &Lease, status: ExitStatus, note: Option<String>, broker: &Broker) {
-    match lease.finish_job(broker, as_number(status), note) {
+    match lease.finish(broker, Some(as_number(status)), note) {
         Ok(ended) => {
             for claim in ended.into_iter().filter(|claim| lease.is_lost_with(claim)) {
                 let Some(ending) = claim.ending else { continue };

@@ -145,15 +145,12 @@ impl Lease {
     }
 
     /// Releases the claims, or returns the borrowed one, once the work on them is over. Gives those that had
-    /// ended already. The `note` is for the history.
-    pub fn finish(&self, broker: &Broker, note: Option<String>) -> Result<Vec<Claim>> {
-        self.finish_after(broker, |txn| txn.finish_own_evictions(), note)
-    }
-
-    /// The same after a job, with how its command exited.
-    pub fn finish_job(&self, broker: &Broker, status: u8, note: Option<String>) -> Result<Vec<Claim>> {
+    /// ended already. A job's exit `status` and the `note` are for the history.
+    pub fn finish(&self, broker: &Broker, status: Option<u8>, note: Option<String>) -> Result<Vec<Claim>> {
         let record = |txn: &Transaction| {
-            self.own_ids().iter().try_for_each(|id| txn.db.set_exit_status(id, status))?;
+            if let Some(status) = status {
+                self.own_ids().iter().try_for_each(|id| txn.db.set_exit_status(id, status))?;
+            }
             txn.finish_own_evictions()
         };
         self.finish_after(broker, record, note)

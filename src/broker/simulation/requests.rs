@@ -104,7 +104,7 @@ impl Simulation {
         for claim in self.live_claims().iter().filter(|claim| lease.ids().contains(&claim.id)) {
             self.world.borrow_mut().let_go(&claim.device);
         }
-        lease.finish(&broker, None).unwrap();
+        lease.finish(&broker, None, None).unwrap();
         self.world.borrow_mut().kill(job.runner);
     }
 }

@@ -244,7 +244,7 @@ impl CancelCheck for HeldClaim<'_> {
 impl Drop for HeldClaim<'_> {
     fn drop(&mut self) {
         // If this fails, the claim ends with this process.
-        let _ = self.lease.take().map(|lease| lease.into_inner().finish(self.broker, None));
+        let _ = self.lease.take().map(|lease| lease.into_inner().finish(self.broker, None, None));
     }
 }
 
