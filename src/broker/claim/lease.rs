@@ -68,6 +68,11 @@ impl Lease {
 
     /// Lets the claims outlive this process. With a `job`, they last as long as that. If this fails, none is left.
     pub fn confirm(&self, broker: &Broker, job: Option<Job>) -> Result<()> {
+        // A loan has been on record since it began, and with no job there is nothing to add.
+        if self.is_borrowed() && job.is_none() {
+            broker.deadline.clear();
+            return Ok(());
+        }
         // A `run` looks after its own claims, so their conversation needn't be followed.
         let agent = self.claims.first().and_then(|claim| claim.agent.as_ref()).filter(|_| job.is_none());
         let confirmed = broker.deadline.retry(|| {

@@ -17,7 +17,7 @@ use crate::broker::{Broker, ClaimView, Lease, ListingLimit, Progress, Reporter};
 use crate::error::{Code, Result};
 use crate::home::Home;
 use crate::host::{CancelCheck, Tool, find_on_path};
-use crate::model::{Class, DeviceId, Holder, Label, Liveness, Need, Process, Request, Wait, brief};
+use crate::model::{Class, DeviceId, Holder, Label, Liveness, Need, Process, Request, brief};
 use crate::sandbox::registry::{HostApp, Registry, SandboxInfo, StartedBy};
 use crate::sandbox::snippet::SandboxDevice;
 use crate::sandbox::{Check, registry};
@@ -209,12 +209,7 @@ impl<'a> HeldClaim<'a> {
                 .hint("use a claim of this worktree on iOS 16 or later, which agrees with SDKRUN_IOS_UDID"),
             _ => error,
         })?;
-        if lease.is_borrowed() {
-            // To confirm a loan with no job would end it. So this only ends the time to wait for the database.
-            broker.within(&mut { Wait::NO }, || Ok(()))?;
-        } else {
-            lease.confirm(broker, None)?;
-        }
+        lease.confirm(broker, None)?;
         Ok(Self { broker, view: lease.claims[0].clone(), lease: Some(lease.into()), _turn: None })
     }
 
