@@ -123,7 +123,9 @@ impl ServerState {
         let before = told.clone();
         let news = news_of_claim(&claim, &view, has_device_again, told);
         let has_changed = *told != before || claim.ending.is_some();
-        claim.ending.iter().for_each(|_| drop(all_held.remove(id)));
+        if claim.ending.is_some() {
+            all_held.remove(id);
+        }
         drop(all_held);
         match (&claim.ending, &claim.agent) {
             // This call comes from a later conversation, which never had the claim.
@@ -147,7 +149,9 @@ impl ServerState {
                     // The agent is told of an ended claim with its next call.
                     let _ = self.broker().and_then(|broker| lease.keep_alive(&broker));
                     if lease.next_renewal_in().is_some() {
-                        lock(&self.leases).push(lease.renewed_now());
+                        // A try that was slow, or that found no database, must not be repeated at once.
+                        lease.put_off_renewal();
+                        lock(&self.leases).push(lease);
                     }
                 }
                 next => {

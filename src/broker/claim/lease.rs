@@ -25,7 +25,7 @@ pub struct Lease {
     pub(super) tenure: Tenure,
     /// `None` if the claims are safe without renewals, or are gone.
     renewal_interval: Option<Duration>,
-    renewed: Instant,
+    last_try: Instant,
 }
 
 pub enum Tenure {
@@ -55,7 +55,7 @@ impl Lease {
             (Tenure::Own(_), Holder::Run(_)) if me.space == PidSpace::default() => None,
             (Tenure::Own(_), _) => by_ttl,
         };
-        Self { claims, tenure, renewal_interval, renewed: Instant::now() }
+        Self { claims, tenure, renewal_interval, last_try: Instant::now() }
     }
 
     pub fn ids(&self) -> Vec<ClaimId> {
@@ -113,13 +113,13 @@ impl Lease {
 
     /// How long until [`keep_alive`](Self::keep_alive) has a renewal to make, if it ever has.
     pub fn next_renewal_in(&self) -> Option<Duration> {
-        Some(self.renewal_interval?.saturating_sub(self.renewed.elapsed()))
+        Some(self.renewal_interval?.saturating_sub(self.last_try.elapsed()))
     }
 
     /// Renews the claims if that is due, and gives those that have ended. A failed renewal ends no claim.
     pub fn keep_alive(&mut self, broker: &Broker) -> Result<Vec<Claim>> {
         if self.next_renewal_in().is_some_and(|left| left.is_zero()) {
-            self.renewed = Instant::now();
+            self.put_off_renewal();
             let mut are_all_gone = true;
             for id in self.ids() {
                 let renewed = broker
@@ -132,9 +132,9 @@ impl Lease {
         self.ended_claims(broker)
     }
 
-    /// Counts the time to the next renewal from now, whether or not the last one worked.
-    pub fn renewed_now(self) -> Self {
-        Self { renewed: Instant::now(), ..self }
+    /// Makes the next renewal due a whole interval from now.
+    pub fn put_off_renewal(&mut self) {
+        self.last_try = Instant::now();
     }
 
     fn ended_claims(&self, broker: &Broker) -> Result<Vec<Claim>> {

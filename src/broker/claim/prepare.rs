@@ -36,7 +36,8 @@ impl Broker {
         let Granted { claims, devices, warnings, mut lease } = granted;
         warnings.iter().for_each(|warning| self.warn(warning));
         let prepare = || {
-            // The hand-over makes the marker too, but by then the claim has been printed.
+            // A marker that can't be made must fail the request before its claim is printed. The hand-over
+            // makes it again, since a hook may remove it meanwhile.
             let agent = applicant.request.agent.as_ref().filter(|_| applicant.request.holder.run().is_none());
             agent.map_or(Ok(()), |agent| self.create_marker(&agent.session))?;
             self.note_wiped_devices(&claims, &devices, &mut lease)?;
