@@ -120,7 +120,7 @@ impl Transaction<'_> {
                 &EventKind::Paused.of_class(pause.class.as_ref(), json!({ "reason": pause.reason })),
             )?;
         }
-        // A waiter that is now held back keeps nothing, which may let one behind it move.
+        // A waiter that is now held back reserves nothing, which may let one behind it move.
         self.note_change();
         Ok(())
     }

@@ -46,8 +46,8 @@ pub struct Waiter {
 }
 
 impl Waiter {
-    /// A waiter near the front that has been silent this long holds nobody up.
-    pub const SILENCE: Duration = Duration::from_secs(10);
+    /// A waiter near the front that has written no heartbeat for this long holds nobody up.
+    pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(10);
     /// Short enough that two can be missed.
     pub const HEARTBEAT: Duration = Duration::from_secs(3);
 
@@ -72,7 +72,7 @@ impl Waiter {
             },
             holds: false,
             last_heartbeat: now.awake,
-            heartbeat_deadline: now.awake + Self::SILENCE,
+            heartbeat_deadline: now.awake + Self::HEARTBEAT_TIMEOUT,
             announced: false,
             in_the_way: Vec::new(),
         }
@@ -107,11 +107,11 @@ impl Waiter {
     /// The next one is due in `interval`.
     pub fn note_heartbeat(&mut self, now: Awake, interval: Duration) {
         self.last_heartbeat = now;
-        self.heartbeat_deadline = now + interval + (Self::SILENCE - Self::HEARTBEAT);
+        self.heartbeat_deadline = now + interval + (Self::HEARTBEAT_TIMEOUT - Self::HEARTBEAT);
     }
 
     /// From now on it holds nobody up.
-    pub fn fall_silent(&mut self, now: Awake) {
+    pub fn expire_heartbeat(&mut self, now: Awake) {
         self.heartbeat_deadline = now;
     }
 

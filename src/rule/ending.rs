@@ -12,7 +12,7 @@ use crate::model::{
 };
 
 /// How long a `run --claim` in a private pid namespace may go without a heartbeat before it counts as gone.
-const BORROWER_SILENCE: Duration = Duration::from_secs(15);
+const BORROWER_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long the simulator service may take to start a device, once it has been asked to.
 const LAUNCH_DELAY: Duration = Duration::from_secs(30);
 
@@ -77,7 +77,7 @@ pub fn is_borrowing(borrower: Borrower, processes: &dyn ProcessTable, now: Awake
         (Liveness::Gone, Run::Starting(_)) => false,
         (Liveness::Gone, Run::Started(job)) => processes.liveness(job.command) != Liveness::Gone,
         (Liveness::InnerNamespace | Liveness::OuterNamespace, _) => {
-            runner.space == PidSpace::default() || now.is_within(BORROWER_SILENCE, borrower.last_heartbeat)
+            runner.space == PidSpace::default() || now.is_within(BORROWER_TIMEOUT, borrower.last_heartbeat)
         }
     }
 }

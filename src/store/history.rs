@@ -54,7 +54,7 @@ pub struct FailedWait {
 }
 
 /// How far a reader has come in one of the history's two lists. They are read a page at a time, so
-/// that neither memory nor a slow reader's hold on the log grows with them.
+/// that neither memory nor a slow reader's hold on the `-wal` grows with them.
 pub struct Bookmark {
     /// The time and number of the last row that was read.
     last: (Timestamp, i64),

@@ -52,8 +52,8 @@ impl Tx<'_> {
         self.first("SELECT heard FROM waiters ORDER BY tier, rank, id LIMIT 1", [], |row| row.get("heard"))
     }
 
-    /// Those that will be silent at `time` without a new heartbeat.
-    pub fn waiters_silent_by(&self, time: Awake) -> Result<Vec<Waiter>> {
+    /// Those whose heartbeat deadline is no later than `time`.
+    pub fn waiters_overdue_by(&self, time: Awake) -> Result<Vec<Waiter>> {
         self.select_waiters("WHERE silent_from <= :time", named_params! { ":time": time })
     }
 

@@ -158,7 +158,7 @@ impl HeldNames {
         let mut stamp = String::new();
         let mut is_settled = true;
         for file in [home.database(), home.database().with_extension("db-wal")] {
-            // A reader leaves an empty log behind where there was none.
+            // A reader leaves an empty `-wal` behind where there was none.
             if let Some(file) = fs::metadata(file).ok().filter(|file| file.len() > 0) {
                 stamp += &format!("{} {} {}.{} ", file.ino(), file.len(), file.mtime(), file.mtime_nsec());
                 is_settled &= is_older(&file, SETTLING);

@@ -144,7 +144,7 @@ impl Broker {
                     if txn.now.awake < turn_ends {
                         waiter.note_heartbeat(txn.now.awake, Waiter::HEARTBEAT);
                     } else {
-                        waiter.fall_silent(txn.now.awake);
+                        waiter.expire_heartbeat(txn.now.awake);
                         txn.note_leaver(waiter);
                     }
                     txn.db.save_waiter(waiter).map(|()| txn.now.awake < turn_ends)
@@ -217,8 +217,8 @@ impl WaitPlan {
         }
         if !plan.is_following {
             let expiries = minded.iter().map(|claim| claim.deadline + snapshot.config.grace);
-            let silences = obstacles.reservers.iter().map(|reserver| reserver.heartbeat_deadline);
-            let times = expiries.chain(silences).chain(rule::next_reclaim(snapshot, &obstacles.claims));
+            let heartbeats = obstacles.reservers.iter().map(|reserver| reserver.heartbeat_deadline);
+            let times = expiries.chain(heartbeats).chain(rule::next_reclaim(snapshot, &obstacles.claims));
             plan.retry_at =
                 times.filter(|&time| time >= now).min().map(|time| time + Duration::from_millis(1));
             if let Some(claim) = waiter.borrows().and_then(|id| snapshot.claim(id)) {

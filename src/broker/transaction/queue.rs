@@ -11,7 +11,7 @@ use crate::host::WakePipe;
 use crate::model::{EventKind, Liveness, Need, Waiter, WaiterId, millis};
 use crate::rule::Queue;
 
-/// A waiter whose process can't be seen leaves the queue after this long a silence.
+/// A waiter whose process can't be seen leaves the queue after this long without a heartbeat.
 const LOST_AFTER: Duration = Duration::from_mins(10);
 
 /// Why a waiter left the queue with no device.
@@ -153,8 +153,8 @@ impl Transaction<'_> {
             if ids.contains(&waiter.id) || self.awake_waiter.borrow().as_ref() == Some(&waiter.id) {
                 continue;
             }
-            // Far back in the queue it could stay silent for long. Now it may be holding others up.
-            let answer_by = self.now.awake + Waiter::SILENCE;
+            // Far back in the queue its heartbeats could be far apart. Now it may be holding others up.
+            let answer_by = self.now.awake + Waiter::HEARTBEAT_TIMEOUT;
             if waiter.heartbeat_deadline > answer_by {
                 self.db.expect_answer_by(&waiter, answer_by)?;
             }
@@ -177,8 +177,8 @@ pub fn request_detail(waiter: &Waiter) -> Value {
 
 // Keeping the places of waiters that could not write their heartbeats.
 //
-// A waiter that has gone silent holds nobody up. But while the database is locked or the disk is full,
-// they all go silent, and a newcomer could be the first to write afterwards. So a waiter that is held
+// A waiter that misses its heartbeats holds nobody up. But while the database is locked or the disk is full,
+// they all miss them, and a newcomer could be the first to write afterwards. So a waiter that is held
 // up says so on its wake pipe, and the first transaction after the fault counts that as its heartbeat.
 
 /// A heartbeat that is this late has been missed.
@@ -193,8 +193,8 @@ impl Transaction<'_> {
         {
             return Ok(());
         }
-        let margin = Waiter::SILENCE - Waiter::HEARTBEAT - LATE;
-        for mut waiter in self.db.waiters_silent_by(now + margin)? {
+        let margin = Waiter::HEARTBEAT_TIMEOUT - Waiter::HEARTBEAT - LATE;
+        for mut waiter in self.db.waiters_overdue_by(now + margin)? {
             if WakePipe::is_held_up(&home.wake_pipes().join(waiter.id.as_str())) {
                 waiter.note_heartbeat(now, Waiter::HEARTBEAT);
                 self.db.save_waiter(&waiter)?;
