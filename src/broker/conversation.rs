@@ -12,8 +12,8 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use super::base::Broker;
+use super::sweep::Sightings;
 use super::transaction::Transaction;
-use super::usage::Sightings;
 use super::view::ClaimView;
 use crate::error::Result;
 use crate::home::{self, Home};

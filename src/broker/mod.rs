@@ -24,8 +24,8 @@ mod provision;
 mod release;
 mod renew;
 mod sleeping_gc;
+mod sweep;
 mod transaction;
-mod usage;
 mod view;
 
 #[cfg(test)]

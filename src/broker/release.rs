@@ -1,8 +1,8 @@
 //! `release` and `revoke`, and the end of an MCP server's claims.
 
 use super::base::Broker;
+use super::sweep::DueClaims;
 use super::transaction::{LeaveReason, Transaction};
-use super::usage::DueClaims;
 use super::view::ClaimView;
 use crate::error::{Code, Result};
 use crate::model::{

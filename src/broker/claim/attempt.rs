@@ -8,8 +8,8 @@ use super::grant::{Granted, grant, lend};
 use super::observe::SecondOpinion;
 use super::wait::WaitPlan;
 use super::{Applicant, Standing, refusal};
+use crate::broker::sweep::Doubtful;
 use crate::broker::transaction::{Facts, LeaveReason, Swept, Transaction, request_detail};
-use crate::broker::usage::Doubtful;
 use crate::error::{Code, Error, Result};
 use crate::model::{
     Chore, ChoreKind, Claim, Creator, Device, DeviceId, EndReason, EventKind, Made, Need, Obstacle, Supply,

@@ -24,8 +24,8 @@ use self::observe::Observation;
 pub use self::refusal::unknown_class;
 use self::wait::WaitPlan;
 use super::base::Broker;
+use super::sweep::Sightings;
 use super::transaction::{LeaveReason, Transaction};
-use super::usage::Sightings;
 use crate::error::{Code, Error, Fault, Result};
 use crate::host::{Machine, WakePipe};
 use crate::model::{

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::Transaction;
-use crate::broker::usage::{Doubtful, Sightings};
+use crate::broker::sweep::{Doubtful, Sightings};
 use crate::error::{Code, Result};
 use crate::model::{
     Chore, ChoreKind, ChoreState, Claim, ClaimId, DeviceId, EndReason, Ending, EventKind, LiveClaim, Run,

@@ -1,4 +1,4 @@
-//! Ending the claims that are due, after a look at whether they are in use.
+//! The *sweep*: ending the claims that are due, after a look at whether they are in use.
 //!
 //! The process table takes too long to read with the lock held. So a transaction that finds such a claim changes
 //! nothing, and is tried again once the table has been read.
