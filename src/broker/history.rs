@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::base::Broker;
-use super::claim::unknown_class;
+use super::claim::check_classes;
 use crate::config::Config;
 use crate::error::Result;
 use crate::host::hostname;
@@ -130,8 +130,6 @@ impl From<Claim> for PastClaim {
     }
 }
 
-// `stats`. It ends no claim.
-
 #[derive(Serialize)]
 pub struct Stats {
     pub hostname: String,
@@ -160,9 +158,7 @@ impl Broker {
     pub fn stats(&self, period: Duration, capacities: &[(Class, usize)]) -> Result<Stats> {
         self.record_dead_waiters()?;
         let (config, now) = (self.config()?, self.machine.now());
-        if let Some((unknown, _)) = capacities.iter().find(|(class, _)| !config.has_class(class)) {
-            return Err(unknown_class(&config, unknown));
-        }
+        check_classes(&config, capacities.iter().map(|(class, _)| class))?;
         let (record, mut classes) = self.store.read(|db| {
             let record = load_record(db, period, &now)?;
             let classes = class_stats(db, &config, &record)?;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::base::Broker;
-use super::claim::unknown_class;
+use super::claim::check_classes;
 use super::discover::{Freshness, ListingLimit};
 use super::housekeeping::PeriodicCheck;
 use super::sweep::DueClaims;
@@ -23,9 +23,7 @@ impl Broker {
     /// Of one class, or of all.
     pub fn overview(&self, only: Option<&Class>, limit: ListingLimit) -> Result<Overview> {
         let config = self.config()?;
-        if let Some(unknown) = only.filter(|class| !config.has_class(class)) {
-            return Err(unknown_class(&config, unknown));
-        }
+        check_classes(&config, only)?;
         let is_shown = |class: &Class| only.is_none_or(|only| only == class);
         let gone = workspace::gone_among(self.store.read(|db| db.workspaces_with_devices())?);
         let test_clones = ios::running_test_clones();

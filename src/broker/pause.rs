@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::base::Broker;
-use super::claim::unknown_class;
+use super::claim::check_classes;
 use super::transaction::Transaction;
 use super::view::{ClaimView, DeviceView};
 use crate::error::{Code, Result};
@@ -34,7 +34,7 @@ pub struct Resumed {
 impl Broker {
     /// Pauses one class, or the whole machine. With `drain`, it returns once nothing there is held.
     pub fn pause(&self, class: Option<Class>, reason: Label, drain: bool) -> Result<Paused> {
-        self.check_class(class.as_ref())?;
+        check_classes(&*self.config()?, class.as_ref())?;
         let mut pause = Pause { class, reason, earlier_claims: Vec::new() };
         let mut wait = if drain { Wait::FOREVER } else { Wait::NO };
         let mut claims = self.within(&mut wait, || {
@@ -79,7 +79,7 @@ impl Broker {
 
     /// Resumes one class, or everything.
     pub fn resume(&self, only: Option<&Class>) -> Result<Resumed> {
-        self.check_class(only)?;
+        check_classes(&*self.config()?, only)?;
         self.transact(|txn| {
             let (classes, pauses) = (txn.config()?.classes(), txn.db.pauses()?);
             let is_chosen = |class: &Class| only.is_none_or(|only| only == class);
@@ -102,14 +102,6 @@ impl Broker {
             txn.note_change();
             Ok(Resumed { resumed })
         })
-    }
-
-    fn check_class(&self, class: Option<&Class>) -> Result<()> {
-        let config = self.config()?;
-        match class {
-            Some(class) if !config.has_class(class) => Err(unknown_class(&config, class)),
-            _ => Ok(()),
-        }
     }
 }
 

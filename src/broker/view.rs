@@ -85,6 +85,11 @@ pub enum DeviceLoss {
 }
 
 impl ClaimView {
+    /// What a tool must be given to drive the device.
+    pub fn serial_or_udid(&self) -> &str {
+        self.serial.as_deref().unwrap_or(self.udid.as_str())
+    }
+
     /// What to tell an agent whose device has been lost.
     pub fn loss_notice(&self) -> Option<String> {
         let (loss, Self { claim_id, device, .. }) = (self.device_lost?, self);

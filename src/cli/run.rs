@@ -273,7 +273,7 @@ fn from_environment() -> Result<Option<ClaimId>> {
 }
 
 fn running_on(claims: &[ClaimView]) -> String {
-    let name = |claim: &ClaimView| match claim.serial.as_deref().unwrap_or(claim.udid.as_str()) {
+    let name = |claim: &ClaimView| match claim.serial_or_udid() {
         id if id == claim.device => format!("{} {id}", claim.class),
         id => match &claim.kind {
             Some(kind) => format!("{} ({kind}, {id})", claim.device),

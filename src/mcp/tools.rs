@@ -202,8 +202,8 @@ fn summarise(overview: &mut Overview) -> String {
             pause_reason.as_ref().map(|reason| format!(", paused ({})", reason.short())).unwrap_or_default();
         lines.push(format!("{class}: {held} of {capacity} held, {free} free{paused}"));
         for claim in overview.claims.iter().filter(|claim| claim.class == *class) {
-            let ClaimView { device, udid, claim_id, origin, .. } = claim;
-            let id = claim.serial.as_deref().unwrap_or(udid.as_str());
+            let ClaimView { device, claim_id, origin, .. } = claim;
+            let id = claim.serial_or_udid();
             lines.push(format!(
                 "- {device} ({id}): claim {claim_id} of \"{origin}\", for {}",
                 brief(claim.held)

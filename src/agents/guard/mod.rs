@@ -291,7 +291,7 @@ fn held(claim: &ClaimView) -> String {
 }
 
 fn device(claim: &ClaimView) -> String {
-    match claim.serial.as_deref().unwrap_or(claim.udid.as_str()) {
+    match claim.serial_or_udid() {
         id if id == claim.device => id.to_owned(),
         id => format!("{} ({id})", claim.device),
     }

@@ -21,7 +21,7 @@ pub use self::choice::{Choice, how_to_get_a_model};
 use self::grant::Granted;
 pub use self::lease::Lease;
 use self::observe::Observation;
-pub use self::refusal::unknown_class;
+pub use self::refusal::check_classes;
 use self::wait::WaitPlan;
 use super::base::Broker;
 use super::sweep::Sightings;

@@ -72,8 +72,8 @@ impl Broker {
         let config = &self.config()?;
         let mut classes: BTreeSet<_> =
             applicant.request.needs.iter().map(|need| need.class.clone()).collect();
-        if let Some(unknown) = classes.iter().find(|class| !config.has_class(class)) {
-            return Ok(Some(refusal::unknown_class(config, unknown)));
+        if let Err(unknown) = refusal::check_classes(config, &classes) {
+            return Ok(Some(unknown));
         }
         classes.retain(|class| config.capacity(class) > 0);
 

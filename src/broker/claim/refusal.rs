@@ -11,10 +11,12 @@ use crate::rule::{
 };
 use crate::wording::{DEVICE, ERASE, LIST_CLAIMS, LIST_DEVICES, NAME, NEED, WAIT};
 
-pub fn unknown_class(config: &Config, class: &Class) -> Error {
-    Code::NoMatch
+/// Fails at the first of the classes that the config does not have.
+pub fn check_classes<'a>(config: &Config, classes: impl IntoIterator<Item = &'a Class>) -> Result<(), Error> {
+    let Some(class) = classes.into_iter().find(|class| !config.has_class(class)) else { return Ok(()) };
+    Err(Code::NoMatch
         .because(format!("there is no class \"{class}\"; the classes are {}", listed(config.classes())))
-        .hint("choose one of those, or declare it under \"devices\" in config.json")
+        .hint("choose one of those, or declare it under \"devices\" in config.json"))
 }
 
 pub fn never(snapshot: &Snapshot, never: &Never, waiter: &Waiter) -> Error {
@@ -79,7 +81,7 @@ fn over_capacity(snapshot: &Snapshot, need: &Need, needs: &[Need]) -> Option<Err
     let class = &need.class;
     let asked = needs.iter().filter(|other| other.class == *class).count();
     let cause = match snapshot.config.capacity(class) {
-        _ if !snapshot.config.has_class(class) => return Some(unknown_class(snapshot.config, class)),
+        _ if !snapshot.config.has_class(class) => return check_classes(snapshot.config, [class]).err(),
         capacity if asked <= capacity => return None,
         0 => format!("the class {class} is closed: its capacity is 0"),
         capacity => format!("{asked} {class} devices were asked for, and the capacity is {capacity}"),
