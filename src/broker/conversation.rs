@@ -65,7 +65,7 @@ impl Broker {
         if let Some(agent) = self.store.read(|db| db.claim(first))?.and_then(|claim| claim.agent) {
             self.expect_release(&agent.session, ids)?;
         }
-        self.end_claims_after(|txn| txn.undo_handover(ids), ids, EndReason::Released, None).map(drop)
+        self.release_after(|txn| txn.undo_handover(ids), ids, None).map(drop)
     }
 
     /// Adds new claims to their conversation. Tells whether that has ended while they were on their way.

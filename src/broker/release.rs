@@ -25,7 +25,7 @@ pub(super) struct LastLook(Vec<(Device, Option<Status>, Option<Traces>)>);
 impl Broker {
     pub fn release(&self, ids: &[ClaimId]) -> Result<Vec<Released>> {
         ids.iter().try_for_each(|id| self.refuse_device_as_id(id))?;
-        self.end_claims(ids, EndReason::Released)
+        self.release_after(|_| Ok(()), ids, None)
     }
 
     /// Fails if `id` is no claim's, but names a device that is held. "There is no such claim" would make the
@@ -64,16 +64,11 @@ impl Broker {
         Ok([id].into_iter().chain(siblings).collect())
     }
 
-    fn end_claims(&self, ids: &[ClaimId], reason: EndReason) -> Result<Vec<Released>> {
-        self.end_claims_after(|_| Ok(()), ids, reason, None)
-    }
-
     /// Runs `first` in the same transaction. Returns when the devices have been stopped, if they must be.
-    pub(super) fn end_claims_after(
+    pub(super) fn release_after(
         &self,
         first: impl FnOnce(&Transaction) -> Result<()>,
         ids: &[ClaimId],
-        reason: EndReason,
         note: Option<String>,
     ) -> Result<Vec<Released>> {
         let look = self.last_look(|db| ids.iter().filter_map(|id| db.claim(id).transpose()).collect())?;
@@ -86,7 +81,7 @@ impl Broker {
                 let live = claim.take_if(|claim| claim.ending.is_none());
                 let was_live = live.is_some();
                 if let Some(live) = live {
-                    claim = Some(look.end(txn, live, reason.clone(), note.clone())?);
+                    claim = Some(look.end(txn, live, EndReason::Released, note.clone())?);
                 }
                 released.push(Released { claim_id: id.clone(), claim, was_live });
             }

@@ -183,7 +183,7 @@ impl Lease {
             })?;
             return self.ended_claims(broker);
         }
-        let released = broker.end_claims_after(first, &self.ids(), EndReason::Released, note)?;
+        let released = broker.release_after(first, &self.ids(), note)?;
         Ok(released.into_iter().filter(|it| !it.was_live).filter_map(|it| it.claim).collect())
     }
 }
