@@ -14,7 +14,7 @@ use super::terminal::{Terminal, announce};
 use super::{Context, claim, terminal};
 use crate::aim::{self, StandIns};
 use crate::broker::{Broker, ClaimView, Lease, Reporter};
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
 use crate::host;
 use crate::host::{JobEnd, RunningJob, Signal};
 use crate::model::{ClaimId, Class, EndReason, Holder, Request, Run, Wait, brief, parse_duration};
@@ -125,9 +125,7 @@ pub fn run(args: RunArgs, context: &Context) -> Result<ExitCode> {
         Ok(JobEnd::Survived) => Err(Code::Internal
             .because("a process of the job outlived SIGKILL, so its device stays out of reach")
             .hint("end that process by hand; it may belong to another user, as under sudo")),
-        Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {
-            Err(Code::Interrupted.because("interrupted"))
-        }
+        Err(cause) if cause.kind() == io::ErrorKind::Interrupted => Err(Error::interrupted()),
         Err(cause) => Ok(cannot_run(program, &cause, context)),
     }
 }

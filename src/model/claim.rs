@@ -227,8 +227,9 @@ impl fmt::Display for Ending {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Display, EnumString)]
+#[derive(Clone, Debug, PartialEq, Eq, Display, EnumString, Serialize)]
 #[strum(serialize_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
 pub enum EndReason {
     Released,
     Expired,
@@ -265,12 +266,6 @@ impl EndReason {
             Self::Idle => "its agent was idle while somebody needed the device",
             Self::ConversationEnded => "its conversation ended",
         }
-    }
-}
-
-impl Serialize for EndReason {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
     }
 }
 

@@ -45,7 +45,6 @@ pub struct Made {
     pub volume: Option<PathBuf>,
     pub workspace_gone_since: Option<Timestamp>,
     /// Where its files are. Whoever deletes it may look for devices elsewhere, as with another `ANDROID_AVD_HOME`.
-    #[serde(default)]
     pub folder: Option<PathBuf>,
 }
 

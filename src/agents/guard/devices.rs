@@ -11,7 +11,7 @@ use crate::agents::notes::{folder, is_older, replace};
 use crate::broker::Holdings;
 use crate::home::Home;
 use crate::host;
-use crate::model::{Claim, Class, Device, Hardware, ListedDevice, Liveness, Status, folded_name, same_name};
+use crate::model::{Claim, Class, Device, Liveness, Status, folded_name, same_name};
 use crate::platform::{Installed, Platforms, ios};
 
 /// Brings the last listing up to date from the devices' own files, as far as these actions need it. A holder
@@ -40,12 +40,7 @@ pub fn refresh(holdings: &mut Holdings, actions: &[DeviceAction], home: &Home) {
     for (id, name, status) in ios::booted_on_disk() {
         match holdings.devices.iter_mut().find(|device| device.id == id) {
             Some(device) => device.observe(status, now),
-            None => {
-                let hardware = Hardware::default();
-                let listed =
-                    ListedDevice { id, name, os: None, version: None, hardware, last_used: None, status };
-                holdings.devices.push(Device::first_seen(Class::IOS, listed));
-            }
+            None => holdings.devices.push(Device { name, status, ..Device::unlisted(Class::IOS, id) }),
         }
     }
 }
