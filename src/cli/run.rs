@@ -14,7 +14,7 @@ use super::terminal::{Terminal, announce};
 use super::{Context, claim, terminal};
 use crate::aim::{self, StandIns};
 use crate::broker::{Broker, ClaimView, Lease, Reporter};
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
 use crate::host;
 use crate::host::{JobEnd, RunningJob, Signal};
 use crate::model::{ClaimId, Class, EndReason, Holder, Request, Run, Wait, brief, parse_duration};
@@ -125,9 +125,7 @@ pub fn run(args: RunArgs, context: &Context) -> Result<ExitCode> {
         Ok(JobEnd::Survived) => Err(Code::Internal
             .because("a process of the job outlived SIGKILL, so its device stays out of reach")
             .hint("end that process by hand; it may belong to another user, as under sudo")),
-        Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {
-            Err(Code::Interrupted.because("interrupted"))
-        }
+        Err(cause) if cause.kind() == io::ErrorKind::Interrupted => Err(Error::interrupted()),
         Err(cause) => Ok(cannot_run(program, &cause, context)),
     }
 }
@@ -273,7 +271,7 @@ fn from_environment() -> Result<Option<ClaimId>> {
 }
 
 fn running_on(claims: &[ClaimView]) -> String {
-    let name = |claim: &ClaimView| match claim.serial.as_deref().unwrap_or(claim.udid.as_str()) {
+    let name = |claim: &ClaimView| match claim.serial_or_udid() {
         id if id == claim.device => format!("{} {id}", claim.class),
         id => match &claim.kind {
             Some(kind) => format!("{} ({kind}, {id})", claim.device),
@@ -285,7 +283,7 @@ fn running_on(claims: &[ClaimView]) -> String {
 
 /// The command's status stands, whatever happens here: with the command gone, its claims end anyway.
 fn give_back(lease: &Lease, status: ExitStatus, note: Option<String>, broker: &Broker) {
-    match lease.finish_job(broker, as_number(status), note) {
+    match lease.finish(broker, Some(as_number(status)), note) {
         Ok(ended) => {
             for claim in ended.into_iter().filter(|claim| lease.is_lost_with(claim)) {
                 let Some(ending) = claim.ending else { continue };

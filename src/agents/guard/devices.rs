@@ -11,7 +11,7 @@ use crate::agents::notes::{folder, is_older, replace};
 use crate::broker::Holdings;
 use crate::home::Home;
 use crate::host;
-use crate::model::{Claim, Class, Device, Hardware, ListedDevice, Liveness, Status, folded_name, same_name};
+use crate::model::{Claim, Class, Device, Liveness, Status, folded_name, same_name};
 use crate::platform::{Installed, Platforms, ios};
 
 /// Brings the last listing up to date from the devices' own files, as far as these actions need it. A holder
@@ -40,12 +40,7 @@ pub fn refresh(holdings: &mut Holdings, actions: &[DeviceAction], home: &Home) {
     for (id, name, status) in ios::booted_on_disk() {
         match holdings.devices.iter_mut().find(|device| device.id == id) {
             Some(device) => device.observe(status, now),
-            None => {
-                let hardware = Hardware::default();
-                let listed =
-                    ListedDevice { id, name, os: None, version: None, hardware, last_used: None, status };
-                holdings.devices.push(Device::first_seen(Class::IOS, listed));
-            }
+            None => holdings.devices.push(Device { name, status, ..Device::unlisted(Class::IOS, id) }),
         }
     }
 }
@@ -158,7 +153,7 @@ impl HeldNames {
         let mut stamp = String::new();
         let mut is_settled = true;
         for file in [home.database(), home.database().with_extension("db-wal")] {
-            // A reader leaves an empty log behind where there was none.
+            // A reader leaves an empty `-wal` behind where there was none.
             if let Some(file) = fs::metadata(file).ok().filter(|file| file.len() > 0) {
                 stamp += &format!("{} {} {}.{} ", file.ino(), file.len(), file.mtime(), file.mtime_nsec());
                 is_settled &= is_older(&file, SETTLING);
