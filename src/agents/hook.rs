@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::Context;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -132,7 +131,7 @@ fn report(event: &HookEvent, used: &ToolUse, moment: Moment, is_denied: bool) ->
 
 fn tell_broker(home: Home, reported: &ConversationEvent) -> Result<Vec<String>> {
     let store = Store::open(&home)?;
-    Broker::new(home, store, Silent, Interrupt::new().context("can't make a pipe")?).on_hook_event(reported)
+    Broker::new(home, store, Silent, Interrupt::new()?).on_hook_event(reported)
 }
 
 /// Clients add fields, and change those that aren't needed here. So all but the name are optional,

@@ -5,12 +5,12 @@ use crate::model::{Os, OsRange};
 pub enum Call {
     /// It concerns no simulator.
     Other,
-    Listing(Listing),
+    Listing(ListingKind),
     Action(Action),
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Listing {
+pub enum ListingKind {
     /// With the position of its search term, if that picks among devices.
     Simctl { term: Option<usize> },
     /// It has phones and the Mac too.
@@ -66,7 +66,7 @@ impl Call {
             _ if words[..at].iter().any(only_looks_up) => Self::Other,
             ("simctl", ..) => simctl(words, at + 1),
             ("xcodebuild", ..) => xcodebuild(words, at + 1),
-            ("xcdevice", "list", _) | ("xctrace", "list", "devices") => Self::Listing(Listing::Mixed),
+            ("xcdevice", "list", _) | ("xctrace", "list", "devices") => Self::Listing(ListingKind::Mixed),
             _ => Self::Other,
         }
     }
@@ -105,7 +105,7 @@ fn simctl(words: &[String], start: usize) -> Call {
     let (purpose, count) = match verb.as_str() {
         "list" => {
             let is_of_devices = operands.next().is_some_and(|at| words[at] == "devices");
-            return Call::Listing(Listing::Simctl { term: operands.next().filter(|_| is_of_devices) });
+            return Call::Listing(ListingKind::Simctl { term: operands.next().filter(|_| is_of_devices) });
         }
         "delete" if words[first..] == ["unavailable"] => return Call::Other,
         "create" | "clone" | "delete" | "rename" | "upgrade" if first < words.len() => (Purpose::Manage, 1),
@@ -132,7 +132,7 @@ fn xcodebuild(words: &[String], start: usize) -> Call {
             .any(|at| wanted.contains(&words[at].as_str()) && !NAMING_OPTIONS.contains(&before(at)))
     };
     if has(&["-showdestinations", "-showDestinations"]) {
-        return Call::Listing(Listing::Mixed);
+        return Call::Listing(ListingKind::Mixed);
     }
     let is_query = has(&["-showBuildSettings", "-showTestPlans", "-list", "-dry-run"]);
     let purpose =

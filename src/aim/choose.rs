@@ -157,7 +157,7 @@ fn like(
     }
     let held = listed(own.iter().map(|it| it.device.kind().unwrap_or_else(|| it.device.to_string())));
     let no_match = format!(
-        "none of your own simulators ({}) is left that fits; ask `simbroker run` for it with --name and --os, or \
+        "this needs another simulator than you have ({}); ask `simbroker run` for it with --name and --os, or \
          with a --need for each device",
         if held.is_empty() { "none" } else { &held }
     );
@@ -172,8 +172,8 @@ fn like(
     match (best, of_family().find_map(|(_, it)| it.stands_for.as_ref())) {
         (Some((at, _)), _) => Ok((at, Some(name.clone()))),
         (None, Some(other)) => Err(format!(
-            "your simulator has served as {other} already, so it can't be {name} too; give `simbroker run` a \
-             --need for each model, or a run of its own"
+            "this job has asked for {other} and now for {name}, and one simulator can't count as both; give \
+             `simbroker run` a --need for each model, or a run of its own"
         )),
         (None, None) => Err(no_match),
     }

@@ -3,13 +3,13 @@
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstArray, CstNode, CstRootNode};
 
-use super::call::Listing;
+use super::call::ListingKind;
 use super::choose::family;
 use crate::model::{Device, same_name};
 
 const UDID_LENGTH: usize = 36;
 
-pub fn filter(printed: &str, listing: Listing, own: &[&Device]) -> String {
+pub fn filter(printed: &str, listing: ListingKind, own: &[&Device]) -> String {
     // Some versions of simctl print a warning first.
     let start = printed
         .match_indices(['{', '['])
@@ -70,7 +70,7 @@ fn filter_json(text: &str, own: &[&Device]) -> Option<String> {
     Some(root.to_string())
 }
 
-fn filter_text(text: &str, listing: Listing, own: &[&Device]) -> String {
+fn filter_text(text: &str, listing: ListingKind, own: &[&Device]) -> String {
     let mut is_under_simulators = false;
     let mut kept = String::new();
     for line in text.split_inclusive('\n') {
@@ -78,7 +78,8 @@ fn filter_text(text: &str, listing: Listing, own: &[&Device]) -> String {
             is_under_simulators = line.contains("Simulators");
         }
         // The Mac itself has an id of the same shape.
-        let is_of_simulator = listing != Listing::Mixed || is_under_simulators || line.contains("Simulator");
+        let is_of_simulator =
+            listing != ListingKind::Mixed || is_under_simulators || line.contains("Simulator");
         let mut words = line.split(|c: char| !c.is_ascii_hexdigit() && c != '-');
         match words.find(|word| word.len() == UDID_LENGTH).filter(|_| is_of_simulator).map(|id| find(id, own))
         {

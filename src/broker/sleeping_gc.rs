@@ -6,8 +6,6 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
-
 use super::base::Broker;
 use crate::error::Result;
 use crate::home::Home;
@@ -53,7 +51,7 @@ impl Broker {
 /// Runs `gc` whenever something is due, and returns when nothing is left to do.
 pub fn collect_when_due(home: &Home) -> Result<()> {
     // A new one each time, so that the database is not kept open while a person moves or restores it.
-    let interrupt = Interrupt::new().context("can't make a pipe")?;
+    let interrupt = Interrupt::new()?;
     let broker = || {
         Store::open(home)
             .map(|store| Broker::new(home.clone(), store, Silent, interrupt.clone()).without_caller())

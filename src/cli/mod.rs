@@ -21,7 +21,6 @@ mod watch;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use anyhow::Context as _;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::output::Output;
@@ -145,7 +144,7 @@ pub fn main() -> ExitCode {
         is_run: matches!(cli.command, Command::Run(_)),
         is_env: matches!(&cli.command, Command::Claim(args) | Command::Take(claim::TakeArgs { claim: args, .. }) if args.env),
     };
-    let interrupt = match Interrupt::new().context("can't make a pipe") {
+    let interrupt = match Interrupt::new() {
         Ok(interrupt) => interrupt,
         Err(cause) => return format.fail(&cause.into()),
     };

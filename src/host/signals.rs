@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
+use anyhow::Context;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc;
@@ -150,8 +151,8 @@ struct InterruptState {
 }
 
 impl Interrupt {
-    pub fn new() -> io::Result<Self> {
-        let (changes, notify) = io::pipe()?;
+    pub fn new() -> anyhow::Result<Self> {
+        let (changes, notify) = io::pipe().context("can't make a pipe")?;
         fcntl(&changes, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         fcntl(&notify, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         Ok(Self(Arc::new(InterruptState {

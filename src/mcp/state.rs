@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
 use rmcp::model::{JsonObject, RequestId};
 
 use crate::agents::identity;
@@ -31,7 +30,7 @@ pub struct ServerState {
 
 impl ServerState {
     pub fn broker(&self) -> Result<Broker> {
-        self.broker_for(self.notices.clone(), Interrupt::new().context("can't make a pipe")?)
+        self.broker_for(self.notices.clone(), Interrupt::new()?)
     }
 
     /// The database is found and opened on first use, so that a fault in it reaches the agent as a tool error.

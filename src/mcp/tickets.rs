@@ -179,7 +179,7 @@ impl PendingClaim {
         is_list: bool,
         request: impl FnOnce(&Broker) -> Result<Request> + Send + 'static,
     ) -> Result<Self> {
-        let interrupt = Interrupt::new().context("can't make a pipe")?;
+        let interrupt = Interrupt::new()?;
         let (outcome_sender, outcome) = oneshot::channel();
         let (progress_sender, progress) = watch::channel(String::new());
         let reporter = ProgressSender { notices: state.notices.clone(), progress: progress_sender };

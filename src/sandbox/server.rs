@@ -257,7 +257,7 @@ impl Session {
             ios_check: Check::new(&home, Sdk::Ios),
             macos_check: Check::new(&home, Sdk::Macos),
             start: Mutex::default(),
-            exiting: Interrupt::new().context("can't make a pipe")?,
+            exiting: Interrupt::new()?,
             at_work: RwLock::default(),
             reports: Reports::default(),
             home,
@@ -326,7 +326,7 @@ impl Session {
             macos::NodeRun::prepare(snippet, &session.macos_check, &session.home, &[&session.exiting])
         };
         let run = prepare_in_time(start_by, prepare).await?;
-        let call = CancelOnDrop(Interrupt::new().context("can't make a pipe")?);
+        let call = CancelOnDrop(Interrupt::new()?);
         let (session, cancelled) = (Arc::clone(self), call.0.clone());
         run_blocking(move || {
             let _at_work = session.at_work.read();

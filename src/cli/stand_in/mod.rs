@@ -14,7 +14,7 @@ use self::scope::Who;
 use super::output::eprint;
 use super::run::exit_like;
 use super::terminal::{self, announce};
-use crate::aim::{self, Aimed, Call, Listing, Refused, SWITCH};
+use crate::aim::{self, Aimed, Call, ListingKind, Refused, SWITCH};
 use crate::home::Home;
 use crate::host;
 use crate::model::printable;
@@ -80,7 +80,13 @@ fn become_tool(real: &mut Command) -> ExitCode {
 }
 
 /// It adds nothing to stderr, since some tools take any text there for a failure.
-fn list(mut real: Command, given: &[OsString], words: &[String], listing: Listing, who: &Who) -> ExitCode {
+fn list(
+    mut real: Command,
+    given: &[OsString],
+    words: &[String],
+    listing: ListingKind,
+    who: &Who,
+) -> ExitCode {
     // If the database can't be read, no simulator is known to be the caller's.
     let Some(own) = who.simulators_to_show().unwrap_or(Some(Vec::new())) else {
         return become_tool(real.args(given));
@@ -88,7 +94,7 @@ fn list(mut real: Command, given: &[OsString], words: &[String], listing: Listin
     // The real tool would look for a model's name in the simulator's real one.
     let is_own_family =
         |at: usize| aim::family(&words[at]).is_some_and(|form| own.iter().any(|it| it.hardware.form == form));
-    let is_dropped = |at: usize| listing == Listing::Simctl { term: Some(at) } && is_own_family(at);
+    let is_dropped = |at: usize| listing == ListingKind::Simctl { term: Some(at) } && is_own_family(at);
     real.args(given.iter().enumerate().filter(|(at, _)| !is_dropped(*at)).map(|(_, word)| word));
     match real.stdin(Stdio::inherit()).stderr(Stdio::inherit()).output() {
         Ok(output) => {

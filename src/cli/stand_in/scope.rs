@@ -3,8 +3,6 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
-use anyhow::Context as _;
-
 use crate::agents::{identity, notes};
 use crate::aim::{self, Action, Aimed, Purpose, Refused, Simulator, Wish};
 use crate::broker::{Broker, Holdings, Silent};
@@ -30,7 +28,7 @@ pub struct Who {
 }
 
 /// Whose simulators the caller sees.
-enum Scope<'a> {
+enum Viewer<'a> {
     /// It is in a job that has none, so nothing is aimed.
     Everybody,
     Job(&'a JobToken, Vec<&'a Claim>),
@@ -52,14 +50,14 @@ impl Who {
 
     fn broker(&self, is_silent: bool) -> Result<Broker> {
         let (home, store) = (self.home.clone(), Store::open(&self.home)?.or_read_only());
-        let interrupt = Interrupt::new().context("can't make a pipe")?;
+        let interrupt = Interrupt::new()?;
         Ok(match is_silent {
             true => Broker::new(home, store, Silent, interrupt),
             false => Broker::new(home, store, Terminal::default(), interrupt),
         })
     }
 
-    fn scope<'a>(&'a self, holdings: &'a Holdings) -> Scope<'a> {
+    fn viewer<'a>(&'a self, holdings: &'a Holdings) -> Viewer<'a> {
         let simulators = || holdings.claims().filter(|claim| claim.class == Class::IOS);
         let is_elsewhere = |claim: &Claim| claim.is_of_another_worktree(self.workspace.as_ref());
         let mut is_job_elsewhere = false;
@@ -83,16 +81,16 @@ impl Who {
             };
             claims.extend(simulators().filter(is_added).filter(|it| it.agent.is_none() || !is_elsewhere(it)));
             if !claims.is_empty() {
-                return Scope::Job(job, claims);
+                return Viewer::Job(job, claims);
             }
         }
         let had_simulator = std::env::vars_os()
             .any(|(name, class)| name.to_string_lossy().starts_with("SIMBROKER_CLASS") && class == "ios");
         let is_job_over = |job: &JobToken| !holdings.claims().any(|claim| claim.is_used_by(job));
         if had_simulator && !is_job_elsewhere && self.jobs.last().is_some_and(is_job_over) {
-            return Scope::EndedJob;
+            return Viewer::EndedJob;
         }
-        let Some(agent) = &self.agent else { return Scope::Everybody };
+        let Some(agent) = &self.agent else { return Viewer::Everybody };
         let is_conversations = |claim: &&Claim| {
             claim.agent.as_ref().is_some_and(|maker| maker.shares_claims_with(agent))
                 && claim.holder.run().is_none()
@@ -105,17 +103,17 @@ impl Who {
             |claim: &Claim| (claim.is_implicit, agent.is_told_apart() && claim.agent.as_ref() != Some(agent));
         let best = claims.iter().map(|claim| rank(claim)).min();
         claims.retain(|claim| Some(rank(claim)) == best);
-        Scope::Agent(agent, claims)
+        Viewer::Agent(agent, claims)
     }
 
     /// `None` if it sees them all.
     pub fn simulators_to_show(&self) -> Result<Option<Vec<Device>>> {
         let broker = self.broker(true)?;
         let holdings = broker.holdings()?;
-        Ok(Some(match self.scope(&holdings) {
-            Scope::Everybody => return Ok(None),
-            Scope::EndedJob => Vec::new(),
-            Scope::Agent(agent, claims) if claims.is_empty() => {
+        Ok(Some(match self.viewer(&holdings) {
+            Viewer::Everybody => return Ok(None),
+            Viewer::EndedJob => Vec::new(),
+            Viewer::Agent(agent, claims) if claims.is_empty() => {
                 // In a sandbox nothing can be made, but the workspace may have its device already.
                 let made = || {
                     holdings
@@ -126,7 +124,7 @@ impl Who {
                 let request = self.request(agent, vec![Need::any(Class::IOS)]);
                 Vec::from_iter(broker.preview(&request).unwrap_or_else(|_| made().cloned()))
             }
-            Scope::Job(_, claims) | Scope::Agent(_, claims) => {
+            Viewer::Job(_, claims) | Viewer::Agent(_, claims) => {
                 claims.iter().filter_map(|claim| holdings.device_of(claim).cloned()).collect()
             }
         }))
@@ -148,7 +146,7 @@ impl Who {
         let mut holdings = broker.holdings()?;
         // Commands that run side by side must end up on one device.
         let mut turn = None;
-        while let Scope::Agent(agent, claims) = self.scope(&holdings)
+        while let Viewer::Agent(agent, claims) = self.viewer(&holdings)
             && let Some(needs) = self.unmet_needs(action, &claims, &holdings)
         {
             if turn.is_none() {
@@ -165,16 +163,16 @@ impl Who {
         drop(turn);
 
         let refuse = |why: String| Ok(Err(Refused { at: action.wishes[0].0, why }));
-        let (user, claims) = match self.scope(&holdings) {
-            Scope::Everybody => return Ok(Ok(Aimed::default())),
-            Scope::EndedJob if action.purpose == Purpose::Build => return Ok(Ok(Aimed::default())),
-            Scope::EndedJob => {
+        let (user, claims) = match self.viewer(&holdings) {
+            Viewer::Everybody => return Ok(Ok(Aimed::default())),
+            Viewer::EndedJob if action.purpose == Purpose::Build => return Ok(Ok(Aimed::default())),
+            Viewer::EndedJob => {
                 return refuse(
                     "the claim of the `simbroker run` that started this program has ended".to_owned(),
                 );
             }
-            Scope::Job(job, claims) => (job.as_str(), claims),
-            Scope::Agent(agent, claims) => {
+            Viewer::Job(job, claims) => (job.as_str(), claims),
+            Viewer::Agent(agent, claims) => {
                 // A model's name is enough to tell apart those that were claimed by that name.
                 let is_vague = |(_, wish): &(usize, Wish)| match wish {
                     Wish::Id(_) => false,

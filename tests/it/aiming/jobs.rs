@@ -95,7 +95,7 @@ fn a_matrix_cannot_pass_on_one_simulator() {
     let (mac, ..) = crowded_mac();
     let on = |what: &str| format!("{TEST} 'platform=iOS Simulator,{what}'");
     let (one, two) = (on("name=iPhone 15"), on("name=iPhone 16"));
-    assert_refused(&mac, "", &format!("{one}; {one}; {two}"), 70, &["served as iPhone 15"]);
+    assert_refused(&mac, "", &format!("{one}; {one}; {two}"), 70, &["asked for iPhone 15 and now for"]);
     assert_eq!(driven(&mac).len(), 2);
     for other in
         [on("name=iPad (A16)"), on("name=iPhone 16,OS=18.2"), format!("{one} -destination 'name=iPhone 15'")]
