@@ -12,7 +12,7 @@ use anyhow::{Result, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::android::EmulatorLog;
+pub use self::android::{AndroidSdk, EmulatorLog};
 use crate::error::{Code, Error};
 use crate::home::Home;
 use crate::host;

@@ -4,6 +4,8 @@ mod support;
 
 mod aiming;
 mod android;
+#[cfg(target_os = "linux")]
+mod as_macos;
 mod ci_guide;
 mod claims;
 mod clients;
@@ -34,6 +36,7 @@ mod real_world;
 mod run;
 #[cfg(feature = "sandbox")]
 mod sandbox;
+mod self_test;
 mod setup;
 mod simulators;
 mod ssh;
@@ -41,6 +44,7 @@ mod state_folder;
 mod stats;
 mod take;
 mod torture;
+mod uninstall;
 mod upkeep;
 mod watch;
 mod workspaces;
