@@ -126,6 +126,7 @@ impl Part {
     pub fn new(seed: u64, operations: u64) -> Self {
         let pool = if seed % 2 == 1 { Pool::Lent } else { Pool::Made };
         let mut mac = Mac::unconfigured();
+        mac.allow_sleeping_gc();
         if let Some(binary) = std::env::var_os("TORTURE_BINARY") {
             mac.use_binary(std::fs::canonicalize(binary).expect("TORTURE_BINARY names a file"));
         }
