@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::Context;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -74,8 +73,8 @@ fn prepare_stand_ins(event: &HookEvent, used: &ToolUse, aims: bool) -> Option<()
             && stand_ins.install().is_ok()
             && std::fs::write(file, stand_ins.as_script()).is_ok();
         note(Topic::Aimed).save(is_aimed.then_some(""));
-    } else if stand_ins.are_installed() {
-        // Codex has them from its settings. After an upgrade they are out of date.
+    } else if stand_ins.are_installed() || setup::is_codex_aimed(&home) {
+        // Codex has them from its settings. They may be out of date, or have gone with the state folder.
         stand_ins.install().ok()?;
     }
     Some(())
@@ -85,7 +84,7 @@ fn has_stand_ins(event: &HookEvent) -> bool {
     let Ok(home) = Home::locate() else { return false };
     match event.client() {
         Client::Claude => Note::of(&home, event.session(), &Topic::Aimed).load().is_some(),
-        Client::Codex => setup::is_codex_aimed(&home),
+        Client::Codex => StandIns::of(&home).are_installed() && setup::is_codex_aimed(&home),
         _ => false,
     }
 }
@@ -132,7 +131,7 @@ fn report(event: &HookEvent, used: &ToolUse, moment: Moment, is_denied: bool) ->
 
 fn tell_broker(home: Home, reported: &ConversationEvent) -> Result<Vec<String>> {
     let store = Store::open(&home)?;
-    Broker::new(home, store, Silent, Interrupt::new().context("can't make a pipe")?).on_hook_event(reported)
+    Broker::new(home, store, Silent, Interrupt::new()?).on_hook_event(reported)
 }
 
 /// Clients add fields, and change those that aren't needed here. So all but the name are optional,

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
 use rmcp::model::{JsonObject, RequestId};
 
 use crate::agents::identity;
@@ -31,7 +30,7 @@ pub struct ServerState {
 
 impl ServerState {
     pub fn broker(&self) -> Result<Broker> {
-        self.broker_for(self.notices.clone(), Interrupt::new().context("can't make a pipe")?)
+        self.broker_for(self.notices.clone(), Interrupt::new()?)
     }
 
     /// The database is found and opened on first use, so that a fault in it reaches the agent as a tool error.
@@ -123,7 +122,9 @@ impl ServerState {
         let before = told.clone();
         let news = news_of_claim(&claim, &view, has_device_again, told);
         let has_changed = *told != before || claim.ending.is_some();
-        claim.ending.iter().for_each(|_| drop(all_held.remove(id)));
+        if claim.ending.is_some() {
+            all_held.remove(id);
+        }
         drop(all_held);
         match (&claim.ending, &claim.agent) {
             // This call comes from a later conversation, which never had the claim.
@@ -147,7 +148,9 @@ impl ServerState {
                     // The agent is told of an ended claim with its next call.
                     let _ = self.broker().and_then(|broker| lease.keep_alive(&broker));
                     if lease.next_renewal_in().is_some() {
-                        lock(&self.leases).push(lease.renewed_now());
+                        // A try that was slow, or that found no database, must not be repeated at once.
+                        lease.put_off_renewal();
+                        lock(&self.leases).push(lease);
                     }
                 }
                 next => {

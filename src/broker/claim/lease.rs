@@ -25,7 +25,7 @@ pub struct Lease {
     pub(super) tenure: Tenure,
     /// `None` if the claims are safe without renewals, or are gone.
     renewal_interval: Option<Duration>,
-    renewed: Instant,
+    last_try: Instant,
 }
 
 pub enum Tenure {
@@ -55,7 +55,7 @@ impl Lease {
             (Tenure::Own(_), Holder::Run(_)) if me.space == PidSpace::default() => None,
             (Tenure::Own(_), _) => by_ttl,
         };
-        Self { claims, tenure, renewal_interval, renewed: Instant::now() }
+        Self { claims, tenure, renewal_interval, last_try: Instant::now() }
     }
 
     pub fn ids(&self) -> Vec<ClaimId> {
@@ -68,6 +68,11 @@ impl Lease {
 
     /// Lets the claims outlive this process. With a `job`, they last as long as that. If this fails, none is left.
     pub fn confirm(&self, broker: &Broker, job: Option<Job>) -> Result<()> {
+        // A loan has been on record since it began, and with no job there is nothing to add.
+        if self.is_borrowed() && job.is_none() {
+            broker.deadline.clear();
+            return Ok(());
+        }
         // A `run` looks after its own claims, so their conversation needn't be followed.
         let agent = self.claims.first().and_then(|claim| claim.agent.as_ref()).filter(|_| job.is_none());
         let confirmed = broker.deadline.retry(|| {
@@ -108,13 +113,13 @@ impl Lease {
 
     /// How long until [`keep_alive`](Self::keep_alive) has a renewal to make, if it ever has.
     pub fn next_renewal_in(&self) -> Option<Duration> {
-        Some(self.renewal_interval?.saturating_sub(self.renewed.elapsed()))
+        Some(self.renewal_interval?.saturating_sub(self.last_try.elapsed()))
     }
 
     /// Renews the claims if that is due, and gives those that have ended. A failed renewal ends no claim.
     pub fn keep_alive(&mut self, broker: &Broker) -> Result<Vec<Claim>> {
         if self.next_renewal_in().is_some_and(|left| left.is_zero()) {
-            self.renewed = Instant::now();
+            self.put_off_renewal();
             let mut are_all_gone = true;
             for id in self.ids() {
                 let renewed = broker
@@ -127,9 +132,9 @@ impl Lease {
         self.ended_claims(broker)
     }
 
-    /// Counts the time to the next renewal from now, whether or not the last one worked.
-    pub fn renewed_now(self) -> Self {
-        Self { renewed: Instant::now(), ..self }
+    /// Makes the next renewal due a whole interval from now.
+    pub fn put_off_renewal(&mut self) {
+        self.last_try = Instant::now();
     }
 
     fn ended_claims(&self, broker: &Broker) -> Result<Vec<Claim>> {
@@ -145,15 +150,12 @@ impl Lease {
     }
 
     /// Releases the claims, or returns the borrowed one, once the work on them is over. Gives those that had
-    /// ended already. The `note` is for the history.
-    pub fn finish(&self, broker: &Broker, note: Option<String>) -> Result<Vec<Claim>> {
-        self.finish_after(broker, |txn| txn.finish_own_evictions(), note)
-    }
-
-    /// The same after a job, with how its command exited.
-    pub fn finish_job(&self, broker: &Broker, status: u8, note: Option<String>) -> Result<Vec<Claim>> {
+    /// ended already. A job's exit `status` and the `note` are for the history.
+    pub fn finish(&self, broker: &Broker, status: Option<u8>, note: Option<String>) -> Result<Vec<Claim>> {
         let record = |txn: &Transaction| {
-            self.own_ids().iter().try_for_each(|id| txn.db.set_exit_status(id, status))?;
+            if let Some(status) = status {
+                self.own_ids().iter().try_for_each(|id| txn.db.set_exit_status(id, status))?;
+            }
             txn.finish_own_evictions()
         };
         self.finish_after(broker, record, note)
@@ -181,7 +183,7 @@ impl Lease {
             })?;
             return self.ended_claims(broker);
         }
-        let released = broker.end_claims_after(first, &self.ids(), EndReason::Released, note)?;
+        let released = broker.release_after(first, &self.ids(), note)?;
         Ok(released.into_iter().filter(|it| !it.was_live).filter_map(|it| it.claim).collect())
     }
 }

@@ -58,6 +58,9 @@ fn a_listing_or_a_build_claims_nothing_and_the_first_action_does() {
     assert_has(&listing.ok(), &[&format!("iPhone 16 ({}) (Shutdown)", own[0])]);
     assert!(listing.stderr.is_empty() && !listing.stdout.contains(&others.udid));
     agent.shell(&format!("xcodebuild build -destination 'name=iPhone 15'; {OPEN} {persons} x")).ok();
+    agent.shell("xcodebuild build -destination 'name=iPhone 16'").ok();
+    let builds = mac.logged("call xcodebuild build -destination");
+    assert_eq!(builds, ["name=iPhone 15".to_owned(), format!("id={}", own[0])]);
     assert_eq!((agent.held(), driven(&mac)), (vec![], vec![persons]));
 
     assert_has(&agent.shell(&format!("xcrun simctl boot {}", own[0])).stderr, &["booting"]);
@@ -199,4 +202,13 @@ fn the_guard_leaves_to_the_stand_ins_only_what_they_will_see() {
         &["another workspace"],
     );
     assert!(agent.is_denied("/usr/bin/xcrun simctl erase all"));
+}
+
+#[test]
+fn codexs_hook_writes_the_stand_ins_again_when_the_state_folder_has_been_deleted() {
+    let mac = Mac::unconfigured();
+    mac.run("setup --user --yes --client codex").ok();
+    std::fs::remove_dir_all(mac.state()).unwrap();
+    mac.sh(r#"echo '{"hook_event_name": "SessionStart", "session_id": "a"}' | simbroker guard"#).ok();
+    assert!(mac.state().join("simbroker-stand-ins/xcrun").exists());
 }

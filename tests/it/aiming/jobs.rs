@@ -25,6 +25,8 @@ fn every_way_to_name_a_simulator_means_the_jobs_own() {
         format!("xcrun simctl boot $SIMBROKER_UDID; {OPEN} $SIMBROKER_UDID x"),
         format!("{OPEN} $(xcrun simctl list | grep iPhone | cut -d'(' -f2 | cut -c-36) x"),
         format!("{TEST} 'platform=iOS Simulator,name=iPhone 15,OS=latest'"),
+        format!("{TEST} 'platform=iphonesimulator,name=iPhone 16'"),
+        format!("{TEST} 'platform=iOS simulator,name=iPhone 16,OS=Latest'"),
         format!("xcrun {TEST} 'platform=iOS Simulator,OS=26.0'"),
         format!("cd ../other; bash -lc 'PATH=$HOME/bin:$PATH bash -c \"{OPEN} booted x\"'"),
     ];
@@ -93,7 +95,7 @@ fn a_matrix_cannot_pass_on_one_simulator() {
     let (mac, ..) = crowded_mac();
     let on = |what: &str| format!("{TEST} 'platform=iOS Simulator,{what}'");
     let (one, two) = (on("name=iPhone 15"), on("name=iPhone 16"));
-    assert_refused(&mac, "", &format!("{one}; {one}; {two}"), 70, &["served as iPhone 15"]);
+    assert_refused(&mac, "", &format!("{one}; {one}; {two}"), 70, &["asked for iPhone 15 and now for"]);
     assert_eq!(driven(&mac).len(), 2);
     for other in
         [on("name=iPad (A16)"), on("name=iPhone 16,OS=18.2"), format!("{one} -destination 'name=iPhone 15'")]
