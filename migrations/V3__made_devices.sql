@@ -68,7 +68,8 @@ CREATE INDEX waiters_that_hold ON waiters (holds) WHERE holds;
 ALTER TABLE chores ADD COLUMN blueprint TEXT;
 ALTER TABLE waiters ADD COLUMN workspace_stamp TEXT;
 -- The ids of the claims that its environment names, as a JSON list.
-ALTER TABLE waiters ADD COLUMN inherited TEXT NOT NULL DEFAULT '[]';
+ALTER TABLE waiters ADD COLUMN inherited TEXT;
+UPDATE waiters SET inherited = '[]';
 ALTER TABLE claims ADD COLUMN model TEXT;
 ALTER TABLE claims ADD COLUMN takes_slot INTEGER;
 ALTER TABLE claims ADD COLUMN conversation_ended INTEGER NOT NULL DEFAULT 0;
@@ -91,6 +92,9 @@ FROM claims;
 
 -- A server of an earlier format would lend a person's device, or one that was made for another workspace.
 CREATE TRIGGER no_grant_by_an_earlier_format BEFORE INSERT ON claims WHEN new.takes_slot IS NULL
+BEGIN SELECT raise(ABORT, 'simbroker has been upgraded, so restart this agent or command'); END;
+-- Its waiter would reserve a device that it can never take.
+CREATE TRIGGER no_waiter_of_an_earlier_format BEFORE INSERT ON waiters WHEN new.inherited IS NULL
 BEGIN SELECT raise(ABORT, 'simbroker has been upgraded, so restart this agent or command'); END;
 UPDATE claims SET takes_slot = 1 WHERE ended_at IS NULL;
 

@@ -92,10 +92,13 @@ fn after_options(words: &[String], start: usize, with_value: &[&str]) -> usize {
     at.min(words.len())
 }
 
+/// Whether the value of simctl's `--set` names the simulators that it has without one.
+pub fn is_default_set(set: &str) -> bool {
+    set.trim_end_matches('/').ends_with("Library/Developer/CoreSimulator/Devices")
+}
+
 fn simctl(words: &[String], start: usize) -> Call {
     let at = after_options(words, start, &["set", "profiles"]);
-    let is_default_set =
-        |set: &String| set.trim_end_matches('/').ends_with("Library/Developer/CoreSimulator/Devices");
     if words[start..at].windows(2).any(|pair| pair[0] == "--set" && !is_default_set(&pair[1])) {
         return Call::Other;
     }

@@ -9,7 +9,7 @@ mod choose;
 mod install;
 mod listing;
 
-pub use self::call::{Action, Call, ListingKind, Purpose, Wish};
+pub use self::call::{Action, Call, ListingKind, Purpose, Wish, is_default_set};
 pub use self::choose::{Aimed, Refused, Simulator, aim, family};
 pub use self::install::{CHAINED, StandIns, own_program};
 pub use self::listing::filter;

@@ -15,7 +15,7 @@ pub use self::file::ProjectDefaults;
 pub use self::parse::parse;
 use crate::model::{
     Class, ClassKind, Creator, Device, DeviceId, Hardware, MachineMemory, Megabytes, NameGlob, OsRange, Ttl,
-    UsedBy, Version, same_name,
+    UsedBy, Version, is_named_like_made, same_name,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -322,6 +322,10 @@ impl Config {
             Some(Exclusion::Os)
         } else if self.makes_devices(class) {
             device.record.made().is_none().then_some(Exclusion::Personal)
+        } else if device.record.creator.is_none() && is_named_like_made(device) && !self.names_exactly(device)
+        {
+            // It may be the self-test's, which will delete it, so no pattern lends it.
+            Some(Exclusion::Unnamed)
         } else if self.preference(device).is_some() || (class.is_declared() && self.models(class).is_empty())
         {
             None

@@ -60,6 +60,10 @@ pub fn user_home() -> Option<PathBuf> {
     std::env::home_dir()
 }
 
+pub fn user_full_name() -> Option<String> {
+    nix::unistd::User::from_uid(nix::unistd::getuid()).ok()??.gecos.into_string().ok()
+}
+
 pub fn user_id() -> u32 {
     nix::unistd::getuid().as_raw()
 }

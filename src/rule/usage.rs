@@ -30,7 +30,8 @@ pub struct Users {
 
 /// `me` is the pid of the simbroker that is asking.
 pub fn users(query: &UseQuery, programs: &[Program], me: i32) -> Users {
-    let search = Search { query, programs, me };
+    let own_name = programs.iter().find(|it| it.process.pid == me).map(|it| it.invocation.name());
+    let search = Search { query, programs, me, own_name };
     // The youngest is the tool itself, and not a shell around it.
     let youngest = |is_driver: bool| {
         let found =
@@ -45,6 +46,8 @@ struct Search<'a> {
     query: &'a UseQuery<'a>,
     programs: &'a [Program],
     me: i32,
+    /// simbroker may have been installed under another name.
+    own_name: Option<&'a str>,
 }
 
 impl<'a> Search<'a> {
@@ -144,7 +147,9 @@ impl<'a> Search<'a> {
     }
 
     fn is_simbroker(&self, program: &Program) -> bool {
-        program.process.pid == self.me || program.invocation.simbroker_command().is_some()
+        program.process.pid == self.me
+            || program.invocation.simbroker_command().is_some()
+            || self.own_name == Some(program.invocation.name())
     }
 
     /// The program, its parent, and so on up.

@@ -87,6 +87,7 @@ pub fn run(world: &World, arguments: &[&str]) {
             let pid = if is_dead || world.is_held("migration") { "-" } else { "4711" };
             println!("PID\tStatus\tLabel\n93\t0\tcom.apple.backboardd\n{pid}\t0\tcom.apple.SpringBoard");
         }
+        ["clone", udid, _] if find(world, udid).state == BOOTED => wrong_state("clone device", BOOTED),
         ["shutdown", udid] => shut_down(world, udid),
         ["erase", udid] => {
             world.step("erase");

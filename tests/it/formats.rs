@@ -81,7 +81,11 @@ fn a_server_of_format_2_can_grant_nothing_and_is_told_to_restart() {
         mac.sql("SELECT group_concat(name) FROM pragma_table_info('claims') WHERE name NOT IN ('seq', 'id')");
     mac.json("list");
     let grant = format!("INSERT INTO claims (id, {0}) SELECT 'new', {0} FROM claims LIMIT 1", columns[0]);
-    assert_has(&mac.database().execute(&grant, []).unwrap_err().to_string(), &["upgraded", "restart"]);
+    let wait = "INSERT INTO waiters (rank, id, label, needs, priority, arrived, arrived_at, process, kin, heard, announced, \
+                in_the_way) VALUES (1, 'old', 'old', '[]', 'normal', 1, 1, '{}', '[]', 1, 1, '[]')";
+    for statement in [grant.as_str(), wait] {
+        assert_has(&mac.database().execute(statement, []).unwrap_err().to_string(), &["upgraded", "restart"]);
+    }
 }
 
 #[test]

@@ -217,11 +217,12 @@ fn the_systems_sqlite3_reads_the_views() {
 #[test]
 fn its_json_has_the_versions_and_the_tools_words_but_no_name_path_or_secret() {
     let mac = Mac::unconfigured();
-    let said = format!("cannot open {}/Big Plans/a.log for Ann's login (tok-1234567)", mac.home.display());
+    let said =
+        format!("cannot open {}/Big Merger Plans/a.log for Ann's login (tok-1234567)", mac.home.display());
     mac.reply("list", 1, "", &said);
     let ran =
         Running::start(command(&mac, "--json").env("USER", "ann").env("CI_TOKEN", "tok-1234567")).finish();
-    assert_has(&ran.stdout, &["cannot open <path> <path> for <name> login (<secret>)"]);
+    assert_has(&ran.stdout, &["cannot open <path> for <name> login (<secret>)"]);
     assert!(!ran.stdout.contains('/') && !ran.stderr.contains('/'), "{ran:#?}");
     let versions = &serde_json::from_str::<Value>(&ran.stdout).unwrap()["versions"];
     let own = mac.json("version");

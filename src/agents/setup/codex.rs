@@ -63,7 +63,12 @@ pub fn remove_server(text: &str) -> Result<String> {
         };
         let arguments = server.get("args").and_then(Item::as_array).into_iter().flatten();
         let arguments: Vec<_> = arguments.filter_map(|word| word.as_str().map(str::to_owned)).collect();
-        if server.get("command").and_then(Item::as_str).is_some_and(|it| is_own_command(it, &arguments)) {
+        let variables = server.get("env").and_then(Item::as_table_like);
+        let has_users_variables =
+            variables.is_some_and(|it| it.iter().any(|(name, _)| name != STATE_VARIABLE));
+        if !has_users_variables
+            && server.get("command").and_then(Item::as_str).is_some_and(|it| is_own_command(it, &arguments))
+        {
             remove_table(document, SERVERS, SERVER);
         }
         Ok(())
@@ -141,10 +146,11 @@ pub fn is_aimed(text: &str, stand_ins: &StandIns) -> bool {
     policy.get("include_only").is_none() && CHAINED.into_iter().all(is_set)
 }
 
-pub fn has_hooks_off(text: &str) -> bool {
+/// `None` if the file does not say.
+pub fn has_hooks_on(text: &str) -> Option<bool> {
     let features =
         text.parse::<DocumentMut>().ok().and_then(|it| it.get("features").cloned()).unwrap_or_default();
-    ["hooks", "codex_hooks"].iter().any(|key| features.get(key).and_then(Item::as_bool) == Some(false))
+    ["hooks", "codex_hooks"].iter().find_map(|key| features.get(key)?.as_bool())
 }
 
 fn pass_variables(server: &mut Item) -> Result<()> {

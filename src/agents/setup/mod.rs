@@ -24,6 +24,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
 
+use self::layout::STATE_VARIABLE;
 pub use self::layout::{SetupScope, is_in_use};
 use self::layout::{add_command, parts, user_folder, wishes};
 use self::part::{PartKind, SetupPart, Wishes};
@@ -184,13 +185,18 @@ impl Change {
         let bare = |text: &str| text.replace(|c: char| c.is_whitespace() || c == ',', "");
         let (before, after) = (bare(self.file.text()), bare(&self.edited));
         let mut lines = Vec::new();
-        for line in self.ours.lines().filter(|line| !line.trim().is_empty()) {
+        for line in self.ours.lines().filter(|line| line.contains(char::is_alphanumeric)) {
             let count = |text: &str| text.matches(&bare(line)).count();
             match count(&after).cmp(&count(&before)) {
                 Ordering::Greater => lines.push(format!("+ {line}")),
                 Ordering::Less => lines.push(format!("- {line}")),
                 Ordering::Equal => {}
             }
+        }
+        // It names a folder that this setup doesn't know, and to lose it moves the agents to another database.
+        let loses_pin = after.matches(STATE_VARIABLE).count() < before.matches(STATE_VARIABLE).count();
+        if loses_pin && !lines.iter().any(|line| line.contains(STATE_VARIABLE)) {
+            lines.push(format!("- {STATE_VARIABLE}"));
         }
         if lines.is_empty() { vec!["- what an earlier setup wrote".to_owned()] } else { lines }
     }

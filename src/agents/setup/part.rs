@@ -10,7 +10,7 @@ use jsonc_parser::json;
 use super::json::{
     array, object, pin_state, property, remove_elements, remove_key, remove_within, string, string_at,
 };
-use super::layout::{is_own_command, is_remote, is_stale};
+use super::layout::{STATE_VARIABLE, is_own_command, is_remote, is_stale};
 use super::{TextFile, codex, json};
 use crate::agents::identity::SERVER;
 use crate::aim::StandIns;
@@ -150,8 +150,12 @@ impl ServerFormat {
             {
                 command.replace_with(program.into());
             }
-            pin_state(&server, if self == Self::Opencode { "environment" } else { "env" }, pinned_state)
+            pin_state(&server, self.variables_key(), pinned_state)
         })
+    }
+
+    fn variables_key(self) -> &'static str {
+        if self == Self::Opencode { "environment" } else { "env" }
     }
 
     pub fn remove(self, text: &str) -> Result<String> {
@@ -159,7 +163,13 @@ impl ServerFormat {
             remove_within(root, self.servers_key(), |servers| {
                 let (command, arguments) =
                     servers.object_value(SERVER).map(|it| command_of(&it)).unwrap_or_default();
-                if command.as_ref().and_then(string).is_some_and(|it| is_own_command(&it, &arguments)) {
+                let variables =
+                    servers.object_value(SERVER).and_then(|it| it.object_value(self.variables_key()));
+                let has_users_variables = variables
+                    .is_some_and(|it| it.properties().len() > usize::from(it.get(STATE_VARIABLE).is_some()));
+                if !has_users_variables
+                    && command.as_ref().and_then(string).is_some_and(|it| is_own_command(&it, &arguments))
+                {
                     remove_key(servers, SERVER);
                 }
             });

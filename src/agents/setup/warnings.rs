@@ -55,9 +55,9 @@ pub fn warnings(clients: &[Client], scope: SetupScope, home: &Home) -> Result<Ve
 pub fn why_hooks_are_off(client: Client) -> Option<String> {
     let folder = user_folder(client).ok()?;
     let text = |path: &Path| TextFile::read(path).map(|file| file.text().to_owned()).unwrap_or_default();
+    // Of each client's files, the first that says anything counts.
     let (file, setting) = match client {
         Client::Claude => {
-            // The first that says anything counts.
             let files = [
                 ".claude/settings.local.json".into(),
                 ".claude/settings.json".into(),
@@ -68,8 +68,9 @@ pub fn why_hooks_are_off(client: Client) -> Option<String> {
         }
         Client::Codex => {
             let files = [".codex/config.toml".into(), folder.join("config.toml")];
+            let said = |file: PathBuf| Some((codex::has_hooks_on(&text(&file))?, file));
             (
-                files.into_iter().find(|file| codex::has_hooks_off(&text(file)))?,
+                files.into_iter().find_map(said).filter(|(is_on, _)| !is_on)?.1,
                 "`hooks = false` under [features]",
             )
         }

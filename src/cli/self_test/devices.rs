@@ -107,7 +107,7 @@ impl Trial {
     fn make(&self) -> Result<(Held, String)> {
         self.say("making a device");
         let (pid, workspace) = (host::me().pid.to_string(), self.workspace.to_string_lossy());
-        let claim = self.scratch.json(&[
+        let (claim, said) = self.scratch.json_with_stderr(&[
             "claim",
             "--class",
             self.class.as_str(),
@@ -119,7 +119,10 @@ impl Trial {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         // A request that can't have one made gets an unused simulator of the person's, which must not be booted.
         let device = self.made_device()?.filter(|device| device["id"] == claim["udid"]);
-        let device = device.context("no device could be made; `simbroker claim` says why")?;
+        // The warning goes on to name the person's simulator, which is not for a bug report.
+        let why = said.lines().find_map(|line| Some(line.strip_prefix("warning: ")?.rsplit_once("; ")?.0));
+        let device = device
+            .with_context(|| format!("no device could be made: {}", why.unwrap_or("no reason was given")))?;
         // An emulator's model is the name of one of the person's AVDs.
         let model = if self.class == Class::IOS { text(&device["model"]) } else { "an emulator".to_owned() };
         let made = format!("made {model}, with {} {}", text(&device["os"]), text(&device["version"]));
@@ -205,14 +208,18 @@ impl Trial {
         let xcrun = host::find_on_path("xcrun").context("xcrun has gone")?;
         let simctl =
             |words: &[&str]| Tool::new(&xcrun, &[&["simctl"], words].concat()).run(WORK_LIMIT, &|| Ok(()));
-        let cloning = simctl(&["clone", held.device.as_str(), "simbroker self-test clone"])?;
+        let cloning = simctl(&["clone", held.device.as_str(), "simbroker self-test-clone 1"])?;
         let clone = cloning.stdout.lines().map(str::trim).rfind(|line| uuid::Uuid::try_parse(line).is_ok());
         let answer = match clone.filter(|&clone| cloning.status.success() && clone != held.device.as_str()) {
             Some(clone) => {
                 simctl(&["delete", clone])?.checked().context("its clone is left over")?;
                 "succeeds".to_owned()
             }
-            None => format!("is refused ({})", on_one_line(&cloning.stderr)),
+            // simctl is known to refuse a booted one. Any other failure leaves the question open.
+            None if cloning.mentions("current state") => {
+                format!("is refused ({})", on_one_line(&cloning.stderr))
+            }
+            None => format!("could not be tried ({})", on_one_line(&cloning.stderr)),
         };
         ensure!(ios::is_up_on_disk(&held.device) != Some(false), "cloning it {answer}, and shuts it down");
         Ok(format!("cloning it {answer}, and leaves it booted"))

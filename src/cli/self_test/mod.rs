@@ -79,17 +79,31 @@ pub fn redact(checkup: &mut Checkup) {
     let account = host::user_home().and_then(|home| Some(home.file_name()?.to_string_lossy().into_owned()));
     let machine = host::hostname().split('.').next().map(str::to_owned);
     let names = [std::env::var("USER").ok(), std::env::var("LOGNAME").ok(), account, machine];
-    let names: Vec<_> =
-        names.iter().flatten().map(|name| as_words(name)).filter(|it| !it.trim().is_empty()).collect();
+    let full_name = host::user_full_name().unwrap_or_default();
+    let names: Vec<_> = names
+        .iter()
+        .flatten()
+        .map(String::as_str)
+        .chain(full_name.split([' ', ',']))
+        .map(as_words)
+        .filter(|it| !it.trim().is_empty())
+        .collect();
 
     let redact_word = |word: &str| match as_words(word) {
-        _ if word.contains('/') => "<path>".to_owned(),
         words if names.iter().any(|name| words.contains(name)) => "<name>".to_owned(),
         _ => word.to_owned(),
     };
     for finding in &mut checkup.findings {
         let message = secrets.iter().fold(finding.message.clone(), |text, it| text.replace(it, "<secret>"));
-        finding.message = message.split_whitespace().map(redact_word).collect::<Vec<_>>().join(" ");
+        let mut words: Vec<_> = message.split_whitespace().collect();
+        // A path may have spaces, so all goes that stands between the first slash and the last.
+        let has_slash = |word: &&str| word.contains('/');
+        if let (Some(first), Some(last)) =
+            (words.iter().position(has_slash), words.iter().rposition(has_slash))
+        {
+            words.splice(first..=last, ["<path>"]);
+        }
+        finding.message = words.into_iter().map(redact_word).collect::<Vec<_>>().join(" ");
     }
 }
 

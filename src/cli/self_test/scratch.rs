@@ -65,16 +65,20 @@ impl Scratch {
 
     /// Runs a simbroker command to its end, whatever signal comes.
     pub fn json(&self, arguments: &[&str]) -> Result<Value> {
+        self.json_with_stderr(arguments).map(|(answer, _)| answer)
+    }
+
+    pub fn json_with_stderr(&self, arguments: &[&str]) -> Result<(Value, String)> {
         let output = self.simbroker(arguments).arg("--json").output()?;
+        let errors = String::from_utf8_lossy(&output.stderr).into_owned();
         if !output.status.success() {
-            let errors = String::from_utf8_lossy(&output.stderr);
             let last: Value =
                 serde_json::from_str(errors.lines().last().unwrap_or_default()).unwrap_or_default();
             let cause = last["error"]["message"].as_str().map_or_else(|| on_one_line(&errors), str::to_owned);
             let is_no_match = last["error"]["code"] == "no_match";
             bail!(if is_no_match { Code::NoMatch } else { Code::Internal }.because(cause));
         }
-        Ok(serde_json::from_slice(&output.stdout)?)
+        Ok((serde_json::from_slice(&output.stdout)?, errors))
     }
 
     pub fn start(&self, mut command: Command) -> Result<Helper> {

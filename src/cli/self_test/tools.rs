@@ -59,7 +59,9 @@ fn xcodebuild(cancel: &dyn CancelCheck) -> Result<String> {
     let looks = looks.into_inner();
     let Some(steady) = looks.windows(2).rfind(|pair| pair[0] == pair[1] && !pair[0].arguments.is_empty())
     else {
-        return Ok(format!("{version}; xcodebuild exited before its environment could be read"));
+        return Ok(format!(
+            "{version}; not tried whether its environment can be read, since xcodebuild exited too soon"
+        ));
     };
     ensure!(!steady[0].environment.is_empty(), "{version}; xcodebuild's environment is hidden");
     Ok(format!("{version}; xcodebuild's environment can be read"))

@@ -196,3 +196,16 @@ fn a_request_from_a_sandbox_ends_no_claim_as_idle_and_says_why() {
     mac.claim("");
     assert_eq!(mac.end_reason(&claim), "idle");
 }
+
+#[test]
+fn a_waiter_is_no_driver_when_simbroker_has_been_installed_under_another_name() {
+    let (mut mac, udids) = Mac::with_iphones(1);
+    let renamed = mac.home.join("sb");
+    std::os::unix::fs::symlink(crate::support::SIMBROKER, &renamed).unwrap();
+    mac.use_binary(renamed);
+    let holder = mac.holder();
+    mac.claim(&format!("--pid {}", holder.pid()));
+    let waiters = [(); 2].map(|()| mac.enqueue(&format!("run --device {} -- true", udids[0])));
+    drop(holder);
+    waiters.into_iter().for_each(|waiter| drop(waiter.finish().ok()));
+}

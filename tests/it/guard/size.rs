@@ -34,7 +34,14 @@ fn a_huge_command_is_read_to_its_end() {
     for command in commands {
         assert!(agent.denial(&command).is_some(), "not denied: {}", &command[..60]);
     }
-    for command in [times("cat <<E "), times("${a:-"), times("sudo "), times("`a \""), times("x=$x$x; $x ")] {
+    for command in [
+        times("cat <<E "),
+        times("${a:-"),
+        times("sudo "),
+        (0..1000).map(|n| format!("export A{n}=1;")).collect::<String>() + &times("foo;"),
+        times("`a \""),
+        times("x=$x$x; $x "),
+    ] {
         assert_eq!(agent.denial(&command), None);
     }
 }

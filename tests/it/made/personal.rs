@@ -146,3 +146,12 @@ fn prune_goes_by_the_files_when_simctl_does_not_say_that_a_simulator_was_used() 
     mac.run("provision --prune --yes").ok();
     assert!(mac.simulator(&udid).is_some());
 }
+
+#[test]
+fn no_pattern_lends_a_device_that_is_named_like_the_self_tests() {
+    let mac = Mac::new();
+    mac.add_simulator("simbroker self-test 1", "iOS-18-2");
+    mac.refused("claim", "no_match");
+    mac.config(r#"{"models": {"ios": ["simbroker self-test 1"]}}"#);
+    mac.claim("");
+}

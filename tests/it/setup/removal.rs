@@ -103,3 +103,16 @@ fn only_what_setup_wrote_is_removed() {
         "{left}"
     );
 }
+
+#[test]
+fn a_server_with_the_users_own_variables_stays_and_a_lost_state_folder_is_shown() {
+    let project = Project::new();
+    let server =
+        r#"{"mcpServers": {"simbroker": {"command": "simbroker", "args": ["mcp"], "env": {"A": "b"}}}}"#;
+    project.write(".mcp.json", server);
+    project.write(SETTINGS, r#"{"env": {"SIMBROKER_HOME": "/elsewhere"}}"#);
+    let preview = project.said("--remove --client claude --dry-run").stdout;
+    assert!(preview.contains("- SIMBROKER_HOME") && !preview.contains('{'), "{preview}");
+    project.set_up("--remove --client claude");
+    assert_eq!(project.read(".mcp.json"), server);
+}

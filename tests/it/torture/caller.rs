@@ -224,7 +224,16 @@ impl<'a> Caller<'a> {
     /// Promise 9: no other worktree has left its mark on the device.
     fn leave_mark(&self, claim: &Claim) {
         let folder = match claim.json["class"].as_str().unwrap() {
-            "ios" => self.part.mac.data_folder(&claim.udid),
+            "ios" => {
+                assert!(
+                    self.part.mac.simulator(&claim.udid).is_some(),
+                    "promise 6: {claim:?} has been deleted"
+                );
+                // The fake's erase leaves no folder if it is killed halfway.
+                let folder = self.part.mac.data_folder(&claim.udid);
+                fs::create_dir_all(&folder).unwrap();
+                folder
+            }
             "android" => self.part.mac.avd_home().join(format!("{}.avd", claim.udid)),
             _ => return,
         };

@@ -13,12 +13,12 @@ use crate::support::{Claim, Mac};
 /// The budget has no room for three simulators beside the emulator.
 const LENDING: &str = r#"{"os": {"ios": "18"},
     "models": {"ios": ["iPhone 1", "iPhone 2", "iPhone 3", "iPhone 4", "iPhone 5", "iPhone 6", "*"], "android": ["*"]},
-    "devices": {"port": {"from": 1, "to": 3}}, "memory": {"budget_gb": 13},
+    "devices": {"port": PORTS}, "memory": {"budget_gb": 13},
     "grace_seconds": 0, "idle_shutdown_seconds": 0.2}"#;
 /// There are more worktrees than devices may be made, so devices are deleted all the time.
 const MAKING: &str = r#"{"os": {"ios": "18"},
     "max_devices": {"ios": 5, "android": 2}, "keep_devices_seconds": 0.5,
-    "devices": {"port": {"from": 1, "to": 3}}, "memory": {"budget_gb": 13},
+    "devices": {"port": PORTS}, "memory": {"budget_gb": 13},
     "grace_seconds": 0, "idle_shutdown_seconds": 0.2}"#;
 pub const MAX_MADE_SIMULATORS: usize = 5;
 pub const AVDS: [&str; 2] = ["Pixel_A", "Pixel_B"];
@@ -79,8 +79,12 @@ pub enum Pool {
 }
 
 impl Pool {
-    fn config(self) -> &'static str {
-        if self == Self::Lent { LENDING } else { MAKING }
+    fn config(self, seed: u64) -> String {
+        // A program that has a port's number among its arguments counts as its driver, so each part has numbers
+        // that mean nothing else.
+        let first = 61_000 + seed % 1_000 * 3;
+        let ports = format!(r#"{{"from": {first}, "to": {}}}"#, first + 2);
+        if self == Self::Lent { LENDING } else { MAKING }.replace("PORTS", &ports)
     }
 }
 
@@ -140,7 +144,7 @@ impl Part {
         mac.install("bin/tool");
         mac.install_sdk("Android/Sdk");
         AVDS.iter().for_each(|avd| mac.add_avd(avd, 35));
-        mac.config(pool.config());
+        mac.config(pool.config(seed));
         // Known as shut down first, so that the broker has to judge whose boot it is.
         mac.json("devices");
         mac.sh(&format!("xcrun simctl boot {}", udids[0])).ok();
@@ -165,8 +169,8 @@ impl Part {
         part
     }
 
-    pub fn config(&self) -> &'static str {
-        self.pool.config()
+    pub fn config(&self) -> String {
+        self.pool.config(self.seed)
     }
 
     /// Only a long part has the time for faults that outlast simbroker's limits of 10 s.

@@ -100,6 +100,9 @@ impl ShellCall {
 
 /// `adb` for `/sdk/adb`, and `expo` for `expo@latest`.
 pub fn program_name(path: &str) -> &str {
+    if path.starts_with("@react-native-community/cli") {
+        return "react-native";
+    }
     let file = path.rsplit('/').next().unwrap_or(path);
     file.split('@').next().unwrap_or(file)
 }

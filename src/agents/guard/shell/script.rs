@@ -191,7 +191,7 @@ impl ScriptReader<'_> {
                     call.environment.set(name, value);
                 }
             }
-            call.environment.variables.iter().for_each(|(_, value)| self.budget.spend(value.len() / 16));
+            call.environment.variables.iter().for_each(|(_, value)| self.budget.spend(1 + value.len() / 16));
             self.last_output = Printed::of(&call, input.as_ref());
             self.follow_files(&call);
             if sets_variables(&call) {

@@ -28,13 +28,13 @@ const XCODEBUILD_QUERIES: &[&str] = &[
 ];
 
 pub fn simctl(call: &ShellCall) -> Vec<DeviceAction> {
-    let (options, command) = split_options(call.arguments(), &[]);
+    let (options, command) = split_options(call.arguments(), &["--set"]);
     let Some((verb, rest)) = command.split_first() else { return Vec::new() };
     let (_, operands) = split_options(rest, &["-a", "--arch", "--stdout", "--stderr"]);
     let after_device = operands.get(1..).unwrap_or_default();
     let (effect, devices) = match verb.as_str() {
         // The devices of another set are not those of the pool.
-        _ if has_any(options, &["--set"]) => return Vec::new(),
+        _ if values_of(options, "--set").any(|set| !crate::aim::is_default_set(set)) => return Vec::new(),
         // The simulators of a runtime go down with it.
         "runtime" if has_any(rest, &["delete"]) && !has_any(rest, &["-n", "--dry-run"]) => {
             return vec![DeviceEffect::Wipe.on(Target::All(Devices::Simulators))];
@@ -159,7 +159,7 @@ pub fn avdmanager(call: &ShellCall) -> Vec<DeviceAction> {
 
 /// Google's `android`. With no device it takes the only one that is connected, whoever holds that.
 pub fn android(call: &ShellCall) -> Vec<DeviceAction> {
-    let words = Vec::from_iter(operands(call.arguments()));
+    let words = Vec::from_iter(operands(split_options(call.arguments(), &["--sdk"]).1));
     let (effect, name, how_to_aim) = match words[..] {
         ["emulator", verb @ ("start" | "stop" | "remove" | "delete"), ..] => {
             let effect = match verb {
@@ -288,7 +288,7 @@ pub fn only_reads(command: &[String]) -> bool {
 }
 
 /// A tool, the subcommands with which it uses a device, and how to tell it which simulator and which emulator.
-const TOOLS: [(&str, &str, &str, &str); 15] = [
+const TOOLS: [(&str, &str, &str, &str); 16] = [
     ("agent-device", "boot open", "add `--udid UDID`", "add `--serial SERIAL`"),
     ("cap", "run", "add `--target UDID`", "add `--target SERIAL`"),
     ("cordova", "run emulate", "add `--target=UDID`", "add `--target=SERIAL`"),
@@ -300,11 +300,16 @@ const TOOLS: [(&str, &str, &str, &str); 15] = [
     ),
     (
         "expo",
-        "run:ios run:android --ios --android",
+        "run run:ios run:android --ios --android -i -a",
         "use `expo run:ios --device UDID`",
         "use `expo run:android --device AVD_NAME`, since it ignores ANDROID_SERIAL",
     ),
-    ("fastlane", "scan run_tests screengrab", "add `--device NAME`", "add `--specific_device SERIAL`"),
+    (
+        "fastlane",
+        "scan run_tests screengrab capture_android_screenshots",
+        "add `--device NAME`",
+        "add `--specific_device SERIAL`",
+    ),
     ("flutter", "run install drive attach screenshot", "add `-d UDID`", "add `-d SERIAL`"),
     ("idb", "install uninstall launch terminate open screenshot record ui xctest", "add `--udid UDID`", ""),
     ("ionic", "run emulate", "add `--target UDID`", "add `--target SERIAL`"),
@@ -319,13 +324,17 @@ const TOOLS: [(&str, &str, &str, &str); 15] = [
         "add `--device SERIAL`, since it ignores ANDROID_SERIAL",
     ),
     ("scrcpy", "", "", "add `-s SERIAL`"),
+    ("tuist", "test run", "run it under `simbroker run`", ""),
 ];
 /// They find their simulators through the `xcrun` on the PATH.
 const USE_PATH: &str = "expo fastlane flutter maestro react-native npm yarn pnpm bun";
 /// With one of these, a tool only describes or prepares what its subcommand would do.
 const ASIDES: &[&str] = &["--list", "--list-devices", "--version", "-h", "action", "help", "init", "update"];
-/// They take the device from a file of the project, which can read the variables that `run` sets.
-const CONFIGURED: &str = "detox fastlane";
+/// They take the device from the variables that `run` sets, or from a file of the project that can read them.
+const CONFIGURED: &str = "detox fastlane tuist";
+
+/// The names of the one action of fastlane's that is for Android. It ignores `ANDROID_SERIAL`.
+const SCREENGRAB: &[&str] = &["screengrab", "capture_android_screenshots"];
 
 pub fn is_known(program: &str) -> bool {
     TOOLS.iter().any(|(name, ..)| *name == program)
@@ -346,7 +355,8 @@ pub fn framework(call: &ShellCall) -> Vec<DeviceAction> {
     let uses_device = verbs.is_empty()
         || leading.any(|word| is_in(verbs, word))
         || (*tool == "flutter" && runs_integration_test(arguments));
-    let is_configured = is_in(CONFIGURED, tool) && call.environment.claimed.is_some();
+    let is_configured =
+        is_in(CONFIGURED, tool) && call.environment.claimed.is_some() && !has_any(arguments, SCREENGRAB);
     if uses_device && !is_configured && !is_aimed(call) {
         actions.extend(unaimed(call, for_ios, for_android));
     }
@@ -430,8 +440,14 @@ fn unaimed(call: &ShellCall, for_ios: &'static str, for_android: &'static str) -
     let devices = match call.program() {
         _ if says("macos") || says("browser") || says("web") => return Vec::new(),
         "scrcpy" => Devices::Emulators,
-        _ if says("android") || says("screengrab") => Devices::Emulators,
-        "idb" | "fastlane" => Devices::Simulators,
+        "expo" if has_any(call.arguments(), &["-a"]) && !has_any(call.arguments(), &["-i"]) => {
+            Devices::Emulators
+        }
+        "expo" if has_any(call.arguments(), &["-i"]) && !has_any(call.arguments(), &["-a"]) => {
+            Devices::Simulators
+        }
+        _ if says("android") || has_any(call.arguments(), SCREENGRAB) => Devices::Emulators,
+        "idb" | "fastlane" | "tuist" => Devices::Simulators,
         _ if says("ios") => Devices::Simulators,
         _ => Devices::Both,
     };
