@@ -20,9 +20,9 @@ pub use nix::sys::signal::Signal;
 pub use self::job::{JobEnd, RunningJob, enclosing_jobs};
 pub use self::machine::{Machine, ThisMachine};
 pub use self::os::is_network_disk;
-pub use self::process::{
-    ancestry, await_exit, identify, invocation, liveness, me, programs, signal, started_at,
-};
+#[cfg(feature = "sandbox")]
+pub use self::process::programs;
+pub use self::process::{ancestry, await_exit, identify, invocation, liveness, me, signal, started_at};
 pub use self::signals::{Interrupt, NoSuspension, cancel_on_hang_up, die_of_ctrl_c, has_stdout_hung_up};
 pub use self::system::{
     LockHolder, content_stamp, disk_usage, file_stamp, free_space, last_change_near, lock_byte, locking_pid,
