@@ -176,7 +176,7 @@ fn waiters_wait_through_a_full_disk_and_are_served_in_order() {
 fn a_request_waits_through_a_disk_that_fills_during_its_boot() {
     let script = r#"
         await() { until grep -qs "$1" $2; do sleep 0.05; done; }
-        mkdir .simbroker && mount -t tmpfs -o size=1m small .simbroker || exit
+        mkdir -p .simbroker && mount -t tmpfs -o size=1m small .simbroker || exit
         echo "{\"capacity\": 1}" > .simbroker/config.json
         simbroker run --label booting -- true 2> booting.log & booting=$!
         await "held migration" .fake/journal
@@ -199,7 +199,7 @@ fn a_request_waits_through_a_disk_that_fills_during_its_boot() {
 fn a_run_on_a_claim_waits_through_a_disk_that_is_full_before_and_during_its_boot() {
     let script = r#"
         await() { until grep -qs "$1" $2; do sleep 0.05; done; }
-        mkdir .simbroker && mount -t tmpfs -o size=1m small .simbroker || exit
+        mkdir -p .simbroker && mount -t tmpfs -o size=1m small .simbroker || exit
         eval "$(simbroker claim --env)"
         head -c 2M /dev/zero > .simbroker/filler
         simbroker run --claim $SIMBROKER_CLAIM_ID --wait=60s -- echo ran 2> run.log & run=$!
