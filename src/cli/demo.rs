@@ -12,12 +12,14 @@ use tempfile::TempDir;
 
 use super::output::{BOLD, DIM, Page};
 use super::{Context, output};
+use crate::broker::SLEEPING_GC_LOCK;
 use crate::error::Code;
 use crate::home::Home;
 use crate::host;
 use crate::host::{Interrupt, Signal};
 
-const CONFIG: &str = r#"{"capacity": {"ios": 2}, "keep_devices_seconds": 0}"#;
+/// With no budget, since make-believe simulators take none of this machine's memory.
+const CONFIG: &str = r#"{"capacity": {"ios": 2}, "keep_devices_seconds": 0, "memory": {"budget_gb": 0}}"#;
 /// As much of simctl as the demo needs. Each simulator is a folder, which also holds its data.
 const XCRUN: &str = r#"#!/bin/sh
 cd "$HOME/simulators" || exit
@@ -60,13 +62,17 @@ struct Demo {
     interrupt: Interrupt,
     jobs: Vec<Child>,
     folder: TempDir,
+    /// It keeps out a sleeping `gc`, which could do the work of the one that the demo shows.
+    _gc_lock: Option<fs::File>,
 }
 
 impl Demo {
     fn new(interrupt: Interrupt) -> Result<Self> {
         let folder = TempDir::with_prefix("simbroker-demo-").context("can't make a temporary folder")?;
         build_mac(folder.path()).context("can't set up the demo's folder")?;
-        Ok(Self { simbroker: std::env::current_exe()?, interrupt, jobs: Vec::new(), folder })
+        let home = Home::at(folder.path().join(".simbroker"));
+        let _gc_lock = home.lock(SLEEPING_GC_LOCK, Duration::ZERO, || Ok(()))?;
+        Ok(Self { simbroker: std::env::current_exe()?, interrupt, jobs: Vec::new(), folder, _gc_lock })
     }
 
     fn play(&mut self) -> Result<()> {
