@@ -50,8 +50,8 @@ impl Broker {
 
 /// Runs `gc` whenever something is due, and returns when nothing is left to do.
 pub fn collect_when_due(home: &Home) -> Result<()> {
-    // A new one each time, so that the database is not kept open while a person moves or restores it.
     let interrupt = Interrupt::new()?;
+    // A new one each time, so that the database is not kept open while a person moves or restores it.
     let broker = || {
         Store::open(home)
             .map(|store| Broker::new(home.clone(), store, Silent, interrupt.clone()).without_caller())
